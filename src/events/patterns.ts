@@ -1,0 +1,36 @@
+import type Stripe from "stripe";
+import type { Envelope, Format } from "./envelope.js";
+
+type Plain<Notification> = Notification extends unknown
+  ? Omit<Notification, "fetchEvent" | "fetchRelatedObject" | "context"> & { context?: string | null }
+  : never;
+
+/** A thin event as Stripe sends it: the SDK's notification without the SDK's methods. */
+export type ThinEvent = Plain<Stripe.V2.Core.EventNotification>;
+export type AnyEvent = Stripe.Event | ThinEvent;
+
+type Wildcards<Type> = Type extends `${infer Head}.${infer Rest}` ? `${Head}.*` | `${Head}.${Wildcards<Rest>}` : never;
+
+export type SnapshotPattern = Stripe.Event["type"] | Wildcards<Stripe.Event["type"]> | "*";
+export type ThinPattern = ThinEvent["type"] | Wildcards<ThinEvent["type"]>;
+export type EventPattern = SnapshotPattern | ThinPattern;
+
+/** The events that a pattern matches. */
+export type EventOf<Pattern extends EventPattern> = Pattern extends "*"
+  ? Stripe.Event
+  : Extract<AnyEvent, { type: Pattern extends `${infer Prefix}*` ? `${Prefix}${string}` : Pattern }>;
+
+export function isPattern(value: unknown): value is string {
+  return typeof value === "string" && /^(\*|\w+(\.[\w[\]]+)*\.([\w[\]]+|\*))$/.test(value);
+}
+
+export function formatOf(pattern: string): Format {
+  return /^v\d+\./.test(pattern) ? "thin" : "snapshot";
+}
+
+export function matches(patterns: readonly string[], { type, format }: Pick<Envelope, "type" | "format">): boolean {
+  return patterns.some((pattern) => {
+    if (pattern === "*") return format === "snapshot";
+    return pattern.endsWith("*") ? type.startsWith(pattern.slice(0, -1)) : type === pattern;
+  });
+}

@@ -1,0 +1,35 @@
+export type JsonObject = Record<string, unknown>;
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** The value at a path of keys, or undefined wherever the path ends early. */
+export function at(value: unknown, ...path: string[]): unknown {
+  return path.reduce((parent, key) => (isObject(parent) ? parent[key] : undefined), value);
+}
+
+/** The non-empty string at a path of keys, or null. */
+export function textAt(value: unknown, ...path: string[]): string | null {
+  const found = at(value, ...path);
+  return typeof found === "string" && found !== "" ? found : null;
+}
+
+/** What is left of a `T` after `JSON.stringify` and `JSON.parse`: a `Date` is a string, a method is gone. */
+export type Jsonified<T> = unknown extends T
+  ? T
+  : T extends { toJSON(): infer Json }
+    ? Jsonified<Json>
+    : T extends string | number | boolean | null | undefined | void
+      ? T
+      : T extends bigint | symbol | Function
+        ? never
+        : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+          ? Record<string, never>
+          : T extends readonly unknown[]
+            ? {
+                [Index in keyof T]: undefined extends T[Index]
+                  ? Jsonified<NonNullable<T[Index]>> | null
+                  : Jsonified<T[Index]>;
+              }
+            : { [Key in keyof T as T[Key] extends Function ? never : Key]: Jsonified<T[Key]> };
