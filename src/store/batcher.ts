@@ -1,0 +1,87 @@
+import { codeOf, InboxError } from "../util/errors.js";
+import { DATABASE_TIMEOUT_MS, type Database } from "./database.js";
+import { storeEvents, type NewEvent, type Stored } from "./events.js";
+
+const MAX_WAITING = 2000;
+const MAX_WAITING_CHARACTERS = 32 * 2 ** 20;
+const MAX_BATCH = 100;
+
+interface Waiting {
+  event: NewEvent;
+  resolve(stored: Stored): void;
+  reject(error: unknown): void;
+}
+
+/** Keeps one write in flight. Events that arrive meanwhile go together in the next, so there is no timer to wait for. */
+export class Batcher {
+  readonly #waiting = new Set<Waiting>();
+  #characters = 0;
+  #writing: Promise<void> | undefined;
+
+  constructor(
+    private readonly db: Database,
+    private readonly ready: () => Promise<unknown>,
+  ) {}
+
+  /** Resolves once the event is committed. Rejects when that takes too long, or too many events wait. */
+  store(event: NewEvent): Promise<Stored> {
+    if (this.#waiting.size >= MAX_WAITING || this.#characters > MAX_WAITING_CHARACTERS) {
+      return Promise.reject(new InboxError("overloaded", "Too many deliveries are waiting for the database."));
+    }
+    let timer: NodeJS.Timeout;
+    return new Promise<Stored>((resolve, reject) => {
+      const waiting = { event, resolve, reject };
+      timer = setTimeout(() => {
+        this.#remove(waiting);
+        reject(new InboxError("timeout", `The database did not answer within ${DATABASE_TIMEOUT_MS} ms.`));
+      }, DATABASE_TIMEOUT_MS);
+      this.#waiting.add(waiting);
+      this.#characters += event.body.length;
+      this.#writing ??= this.#writeAll();
+    }).finally(() => clearTimeout(timer));
+  }
+
+  async idle(): Promise<void> {
+    await this.#writing;
+  }
+
+  async #writeAll(): Promise<void> {
+    while (this.#waiting.size > 0) {
+      try {
+        await this.ready();
+        await this.#write(this.#take(MAX_BATCH));
+      } catch (error) {
+        for (const waiting of this.#take(Infinity)) waiting.reject(error);
+      }
+    }
+    this.#writing = undefined;
+  }
+
+  async #write(batch: Waiting[]): Promise<void> {
+    try {
+      const results = await storeEvents(
+        this.db,
+        batch.map(({ event }) => event),
+      );
+      results.forEach((stored, index) => batch[index]?.resolve(stored));
+    } catch (error) {
+      if (batch.length > 1 && blamesARow(error)) for (const waiting of batch) await this.#write([waiting]);
+      else for (const waiting of batch) waiting.reject(error);
+    }
+  }
+
+  #take(limit: number): Waiting[] {
+    const batch = [...this.#waiting].slice(0, limit);
+    for (const waiting of batch) this.#remove(waiting);
+    return batch;
+  }
+
+  #remove(waiting: Waiting): void {
+    if (this.#waiting.delete(waiting)) this.#characters -= waiting.event.body.length;
+  }
+}
+
+/** SQLSTATE classes: bad data, a broken constraint, a deadlock, a limit exceeded, an error raised by a trigger. */
+function blamesARow(error: unknown): boolean {
+  return /^(22|23|40|54|P0)...$/.test(codeOf(error) ?? "");
+}

@@ -1,0 +1,51 @@
+import { plannedOnce } from "./planning.js";
+
+export const storing = `
+-- A lane is a number: quick to compare, ready to lock, and free of personal data. A collision only costs parallelism.
+create function stripe_inbox.lane_of(p_livemode boolean, p_name text) returns bigint
+language sql immutable as $$ select hashtextextended(p_name collate "C", p_livemode::integer) $$;
+
+-- Stores a batch of distinct events with their runs. Returns those that were not stored before.
+-- The bodies are joined by a record separator, which valid JSON cannot contain.
+create function stripe_inbox.store_events(p_livemode boolean, p_events json, p_bodies text)
+returns table (event_id text, stored text) language plpgsql ${plannedOnce} as $$
+declare
+  v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
+begin
+  -- A 2xx means stored, also on a server that is set to commit lazily.
+  if current_setting('synchronous_commit') = 'off' then set local synchronous_commit = on; end if;
+
+  return query
+  with incoming as materialized (
+    select * from json_to_recordset(p_events) as (
+      n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
+      account text, object_id text, customer_id text, email text, runs json)
+  ), upserted as (
+    -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
+    insert into stripe_inbox._events as e
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, email)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, email
+    from incoming order by id collate "C"
+    on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries
+    returning e.seq, e.id, e.xmax = 0 as inserted
+  ), fresh as materialized (
+    select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted
+  ), bodies as (
+    insert into stripe_inbox._bodies (event_seq, body) select seq, v_bodies[n] from fresh
+  ), originals as (
+    insert into stripe_inbox._originals (twin_key, livemode, event_seq)
+    select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
+    on conflict do nothing
+    returning event_seq
+  ), judged as materialized (
+    select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
+  ), queued as (
+    insert into stripe_inbox._runs (livemode, event_seq, handler, lane, account, object_id, customer_id)
+    select p_livemode, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account, j.object_id, j.customer_id
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text)
+    where not j.twin
+    order by j.n
+  )
+  select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+end $$;
+`;

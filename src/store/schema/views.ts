@@ -1,0 +1,22 @@
+/** What users may read with SQL. Columns can be added, and none removed. */
+export const views = `
+create view stripe_inbox.events as
+select e.id, e.type, e.livemode, e.account, e.object_id, e.customer_id, e.created_at, e.received_at, e.source,
+  e.deliveries, b.body,
+  (select original.id
+   from stripe_inbox._originals o join stripe_inbox._events original on original.seq = o.event_seq
+   where o.twin_key = e.twin_key and o.livemode = e.livemode and o.event_seq <> e.seq) as twin_of
+from stripe_inbox._events e
+join stripe_inbox._bodies b on b.event_seq = e.seq;
+
+create view stripe_inbox.runs as
+select r.id, e.id as event_id, r.livemode, r.handler, r.object_id, r.customer_id, r.state, r.attempts, r.last_error,
+  r.created_at, case when r.state = 'pending' then r.due_at end as due_at, r.finished_at
+from stripe_inbox._runs r
+left join stripe_inbox._events e on e.seq = r.event_seq;
+
+create view stripe_inbox.attempts as
+select run_id, number, outcome, error, started_at, finished_at from stripe_inbox._attempts
+union all
+select id, attempts, 'running', null, started_at, null from stripe_inbox._runs where state = 'running';
+`;
