@@ -1,0 +1,25 @@
+import { Command } from "@commander-js/extra-typings";
+import { coreOf, createInbox, type Inbox } from "../../inbox.js";
+import { migrate, migrationSql } from "../../store/migrate.js";
+import { plural } from "../../util/text.js";
+import { findConfig, loadInboxes } from "../config.js";
+import { print } from "../output.js";
+
+export const migrateCommand = new Command("migrate")
+  .description("create or update the schema, which otherwise happens on first use")
+  .option("--sql", "print the SQL, and change nothing")
+  .addHelpText("after", "\nExamples:\n  stripe-inbox migrate\n  stripe-inbox migrate --sql > stripe-inbox.sql")
+  .action(async ({ sql }, command) => {
+    const inboxes: Inbox[] = findConfig(command) ? await loadInboxes(command) : [createInbox()];
+    const databases = inboxes.map((inbox) => coreOf(inbox).db);
+    if (sql) {
+      for (const script of new Set(databases.map(migrationSql))) process.stdout.write(`begin;\n${script}\ncommit;\n`);
+      return;
+    }
+    for (const db of databases) {
+      const applied = await migrate(db).finally(() => db.disconnect());
+      print(
+        applied > 0 ? `Applied ${plural(applied, "migration")} to "${db.schema}".` : `"${db.schema}" is up to date.`,
+      );
+    }
+  });

@@ -1,0 +1,60 @@
+import { Command } from "@commander-js/extra-typings";
+import { readEnvelope } from "../../events/envelope.js";
+import { signedHeaders } from "../../events/sign.js";
+import { coreOf, createInbox } from "../../inbox.js";
+import { missingToReceive, type Settings } from "../../settings.js";
+import { InboxError } from "../../util/errors.js";
+import { plural } from "../../util/text.js";
+import { findConfig, loadInboxes, type Invocation } from "../config.js";
+import { EXIT, usageError } from "../exit.js";
+import { print } from "../output.js";
+import { findEventFiles, freshen, readEventFile } from "../saved-events.js";
+import { DEFAULT_PORT, webhookPath } from "../server.js";
+
+export const sendCommand = new Command("send")
+  .description("sign saved events and post them")
+  .argument("<paths...>", "JSON files, or folders of them")
+  .option("--to <url>", "where to post (default: the address of `stripe-inbox serve`)")
+  .option("--fresh", "give each a new event id and object id, and the inbox's mode")
+  .addHelpText(
+    "after",
+    "\nExamples:\n  stripe-inbox send invoice-paid.json\n  stripe-inbox send fixtures --fresh --to http://localhost:3000/api/stripe",
+  )
+  .action(async (paths, { to, fresh }, command) => {
+    const settings = await chooseSettings(command, to);
+    const [secret] = settings.secrets;
+    if (!secret) throw missingToReceive(settings);
+    const url = to ?? `http://127.0.0.1:${DEFAULT_PORT}${webhookPath(settings.mode)}`;
+    if (!/^https?:\/\//.test(url) || !URL.canParse(url))
+      throw usageError("--to takes a URL that starts with http:// or https://.");
+
+    // Every file is read before any is sent, so that a bad one leaves nothing half done.
+    const events = findEventFiles(paths).flatMap((file) => readEventFile(file).map((body) => ({ file, body })));
+    let accepted = 0;
+    for (const { file, body: saved } of events) {
+      const body = fresh ? freshen(saved, settings.mode === "live") : saved;
+      const response = await post(url, body, secret);
+      const reason = /"reason":"(\w+)"/.exec(await response.text())?.[1] ?? response.statusText;
+      const envelope = readEnvelope(body);
+      print(`${response.status} ${reason}  ${envelope?.id}  ${envelope?.type}  ${file}`);
+      if (response.ok) accepted++;
+    }
+    print(`${accepted} of ${plural(events.length, "event")} accepted.`);
+    if (accepted < events.length) process.exitCode = EXIT.failed;
+  });
+
+/** Of two inboxes, the live one is meant only when the URL says so. */
+async function chooseSettings(command: Invocation, to = ""): Promise<Settings> {
+  const [first, second] = findConfig(command) ? await loadInboxes(command) : [createInbox()];
+  const wanted = to.includes(webhookPath("live")) ? "live" : "test";
+  return coreOf(second && coreOf(second).settings.mode === wanted ? second : first).settings;
+}
+
+async function post(url: string, body: string, secret: string): Promise<Response> {
+  const headers = await signedHeaders(body, secret);
+  return fetch(url, { method: "POST", body, headers, redirect: "manual", signal: AbortSignal.timeout(30_000) }).catch(
+    (cause: unknown) => {
+      throw new InboxError("unreachable", `Nothing answered at ${url}. Is the server running?`, { cause });
+    },
+  );
+}

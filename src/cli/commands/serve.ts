@@ -1,0 +1,40 @@
+import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { coreOf } from "../../inbox.js";
+import { at } from "../../util/json.js";
+import { withInboxes } from "../config.js";
+import { stopSignal } from "../exit.js";
+import { print } from "../output.js";
+import { close, DEFAULT_PORT, listen, webhookPath } from "../server.js";
+
+export const serveCommand = new Command("serve")
+  .description("receive webhooks and run the handlers")
+  .addOption(new Option("--port <port>", "the port to listen on").default(DEFAULT_PORT).argParser(parsePort))
+  .option("--host <host>", "the address to listen on", "127.0.0.1")
+  .addHelpText("after", "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080")
+  .action(({ port, host }, command) =>
+    withInboxes(command, async (inboxes) => {
+      const stopped = stopSignal();
+      await Promise.all(inboxes.map((inbox) => inbox.start()));
+      const server = await listen(inboxes, port, host);
+
+      const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;
+      const origin = `http://${name}:${Number(at(server.address(), "port"))}`;
+      for (const { settings, db } of inboxes.map(coreOf)) {
+        const url = origin + webhookPath(settings.mode);
+        print(
+          `Receiving ${settings.mode} events at ${url}, into ${db.embedded ? "the embedded database" : "PostgreSQL"}.`,
+          `  stripe listen --forward-to ${url}${db.livemode ? " --live" : ""}`,
+        );
+      }
+
+      await stopped;
+      // Handlers use their grace while the last requests are answered.
+      await Promise.all([close(server), ...inboxes.map((inbox) => coreOf(inbox).retire())]);
+    }),
+  );
+
+function parsePort(value: string): number {
+  if (!/^\d+$/.test(value) || Number(value) > 65535)
+    throw new InvalidArgumentError("Expected a number from 0 to 65535.");
+  return Number(value);
+}

@@ -1,0 +1,24 @@
+import { Command } from "@commander-js/extra-typings";
+import { coreOf, reconfigure } from "../../inbox.js";
+import { withInboxes } from "../config.js";
+import { stopSignal } from "../exit.js";
+import { print } from "../output.js";
+
+export const workCommand = new Command("work")
+  .description("run the handlers, and receive nothing")
+  .addHelpText(
+    "after",
+    "\nIt works even where the config says worker: false, and needs no signing secret.\n\nExample:\n  stripe-inbox work",
+  )
+  .action((_, command) =>
+    withInboxes(command, async (inboxes) => {
+      const stopped = stopSignal();
+      for (const inbox of inboxes) {
+        reconfigure(inbox, { worker: true });
+        await coreOf(inbox).start();
+        const { mode, handlers } = coreOf(inbox).settings;
+        print(`Working on ${mode} runs of: ${Object.keys(handlers).join(", ") || "no handlers"}.`);
+      }
+      await stopped;
+    }),
+  );

@@ -1,0 +1,66 @@
+import { existsSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
+import { parse, populate } from "dotenv";
+import { coreOf, isInbox, type Inbox } from "../inbox.js";
+import { InboxError } from "../util/errors.js";
+import { textAt } from "../util/json.js";
+import { usageError } from "./exit.js";
+
+const CONFIG_FILES = ["ts", "js", "mjs"].map((extension) => `stripe-inbox.config.${extension}`);
+
+/** The part of a command that knows its options, `--config` among them. */
+export interface Invocation {
+  optsWithGlobals(): object;
+}
+
+/** The environment wins over `.env.local`, and that over `.env`. */
+export function loadEnv(): void {
+  for (const file of [".env.local", ".env"].filter(existsSync)) populate(process.env, parse(readText(file)));
+}
+
+export function readText(file: string): string {
+  const text = new TextDecoder().decode(readFileSync(file));
+  if (text.includes("\0")) throw usageError(`${file} is not UTF-8 text. If it is UTF-16, save it again as UTF-8.`);
+  return text;
+}
+
+export function findConfig(command: Invocation): string | undefined {
+  const given = textAt(command.optsWithGlobals(), "config");
+  if (given && !existsSync(given)) throw usageError(`The config file ${given} does not exist.`);
+  return given ?? CONFIG_FILES.find(existsSync);
+}
+
+/** The inbox, or the live and the test inbox, that the config file exports. */
+export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
+  const file = findConfig(command);
+  if (!file) throw usageError(`There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder. Name one with --config.`);
+
+  const { createJiti } = await import("jiti");
+  const exported = await createJiti(resolve(file), { tsconfigPaths: existsSync("tsconfig.json") })
+    .import(resolve(file), { default: true })
+    .catch((cause: unknown) => {
+      throw new InboxError("usage", `${file} could not be loaded`, { cause });
+    });
+
+  const [first, ...rest]: unknown[] = [exported].flat();
+  if (!isInbox(first) || !rest.every(isInbox)) {
+    throw usageError(`${file} must default-export an inbox or a list of inboxes: export default createInbox({ ... }).`);
+  }
+  const modes = [first, ...rest].map((inbox) => coreOf(inbox).settings.mode);
+  if (new Set(modes).size < modes.length)
+    throw usageError(`${file} exports two inboxes of one mode. Export one live and one test inbox at most.`);
+  return [first, ...rest];
+}
+
+/** Does `work` with the config file's inboxes, and stops them afterwards. */
+export async function withInboxes(
+  command: Invocation,
+  work: (inboxes: [Inbox, ...Inbox[]]) => Promise<void>,
+): Promise<void> {
+  const inboxes = await loadInboxes(command);
+  try {
+    await work(inboxes);
+  } finally {
+    await Promise.all(inboxes.map((inbox) => inbox.stop()));
+  }
+}

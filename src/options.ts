@@ -1,0 +1,96 @@
+import type pg from "pg";
+import type Stripe from "stripe";
+import { z } from "zod";
+import type { OnAlert } from "./monitor/alerts.js";
+import type { Logger } from "./monitor/logger.js";
+import type { EventHandler } from "./run/handlers.js";
+import { retryOptions, type RetryOptions } from "./run/retry.js";
+import { at } from "./util/json.js";
+import { aFunction, milliseconds, optionsObject } from "./util/validate.js";
+
+export type Handler = EventHandler;
+
+export interface StripeConfig extends Stripe.StripeConfig {}
+
+export interface InboxOptions {
+  /** The endpoint's signing secret, or several. Default: `STRIPE_WEBHOOK_SECRET`, comma-separated. */
+  secret?: string | readonly (string | undefined)[];
+  /** For reading from Stripe. Without it, events are still received and handled. Default: `STRIPE_SECRET_KEY`. */
+  apiKey?: string;
+  /** Default: the key's mode, or `"test"` on the embedded database. Required with a database and no key. */
+  mode?: "live" | "test";
+  /** Passed to `new Stripe`. Default: a timeout of 10 s. */
+  stripeConfig?: StripeConfig;
+  /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, else the embedded database, for test mode only. */
+  database?: string | pg.Pool;
+  /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
+  schema?: string;
+  /** Each key is the handler's stored name. A renamed handler is a new one, with no history. */
+  handlers?: Record<string, Handler>;
+  /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
+  worker?: boolean;
+  /** Runs at once in this process. Each may use a database connection. Default: 10. */
+  concurrency?: number;
+  /** How soon the runs of a dead process are taken over. Handlers may take longer than this. Default: 15000. */
+  leaseMs?: number;
+  retry?: RetryOptions;
+  /** A larger body is answered 413. Default: 2 MiB. */
+  maxBodyBytes?: number;
+  /** Called for what a person should know of. Alerts are logged either way. */
+  onAlert?: OnAlert | readonly OnAlert[];
+  /** A pino-shaped logger. Default: stderr. */
+  logger?: Logger;
+}
+
+const hasMethods = (value: unknown, ...names: string[]): boolean =>
+  value instanceof Object && names.every((name) => typeof Reflect.get(value, name) === "function");
+
+export const inboxOptions = optionsObject({
+  secret: z.union([z.string(), z.array(z.string().optional())], "expected a string or a list of strings").optional(),
+  apiKey: z.string().optional(),
+  mode: z.enum(["live", "test"]).optional(),
+  stripeConfig: z.custom<StripeConfig>((value) => value instanceof Object, "expected an object").optional(),
+  database: z
+    .union(
+      [
+        z.string(),
+        z.custom<pg.Pool>((pool) => hasMethods(pool, "connect", "query") && at(pool, "options", "max") !== undefined),
+      ],
+      "expected a PostgreSQL URL or a pg.Pool",
+    )
+    .optional(),
+  schema: z
+    .string()
+    .regex(/^(?!pg_)[\w-]{1,63}$/, "expected up to 63 letters, digits, _ or -")
+    .default("stripe_inbox"),
+  handlers: z
+    .record(
+      z.string().regex(/^(?!stripe-inbox:)\P{C}{1,100}$/u),
+      z.custom<Handler>(
+        (value) => at(value, "trigger") !== undefined,
+        "expected a handler, made by on(), onChange() or onCheckoutPaid()",
+      ),
+      {
+        error: (issue) =>
+          issue.code === "invalid_key"
+            ? 'a name has 1 to 100 characters, and does not start with "stripe-inbox:"'
+            : undefined,
+      },
+    )
+    .default({}),
+  worker: z.boolean().default(true),
+  concurrency: z.int().positive().max(1000).default(10),
+  leaseMs: milliseconds.min(100).default(15_000),
+  retry: retryOptions.optional(),
+  maxBodyBytes: z
+    .int()
+    .positive()
+    .default(2 * 2 ** 20),
+  onAlert: z.preprocess((value) => [value ?? []].flat(), z.array(aFunction<OnAlert>())).default([]),
+  logger: z
+    .custom<Logger>(
+      (value) => hasMethods(value, "debug", "info", "warn", "error"),
+      "expected a logger with debug, info, warn and error",
+    )
+    .optional(),
+});

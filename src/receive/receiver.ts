@@ -1,0 +1,123 @@
+import { readEnvelope, type Envelope } from "../events/envelope.js";
+import { reportStoreFailure, type Monitor } from "../monitor/monitor.js";
+import type { Stored } from "../store/events.js";
+import { codeOf } from "../util/errors.js";
+import { describeError } from "../util/text.js";
+import { answer, type Answer, type Reason } from "./answers.js";
+import { readBody, type BodySource } from "./body.js";
+import { checkSignature } from "./signature.js";
+
+/** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
+const REFUSALS_LOGGED_PER_MINUTE = 20;
+
+/** A request, whatever framework it came through. */
+export interface Delivery {
+  method: string | undefined;
+  header(name: string): string | undefined;
+  body: BodySource;
+}
+
+export interface ReceiverParts {
+  secrets: string[];
+  livemode: boolean;
+  maxBodyBytes: number;
+  /** What keeps this inbox from working, if anything. */
+  missingSetting: Error | undefined;
+  monitor: Monitor;
+  store(envelope: Envelope, body: string): Promise<Stored>;
+}
+
+/** From bytes to a verified, stored event, and the answer. */
+export class Receiver {
+  readonly #refusals = new Map<Reason, { minute: number; logged: number; cause: string }>();
+
+  constructor(private readonly parts: ReceiverParts) {}
+
+  async receive(delivery: Delivery): Promise<Answer> {
+    const reason = await this.#decide(delivery);
+    this.parts.monitor.tally.delivery(reason);
+    return answer(reason);
+  }
+
+  async #decide(delivery: Delivery): Promise<Reason> {
+    const { secrets, maxBodyBytes, missingSetting } = this.parts;
+    if (delivery.method !== "POST") return "method_not_allowed";
+    if (missingSetting) return this.#refuse("not_configured", () => missingSetting.message);
+
+    const body = await readBody(delivery.body, Number(delivery.header("content-length")), maxBodyBytes);
+    if (typeof body === "string") {
+      const causes = {
+        body_too_large: `Its body is over ${maxBodyBytes} bytes. If it came from Stripe, raise maxBodyBytes.`,
+        body_incomplete: "Its sender stopped before the end of the body.",
+        body_already_read:
+          "The request body was already parsed. Mount the inbox before express.json() or any other body parser " +
+          "(NestJS: rawBody: true; Next.js Pages Router: bodyParser: false).",
+      };
+      return this.#refuse(body, () => causes[body]);
+    }
+
+    const rejection = await checkSignature(body.text, delivery.header("stripe-signature"), secrets);
+    if (rejection) return this.#refuse(rejection.reason, () => rejection.explain(), "signature_rejected");
+
+    const envelope = readEnvelope(body.text);
+    if (!envelope) {
+      return this.#refuse(
+        "not_an_event",
+        () => "It is signed, but is not a Stripe event: JSON with an id, a type and a creation time.",
+        "signature_rejected",
+      );
+    }
+    return envelope.livemode === !this.parts.livemode ? this.#otherMode(envelope) : this.#store(envelope, body.text);
+  }
+
+  async #otherMode({ id, type, livemode, account }: Envelope): Promise<Reason> {
+    if (!livemode && account) {
+      // Stripe sends these to live Connect endpoints on purpose.
+      this.parts.monitor.log.info({ event: id, type }, `ignored ${id}: a test event of a connected account`);
+      return "test_event_ignored";
+    }
+    const [its, ours] = livemode ? ["live", "test"] : ["test", "live"];
+    const cause = `${id} is a ${its} event, and this is a ${ours} inbox. Give each mode its own endpoint, secret and inbox.`;
+    return this.#refuse("mode_mismatch", () => cause, "mode_mismatch");
+  }
+
+  async #store(envelope: Envelope, body: string): Promise<Reason> {
+    const { monitor } = this.parts;
+    try {
+      const stored = await this.parts.store(envelope, body);
+      const reason = stored === "new" ? "stored" : stored;
+      monitor.log.info(
+        { event: envelope.id, type: envelope.type, reason },
+        `${reason} ${envelope.id} ${envelope.type}`,
+      );
+      return reason;
+    } catch (error) {
+      if (codeOf(error) === "schema_too_new") return this.#refuse("not_configured", () => describeError(error));
+      reportStoreFailure(monitor, error);
+      return this.#refuse(codeOf(error) === "overloaded" ? "overloaded" : "store_unavailable", () =>
+        describeError(error),
+      );
+    }
+  }
+
+  async #refuse(
+    reason: Reason,
+    explain: () => string | Promise<string>,
+    alert?: "signature_rejected" | "mode_mismatch",
+  ): Promise<Reason> {
+    const { log, alerts } = this.parts.monitor;
+    const minute = Math.floor(Date.now() / 60_000);
+    let recent = this.#refusals.get(reason);
+    if (recent?.minute !== minute) this.#refusals.set(reason, (recent = { minute, logged: 0, cause: "" }));
+
+    if (recent.logged++ < REFUSALS_LOGGED_PER_MINUTE) {
+      recent.cause = await explain();
+      log[answer(reason).status >= 500 ? "error" : "warn"](
+        { reason },
+        `Refused a delivery (${reason}). ${recent.cause}`,
+      );
+    }
+    if (alert) alerts.raise({ kind: alert, message: `A delivery was refused (${reason}). ${recent.cause}` }, reason);
+    return reason;
+  }
+}

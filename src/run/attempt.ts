@@ -1,0 +1,109 @@
+import { withFields, type Logger } from "../monitor/logger.js";
+import { DATABASE_TIMEOUT_MS, type Database } from "../store/database.js";
+import type { ClaimedRun } from "../store/runs.js";
+import { InboxError } from "../util/errors.js";
+import type { RunContext } from "./context.js";
+import { Verdict } from "./outcomes.js";
+import { isDelay, type RetryPolicy } from "./retry.js";
+import { scope } from "./scope.js";
+import { Steps } from "./steps.js";
+
+/** A handler as the worker sees it. */
+export interface Runner {
+  retry: RetryPolicy;
+  timeoutMs: number;
+  execute(run: ClaimedRun, context: RunContext): unknown;
+}
+
+/** One go at a run, from its claim until the handler ends or is interrupted. */
+export class Attempt {
+  /** Rejects when the attempt is interrupted, and otherwise never settles. */
+  readonly interrupted: Promise<never>;
+  readonly #controller = new AbortController();
+  #reject: (reason: Error) => void = () => {};
+  #over = false;
+  #verdict: Verdict | undefined;
+  #renewedAt = Date.now();
+
+  constructor(
+    readonly run: ClaimedRun,
+    private readonly leaseMs: number,
+  ) {
+    this.interrupted = new Promise((_, reject) => (this.#reject = reject));
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+
+  /** Resolves when the handler has succeeded, and rejects with what else ended the attempt. */
+  async perform(runner: Runner, db: Database, log: Logger): Promise<void> {
+    const { timeoutMs } = runner;
+    const steps = new Steps(db, this, { idleMs: Math.max(this.leaseMs, DATABASE_TIMEOUT_MS), statementMs: timeoutMs });
+    const timer = setTimeout(
+      () => this.interrupt(new InboxError("handler_timeout", `The handler timed out after ${timeoutMs} ms.`)),
+      timeoutMs,
+    );
+    try {
+      await Promise.race([this.interrupted, scope.run({}, () => this.#execute(runner, steps, log))]);
+    } finally {
+      this.#over = true;
+      clearTimeout(timer);
+    }
+  }
+
+  /** Ends the attempt now. The handler's code may go on, but can finish no further step. */
+  interrupt(reason: Error): void {
+    if (this.#over) return;
+    this.#over = true;
+    this.#reject(reason);
+    this.#controller.abort(reason);
+  }
+
+  assertGoing(): void {
+    if (this.#over) throw new InboxError("attempt_ended", "This attempt has ended, and can start no further step.");
+    if (this.#verdict) throw this.#verdict;
+  }
+
+  renewed(at: number): void {
+    this.#renewedAt = at;
+  }
+
+  mayBeDisplaced(): boolean {
+    return Date.now() - this.#renewedAt > this.leaseMs * 0.75;
+  }
+
+  async #execute(runner: Runner, steps: Steps, log: Logger): Promise<void> {
+    try {
+      await runner.execute(this.run, this.#context(steps, log));
+      // A forgotten `await` must not lose a write.
+      for (let rest = steps.underWay(); rest.length > 0; rest = steps.underWay()) await Promise.all(rest);
+    } catch (error) {
+      // An effect that is under way gets recorded, or the retry would repeat it.
+      await Promise.allSettled(steps.underWay());
+      throw this.#verdict ?? error;
+    }
+    if (this.#verdict) throw this.#verdict;
+  }
+
+  #context(steps: Steps, log: Logger): RunContext {
+    const { run } = this;
+    // Remembered as well as thrown, so that a handler's own `catch` cannot undo it.
+    const decide = (verdict: Verdict): never => {
+      throw (this.#verdict ??= verdict);
+    };
+    return {
+      attempt: run.attempts,
+      signal: this.signal,
+      log: withFields(log, { handler: run.handler, event: run.eventId, run: run.id }),
+      step: steps.step.bind(steps),
+      transaction: steps.transaction.bind(steps),
+      skip: (reason) => decide(new Verdict("skip", reason)),
+      giveUp: (reason) => decide(new Verdict("giveUp", reason)),
+      retryLater: (ms) => {
+        if (!isDelay(ms)) throw new InboxError("invalid_delay", "retryLater takes milliseconds, from 0 up to a year.");
+        return decide(new Verdict("retryLater", "The handler asked to be tried again later.", ms));
+      },
+    };
+  }
+}

@@ -1,0 +1,48 @@
+import type { HeldRun, Outcome } from "../store/runs.js";
+import { describeError, stackOf } from "../util/text.js";
+import type { RetryPolicy } from "./retry.js";
+
+/** Thrown to end an attempt on purpose. */
+export class Verdict extends Error {
+  override readonly name = "Verdict";
+
+  constructor(
+    readonly kind: "skip" | "retryLater" | "giveUp" | "release",
+    reason: string,
+    readonly delayMs = 0,
+  ) {
+    super(reason);
+  }
+}
+
+export const DONE: Outcome = { outcome: "done", state: "done" };
+
+/** What becomes of a run whose attempt threw. */
+export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Outcome {
+  const error = describeError(thrown);
+  const state = run.spent < retry.maxAttempts ? "pending" : "dead";
+  if (!(thrown instanceof Verdict)) {
+    return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
+  }
+  switch (thrown.kind) {
+    case "skip":
+      return { outcome: "skipped", state: "skipped", error };
+    case "giveUp":
+      return { outcome: "failed", state: "dead", error };
+    case "retryLater":
+      return { outcome: "postponed", state, error, delayMs: thrown.delayMs };
+    case "release":
+      return { outcome: "released", state: "pending", error, delayMs: thrown.delayMs };
+  }
+}
+
+/** What becomes of a run whose process stopped renewing its lease. */
+export function outcomeOfCrash(run: HeldRun, retry: RetryPolicy): Outcome {
+  return {
+    outcome: "crashed",
+    state: run.spent < retry.maxAttempts ? "pending" : "dead",
+    error: "The process crashed, froze or lost its database during this attempt.",
+    // At once the first time. After that the jitter parts a run that kills its process from those that died with it.
+    delayMs: run.failures === 0 ? 0 : retry.delayMs(run.spent),
+  };
+}

@@ -1,0 +1,134 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Database } from "../store/database.js";
+import { assertHeld, finishStep, reserveOnce, type StepKey } from "../store/steps.js";
+import { commitOnce, type Bounds, type Transaction } from "../store/transactions.js";
+import { InboxError } from "../util/errors.js";
+import { textAt } from "../util/json.js";
+import { describeError, digest, storable } from "../util/text.js";
+import type { Attempt } from "./attempt.js";
+import type { StepName } from "./context.js";
+import { Verdict } from "./outcomes.js";
+import { openTransaction, scope } from "./scope.js";
+
+const MAX_NAME_LENGTH = 500;
+
+type Perform = (key: StepKey) => Promise<string | null>;
+
+/** `step` and `transaction`, for one attempt. */
+export class Steps {
+  readonly #finished: Map<string, string | null>;
+  readonly #used = new Set<string>();
+  readonly #underWay = new Set<Promise<unknown>>();
+
+  constructor(
+    private readonly db: Database,
+    private readonly attempt: Attempt,
+    private readonly bounds: Bounds,
+  ) {
+    this.#finished = new Map(attempt.run.steps);
+  }
+
+  step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown): Promise<T> {
+    const { db, attempt } = this;
+    return this.#once(name, async (key) => {
+      // Nothing can fence an outside effect, so a process that may have been frozen asks first.
+      if (attempt.mayBeDisplaced()) await assertHeld(db, attempt.run);
+      const result = serialise(await fn({ idempotencyKey: this.#idempotencyKey(key) }));
+      await finishStep(db, attempt.run, key, result);
+      return result;
+    });
+  }
+
+  transaction<T>(name: StepName, fn: (db: Transaction) => unknown): Promise<T> {
+    const { db, attempt, bounds } = this;
+    return this.#once(name, (key) =>
+      db.limitTransactions(() => {
+        attempt.assertGoing();
+        return commitOnce(db, attempt.run, key, bounds, (transaction) => this.#inside(() => fn(transaction)));
+      }),
+    );
+  }
+
+  /** The steps that the handler has started and not seen to their end. */
+  underWay(): Promise<unknown>[] {
+    return [...this.#underWay];
+  }
+
+  /** Calls a transaction's callback. If the attempt ends first, this throws, which rolls the transaction back. */
+  async #inside(fn: () => unknown): Promise<string | null> {
+    const transaction = { open: true };
+    try {
+      return serialise(await Promise.race([this.attempt.interrupted, scope.run({ transaction }, fn)]));
+    } finally {
+      transaction.open = false;
+    }
+  }
+
+  #once<T>(name: StepName, perform: Perform): Promise<T> {
+    const result: Promise<T> = this.#recallOr(name, perform)
+      .then((json) => (json === null ? undefined : JSON.parse(json)))
+      .finally(() => this.#underWay.delete(result));
+    this.#underWay.add(result);
+    return result;
+  }
+
+  async #recallOr(name: StepName, perform: Perform): Promise<string | null> {
+    this.attempt.assertGoing();
+    const key = this.#use(name);
+    if (key.name !== null) return this.#finished.has(key.name) ? (this.#finished.get(key.name) ?? null) : perform(key);
+
+    for (let waitMs = 10; ; waitMs = Math.min(2 * waitMs, 1000)) {
+      const { status, result } = await reserveOnce(this.db, this.attempt.run, key.once);
+      if (status === "finished") return result;
+      if (status === "reserved") return perform(key);
+      await sleep(waitMs, undefined, { signal: this.attempt.signal });
+    }
+  }
+
+  #use(name: StepName): StepKey {
+    const text = typeof name === "string" ? name : textAt(name, "once");
+    if (!text || text.length > MAX_NAME_LENGTH) {
+      throw new InboxError(
+        "invalid_step_name",
+        `A step needs a name, or { once: key }, of 1 to ${MAX_NAME_LENGTH} characters.`,
+      );
+    }
+    if (openTransaction()) {
+      throw new InboxError(
+        "nested_step",
+        `"${text}" was started inside a transaction, which cannot roll it back. Move it after the transaction.`,
+      );
+    }
+    const key: StepKey =
+      typeof name === "string"
+        ? { name: storable(text), once: null }
+        : { name: null, once: digest("once", this.db.livemode, text) };
+    const used = JSON.stringify(key);
+    if (this.#used.has(used)) {
+      throw new InboxError(
+        "duplicate_step",
+        `The name "${text}" was used twice in one attempt. Give each step and transaction its own.`,
+      );
+    }
+    this.#used.add(used);
+    return key;
+  }
+
+  #idempotencyKey({ name, once }: StepKey): string {
+    const { db, attempt } = this;
+    const { handler, eventId } = attempt.run;
+    return once ? digest(db.schema, once) : digest(db.schema, db.livemode, handler, eventId, name);
+  }
+}
+
+function serialise(result: unknown): string | null {
+  try {
+    return JSON.stringify(result) ?? null;
+  } catch (error) {
+    // A retry would repeat the effect and fail in the same way.
+    throw new Verdict(
+      "giveUp",
+      `A step's result cannot be stored as JSON (${describeError(error)}). Return plain data, or nothing.`,
+    );
+  }
+}

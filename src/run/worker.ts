@@ -1,0 +1,199 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { reportStoreFailure, type Monitor } from "../monitor/monitor.js";
+import type { Database } from "../store/database.js";
+import { exchangeRuns, hasWork, renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
+import { NOT_HELD } from "../store/steps.js";
+import { Alarm, repeat, waitAtMost } from "../util/async.js";
+import { codeOf, InboxError } from "../util/errors.js";
+import { Attempt, type Runner } from "./attempt.js";
+import { DONE, outcomeOf, outcomeOfCrash, Verdict } from "./outcomes.js";
+import { Reporter } from "./reporter.js";
+import type { RetryPolicy } from "./retry.js";
+
+/** Polling starts fast after any activity, and slows down while nothing happens. */
+const FASTEST_POLL_MS = 25;
+const SLOWEST_POLL_MS = 1000;
+/** `drain` also waits for the runs that fall due within this time. */
+const SOON_MS = 1000;
+
+export interface WorkerParts {
+  db: Database;
+  monitor: Monitor;
+  runners: ReadonlyMap<string, Runner>;
+  /** For rescued runs of handlers that this code does not have. */
+  retry: RetryPolicy;
+  concurrency: number;
+  leaseMs: number;
+}
+
+/** Claims runs, attempts them and settles them, for as long as anyone has hired it. */
+export class Worker {
+  readonly #attempts = new Set<Attempt>();
+  readonly #hires = new Set<object>();
+  readonly #alarm = new Alarm();
+  readonly #reporter: Reporter;
+  readonly #handlers: string[];
+  #ended: Ended[] = [];
+  #cursor = "0";
+  #working: Promise<void> | undefined;
+
+  constructor(private readonly parts: WorkerParts) {
+    this.#reporter = new Reporter(parts.db, parts.monitor, parts.leaseMs);
+    this.#handlers = [...parts.runners.keys()];
+  }
+
+  /** Keeps the worker claiming until the returned function is called. */
+  hire(): () => void {
+    const hire = {};
+    this.#hires.add(hire);
+    this.#working ??= this.#work();
+    this.wake();
+    return () => {
+      this.#hires.delete(hire);
+      this.wake();
+    };
+  }
+
+  /** There may be new runs. */
+  wake(): void {
+    this.#alarm.ring();
+  }
+
+  /** Works until `finished` says so, and resolves to false if the time ran out first. */
+  async workUntil(finished: () => Promise<boolean>, timeoutMs: number): Promise<boolean> {
+    const deadline = Date.now() + timeoutMs;
+    const dismiss = this.hire();
+    try {
+      for (let waitMs = 2; !(await finished()); waitMs = Math.min(1.5 * waitMs, 100)) {
+        if (Date.now() >= deadline || this.#hires.size === 0) return false;
+        await sleep(Math.min(waitMs, deadline - Date.now()));
+      }
+      return true;
+    } finally {
+      dismiss();
+    }
+  }
+
+  /** Works until nothing is running or due, here or in another process. */
+  async drain(timeoutMs: number): Promise<boolean> {
+    const drained = await this.workUntil(
+      async () => !this.#busy() && !(await hasWork(this.parts.db, this.#handlers, SOON_MS)),
+      timeoutMs,
+    );
+    await waitAtMost(1000, this.#reporter.announceDead());
+    return drained;
+  }
+
+  /** Stops claiming, gives running handlers `graceMs` to finish, and releases the rest to other workers. */
+  async stop(graceMs: number): Promise<void> {
+    const working = this.#working;
+    this.#hires.clear();
+    this.wake();
+    if (working) {
+      await waitAtMost(graceMs, working);
+      for (const attempt of this.#attempts)
+        attempt.interrupt(new Verdict("release", "The worker stopped during this attempt."));
+      await working;
+    }
+    await waitAtMost(1000, this.#reporter.announceLast());
+  }
+
+  #busy(): boolean {
+    return this.#attempts.size > 0 || this.#ended.length > 0;
+  }
+
+  async #work(): Promise<void> {
+    const stopTending = repeat(
+      this.parts.leaseMs / 5,
+      () => this.#tend(),
+      (error) => reportStoreFailure(this.parts.monitor, error),
+    );
+    let pollMs = FASTEST_POLL_MS;
+    while (this.#hires.size > 0 || this.#busy()) {
+      await nextTurn(); // Attempts that end in the same turn share a round trip.
+      try {
+        if (await this.#exchange()) pollMs = FASTEST_POLL_MS;
+      } catch (error) {
+        reportStoreFailure(this.parts.monitor, error);
+        // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
+        if (this.#hires.size === 0) this.#ended = [];
+        else await sleep(250);
+      }
+      if (this.#hires.size === 0 && !this.#busy()) break;
+      pollMs = (await this.#alarm.sleep(pollMs)) ? FASTEST_POLL_MS : Math.min(1.5 * pollMs, SLOWEST_POLL_MS);
+    }
+    await stopTending();
+    this.#working = this.#hires.size > 0 || this.#busy() ? this.#work() : undefined;
+  }
+
+  /** Resolves to whether it claimed anything. */
+  async #exchange(): Promise<boolean> {
+    const { db, concurrency, leaseMs } = this.parts;
+    const limit = this.#hires.size > 0 && this.#handlers.length > 0 ? concurrency - this.#attempts.size : 0;
+    const ended = [...this.#ended];
+    if (limit === 0 && ended.length === 0) return false;
+
+    const claimedAt = Date.now();
+    const runs = await exchangeRuns(db, ended, { handlers: this.#handlers, limit, cursor: this.#cursor, leaseMs });
+    this.#ended.splice(0, ended.length);
+    if (ended.some(({ state }) => state === "dead")) this.#announceDead();
+
+    this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
+    for (const run of runs) void this.#attempt(run, claimedAt);
+    return runs.length > 0;
+  }
+
+  async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
+    const { db, monitor, runners, leaseMs } = this.parts;
+    const runner = runners.get(run.handler);
+    if (!runner) return;
+    const attempt = new Attempt(run, leaseMs);
+    attempt.renewed(claimedAt);
+    this.#attempts.add(attempt);
+    try {
+      await attempt.perform(runner, db, monitor.log);
+      this.#end({ run, ...DONE });
+    } catch (thrown) {
+      if (codeOf(thrown) !== NOT_HELD) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);
+      else
+        monitor.log.warn(
+          { handler: run.handler, run: run.id },
+          `${run.handler} lost its lease, and another attempt has taken over.`,
+        );
+    } finally {
+      this.#attempts.delete(attempt);
+      this.wake();
+    }
+  }
+
+  #end(ended: Ended, thrown?: unknown): void {
+    this.#ended.push(ended);
+    this.#reporter.ended(ended, thrown);
+    this.wake();
+  }
+
+  /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
+  async #tend(): Promise<void> {
+    const { db, leaseMs, runners, retry } = this.parts;
+    const attempts = [...this.#attempts];
+    const held = [...attempts, ...this.#ended].map(({ run }) => run);
+    if (held.length > 0) {
+      const renewedAt = Date.now();
+      const current = await renewLeases(db, held, leaseMs);
+      for (const attempt of attempts) {
+        if (current.has(attempt.run.token)) attempt.renewed(renewedAt);
+        else attempt.interrupt(new InboxError(NOT_HELD, "This attempt no longer holds its run."));
+      }
+    }
+    if (this.#hires.size === 0) return;
+
+    for (const run of await rescueRuns(db, leaseMs)) {
+      this.#end({ run, ...outcomeOfCrash(run, runners.get(run.handler)?.retry ?? retry) });
+    }
+    this.#announceDead();
+  }
+
+  #announceDead(): void {
+    this.#reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.parts.monitor, error));
+  }
+}

@@ -1,0 +1,95 @@
+import type pg from "pg";
+import type { z } from "zod";
+import { inboxOptions, type InboxOptions } from "./options.js";
+import { InboxError } from "./util/errors.js";
+import { validate } from "./util/validate.js";
+
+/** The options, with the environment and the defaults filled in. */
+export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> {
+  secrets: string[];
+  mode: "live" | "test";
+  /** What keeps the inbox from using its database. It is thrown on first use, since builds run without settings. */
+  unusable: InboxError | undefined;
+}
+
+/** Throws for what is malformed, and only notes what is missing. */
+export function readSettings(options: InboxOptions, env = process.env): Settings {
+  const { secret, ...given } = validate("createInbox()", inboxOptions, options);
+  const apiKey = readKey(given.apiKey ?? env.STRIPE_SECRET_KEY);
+  const database = readDatabase(given.database ?? env.DATABASE_URL);
+
+  const keyMode = apiKey?.match(/^[a-z]+_(?:org_)?(live|test)_/)?.[1];
+  if (given.mode && keyMode && given.mode !== keyMode) {
+    throw invalid(`mode is "${given.mode}", but the API key is a ${keyMode} key. Pass the right one as apiKey.`);
+  }
+  const chosenMode = given.mode ?? keyMode;
+  const mode = chosenMode === "live" ? "live" : "test";
+
+  let unusable: InboxError | undefined;
+  if (database && !chosenMode) {
+    unusable = missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.');
+  } else if (!database && mode === "live") {
+    unusable = missing(
+      "A live inbox needs PostgreSQL: set DATABASE_URL or the database option. " +
+        "The embedded database never calls fsync, so a power cut could lose payments.",
+    );
+  }
+  return { ...given, secrets: readSecrets(secret ?? env.STRIPE_WEBHOOK_SECRET), apiKey, database, mode, unusable };
+}
+
+/** What keeps the inbox from receiving. */
+export function missingToReceive({ secrets, unusable }: Settings): InboxError | undefined {
+  if (secrets.length > 0) return unusable;
+  return missing(
+    "The signing secret is not set. Set STRIPE_WEBHOOK_SECRET, or the secret option, to the whsec_ value " +
+      "that `stripe listen` prints or that Stripe's Dashboard shows for the endpoint.",
+  );
+}
+
+function readSecrets(given: string | (string | undefined)[] | undefined): string[] {
+  const secrets = [given]
+    .flat()
+    .flatMap((list) => list?.split(",") ?? [])
+    .map(unwrap)
+    .filter((secret) => secret !== "");
+  if (secrets.some((secret) => /^(sk|rk|pk)_/.test(secret))) {
+    throw invalid(
+      "secret (STRIPE_WEBHOOK_SECRET) is an API key. The signing secret belongs to the webhook endpoint and starts with whsec_.",
+    );
+  }
+  if (secrets.some((secret) => /^(we|ed)_/.test(secret))) {
+    throw invalid("secret (STRIPE_WEBHOOK_SECRET) is the id of an endpoint. Its signing secret starts with whsec_.");
+  }
+  return secrets;
+}
+
+function readKey(given = ""): string | undefined {
+  const key = unwrap(given);
+  if (/^(pk|whsec)_/.test(key)) {
+    const what = key.startsWith("pk") ? "a publishable key" : "a signing secret";
+    throw invalid(`apiKey (STRIPE_SECRET_KEY) is ${what}. It needs a secret or restricted key: sk_ or rk_.`);
+  }
+  return key || undefined;
+}
+
+function readDatabase(given: string | pg.Pool = ""): string | pg.Pool | undefined {
+  if (typeof given !== "string") return given;
+  const url = unwrap(given);
+  if (url && !/^postgres(ql)?:\/\//.test(url)) {
+    throw invalid("database (DATABASE_URL) is not a PostgreSQL URL. It must start with postgres:// or postgresql://.");
+  }
+  return url || undefined;
+}
+
+/** Values get pasted with spaces and line ends, and `docker --env-file` keeps their quotes. */
+function unwrap(value: string): string {
+  return value.replace(/^[\s"'“”‘’]+|[\s"'“”‘’]+$/g, "");
+}
+
+function invalid(message: string): InboxError {
+  return new InboxError("invalid_option", `createInbox(): ${message}`);
+}
+
+export function missing(message: string): InboxError {
+  return new InboxError("missing_setting", message);
+}

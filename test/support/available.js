@@ -1,0 +1,11 @@
+import { findProgram } from "../../scripts/postgres.js";
+
+const cluster = Boolean(findProgram("initdb"));
+const postgres = cluster || Boolean(process.env.TEST_DATABASE_URL);
+
+export const available = { postgres, cluster };
+
+export const leftOut = [
+  !postgres && "every test on PostgreSQL (install it, or set TEST_DATABASE_URL)",
+  !cluster && "the tests that restart PostgreSQL (install its server programs)",
+].filter(Boolean);

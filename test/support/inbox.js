@@ -1,0 +1,95 @@
+import { cpSync, mkdtempSync } from "node:fs";
+import { join } from "node:path";
+import pg from "pg";
+import { afterAll, inject, onTestFinished } from "vitest";
+import { createInbox } from "../../src/index.js";
+import { openFolder } from "../../src/store/embedded/folder.js";
+import { EmbeddedPool } from "../../src/store/embedded/pool.js";
+import { delivery, newId, SECRET } from "./events.js";
+
+export const engine = inject("engine");
+
+/** A transaction that is left open holds up everything else. */
+export const oneConnection = engine === "embedded" || engine === "pool-of-one";
+
+export const pool =
+  engine === "embedded" ? embeddedPool() : new pg.Pool({ connectionString: inject("postgresUrl"), max: 15 });
+
+afterAll(async () => {
+  await pool.end();
+  await pool.close?.();
+});
+
+function embeddedPool() {
+  const folder = mkdtempSync(join(inject("scratch"), "db-"));
+  cpSync(join(inject("scratch"), "template"), join(folder, "data"), { recursive: true });
+  return new EmbeddedPool(() => openFolder(folder), 15);
+}
+
+export function recordingLogger() {
+  const lines = [];
+  const method = (level) => (fields, message) => lines.push({ level, ...fields, message });
+  return {
+    lines,
+    text: () => JSON.stringify(lines),
+    debug: method("debug"),
+    info: method("info"),
+    warn: method("warn"),
+    error: method("error"),
+  };
+}
+
+/** An inbox in a schema of its own, with an `effects` table beside it. `sql` reads `$s` as that schema. */
+export async function open(options = {}) {
+  const schema = options.schema ?? newId("test");
+  const alerts = [];
+  const log = recordingLogger();
+  const inbox = createInbox({
+    secret: SECRET,
+    mode: "test",
+    database: pool,
+    retry: { delayMs: () => 0 },
+    onAlert: (alert) => void alerts.push(alert),
+    logger: log,
+    ...options,
+    schema,
+  });
+  const sql = async (text, values) => (await pool.query(text.replaceAll("$s", `"${schema}"`), values)).rows;
+  await sql("create schema if not exists $s; create table if not exists $s.effects (n serial, value text)");
+  onTestFinished(async () => {
+    await inbox.stop({ timeoutMs: 100 });
+    if (!options.schema) await sql("drop schema $s cascade");
+  });
+
+  const deliver = async (event, how) => {
+    const response = await inbox.fetch(delivery(event, how));
+    return { status: response.status, reason: (await response.json()).reason };
+  };
+  return {
+    inbox,
+    schema,
+    alerts,
+    log,
+    sql,
+    deliver,
+    /** Delivers in order, and waits until nothing is left to do. */
+    async handle(...events) {
+      for (const event of events) await deliver(event);
+      await inbox.drain();
+    },
+    runs: () => sql("select * from $s.runs where handler not like 'stripe-inbox:%' order by id"),
+    attempts: async () =>
+      (await sql("select outcome from $s.attempts order by run_id, started_at")).map((row) => row.outcome),
+    write: (db, value) => db.query(`insert into "${schema}".effects (value) values ($1)`, [value]),
+    effects: async () => (await sql("select value from $s.effects order by n")).map((row) => row.value),
+  };
+}
+
+/** A point where a handler waits until the test lets it pass. */
+export function gate() {
+  let arrive, release;
+  const reached = new Promise((resolve) => (arrive = resolve));
+  const opened = new Promise((resolve) => (release = resolve));
+  onTestFinished(() => release());
+  return { reached, open: release, pass: () => (arrive(), opened) };
+}
