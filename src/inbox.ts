@@ -1,9 +1,15 @@
 import type pg from "pg";
+import { z } from "zod";
+import type { Kind, ObjectOf } from "./api/kinds.js";
 import { Core } from "./core.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { missingToReceive } from "./settings.js";
+import type { Objects } from "./sync/objects.js";
+import type { Synced, SyncOptions } from "./sync/on-demand.js";
+import { recover } from "./sync/recovery.js";
 import { InboxError } from "./util/errors.js";
+import { optionsObject, validate } from "./util/validate.js";
 
 export interface Inbox {
   /** The webhook endpoint. It is bound, so it can be passed as it is: `export const POST = inbox.fetch`. */
@@ -14,6 +20,18 @@ export interface Inbox {
   stop: (options?: { timeoutMs?: number }) => Promise<void>;
   /** Runs handlers until nothing is running or due, for at most `timeoutMs` (30 s). Resolves to whether it got there. */
   drain: (options?: { timeoutMs?: number }) => Promise<{ drained: boolean }>;
+  /**
+   * For a success page: reads the object from Stripe now, and waits a bounded time for the handlers that follow it.
+   * The id may be a visitor's input. An unknown or malformed one gives null.
+   *
+   * @example
+   * const order = await inbox.sync("checkout.session", searchParams.get("session_id"));
+   */
+  sync: <K extends Kind>(kind: K, id: unknown, options?: SyncOptions) => Promise<Synced<ObjectOf[K]> | null>;
+  /** Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into history. */
+  recover: (options?: { since?: Date }) => Promise<{ recovered: number }>;
+  /** The local copy of Stripe's objects. */
+  readonly objects: Objects;
   /** The inbox's connections. It is how an application reaches its own tables in the embedded database. */
   readonly pool: pg.Pool;
 }
@@ -44,6 +62,14 @@ export function createInbox(options: InboxOptions = {}): Inbox {
     },
     stop: ({ timeoutMs } = {}) => slot.core.stop(timeoutMs),
     drain: async ({ timeoutMs = 30_000 } = {}) => ({ drained: await slot.core.drain(timeoutMs) }),
+    sync: (kind, id, how) => slot.core.onDemand.sync(kind, id, how),
+    async recover(how = {}) {
+      const { since } = validate("recover()", optionsObject({ since: z.date().optional() }), how);
+      return { recovered: await recover(slot.core, slot.core.settings.leaseMs, since) };
+    },
+    get objects() {
+      return slot.core.objects;
+    },
     get pool() {
       return slot.core.db.pool;
     },
@@ -63,7 +89,7 @@ export function coreOf(inbox: Inbox): Core {
 /** Lets the command change the options of an inbox that has not been used yet. */
 export function reconfigure(inbox: Inbox, changes: InboxOptions): void {
   const slot = slotOf(inbox);
-  slot.core = new Core({ ...slot.core.options, ...changes });
+  slot.core = new Core({ ...slot.core.options, ...changes }, slot.core.db.pool);
 }
 
 function slotOf(inbox: Inbox): Slot {

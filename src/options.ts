@@ -1,14 +1,13 @@
 import type pg from "pg";
 import type Stripe from "stripe";
 import { z } from "zod";
+import { isKind, whyNotAKind, type Kind } from "./api/kinds.js";
 import type { OnAlert } from "./monitor/alerts.js";
 import type { Logger } from "./monitor/logger.js";
-import type { EventHandler } from "./run/handlers.js";
 import { retryOptions, type RetryOptions } from "./run/retry.js";
+import type { Handler } from "./sync/registry.js";
 import { at } from "./util/json.js";
 import { aFunction, milliseconds, optionsObject } from "./util/validate.js";
-
-export type Handler = EventHandler;
 
 export interface StripeConfig extends Stripe.StripeConfig {}
 
@@ -27,6 +26,8 @@ export interface InboxOptions {
   schema?: string;
   /** Each key is the handler's stored name. A renamed handler is a new one, with no history. */
   handlers?: Record<string, Handler>;
+  /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
+  mirror?: readonly Kind[];
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
   /** Runs at once in this process. Each may use a database connection. Default: 10. */
@@ -78,6 +79,7 @@ export const inboxOptions = optionsObject({
       },
     )
     .default({}),
+  mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
   worker: z.boolean().default(true),
   concurrency: z.int().positive().max(1000).default(10),
   leaseMs: milliseconds.min(100).default(15_000),

@@ -1,5 +1,6 @@
 import type pg from "pg";
 import type { z } from "zod";
+import { missingKey } from "./api/reader.js";
 import { inboxOptions, type InboxOptions } from "./options.js";
 import { InboxError } from "./util/errors.js";
 import { validate } from "./util/validate.js";
@@ -8,8 +9,10 @@ import { validate } from "./util/validate.js";
 export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> {
   secrets: string[];
   mode: "live" | "test";
-  /** What keeps the inbox from using its database. It is thrown on first use, since builds run without settings. */
+  /** What keeps the inbox from working. It is thrown on first use, since builds run without settings. */
   unusable: InboxError | undefined;
+  /** Why the embedded database cannot stand in for the one that is not set. */
+  noEmbedded: InboxError | undefined;
 }
 
 /** Throws for what is malformed, and only notes what is missing. */
@@ -25,16 +28,35 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
   const chosenMode = given.mode ?? keyMode;
   const mode = chosenMode === "live" ? "live" : "test";
 
-  let unusable: InboxError | undefined;
-  if (database && !chosenMode) {
-    unusable = missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.');
-  } else if (!database && mode === "live") {
-    unusable = missing(
-      "A live inbox needs PostgreSQL: set DATABASE_URL or the database option. " +
-        "The embedded database never calls fsync, so a power cut could lose payments.",
-    );
-  }
-  return { ...given, secrets: readSecrets(secret ?? env.STRIPE_WEBHOOK_SECRET), apiKey, database, mode, unusable };
+  const noEmbedded = database ? undefined : whyNotEmbedded(mode);
+  const noMode =
+    database && !chosenMode
+      ? missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.')
+      : undefined;
+  const unusable = noEmbedded ?? noMode ?? (apiKey ? undefined : whatNeedsAKey(given));
+  return {
+    ...given,
+    secrets: readSecrets(secret ?? env.STRIPE_WEBHOOK_SECRET),
+    apiKey,
+    database,
+    mode,
+    noEmbedded,
+    unusable,
+  };
+}
+
+function whyNotEmbedded(mode: Settings["mode"]): InboxError | undefined {
+  if (mode === "test") return undefined;
+  return missing(
+    "A live inbox needs PostgreSQL: set DATABASE_URL or the database option. " +
+      "The embedded database never calls fsync, so a power cut could lose payments.",
+  );
+}
+
+function whatNeedsAKey({ handlers, mirror }: Pick<Settings, "handlers" | "mirror">): InboxError | undefined {
+  const follower = Object.keys(handlers).find((name) => handlers[name]?.trigger !== "event");
+  if (follower) return missingKey(`The handler "${follower}"`);
+  return mirror.length > 0 ? missingKey("The mirror option") : undefined;
 }
 
 /** What keeps the inbox from receiving. */

@@ -1,7 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { parse, populate } from "dotenv";
-import { coreOf, isInbox, type Inbox } from "../inbox.js";
+import type { Core } from "../core.js";
+import { coreOf, createInbox, isInbox, type Inbox } from "../inbox.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { usageError } from "./exit.js";
@@ -52,6 +53,11 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   return [first, ...rest];
 }
 
+/** For the commands that need no handlers: without a config file, the environment alone describes the inbox. */
+export async function loadInboxesOrDefault(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
+  return findConfig(command) ? loadInboxes(command) : [createInbox()];
+}
+
 /** Does `work` with the config file's inboxes, and stops them afterwards. */
 export async function withInboxes(
   command: Invocation,
@@ -63,4 +69,20 @@ export async function withInboxes(
   } finally {
     await Promise.all(inboxes.map((inbox) => inbox.stop()));
   }
+}
+
+/** Does `work` with the one inbox that `--mode` means, once it is ready. */
+export function withCore(command: Invocation, work: (core: Core) => Promise<void>): Promise<void> {
+  return withInboxes(command, async (inboxes) => {
+    const core = coreOf(chooseInbox(inboxes, textAt(command.optsWithGlobals(), "mode")));
+    await core.ready();
+    await work(core);
+  });
+}
+
+export function chooseInbox(inboxes: Inbox[], mode: string | null): Inbox {
+  const [inbox, another] = inboxes.filter((candidate) => mode === null || coreOf(candidate).settings.mode === mode);
+  if (!inbox) throw usageError(`The config file exports no ${mode} inbox.`);
+  if (another) throw usageError("The config file exports a live and a test inbox. Choose one with --mode.");
+  return inbox;
 }

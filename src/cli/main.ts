@@ -2,9 +2,13 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { textAt } from "../util/json.js";
+import { backfillCommand } from "./commands/backfill.js";
 import { migrateCommand } from "./commands/migrate.js";
+import { recoverCommand } from "./commands/recover.js";
 import { sendCommand } from "./commands/send.js";
 import { serveCommand } from "./commands/serve.js";
+import { triggerCommand } from "./commands/trigger.js";
+import { verifyCommand } from "./commands/verify.js";
 import { workCommand } from "./commands/work.js";
 import { loadEnv } from "./config.js";
 import { EXIT, exitCodeOf } from "./exit.js";
@@ -28,7 +32,16 @@ Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, 
 Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or settings.`,
   );
 
-for (const command of [serveCommand, workCommand, sendCommand, migrateCommand]) {
+for (const command of [
+  serveCommand,
+  workCommand,
+  migrateCommand,
+  sendCommand,
+  triggerCommand,
+  recoverCommand,
+  backfillCommand,
+  verifyCommand,
+]) {
   program.addCommand(command.copyInheritedSettings(program));
 }
 

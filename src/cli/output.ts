@@ -5,6 +5,34 @@ export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));
 }
 
+type Cell = string | number | Date | null | undefined;
+
+export function printTable(header: string[], rows: Cell[][]): void {
+  const texts = [header.map((title) => title.toUpperCase()), ...rows.map((row) => row.map(cellText))];
+  const widths = header.map((_, column) =>
+    texts.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
+  );
+  for (const row of texts)
+    print(
+      row
+        .map((text, column) => text.padEnd(widths[column] ?? 0))
+        .join("  ")
+        .trimEnd(),
+    );
+}
+
+export function cellText(cell: Cell): string {
+  if (cell instanceof Date) return `${cell.toISOString().slice(0, 19)}Z`;
+  const text = printable(String(cell ?? "-"));
+  return text.length > 120 ? `${text.slice(0, 119)}…` : text;
+}
+
+/** JSON.stringify leaves some control codes as they are. */
+export function printJson(value: unknown, indent = 2): void {
+  const escape = (code: string): string => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  process.stdout.write(`${JSON.stringify(value, null, indent).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape)}\n`);
+}
+
 export function printError(error: unknown): void {
   process.stderr.write(`stripe-inbox: ${printable(describeError(error))}\n`);
 }

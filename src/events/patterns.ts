@@ -20,6 +20,15 @@ export type EventOf<Pattern extends EventPattern> = Pattern extends "*"
   ? Stripe.Event
   : Extract<AnyEvent, { type: Pattern extends `${infer Prefix}*` ? `${Prefix}${string}` : Pattern }>;
 
+/** The object that an event is about. */
+export type ObjectOfEvent<Event> = Event extends { data: { object: infer Snapshot } }
+  ? Snapshot
+  : Event extends { type: infer Type }
+    ? Fetched<Extract<Stripe.V2.Core.EventNotification, { type: Type }>>
+    : never;
+
+type Fetched<Notification> = Notification extends { fetchRelatedObject(): Promise<infer Related> } ? Related : never;
+
 export function isPattern(value: unknown): value is string {
   return typeof value === "string" && /^(\*|\w+(\.[\w[\]]+)*\.([\w[\]]+|\*))$/.test(value);
 }

@@ -2,7 +2,16 @@ import { within } from "../util/async.js";
 import { describeError } from "../util/text.js";
 import type { Logger } from "./logger.js";
 
-export type AlertKind = "handler_failed" | "run_dead" | "signature_rejected" | "mode_mismatch" | "store_unavailable";
+export type AlertKind =
+  | "handler_failed"
+  | "run_dead"
+  | "signature_rejected"
+  | "mode_mismatch"
+  | "store_unavailable"
+  | "events_recovered"
+  | "recovery_gap"
+  | "recovery_failed"
+  | "api_version";
 
 export interface Alert {
   kind: AlertKind;
@@ -22,6 +31,7 @@ export type Occurrence = Omit<Alert, "mode" | "count"> & { count?: number };
 
 /** After an alert, others with its cause are held for this long, and then sent as one. */
 export const QUIET_MS = 5 * 60_000;
+const REMIND_MS = 3600_000;
 const SEND_TIMEOUT_MS = 10_000;
 
 interface Quiet {
@@ -32,6 +42,7 @@ interface Quiet {
 
 export class Alerts {
   readonly #quiet = new Map<string, Quiet>();
+  readonly #reminded = new Map<string, number>();
   readonly #sending = new Set<Promise<unknown>>();
 
   constructor(private readonly to: { onAlert: OnAlert[]; log: Logger; mode: Alert["mode"] }) {}
@@ -47,6 +58,14 @@ export class Alerts {
       this.#quiet.set(key, { count: 0, timer: setTimeout(() => this.#release(key), QUIET_MS).unref() });
       void this.send(occurrence);
     }
+  }
+
+  /** For a state that lasts and is noticed again and again: it alerts once an hour. */
+  remind(occurrence: Occurrence): void {
+    const key = `${occurrence.kind} ${occurrence.handler}`;
+    if (Date.now() - (this.#reminded.get(key) ?? 0) < REMIND_MS) return;
+    this.#reminded.set(key, Date.now());
+    void this.send(occurrence);
   }
 
   /** Resolves to whether every `onAlert` took it. One that throws or hangs harms nothing. */

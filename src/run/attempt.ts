@@ -1,4 +1,7 @@
-import { withFields, type Logger } from "../monitor/logger.js";
+import type Stripe from "stripe";
+import type { Reader } from "../api/reader.js";
+import { withFields } from "../monitor/logger.js";
+import type { Monitor } from "../monitor/monitor.js";
 import { DATABASE_TIMEOUT_MS, type Database } from "../store/database.js";
 import type { ClaimedRun } from "../store/runs.js";
 import { InboxError } from "../util/errors.js";
@@ -15,6 +18,13 @@ export interface Runner {
   execute(run: ClaimedRun, context: RunContext): unknown;
 }
 
+export interface AttemptParts {
+  db: Database;
+  reader: Reader;
+  monitor: Monitor;
+  leaseMs: number;
+}
+
 /** One go at a run, from its claim until the handler ends or is interrupted. */
 export class Attempt {
   /** Rejects when the attempt is interrupted, and otherwise never settles. */
@@ -27,7 +37,7 @@ export class Attempt {
 
   constructor(
     readonly run: ClaimedRun,
-    private readonly leaseMs: number,
+    private readonly parts: AttemptParts,
   ) {
     this.interrupted = new Promise((_, reject) => (this.#reject = reject));
   }
@@ -37,15 +47,16 @@ export class Attempt {
   }
 
   /** Resolves when the handler has succeeded, and rejects with what else ended the attempt. */
-  async perform(runner: Runner, db: Database, log: Logger): Promise<void> {
+  async perform(runner: Runner): Promise<void> {
+    const { db, leaseMs } = this.parts;
     const { timeoutMs } = runner;
-    const steps = new Steps(db, this, { idleMs: Math.max(this.leaseMs, DATABASE_TIMEOUT_MS), statementMs: timeoutMs });
+    const steps = new Steps(db, this, { idleMs: Math.max(leaseMs, DATABASE_TIMEOUT_MS), statementMs: timeoutMs });
     const timer = setTimeout(
       () => this.interrupt(new InboxError("handler_timeout", `The handler timed out after ${timeoutMs} ms.`)),
       timeoutMs,
     );
     try {
-      await Promise.race([this.interrupted, scope.run({}, () => this.#execute(runner, steps, log))]);
+      await Promise.race([this.interrupted, scope.run({ lane: this.run.lane }, () => this.#execute(runner, steps))]);
     } finally {
       this.#over = true;
       clearTimeout(timer);
@@ -70,12 +81,12 @@ export class Attempt {
   }
 
   mayBeDisplaced(): boolean {
-    return Date.now() - this.#renewedAt > this.leaseMs * 0.75;
+    return Date.now() - this.#renewedAt > this.parts.leaseMs * 0.75;
   }
 
-  async #execute(runner: Runner, steps: Steps, log: Logger): Promise<void> {
+  async #execute(runner: Runner, steps: Steps): Promise<void> {
     try {
-      await runner.execute(this.run, this.#context(steps, log));
+      await runner.execute(this.run, this.#context(steps));
       // A forgotten `await` must not lose a write.
       for (let rest = steps.underWay(); rest.length > 0; rest = steps.underWay()) await Promise.all(rest);
     } catch (error) {
@@ -86,16 +97,22 @@ export class Attempt {
     if (this.#verdict) throw this.#verdict;
   }
 
-  #context(steps: Steps, log: Logger): RunContext {
+  #context(steps: Steps): RunContext {
     const { run } = this;
+    const { monitor, reader } = this.parts;
+    let client: Stripe | undefined;
     // Remembered as well as thrown, so that a handler's own `catch` cannot undo it.
     const decide = (verdict: Verdict): never => {
       throw (this.#verdict ??= verdict);
     };
     return {
       attempt: run.attempts,
+      account: run.account,
+      get stripe() {
+        return (client ??= reader.client(run.account));
+      },
       signal: this.signal,
-      log: withFields(log, { handler: run.handler, event: run.eventId, run: run.id }),
+      log: withFields(monitor.log, { handler: run.handler, event: run.eventId, run: run.id }),
       step: steps.step.bind(steps),
       transaction: steps.transaction.bind(steps),
       skip: (reason) => decide(new Verdict("skip", reason)),

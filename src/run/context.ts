@@ -1,3 +1,4 @@
+import type Stripe from "stripe";
 import type { Logger } from "../monitor/logger.js";
 import type { Transaction } from "../store/transactions.js";
 import type { Jsonified } from "../util/json.js";
@@ -12,6 +13,10 @@ export interface RunContext {
   /** Aborted when the attempt times out, loses its run or is cut short by `stop()`. */
   signal: AbortSignal;
   log: Logger;
+  /** The connected account that the event or object belongs to, or null for the key's own. */
+  account: string | null;
+  /** A client for that account. It needs the API key. */
+  stripe: Stripe;
 
   /**
    * Writes that commit once, through any crash, retry or duplicate. A retry gets the stored result.

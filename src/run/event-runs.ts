@@ -1,11 +1,13 @@
-import type { Envelope } from "../events/envelope.js";
+import { asTyped, fetchCurrent } from "../api/objects.js";
+import type { Reader } from "../api/reader.js";
+import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
 import { matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
 import type { NewRun } from "../store/events.js";
 import { describeError } from "../util/text.js";
 import type { Runner } from "./attempt.js";
-import type { EventHandler } from "./handlers.js";
+import type { EventContext, EventHandler } from "./handlers.js";
 
 /** The run that an `on` handler gets for an event, if the event is one of its own. */
 export function runFor(
@@ -31,10 +33,17 @@ export function runFor(
   return { handler: name, lane: lane === null ? `alone ${name} ${envelope.id}` : `lane ${lane}` };
 }
 
-export function executeEvent(handler: EventHandler): Runner["execute"] {
-  return ({ body }, context) => {
-    if (body === null)
+export function executeEvent(handler: EventHandler, reader: Reader): Runner["execute"] {
+  return ({ body, account, task }, context) => {
+    if (body === null || task) {
       return context.giveUp("This run has no event. It was queued by another kind of handler with the same name.");
-    return handler.handle({ ...context, body, event: JSON.parse(body) });
+    }
+    const current: EventContext["current"] = async () => {
+      const envelope = readEnvelope(body);
+      const object =
+        envelope && (await fetchCurrent(reader, envelope, { account, patienceMs: 30_000, signal: context.signal }));
+      return object && asTyped(object);
+    };
+    return handler.handle(Object.assign(context, { body, event: JSON.parse(body), current }));
   };
 }

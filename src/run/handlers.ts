@@ -1,5 +1,12 @@
 import { z } from "zod";
-import { formatOf, isPattern, type AnyEvent, type EventOf, type EventPattern } from "../events/patterns.js";
+import {
+  formatOf,
+  isPattern,
+  type AnyEvent,
+  type EventOf,
+  type EventPattern,
+  type ObjectOfEvent,
+} from "../events/patterns.js";
 import { aFunction, milliseconds, optionsObject, validate } from "../util/validate.js";
 import type { RunContext } from "./context.js";
 import { retryOptions, type RetryOptions } from "./retry.js";
@@ -20,6 +27,8 @@ export interface EventContext<Event = AnyEvent> extends RunContext {
   event: Event;
   /** The event's text, as Stripe sent it. */
   body: string;
+  /** The event's object as Stripe has it now, or null if it has been deleted. It needs the API key. */
+  current: () => Promise<ObjectOfEvent<Event> | null>;
 }
 
 export interface EventHandler extends EventHandlerOptions<AnyEvent> {

@@ -1,4 +1,6 @@
+import { RateLimited } from "../api/budget.js";
 import type { HeldRun, Outcome } from "../store/runs.js";
+import { InboxError } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
 
@@ -15,12 +17,17 @@ export class Verdict extends Error {
   }
 }
 
+/** Reads from Stripe that no retry can mend. */
+const HOPELESS = new Set(["not_fetchable", "not_found", "account_revoked"]);
+
 export const DONE: Outcome = { outcome: "done", state: "done" };
 
 /** What becomes of a run whose attempt threw. */
 export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Outcome {
   const error = describeError(thrown);
   const state = run.spent < retry.maxAttempts ? "pending" : "dead";
+  if (thrown instanceof RateLimited) return { outcome: "released", state: "pending", error, delayMs: thrown.waitMs };
+  if (thrown instanceof InboxError && HOPELESS.has(thrown.code)) return { outcome: "failed", state: "dead", error };
   if (!(thrown instanceof Verdict)) {
     return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
   }

@@ -1,8 +1,10 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { Execute } from "../store/database.js";
 
 /** Where in a handler the calling code is. */
 export interface Scope {
-  transaction?: { open: boolean };
+  lane: string;
+  transaction?: { open: boolean; execute: Execute };
 }
 
 export const scope = new AsyncLocalStorage<Scope>();

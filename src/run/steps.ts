@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Database } from "../store/database.js";
+import type { Database, Execute } from "../store/database.js";
 import { assertHeld, finishStep, reserveOnce, type StepKey } from "../store/steps.js";
 import { commitOnce, type Bounds, type Transaction } from "../store/transactions.js";
 import { InboxError } from "../util/errors.js";
@@ -44,7 +44,9 @@ export class Steps {
     return this.#once(name, (key) =>
       db.limitTransactions(() => {
         attempt.assertGoing();
-        return commitOnce(db, attempt.run, key, bounds, (transaction) => this.#inside(() => fn(transaction)));
+        return commitOnce(db, attempt.run, key, bounds, (transaction, execute) =>
+          this.#inside(execute, () => fn(transaction)),
+        );
       }),
     );
   }
@@ -55,10 +57,12 @@ export class Steps {
   }
 
   /** Calls a transaction's callback. If the attempt ends first, this throws, which rolls the transaction back. */
-  async #inside(fn: () => unknown): Promise<string | null> {
-    const transaction = { open: true };
+  async #inside(execute: Execute, fn: () => unknown): Promise<string | null> {
+    const transaction = { open: true, execute };
     try {
-      return serialise(await Promise.race([this.attempt.interrupted, scope.run({ transaction }, fn)]));
+      return serialise(
+        await Promise.race([this.attempt.interrupted, scope.run({ lane: this.attempt.run.lane, transaction }, fn)]),
+      );
     } finally {
       transaction.open = false;
     }
@@ -116,8 +120,9 @@ export class Steps {
 
   #idempotencyKey({ name, once }: StepKey): string {
     const { db, attempt } = this;
-    const { handler, eventId } = attempt.run;
-    return once ? digest(db.schema, once) : digest(db.schema, db.livemode, handler, eventId, name);
+    const { handler, eventId, task, account, objectId } = attempt.run;
+    const subject = task ? `${account} ${objectId} ${task.version}` : eventId;
+    return once ? digest(db.schema, once) : digest(db.schema, db.livemode, handler, subject, name);
   }
 }
 

@@ -1,13 +1,12 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import { reportStoreFailure, type Monitor } from "../monitor/monitor.js";
-import type { Database } from "../store/database.js";
+import { reportStoreFailure } from "../monitor/monitor.js";
 import { exchangeRuns, hasWork, renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
 import { NOT_HELD } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
-import { Attempt, type Runner } from "./attempt.js";
+import { Attempt, type AttemptParts, type Runner } from "./attempt.js";
 import { DONE, outcomeOf, outcomeOfCrash, Verdict } from "./outcomes.js";
-import { Reporter } from "./reporter.js";
+import type { Reporter } from "./reporter.js";
 import type { RetryPolicy } from "./retry.js";
 
 /** Polling starts fast after any activity, and slows down while nothing happens. */
@@ -16,14 +15,18 @@ const SLOWEST_POLL_MS = 1000;
 /** `drain` also waits for the runs that fall due within this time. */
 const SOON_MS = 1000;
 
-export interface WorkerParts {
-  db: Database;
-  monitor: Monitor;
+export interface WorkerParts extends AttemptParts {
+  reporter: Reporter;
   runners: ReadonlyMap<string, Runner>;
   /** For rescued runs of handlers that this code does not have. */
   retry: RetryPolicy;
   concurrency: number;
-  leaseMs: number;
+}
+
+/** Narrows what a worker claims. */
+export interface Focus {
+  handlers?: string[];
+  lanes?: ReadonlySet<string>;
 }
 
 /** Claims runs, attempts them and settles them, for as long as anyone has hired it. */
@@ -31,15 +34,16 @@ export class Worker {
   readonly #attempts = new Set<Attempt>();
   readonly #hires = new Set<object>();
   readonly #alarm = new Alarm();
-  readonly #reporter: Reporter;
   readonly #handlers: string[];
   #ended: Ended[] = [];
   #cursor = "0";
   #working: Promise<void> | undefined;
 
-  constructor(private readonly parts: WorkerParts) {
-    this.#reporter = new Reporter(parts.db, parts.monitor, parts.leaseMs);
-    this.#handlers = [...parts.runners.keys()];
+  constructor(
+    private readonly parts: WorkerParts,
+    private readonly focus: Focus = {},
+  ) {
+    this.#handlers = focus.handlers ?? [...parts.runners.keys()];
   }
 
   /** Keeps the worker claiming until the returned function is called. */
@@ -80,7 +84,7 @@ export class Worker {
       async () => !this.#busy() && !(await hasWork(this.parts.db, this.#handlers, SOON_MS)),
       timeoutMs,
     );
-    await waitAtMost(1000, this.#reporter.announceDead());
+    await waitAtMost(1000, this.parts.reporter.announceDead());
     return drained;
   }
 
@@ -95,7 +99,10 @@ export class Worker {
         attempt.interrupt(new Verdict("release", "The worker stopped during this attempt."));
       await working;
     }
-    await waitAtMost(1000, this.#reporter.announceLast());
+  }
+
+  async idle(): Promise<void> {
+    await this.#working;
   }
 
   #busy(): boolean {
@@ -134,7 +141,14 @@ export class Worker {
     if (limit === 0 && ended.length === 0) return false;
 
     const claimedAt = Date.now();
-    const runs = await exchangeRuns(db, ended, { handlers: this.#handlers, limit, cursor: this.#cursor, leaseMs });
+    const only = this.focus.lanes && [...this.focus.lanes];
+    const runs = await exchangeRuns(db, ended, {
+      handlers: this.#handlers,
+      limit,
+      cursor: this.#cursor,
+      leaseMs,
+      only,
+    });
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
 
@@ -144,14 +158,14 @@ export class Worker {
   }
 
   async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
-    const { db, monitor, runners, leaseMs } = this.parts;
+    const { monitor, runners } = this.parts;
     const runner = runners.get(run.handler);
     if (!runner) return;
-    const attempt = new Attempt(run, leaseMs);
+    const attempt = new Attempt(run, this.parts);
     attempt.renewed(claimedAt);
     this.#attempts.add(attempt);
     try {
-      await attempt.perform(runner, db, monitor.log);
+      await attempt.perform(runner);
       this.#end({ run, ...DONE });
     } catch (thrown) {
       if (codeOf(thrown) !== NOT_HELD) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);
@@ -168,7 +182,7 @@ export class Worker {
 
   #end(ended: Ended, thrown?: unknown): void {
     this.#ended.push(ended);
-    this.#reporter.ended(ended, thrown);
+    this.parts.reporter.ended(ended, thrown);
     this.wake();
   }
 
@@ -194,6 +208,6 @@ export class Worker {
   }
 
   #announceDead(): void {
-    this.#reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.parts.monitor, error));
+    this.parts.reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.parts.monitor, error));
   }
 }

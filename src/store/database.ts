@@ -61,6 +61,11 @@ export class Database {
     return (await this.pool.query<Row>(statement)).rows;
   }
 
+  readonly execute: Execute = async <Row extends object>(text: string) => {
+    const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
+    return (await this.pool.query<Row>(statement)).rows;
+  };
+
   /** For a statement that always returns one row. */
   async one<Row extends object>(text: string, values?: unknown[], timeoutMs?: number): Promise<Row> {
     const [row] = await this.query<Row>(text, values, timeoutMs);

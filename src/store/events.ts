@@ -9,6 +9,10 @@ export type Stored = "new" | "twin" | "duplicate";
 export interface NewRun {
   handler: string;
   lane: string;
+  /** The rest is for a refresh. */
+  task?: object;
+  mergeKey?: string;
+  delayMs?: number;
 }
 
 export interface NewEvent {

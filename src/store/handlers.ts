@@ -1,16 +1,17 @@
 import type { Database } from "./database.js";
 
-/** Records when each handler was first seen, which is where its history begins. */
-export async function registerHandlers(db: Database, names: string[]): Promise<Map<string, Date>> {
-  await db.query(
-    `insert into stripe_inbox._handlers (livemode, name)
-     select $1, name from unnest($2::text[]) as name order by name
-     on conflict do nothing`,
-    [db.livemode, names],
+/** For each handler, when each pattern that it has ever had was first seen, in Unix seconds. */
+export type FirstSeen = ReadonlyMap<string, Record<string, number>>;
+
+/** Records the handlers of this code, each with its patterns. Their history begins here. */
+export async function registerHandlers(db: Database, patterns: ReadonlyMap<string, string[]>): Promise<FirstSeen> {
+  const rows = await db.query<{ name: string; first_seen: Record<string, number> }>(
+    `insert into stripe_inbox._handlers as h (livemode, name, first_seen)
+     select $1, key, (select jsonb_object_agg(pattern, floor(extract(epoch from now()))) from jsonb_array_elements_text(value) as pattern)
+     from jsonb_each($2) order by key
+     on conflict (livemode, name) do update set first_seen = excluded.first_seen || h.first_seen
+     returning name, first_seen`,
+    [db.livemode, JSON.stringify(Object.fromEntries(patterns))],
   );
-  const rows = await db.query<{ name: string; first_seen_at: Date }>(
-    "select name, first_seen_at from stripe_inbox._handlers where livemode = $1 and name = any ($2)",
-    [db.livemode, names],
-  );
-  return new Map(rows.map((row) => [row.name, new Date(row.first_seen_at)]));
+  return new Map(rows.map((row) => [row.name, row.first_seen]));
 }

@@ -42,6 +42,11 @@ export async function migrate(db: Database): Promise<number> {
   return migrations.length - version;
 }
 
+export async function dropSchema(db: Database): Promise<void> {
+  await db.open();
+  await db.query("drop schema if exists stripe_inbox cascade");
+}
+
 async function schemaVersion(db: Database): Promise<number> {
   try {
     const { version } = await db.one<{ version: number }>(

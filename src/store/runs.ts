@@ -19,6 +19,7 @@ export interface ClaimedRun extends HeldRun {
   lane: string;
   account: string | null;
   objectId: string | null;
+  task: { kind: string; version?: number | null } | null;
   body: string | null;
   /** The results of the steps that earlier attempts finished. */
   steps: [name: string, result: string | null][] | null;
@@ -43,6 +44,8 @@ export interface Claim {
   /** The lane to start after. */
   cursor: string;
   leaseMs: number;
+  /** These lanes, and no others. */
+  only: string[] | undefined;
 }
 
 /** Settles attempts and claims runs, in one round trip. */
@@ -51,8 +54,8 @@ export async function exchangeRuns(db: Database, ended: Ended[], claim: Claim): 
     return { id: run.id, token: run.token, outcome, state, delay_ms: delayMs, error, stack };
   });
   const rows = await db.query<{ run: Omit<ClaimedRun, "body">; body: string | null }>(
-    "select * from stripe_inbox.exchange_runs($1, $2, $3, $4, $5, $6)",
-    [db.livemode, storableJson(outcomes), claim.handlers, claim.limit, claim.cursor, claim.leaseMs],
+    "select * from stripe_inbox.exchange_runs($1, $2, $3, $4, $5, $6, $7)",
+    [db.livemode, storableJson(outcomes), claim.handlers, claim.limit, claim.cursor, claim.leaseMs, claim.only],
   );
   return rows.map(({ run, body }) => ({ ...run, body }));
 }

@@ -1,6 +1,6 @@
 import type pg from "pg";
 import { InboxError } from "../util/errors.js";
-import { DATABASE_TIMEOUT_MS, type Database } from "./database.js";
+import { DATABASE_TIMEOUT_MS, type Database, type Execute } from "./database.js";
 import type { HeldRun } from "./runs.js";
 import type { StepKey } from "./steps.js";
 
@@ -25,7 +25,7 @@ export function commitOnce(
   run: HeldRun,
   key: StepKey,
   bounds: Bounds,
-  work: (transaction: Transaction) => Promise<string | null>,
+  work: (transaction: Transaction, execute: Execute) => Promise<string | null>,
 ): Promise<string | null> {
   return db.withClient(async (client) => {
     const send = (text: string) => {
@@ -34,7 +34,8 @@ export function commitOnce(
     };
     await send(`begin; ${beginSql(db, run, bounds)}`);
     const lent = lend(client);
-    const result = await work(lent.transaction).finally(lent.takeBack);
+    const execute = async <Row extends object>(sql: string) => (await lent.transaction.query<Row>(sql)).rows;
+    const result = await work(lent.transaction, execute).finally(lent.takeBack);
     await lent.quiet();
     await send(`${finishSql(db, run, key, result)}; commit`);
     return result;

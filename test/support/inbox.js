@@ -5,6 +5,7 @@ import { afterAll, inject, onTestFinished } from "vitest";
 import { createInbox } from "../../src/index.js";
 import { openFolder } from "../../src/store/embedded/folder.js";
 import { EmbeddedPool } from "../../src/store/embedded/pool.js";
+import { fakeStripe } from "../../src/testing/index.js";
 import { delivery, newId, SECRET } from "./events.js";
 
 export const engine = inject("engine");
@@ -92,4 +93,14 @@ export function gate() {
   const opened = new Promise((resolve) => (release = resolve));
   onTestFinished(() => release());
   return { reached, open: release, pass: () => (arrive(), opened) };
+}
+
+/** The same, reading from a fake Stripe that delivers to it. */
+export async function openWithStripe(options = {}, fake = {}) {
+  const stripe = fake.options ? fake : await fakeStripe(fake);
+  if (stripe !== fake) onTestFinished(() => stripe.close());
+  const t = await open({ ...stripe.options, ...options });
+  stripe.endpoint = t.inbox;
+  stripe.afterDelivery = () => t.inbox.drain();
+  return { ...t, stripe, reads: (part = "") => stripe.requests.filter(({ path }) => path.includes(part)).length };
 }

@@ -1,7 +1,7 @@
 // Checked by `npm run typecheck`, and never run.
 import type Stripe from "stripe";
 import { expectTypeOf } from "vitest";
-import { createInbox, on } from "../../src/index.js";
+import { createInbox, on, onChange, onCheckoutPaid } from "../../src/index.js";
 
 on("invoice.paid", ({ event }) => expectTypeOf(event.data.object).toEqualTypeOf<Stripe.Invoice>());
 on("customer.subscription.*", ({ event }) => expectTypeOf(event.data.object).toEqualTypeOf<Stripe.Subscription>());
@@ -28,3 +28,13 @@ on("*", async ({ step, transaction }) => {
   const rows = await transaction({ once: "b" }, async (db) => (await db.query<{ n: number }>("select 1 as n")).rows);
   expectTypeOf(rows).toEqualTypeOf<{ n: number }[]>();
 });
+
+on("charge.dispute.created", async ({ current }) =>
+  expectTypeOf(await current()).toEqualTypeOf<Stripe.Dispute | null>(),
+);
+on("v1.invoice.paid", async ({ current }) => expectTypeOf(await current()).toEqualTypeOf<Stripe.Invoice | null>());
+onChange("subscription", ({ object }) => expectTypeOf(object).toEqualTypeOf<Stripe.Subscription>());
+onCheckoutPaid(({ lineItems }) => expectTypeOf(lineItems).toEqualTypeOf<Stripe.LineItem[]>());
+expectTypeOf(await createInbox().objects.get("price", "price_1")).toEqualTypeOf<Stripe.Price | null>();
+// @ts-expect-error A misspelt kind.
+onChange("subscriptions", () => {});

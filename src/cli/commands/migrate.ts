@@ -1,8 +1,8 @@
 import { Command } from "@commander-js/extra-typings";
-import { coreOf, createInbox, type Inbox } from "../../inbox.js";
+import { coreOf } from "../../inbox.js";
 import { migrate, migrationSql } from "../../store/migrate.js";
 import { plural } from "../../util/text.js";
-import { findConfig, loadInboxes } from "../config.js";
+import { loadInboxesOrDefault } from "../config.js";
 import { print } from "../output.js";
 
 export const migrateCommand = new Command("migrate")
@@ -10,7 +10,7 @@ export const migrateCommand = new Command("migrate")
   .option("--sql", "print the SQL, and change nothing")
   .addHelpText("after", "\nExamples:\n  stripe-inbox migrate\n  stripe-inbox migrate --sql > stripe-inbox.sql")
   .action(async ({ sql }, command) => {
-    const inboxes: Inbox[] = findConfig(command) ? await loadInboxes(command) : [createInbox()];
+    const inboxes = await loadInboxesOrDefault(command);
     const databases = inboxes.map((inbox) => coreOf(inbox).db);
     if (sql) {
       for (const script of new Set(databases.map(migrationSql))) process.stdout.write(`begin;\n${script}\ncommit;\n`);

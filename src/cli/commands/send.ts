@@ -1,11 +1,11 @@
 import { Command } from "@commander-js/extra-typings";
 import { readEnvelope } from "../../events/envelope.js";
 import { signedHeaders } from "../../events/sign.js";
-import { coreOf, createInbox } from "../../inbox.js";
+import { coreOf } from "../../inbox.js";
 import { missingToReceive, type Settings } from "../../settings.js";
 import { InboxError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
-import { findConfig, loadInboxes, type Invocation } from "../config.js";
+import { loadInboxesOrDefault, type Invocation } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { print } from "../output.js";
 import { findEventFiles, freshen, readEventFile } from "../saved-events.js";
@@ -45,7 +45,7 @@ export const sendCommand = new Command("send")
 
 /** Of two inboxes, the live one is meant only when the URL says so. */
 async function chooseSettings(command: Invocation, to = ""): Promise<Settings> {
-  const [first, second] = findConfig(command) ? await loadInboxes(command) : [createInbox()];
+  const [first, second] = await loadInboxesOrDefault(command);
   const wanted = to.includes(webhookPath("live")) ? "live" : "test";
   return coreOf(second && coreOf(second).settings.mode === wanted ? second : first).settings;
 }

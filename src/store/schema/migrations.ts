@@ -1,3 +1,4 @@
+import { copying } from "./copying.js";
 import { running } from "./running.js";
 import { stepping } from "./stepping.js";
 import { storing } from "./storing.js";
@@ -5,4 +6,4 @@ import { tables } from "./tables.js";
 import { views } from "./views.js";
 
 /** Forward only: version n is entry n - 1, and a released entry never changes. */
-export const migrations: readonly string[] = [[tables, views, storing, running, stepping].join("")];
+export const migrations: readonly string[] = [[tables, views, storing, running, stepping, copying].join("")];

@@ -49,9 +49,11 @@ begin
   );
 end $$;
 
--- Settles what a worker has finished and claims its next runs, from the lanes after p_cursor and round again.
+-- Settles what a worker has finished and claims its next runs, from the lanes after p_cursor and round again,
+-- or from the lanes in p_only.
 create function stripe_inbox.exchange_runs(
-  p_livemode boolean, p_outcomes json, p_handlers text[], p_limit integer, p_cursor bigint, p_lease_ms integer)
+  p_livemode boolean, p_outcomes json, p_handlers text[], p_limit integer, p_cursor bigint, p_lease_ms integer,
+  p_only bigint[])
 returns table (run json, body text) language plpgsql ${plannedOnce} as $$
 declare
   v_lanes bigint[];
@@ -64,9 +66,14 @@ begin
     where livemode = p_livemode and state = 'pending' and not ready and due_at <= now()
     order by due_at limit 500 for no key update skip locked));
 
-  v_lanes := stripe_inbox.lock_lanes(p_livemode, p_handlers, p_cursor, 9223372036854775807, p_limit);
-  if cardinality(v_lanes) < p_limit then
-    v_lanes := v_lanes || stripe_inbox.lock_lanes(p_livemode, p_handlers, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
+  if p_only is not null then
+    v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
+  else
+    v_lanes := stripe_inbox.lock_lanes(p_livemode, p_handlers, p_cursor, 9223372036854775807, p_limit);
+    if cardinality(v_lanes) < p_limit then
+      v_lanes := v_lanes
+        || stripe_inbox.lock_lanes(p_livemode, p_handlers, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
+    end if;
   end if;
 
   -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
@@ -74,7 +81,7 @@ begin
   return query
   with claimed as (
     update stripe_inbox._runs r set
-      state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1,
+      state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1, merge_key = null,
       started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond'
     where r.finished_at is null and r.id = any (array(
       select (select oldest.id from stripe_inbox._runs oldest
@@ -89,7 +96,7 @@ begin
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
       'attempts', c.attempts, 'spent', c.attempts - c.forgiven, 'failures', c.failures,
       'eventId', (select e.id from stripe_inbox._events e where e.seq = c.event_seq),
-      'account', c.account, 'objectId', c.object_id,
+      'account', c.account, 'objectId', c.object_id, 'task', c.task,
       'steps', (select json_agg(array[s.name, s.result]) from stripe_inbox._steps s where s.run_id = c.id)),
     (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq)
   from claimed c

@@ -40,11 +40,15 @@ begin
   ), judged as materialized (
     select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
   ), queued as (
-    insert into stripe_inbox._runs (livemode, event_seq, handler, lane, account, object_id, customer_id)
-    select p_livemode, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account, j.object_id, j.customer_id
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text)
-    where not j.twin
-    order by j.n
+    insert into stripe_inbox._runs
+      (livemode, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
+    select p_livemode, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account, j.object_id, j.customer_id,
+      r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    -- A twin gets no second run, but is still a reason to refresh.
+    where not j.twin or r.task is not null
+    order by r."mergeKey", j.n
+    on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
   select j.id, case when j.twin then 'twin' else 'new' end from judged j;
 end $$;

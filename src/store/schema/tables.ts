@@ -16,6 +16,8 @@ create table stripe_inbox._events (
   email text collate "C",
   constraint an_event_is_stored_once unique (id, livemode)
 );
+create index events_by_type on stripe_inbox._events (livemode, type, seq);
+create index events_by_account on stripe_inbox._events (livemode, account, seq) where account is not null;
 
 -- Apart from _events, so that counting a delivery does not rewrite the body. Text, because jsonb refuses an escaped NUL.
 create table stripe_inbox._bodies (
@@ -38,7 +40,8 @@ create table stripe_inbox._originals (
 create table stripe_inbox._handlers (
   livemode boolean,
   name text collate "C",
-  first_seen_at timestamptz not null default now(),
+  -- For each pattern that it has ever had, when that was first seen, in Unix seconds.
+  first_seen jsonb not null,
   primary key (livemode, name)
 );
 
@@ -55,6 +58,8 @@ create table stripe_inbox._runs (
   alert_due_at timestamptz,
   -- New with every claim. Each write on behalf of a run presents it.
   token uuid,
+  -- Equal refreshes share this until one starts.
+  merge_key uuid,
   attempts integer not null default 0,
   -- The attempts made before a manual retry, which do not count against the retry budget.
   forgiven integer not null default 0,
@@ -68,6 +73,8 @@ create table stripe_inbox._runs (
   object_id text collate "C",
   customer_id text collate "C",
   last_error text,
+  -- For a run about an object: its kind and, for onChange, the version of the copy.
+  task jsonb,
   constraint state_is_known check (state in ('pending', 'running', 'done', 'skipped', 'dead')),
   constraint only_pending_runs_are_ready check (state = 'pending' or not ready),
   constraint only_running_runs_are_held check ((state = 'running') = (token is not null)),
@@ -77,6 +84,8 @@ create unique index one_run_holds_a_lane on stripe_inbox._runs (lane) where stat
 create index runs_ready on stripe_inbox._runs (livemode, lane, id) where ready;
 create index runs_waiting on stripe_inbox._runs (livemode, due_at) where state = 'pending' and not ready;
 create index runs_dead on stripe_inbox._runs (livemode, alert_due_at) where state = 'dead';
+create unique index equal_refreshes_merge on stripe_inbox._runs (merge_key, livemode) where merge_key is not null;
+create index runs_by_object on stripe_inbox._runs (object_id) where task is not null;
 create index runs_by_event on stripe_inbox._runs (event_seq);
 
 -- Written when an attempt ends, by its worker or by the one that rescued it.
@@ -108,6 +117,56 @@ create table stripe_inbox._once (
   finished_at timestamptz,
   customer_id text collate "C",
   result text
+);
+
+-- The copy. The key's own account is the empty string.
+create table stripe_inbox._objects (
+  id text collate "C",
+  kind text collate "C",
+  livemode boolean,
+  account text collate "C",
+  fetched_at timestamptz not null default now(),
+  fingerprint uuid not null,
+  -- Raised whenever the fingerprint changes.
+  version integer not null default 1,
+  deleted boolean not null,
+  key_mark text not null,
+  customer_id text collate "C",
+  email text collate "C",
+  -- For each onChange handler, the version of its newest run.
+  told jsonb not null default '{}',
+  data jsonb not null,
+  primary key (id, kind, livemode, account)
+);
+create index objects_by_customer on stripe_inbox._objects (customer_id) where customer_id is not null;
+create index objects_by_kind on stripe_inbox._objects (livemode, kind, account);
+
+-- The accounts that recovery sweeps, each with its watermark.
+create table stripe_inbox._accounts (
+  livemode boolean,
+  account text collate "C",
+  since timestamptz not null,
+  swept_through timestamptz,
+  primary key (livemode, account)
+);
+
+-- Work that one process at a time does, and how it last went.
+create table stripe_inbox._chores (
+  livemode boolean,
+  name text collate "C",
+  token uuid not null,
+  lease_until timestamptz not null,
+  ended_at timestamptz,
+  count integer,
+  error text,
+  primary key (livemode, name)
+);
+
+create table stripe_inbox._marks (
+  livemode boolean,
+  name text collate "C",
+  value text not null,
+  primary key (livemode, name)
 );
 
 -- Deliveries by their answer, and attempts by handler and outcome. Deliveries have an empty handler.

@@ -19,4 +19,19 @@ create view stripe_inbox.attempts as
 select run_id, number, outcome, error, started_at, finished_at from stripe_inbox._attempts
 union all
 select id, attempts, 'running', null, started_at, null from stripe_inbox._runs where state = 'running';
+
+create view stripe_inbox.objects as
+select kind, id, livemode, nullif(account, '') as account, customer_id, data, deleted, fetched_at
+from stripe_inbox._objects;
+
+-- Since the basil release of the API, each item has a period of its own. The subscription's ends with the first.
+create view stripe_inbox.subscriptions as
+select id, livemode, account, customer_id, data ->> 'status' as status, items.prices,
+  to_timestamp(coalesce((data ->> 'current_period_end')::bigint, items.period_end)) as current_period_end,
+  (data ->> 'cancel_at_period_end')::boolean as cancel_at_period_end, fetched_at
+from stripe_inbox.objects, lateral (
+  select coalesce(array_agg(coalesce(item #>> '{price,id}', item #>> '{plan,id}')), '{}') as prices,
+    min((item ->> 'current_period_end')::bigint) as period_end
+  from jsonb_path_query(data, '$.items.data[*]') as item) items
+where kind = 'subscription' and not deleted;
 `;

@@ -1,0 +1,49 @@
+import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { parseKind, type Kind } from "../api/kinds.js";
+import type { Core } from "../core.js";
+import { usageError } from "./exit.js";
+
+const UNIT_MS: Record<string, number> = { s: 1000, m: 60_000, h: 3600_000, d: 86_400_000, w: 604_800_000 };
+
+/** A span back from now (`90m`, `3 days`), an ISO date or time, or Unix seconds. A time with no offset is UTC. */
+export function parseTime(value: string): Date {
+  const text = value.trim();
+  const [, amount, unit = ""] =
+    /^(\d+(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)(?: ago)?$/.exec(
+      text,
+    ) ?? [];
+  const [, day, time = "00:00", offset = "Z"] =
+    /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:?\d\d)?)?$/i.exec(text) ?? [];
+  let ms = /^\d{10}$/.test(text) ? Number(text) * 1000 : NaN;
+  if (amount) ms = Date.now() - Number(amount) * (UNIT_MS[unit.charAt(0)] ?? NaN);
+  // The comparison refuses 30 February, which Date would read as a day in March.
+  if (day && new Date(day).toJSON()?.startsWith(day)) ms = Date.parse(`${day}T${time}${offset}`);
+  if (Number.isNaN(new Date(ms).getTime())) {
+    throw new InvalidArgumentError(
+      "Expected a span such as 90m, 12h or 3d, or a time such as 2026-01-31 or 2026-01-31T14:00 (UTC).",
+    );
+  }
+  return new Date(ms);
+}
+
+export function parseCount(value: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(value)) throw new InvalidArgumentError("Expected a positive whole number.");
+  return Number(value);
+}
+
+export const modeOption = () =>
+  new Option("--mode <mode>", "which inbox, when the config file exports two").choices(["live", "test"] as const);
+
+export const jsonOption = () => new Option("--json", "print JSON");
+
+/** The kinds named, or else all that the inbox keeps a copy of. */
+export function chooseKinds({ registry }: Core, named: string[]): Kind[] {
+  const kinds = named.length > 0 ? named.map(parseKind) : [...registry.mirrored];
+  const stray = kinds.find((kind) => !registry.mirrored.has(kind));
+  if (stray || kinds.length === 0) {
+    throw usageError(
+      `The inbox keeps no copy of ${stray ?? "anything"}, so events would not keep one current. Use the mirror option.`,
+    );
+  }
+  return kinds;
+}

@@ -1,0 +1,53 @@
+import { Command } from "@commander-js/extra-typings";
+import { Presets, SingleBar } from "cli-progress";
+import type { Core } from "../../core.js";
+import { backfill, type Backfill } from "../../sync/backfill.js";
+import { REFRESH } from "../../sync/refresh.js";
+import { plural } from "../../util/text.js";
+import { chooseKinds, modeOption } from "../arguments.js";
+import { withCore } from "../config.js";
+import { usageError } from "../exit.js";
+import { print } from "../output.js";
+
+export const backfillCommand = new Command("backfill")
+  .description("copy the objects that Stripe already has; if interrupted, it resumes")
+  .argument("[kinds...]", "default: every kind that the inbox keeps a copy of")
+  .option("--run <handlers...>", "run these onChange or onCheckoutPaid handlers on what is found")
+  .option("--account <id>", "a connected account")
+  .addOption(modeOption())
+  .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
+  .action((named, { run = [], account = null }, command) =>
+    withCore(command, async (core) => {
+      const kinds = chooseKinds(core, named);
+      const followers = kinds.flatMap((kind) => core.registry.follows(kind)).map(({ handler }) => handler);
+      const stray = run.find((handler) => !followers.includes(handler));
+      if (stray)
+        throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
+
+      for (const kind of kinds) print(`${kind}: ${plural(await withProgress(core, { kind, account, run }), "object")}`);
+      const drained = await core.workers.focused({ handlers: [REFRESH, ...run] }, (worker) =>
+        worker.drain(10 * 60_000),
+      );
+      if (!drained) print("Some runs are still waiting. A worker will finish them.");
+    }),
+  );
+
+/** Stripe gives no total, so the bar stays one page short of full, and the date tells how far back it has come. */
+async function withProgress(core: Core, job: Backfill): Promise<number> {
+  const bar = new SingleBar(
+    { format: `${job.kind} {bar} {value} objects, back to {day}`, clearOnComplete: true },
+    Presets.shades_classic,
+  );
+  let count = 0;
+  bar.start(100, 0, { day: "today" });
+  try {
+    for await (const page of backfill(core, job)) {
+      count += page.length;
+      bar.setTotal(count + 100);
+      bar.update(count, { day: new Date(Number(page.at(-1)?.created) * 1000).toJSON()?.slice(0, 10) });
+    }
+    return count;
+  } finally {
+    bar.stop();
+  }
+}

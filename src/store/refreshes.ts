@@ -1,0 +1,45 @@
+import { storableJson } from "../util/text.js";
+import type { Database } from "./database.js";
+import type { NewRun } from "./events.js";
+import type { ObjectKey } from "./objects.js";
+import type { RunState } from "./runs.js";
+
+/** A run that is about an object, and not just about an event. */
+export interface ObjectRun {
+  id: string;
+  handler: string;
+  lane: string;
+  state: RunState;
+  /** Running, or due within a second. */
+  imminent: boolean;
+  error: string | null;
+}
+
+/** Queues a refresh that no event asked for, or hurries an equal one that has not started. Returns its id. */
+export async function queueRefresh(db: Database, { id, account }: ObjectKey, run: NewRun): Promise<string> {
+  const queued = await db.one<{ id: string }>(
+    `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, merge_key)
+     values ($1, $2, stripe_inbox.lane_of($1, $3), $4, $5, $6, $7)
+     on conflict (merge_key, livemode) where merge_key is not null do update set ready = true
+     returning id::text`,
+    [db.livemode, run.handler, run.lane, account, id, storableJson(run.task), run.mergeKey],
+  );
+  return queued.id;
+}
+
+/** The object's unfinished runs and the newest of each handler, oldest first. */
+export function runsAbout(
+  db: Database,
+  { kind, id, account }: ObjectKey,
+  alsoRun: string | null = null,
+): Promise<ObjectRun[]> {
+  return db.query<ObjectRun>(
+    `select id::text, handler, lane::text, state, last_error as error,
+       state = 'running' or (state = 'pending' and due_at < now() + interval '1 second') as imminent
+     from (select *, id = max(id) over (partition by handler) as newest from stripe_inbox._runs
+           where task is not null and livemode = $1 and task ->> 'kind' = $2 and object_id = $3 and account is not distinct from $4) r
+     where newest or finished_at is null or id = $5
+     order by r.id`,
+    [db.livemode, kind, id, account, alsoRun],
+  );
+}

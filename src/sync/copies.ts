@@ -1,0 +1,56 @@
+import { stringify } from "safe-stable-stringify";
+import type { Kind } from "../api/kinds.js";
+import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
+import { defaultLane } from "../events/lanes.js";
+import type { CopyWrite, FollowerRun } from "../store/objects.js";
+import type { JsonObject } from "../util/json.js";
+import { digest } from "../util/text.js";
+
+export interface Target {
+  kind: Kind;
+  id: string;
+  account: string | null;
+}
+
+/** A handler to tell of the object. It is stored with a refresh, so code that lacks the handler still queues its run. */
+export interface Follow {
+  handler: string;
+  trigger: "change" | "checkout";
+  /** Only if the object was created at or after this Unix time. */
+  since?: number;
+}
+
+/** Stripe signs these links afresh for each read. */
+const VOLATILE = new Set(["hosted_invoice_url", "invoice_pdf", "receipt_url", "pdf"]);
+
+/** Equal for two reads of an object that has not changed. It has the form in which PostgreSQL prints a `uuid`. */
+export function fingerprintOf(object: JsonObject): string {
+  const steady = Object.entries(object).filter(([field]) => !VOLATILE.has(field));
+  return digest(stringify(Object.fromEntries(steady)) ?? "").replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+}
+
+/** What to write for an object as it was read, with the runs that may follow. */
+export function toWrite(
+  target: Target,
+  data: JsonObject,
+  how: { deleted: boolean; follows: Follow[]; keyMark: string; livemode: boolean },
+): CopyWrite {
+  const { deleted, follows, keyMark, livemode } = how;
+  const customerId = customerOf(target.kind, data);
+  const lane = `lane ${defaultLane({ customerId, paymentIntentId: referenceAt(data, "payment_intent"), objectId: target.id })}`;
+
+  const followers = follows.flatMap(({ handler, trigger, since }): FollowerRun[] => {
+    if (since !== undefined && !(Number(data.created) >= since)) return [];
+    if (trigger === "change") return [{ handler, lane }];
+    return !deleted && isPaid(data) ? [{ handler, lane, once: digest("checkout", livemode, handler, target.id) }] : [];
+  });
+  const fingerprint = fingerprintOf(deleted ? { deleted } : data);
+  return { ...target, data, deleted, fingerprint, keyMark, customerId, email: emailOf(data), followers };
+}
+
+/** An allowlist, because Stripe can add statuses. A delayed payment is `complete` while still `unpaid`. */
+function isPaid({ status, payment_status, mode }: JsonObject): boolean {
+  return (
+    status === "complete" && (payment_status === "paid" || payment_status === "no_payment_required") && mode !== "setup"
+  );
+}

@@ -1,0 +1,63 @@
+import { z } from "zod";
+import { parseKind } from "../api/kinds.js";
+import { fetchObject, notFound } from "../api/objects.js";
+import { isDeletable } from "../api/paths.js";
+import type { Reader } from "../api/reader.js";
+import type { Runner } from "../run/attempt.js";
+import type { Database } from "../store/database.js";
+import type { NewRun } from "../store/events.js";
+import { readCopy, writeCopy } from "../store/objects.js";
+import { codeOf } from "../util/errors.js";
+import { at, isObject } from "../util/json.js";
+import { digest } from "../util/text.js";
+import { toWrite, type Follow, type Target } from "./copies.js";
+
+/** The name of the built-in handler that writes the copy. */
+export const REFRESH = "stripe-inbox:refresh";
+
+/** A refresh that must wait longer for the rate limit gives its place to other runs. */
+const PATIENCE_MS = 2000;
+
+const refreshTask = z.object({
+  kind: z.string().transform(parseKind),
+  follows: z.array(
+    z.object({ handler: z.string(), trigger: z.enum(["change", "checkout"]), since: z.number().optional() }),
+  ),
+  gone: z.boolean(),
+});
+
+/** `gone` says that there is other evidence of deletion, so a 404 can be believed. Equal refreshes merge until one starts. */
+export function refreshRun({ kind, id, account }: Target, follows: Follow[], gone = false): NewRun {
+  const task = { kind, follows, gone };
+  const lane = `refresh ${account} ${kind} ${id}`;
+  return { handler: REFRESH, lane, task, mergeKey: digest(lane, JSON.stringify(task)) };
+}
+
+/** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
+export function executeRefresh(db: Database, reader: Reader): Runner["execute"] {
+  return async (run, { signal, skip }) => {
+    const { kind, follows, gone } = refreshTask.parse(run.task);
+    const target = { kind, id: run.objectId ?? "", account: run.account };
+    const how = { follows, keyMark: reader.keyMark, livemode: db.livemode };
+
+    const fetched = await fetchObject(reader, kind, target.id, {
+      account: run.account,
+      patienceMs: PATIENCE_MS,
+      signal,
+    }).catch((error: Error) => (codeOf(error) === "account_revoked" ? skip(error.message) : Promise.reject(error)));
+    if (fetched && fetched.deleted !== true) {
+      await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }));
+      return;
+    }
+
+    // Another account's key gets a 404 too, so that alone proves a deletion only to the key that saw the object.
+    const copy = await readCopy(db, target);
+    if (!fetched && !gone && copy?.keyMark !== reader.keyMark) {
+      if (!isDeletable(kind)) throw notFound(kind, target.id);
+      skip(`Stripe has no ${kind} ${target.id} for this API key, which has never seen it.`);
+    }
+    const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
+    const last = copy?.data ?? (isObject(snapshot) ? snapshot : { id: target.id, object: kind });
+    await writeCopy(db, run, toWrite(target, last, { ...how, deleted: true }));
+  };
+}

@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, onTestFinished, test } from "vitest";
+import { createInbox, onCheckoutPaid } from "../../src/index.js";
+import { fakeStripe } from "../../src/testing/index.js";
+import { available } from "../support/available.js";
+import { project } from "../support/command.js";
+
+const fulfil = ({ session, transaction }) =>
+  transaction("record", (db) => db.query("insert into orders values ($1)", [session.id]));
+
+async function shop(options) {
+  const stripe = await fakeStripe({ readsPerSecond: Infinity });
+  onTestFinished(() => stripe.close());
+  const app = await project(
+    `export default createInbox({ ...${JSON.stringify(stripe.options)}, handlers: { orders: onCheckoutPaid(${fulfil.toString()}), access: onChange("subscription", () => {}) } });`,
+    options,
+  );
+  await app.sql("create table orders (id text)");
+  return { app, stripe };
+}
+
+test.skipIf(!available.postgres)(
+  "success pages racing webhooks in another process fulfil once, and never where unpaid",
+  async () => {
+    const { app, stripe } = await shop({ engine: "postgres" });
+    stripe.endpoint = (await app.serve()).url;
+    const page = createInbox({
+      ...stripe.options,
+      database: app.url,
+      worker: false,
+      handlers: { orders: onCheckoutPaid(fulfil) },
+      logger: { debug() {}, info() {}, warn() {}, error() {} },
+    });
+    onTestFinished(() => page.stop());
+
+    const complete = (payment_status) =>
+      stripe.create(
+        "checkout.session",
+        { status: "complete", mode: "payment", payment_status },
+        { event: "checkout.session.completed" },
+      ).id;
+    const ids = ["paid", "no_payment_required", "unpaid", "unpaid"].map(complete);
+    const race = () =>
+      Promise.all([
+        stripe.deliver({ duplicate: 1, delayMs: 20 }),
+        ...[0, 250, 300, 350].flatMap((ms) => ids.map((id) => sleep(ms).then(() => page.sync("checkout.session", id)))),
+      ]);
+    const orders = async () => (await page.drain(), await app.sql("select id from orders")).map(({ id }) => id).sort();
+
+    await race();
+    expect(await orders()).toEqual(ids.slice(0, 2).sort());
+    stripe.update(ids[2], { payment_status: "paid" }, { event: "checkout.session.async_payment_succeeded" });
+    stripe.update(ids[3], {}, { event: "checkout.session.async_payment_failed" });
+    await race();
+    expect(await orders()).toEqual(ids.slice(0, 3).sort());
+  },
+);
+
+test("verify, backfill and recover work from the command line", async () => {
+  const { app, stripe } = await shop();
+  stripe.create("checkout.session", { status: "complete", payment_status: "paid", created: 1 });
+  const { id } = stripe.create("subscription", { status: "active" }, { event: false });
+  expect(await app.run(["verify"])).toMatchObject({ code: 1, stdout: expect.stringContaining("2 differ") });
+  expect(await app.run(["backfill"])).toMatchObject({
+    code: 0,
+    stdout: "checkout.session: 1 object\nsubscription: 1 object\n",
+  });
+  expect(await app.sql("select from orders")).toHaveLength(0);
+  await app.run(["backfill", "checkout.session", "--run", "orders"]);
+  expect(await app.sql("select from orders")).toHaveLength(1);
+
+  stripe.delete(id);
+  expect(await app.run(["verify", "--repair"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("Repaired 1"),
+  });
+  expect((await app.run(["recover", "--since", "1h"])).stdout).toContain("Recovered 1 event");
+  expect(await app.run(["recover", "--since", "01/02/2026"])).toMatchObject({ code: 2 });
+});
+
+test("trigger plays a scenario with no key and no secret, but not on a live inbox", async () => {
+  const config = `export default createInbox({ handlers: { access: onChange("subscription", ({ object }) => console.log(object.status)) } });`;
+  const app = await project(config, { env: { STRIPE_WEBHOOK_SECRET: undefined } });
+  expect(await app.run(["trigger", "payment-failure"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/^active\npast_due\nactive\nHANDLER/),
+  });
+  expect((await app.run(["trigger", "checkout-card"], { STRIPE_SECRET_KEY: "sk_live_1" })).code).toBe(2);
+});
