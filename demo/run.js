@@ -1,98 +1,96 @@
-// Starts a real server on a throwaway embedded database, gives it a bad day, and reads back what happened.
-import { spawn } from "node:child_process";
+// Gives a small shop a bad day, and reads back from the database what became of each event.
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import Stripe from "stripe";
-import { createInbox } from "stripe-inbox";
+import { clearAway, command, kill, serve, sql, stripe, until } from "./stage.js";
 
-const secret = "whsec_demo";
-for (const name of ["DATABASE_URL", "STRIPE_SECRET_KEY"]) delete process.env[name];
-const folder = mkdtempSync(join(tmpdir(), "stripe-inbox-demo-"));
-process.chdir(folder);
+const settled = () => until("not exists (select from stripe_inbox.runs where finished_at is null)");
+const say = (label, result = "") => console.log(`  ${label.padEnd(58)} ${result}`.trimEnd());
 
-async function serve() {
-  const args = [
-    join(import.meta.dirname, "../dist/cli/main.js"),
-    "serve",
-    "--port",
-    "0",
-    "-c",
-    join(import.meta.dirname, "stripe-inbox.config.js"),
-  ];
-  const child = spawn(process.execPath, args, {
-    env: { ...process.env, STRIPE_WEBHOOK_SECRET: secret },
-    stdio: ["ignore", "pipe", "ignore"],
-  });
-  const [banner] = await once(child.stdout, "data");
-  return { child, url: /http\S+test/.exec(banner)[0] };
+async function deliver(label, faults) {
+  say(label, (await stripe.deliver(faults)).map(({ status }) => status ?? "lost").join(", "));
 }
 
-async function send(label, event, signingSecret = secret) {
-  const payload = JSON.stringify(event, null, 2);
-  const headers = { "stripe-signature": Stripe.webhooks.generateTestHeaderString({ payload, secret: signingSecret }) };
-  const response = await fetch(server.url, { method: "POST", body: payload, headers });
-  console.log(`  ${label.padEnd(48)} ${response.status} ${(await response.json()).reason}`);
-}
-
-const event = (id, type, object) => ({
-  id,
-  object: "event",
-  type,
-  created: Math.floor(Date.now() / 1000),
-  livemode: false,
-  data: { object },
-});
-const checkout = (id, session, metadata = {}) =>
-  event(id, "checkout.session.completed", { id: session, object: "checkout.session", amount_total: 4200, metadata });
-
-const reader = createInbox();
-const sql = async (text) => (await reader.pool.query(text)).rows;
-async function until(condition) {
-  while (!(await sql(`select ${condition} as met`).catch(() => []))[0]?.met) await sleep(50);
-}
-
-console.log("Starting stripe-inbox serve on an embedded database.\n");
-let server = await serve();
-try {
-  await send("An order", checkout("evt_order", "cs_1"));
-  await send("The same event again", checkout("evt_order", "cs_1"));
-  await send("Its twin: another event for the same order", checkout("evt_twin", "cs_1"));
-  await send("A forged order", checkout("evt_forged", "cs_free"), "whsec_guessed");
-  await send(
-    "A failed payment, while the mail server is busy",
-    event("evt_invoice", "invoice.payment_failed", { id: "in_1", object: "invoice" }),
+function order(id, fields) {
+  const email = `${id.slice(3)}@example.com`;
+  const customer = stripe.create("customer", { email }, { event: false }).id;
+  const paid = { mode: "payment", status: "complete", payment_status: "paid", amount_total: 4200, currency: "usd" };
+  stripe.create(
+    "checkout.session",
+    { id, customer, customer_details: { email }, ...paid, ...fields },
+    { event: "checkout.session.completed" },
   );
-  await until("(select count(*) = 2 from stripe_inbox.runs where state = 'done')");
-  await send("An order that takes a while to ship", checkout("evt_crash", "cs_2", { slow_warehouse: "yes" }));
+}
 
-  await until("exists (select from orders where session = 'cs_2')");
-  server.child.kill("SIGKILL");
-  console.log("  kill -9, after recording that order and before shipping it. Starting again.");
-  server = await serve();
-  await until("not exists (select from stripe_inbox.runs where finished_at is null)");
+async function play() {
+  order("cs_plain");
+  await deliver("An order, the same event again, and its twin", { duplicate: 1, twin: 1 });
 
-  console.log("\nRead back from the database:\n");
+  const signature = `t=${Math.floor(Date.now() / 1000)},v1=${"0".repeat(64)}`;
+  const forged = await fetch(stripe.endpoint, {
+    method: "POST",
+    body: JSON.stringify(stripe.events[0]),
+    headers: { "stripe-signature": signature },
+  });
+  say("A forged order", forged.status);
+
+  stripe.create(
+    "invoice",
+    { id: "in_declined", amount_due: 900, currency: "usd" },
+    { event: "invoice.payment_failed" },
+  );
+  await deliver("A failed payment, while the mail server is busy");
+
+  stripe.create("subscription", { id: "sub_reordered", status: "incomplete" });
+  stripe.update("sub_reordered", { status: "active" });
+  stripe.pending.reverse();
+  await deliver('A subscription: "active" arrives before "incomplete"');
+
+  order("cs_delayed", { payment_status: "unpaid" });
+  await deliver("An order by bank debit, not paid yet");
+  await settled();
+  stripe.update("cs_delayed", { payment_status: "paid" }, { event: "checkout.session.async_payment_succeeded" });
+  await deliver("Days later, its money");
+
+  order("cs_missed");
+  await deliver("An order whose delivery never arrives", { drop: 1 });
+  await once(command("recover"), "exit");
+  say("stripe-inbox recover, which also runs every 15 minutes");
+  await settled();
+
+  order("cs_crash", { metadata: { slow_warehouse: "yes" } });
+  await deliver("An order that takes a while to ship");
+  await until("exists (select from orders where session = 'cs_crash')");
+  await kill("SIGKILL");
+  say("kill -9 between recording and shipping it, then a restart");
+  await serve();
+  await settled();
+}
+
+async function report() {
   const rows = await sql(`
-    select e.id, e.deliveries, e.twin_of, r.handler,
-      (select string_agg(outcome, ', then ' order by number) from stripe_inbox.attempts where run_id = r.id) as attempts
-    from stripe_inbox.events e left join stripe_inbox.runs r on r.event_id = e.id order by e.received_at`);
-  for (const { id, deliveries, twin_of, handler, attempts } of rows) {
-    console.log(
-      `  ${id.padEnd(12)} delivered ${deliveries}x  ${twin_of ? `twin of ${twin_of}, not run` : `${handler}: ${attempts}`}`,
-    );
+    select e.object_id, e.type, e.source, e.deliveries, e.twin_of,
+      (select string_agg(r.handler || ': ' || (select string_agg(outcome, ', then ' order by number) from stripe_inbox.attempts where run_id = r.id), '; ')
+       from stripe_inbox.runs r where r.event_id = e.id and r.handler not like 'stripe-inbox:%') as runs
+    from stripe_inbox.events e order by e.received_at`);
+  for (const { object_id, type, source, deliveries, twin_of, runs } of rows) {
+    const how = source === "recovery" ? "recovered" : twin_of ? "a twin" : `${deliveries}x`;
+    console.log(`  ${object_id.padEnd(14)} ${type.padEnd(41)} ${how.padEnd(10)} ${runs ?? "nothing new to do"}`);
   }
 
-  const orders = (await sql("select session from orders order by session")).map((order) => order.session).join(", ");
-  const sound = orders === "cs_1, cs_2";
-  console.log(`\nOrders: ${orders}: ${sound ? "none lost, none doubled" : "NOT what was paid for"}.`);
-  process.exitCode = sound ? 0 : 1;
+  const orders = (await sql("select session from orders order by session")).map(({ session }) => session).join(", ");
+  const [{ status }] = await sql("select status from plans");
+  const sound = orders === "cs_crash, cs_delayed, cs_missed, cs_plain" && status === "active";
+  console.log(
+    `\nThe subscription is ${status}. The orders are ${orders}: ${sound ? "none lost, none doubled" : "WRONG"}.`,
+  );
+  return sound;
+}
+
+try {
+  console.log("Starting stripe-inbox serve on an embedded database, with a fake Stripe.\n");
+  await serve();
+  await play();
+  console.log("\nRead back from the database:\n");
+  process.exitCode = (await report()) ? 0 : 1;
 } finally {
-  await reader.stop();
-  server.child.kill();
-  await once(server.child, "exit");
-  process.chdir(tmpdir());
-  rmSync(folder, { recursive: true, force: true });
+  await clearAway();
 }

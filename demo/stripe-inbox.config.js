@@ -1,17 +1,26 @@
 // A small shop. The demo serves this file with `stripe-inbox serve`.
 import { setTimeout as sleep } from "node:timers/promises";
-import { createInbox, on } from "stripe-inbox";
+import { createInbox, on, onChange, onCheckoutPaid } from "stripe-inbox";
 
 const inbox = createInbox({
+  stripeConfig: JSON.parse(process.env.FAKE_STRIPE),
   leaseMs: 1500,
   retry: { delayMs: () => 200 },
   handlers: {
-    orders: on("checkout.session.completed", async ({ event, transaction, step }) => {
-      const session = event.data.object;
+    orders: onCheckoutPaid(async ({ session, transaction, step }) => {
       await transaction("record", async (db) => {
         await db.query("insert into orders values ($1, $2)", [session.id, session.amount_total]);
       });
       await step("ship", () => sleep(session.metadata.slow_warehouse ? 1000 : 0));
+    }),
+
+    access: onChange("subscription", async ({ object, transaction }) => {
+      await transaction("save", async (db) => {
+        await db.query("insert into plans values ($1, $2) on conflict (id) do update set status = $2", [
+          object.id,
+          object.status,
+        ]);
+      });
     }),
 
     reminders: on("invoice.payment_failed", async ({ attempt, step }) => {
@@ -22,6 +31,7 @@ const inbox = createInbox({
   },
 });
 
+await inbox.pool.query("create table if not exists plans (id text primary key, status text)");
 // No primary key: a doubled order would show.
 await inbox.pool.query("create table if not exists orders (session text, total integer)");
 
