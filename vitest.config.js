@@ -14,7 +14,11 @@ const project = (name, folder) => ({
 });
 
 // The suite in test/inbox runs on each of these.
-const engines = ["embedded", ...(available.postgres ? ["postgres"] : [])];
+const engines = [
+  "embedded",
+  ...(available.postgres ? ["postgres"] : []),
+  ...(available.pgbouncer ? ["pgbouncer", "pool-of-one"] : []),
+];
 
 export default defineConfig({
   test: {

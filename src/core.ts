@@ -1,6 +1,6 @@
-import { resolve } from "node:path";
 import type pg from "pg";
 import { Reader } from "./api/reader.js";
+import { Background } from "./background.js";
 import type { Envelope } from "./events/envelope.js";
 import { Alerts } from "./monitor/alerts.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
@@ -11,6 +11,7 @@ import type { Answer } from "./receive/answers.js";
 import { watchApiVersion } from "./receive/api-version.js";
 import { Receiver, type Delivery } from "./receive/receiver.js";
 import type { Runner } from "./run/attempt.js";
+import { watchBacklog } from "./run/backlog.js";
 import { executeEvent } from "./run/event-runs.js";
 import type { HandlerOptions } from "./run/handlers.js";
 import { retryPolicy } from "./run/retry.js";
@@ -18,12 +19,11 @@ import { Workers } from "./run/workers.js";
 import { missingToReceive, readSettings, type Settings } from "./settings.js";
 import { Batcher } from "./store/batcher.js";
 import { addCounts } from "./store/counts.js";
-import { connect, Database, RESERVED_CONNECTIONS } from "./store/database.js";
-import { openFolder } from "./store/embedded/folder.js";
-import { EmbeddedPool } from "./store/embedded/pool.js";
+import { Database, RESERVED_CONNECTIONS } from "./store/database.js";
 import type { Stored } from "./store/events.js";
 import { registerHandlers, type FirstSeen } from "./store/handlers.js";
 import { migrate } from "./store/migrate.js";
+import { embeddedPool, outliveBrokenConnections, postgresPool } from "./store/pools.js";
 import { executeFollower } from "./sync/followers.js";
 import { objectsOf, type Objects, type ObjectsParts } from "./sync/objects.js";
 import { OnDemand } from "./sync/on-demand.js";
@@ -31,13 +31,14 @@ import type { SyncParts } from "./sync/parts.js";
 import { recoverIfDue } from "./sync/recovery.js";
 import { executeRefresh, REFRESH } from "./sync/refresh.js";
 import { Registry } from "./sync/registry.js";
-import { repeat, untilItWorks, waitAtMost } from "./util/async.js";
+import { untilItWorks, waitAtMost } from "./util/async.js";
 
 const HANDLER_TIMEOUT_MS = 5 * 60_000;
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
 const GRACE_MS = 8000;
-const CHORES_EVERY_MS = 60_000;
-const EMBEDDED_FOLDER = ".stripe-inbox";
+/** Where the process freezes after its response: how long it takes new runs, and then waits for those it took. */
+const BEFORE_ANSWER = { claimMs: 3000, finishMs: 5000 };
+const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
 
 /** The parts of one inbox, wired together. Making one does no I/O. */
 export class Core implements SyncParts {
@@ -54,8 +55,8 @@ export class Core implements SyncParts {
   readonly #receiver: Receiver;
   readonly #batcher: Batcher;
   readonly #noteApiVersion: (envelope: Envelope) => Promise<void>;
-  #state: "new" | "started" | "stopped" = "new";
-  #stopChores = async (): Promise<void> => {};
+  readonly #checkBacklog: () => Promise<void>;
+  readonly #background: Background;
 
   constructor(
     readonly options: InboxOptions,
@@ -63,7 +64,11 @@ export class Core implements SyncParts {
   ) {
     const settings = (this.settings = readSettings(options));
     const { mode } = settings;
-    const db = (this.db = new Database(pool ?? poolFor(settings), settings.schema, mode === "live"));
+    const db = (this.db = new Database(
+      outliveBrokenConnections(pool ?? poolFor(settings)),
+      settings.schema,
+      mode === "live",
+    ));
     const reader = (this.reader = new Reader(settings.apiKey, settings.stripeConfig));
 
     const log = withFields(settings.logger ?? defaultLogger(), { mode });
@@ -89,6 +94,8 @@ export class Core implements SyncParts {
       retry: retryPolicy(settings.retry),
     });
     this.#batcher = new Batcher(db, this.ready);
+    this.#background = new Background(settings, this, (signal) => this.doChores(signal));
+    this.#checkBacklog = watchBacklog(db, monitor, (handler) => registry.patterns.has(handler) || handler === REFRESH);
     this.#noteApiVersion = watchApiVersion(db, monitor);
     this.#receiver = new Receiver({
       ...settings,
@@ -99,13 +106,19 @@ export class Core implements SyncParts {
     });
   }
 
-  receive(delivery: Delivery): Promise<Answer> {
-    return this.#receiver.receive(delivery);
+  /** `later` is a platform's way to keep the process alive after the response. */
+  async receive(delivery: Delivery, later?: (task: () => Promise<void>) => void): Promise<Answer> {
+    const answer = await this.#receiver.receive(delivery);
+    const { serverless, worker } = this.settings;
+    const mayHaveRuns = answer.status === 200 && worker && !this.#background.stopped;
+    if (later) later(() => this.#beforeFreezing(mayHaveRuns, AFTER_ANSWER));
+    else if (serverless) await this.#beforeFreezing(mayHaveRuns, BEFORE_ANSWER);
+    return answer;
   }
 
   async start(): Promise<void> {
     await this.ready();
-    this.#begin();
+    this.#background.start();
   }
 
   async drain(timeoutMs: number): Promise<boolean> {
@@ -117,13 +130,24 @@ export class Core implements SyncParts {
 
   /** What the background does every minute. Each chore knows whether it is due. */
   async doChores(signal?: AbortSignal): Promise<void> {
+    await this.#checkBacklog();
     await recoverIfDue(this, this.settings.leaseMs, signal);
   }
 
+  /** All that the background would have done, for a scheduler to call where there is none. */
+  async catchUp(timeoutMs = AFTER_ANSWER.claimMs): Promise<boolean> {
+    await this.ready();
+    const deadline = Date.now() + timeoutMs;
+    const chores = this.doChores(AbortSignal.timeout(Math.ceil(timeoutMs / 2)));
+    await Promise.all([chores, this.drain(timeoutMs)]);
+    const drained = await this.drain(deadline - Date.now());
+    await this.#beforeFreezing(false, AFTER_ANSWER);
+    return drained;
+  }
+
   /** Stops the background work. Deliveries are still stored, for another process to handle. */
-  async retire(graceMs = GRACE_MS): Promise<void> {
-    this.#state = "stopped";
-    await Promise.all([this.workers.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
+  retire(graceMs = GRACE_MS): Promise<void> {
+    return this.#background.stop(graceMs);
   }
 
   async stop(graceMs = GRACE_MS): Promise<void> {
@@ -133,30 +157,21 @@ export class Core implements SyncParts {
     if (typeof this.settings.database !== "object") await this.db.disconnect();
   }
 
-  #begin(): void {
-    const idle = this.#state !== "started";
-    this.#state = "started";
-    if (!idle || !this.settings.worker) return;
-
-    this.workers.main.hire();
-    const stopping = new AbortController();
-    const stop = repeat(
-      CHORES_EVERY_MS,
-      () => this.doChores(stopping.signal),
-      (error) => reportStoreFailure(this.monitor, error),
-    );
-    this.#stopChores = () => {
-      stopping.abort();
-      return stop();
-    };
+  /** Takes runs for a while, lets them end, and sends what a frozen process could not. */
+  async #beforeFreezing(drain: boolean, { claimMs, finishMs }: typeof BEFORE_ANSWER): Promise<void> {
+    if (drain)
+      await this.workers.main.drain(claimMs).catch((error: unknown) => reportStoreFailure(this.monitor, error));
+    if (this.settings.serverless) await waitAtMost(finishMs, this.workers.main.idle());
+    await this.#flush(drain);
   }
 
   async #store(envelope: Envelope, body: string): Promise<Stored> {
     const runs = this.registry.runsFor(envelope, body);
     await this.db.open();
     const stored = await this.#batcher.store({ envelope, body, source: "webhook", runs });
-    // Forgetting start() must not become a silent 200.
-    if (this.#state === "new") this.#begin();
+    // The backlog is looked at before this process starts on it: nobody else may ever see it.
+    await this.#checkBacklog().catch(() => {});
+    this.#background.startIfNew();
     if (runs.length > 0) this.workers.main.wake();
     await this.#noteApiVersion(envelope);
     return stored;
@@ -180,15 +195,14 @@ export class Core implements SyncParts {
     return runners;
   }
 
-  #flush(): Promise<void> {
-    return waitAtMost(1000, Promise.all([this.monitor.tally.save(), this.monitor.alerts.sent()]));
+  /** After a refused request the counts are left to their timer, so that it causes no write. */
+  #flush(counts = true): Promise<void> {
+    return waitAtMost(2000, Promise.all([counts && this.monitor.tally.save(), this.monitor.alerts.sent()]));
   }
 }
 
 function poolFor({ database, concurrency, noEmbedded }: Settings): pg.Pool {
   if (typeof database === "object") return database;
   const max = concurrency + RESERVED_CONNECTIONS;
-  if (database) return connect(database, max);
-  const folder = resolve(EMBEDDED_FOLDER);
-  return new EmbeddedPool(() => (noEmbedded ? Promise.reject(noEmbedded) : openFolder(folder)), max);
+  return database ? postgresPool(database, max) : embeddedPool(max, noEmbedded);
 }

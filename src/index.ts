@@ -1,4 +1,6 @@
+export { toCronHandler } from "./adapters/cron.js";
 export { createInbox, type Inbox } from "./inbox.js";
+export { forward } from "./relays/forward.js";
 export { on } from "./run/handlers.js";
 export { onChange, onCheckoutPaid } from "./sync/handlers.js";
 export { InboxError } from "./util/errors.js";

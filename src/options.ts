@@ -5,6 +5,7 @@ import { isKind, whyNotAKind, type Kind } from "./api/kinds.js";
 import type { OnAlert } from "./monitor/alerts.js";
 import type { Logger } from "./monitor/logger.js";
 import { retryOptions, type RetryOptions } from "./run/retry.js";
+import { isPool } from "./store/pools.js";
 import type { Handler } from "./sync/registry.js";
 import { at } from "./util/json.js";
 import { aFunction, milliseconds, optionsObject } from "./util/validate.js";
@@ -30,6 +31,8 @@ export interface InboxOptions {
   mirror?: readonly Kind[];
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
+  /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google and Azure. */
+  serverless?: boolean;
   /** Runs at once in this process. Each may use a database connection. Default: 10. */
   concurrency?: number;
   /** How soon the runs of a dead process are taken over. Handlers may take longer than this. Default: 15000. */
@@ -51,15 +54,7 @@ export const inboxOptions = optionsObject({
   apiKey: z.string().optional(),
   mode: z.enum(["live", "test"]).optional(),
   stripeConfig: z.custom<StripeConfig>((value) => value instanceof Object, "expected an object").optional(),
-  database: z
-    .union(
-      [
-        z.string(),
-        z.custom<pg.Pool>((pool) => hasMethods(pool, "connect", "query") && at(pool, "options", "max") !== undefined),
-      ],
-      "expected a PostgreSQL URL or a pg.Pool",
-    )
-    .optional(),
+  database: z.union([z.string(), z.custom<pg.Pool>(isPool)], "expected a PostgreSQL URL or a pg.Pool").optional(),
   schema: z
     .string()
     .regex(/^(?!pg_)[\w-]{1,63}$/, "expected up to 63 letters, digits, _ or -")
@@ -81,6 +76,7 @@ export const inboxOptions = optionsObject({
     .default({}),
   mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
   worker: z.boolean().default(true),
+  serverless: z.boolean().optional(),
   concurrency: z.int().positive().max(1000).default(10),
   leaseMs: milliseconds.min(100).default(15_000),
   retry: retryOptions.optional(),

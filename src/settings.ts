@@ -3,11 +3,13 @@ import type { z } from "zod";
 import { missingKey } from "./api/reader.js";
 import { inboxOptions, type InboxOptions } from "./options.js";
 import { InboxError } from "./util/errors.js";
+import { splitSecrets, unwrap } from "./util/secrets.js";
 import { validate } from "./util/validate.js";
 
 /** The options, with the environment and the defaults filled in. */
 export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> {
   secrets: string[];
+  serverless: boolean;
   mode: "live" | "test";
   /** What keeps the inbox from working. It is thrown on first use, since builds run without settings. */
   unusable: InboxError | undefined;
@@ -28,7 +30,8 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
   const chosenMode = given.mode ?? keyMode;
   const mode = chosenMode === "live" ? "live" : "test";
 
-  const noEmbedded = database ? undefined : whyNotEmbedded(mode);
+  const serverless = given.serverless ?? freezesAfterResponse(env);
+  const noEmbedded = database ? undefined : whyNotEmbedded(mode, serverless);
   const noMode =
     database && !chosenMode
       ? missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.')
@@ -40,12 +43,30 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
     apiKey,
     database,
     mode,
+    serverless,
     noEmbedded,
     unusable,
   };
 }
 
-function whyNotEmbedded(mode: Settings["mode"]): InboxError | undefined {
+function freezesAfterResponse(env: NodeJS.ProcessEnv): boolean {
+  // `vercel env pull` writes VERCEL=1 into a developer's .env.local too.
+  if (env.VERCEL && env.VERCEL_ENV !== "development" && env.NODE_ENV !== "development") return true;
+  return Boolean(
+    env.AWS_LAMBDA_FUNCTION_NAME ??
+    env.K_SERVICE ??
+    env.FUNCTION_TARGET ??
+    env.FUNCTIONS_WORKER_RUNTIME ??
+    env.DENO_DEPLOYMENT_ID,
+  );
+}
+
+function whyNotEmbedded(mode: Settings["mode"], serverless: boolean): InboxError | undefined {
+  if (serverless) {
+    return missing(
+      "A serverless inbox needs PostgreSQL: set DATABASE_URL or the database option. The embedded database would vanish with the instance.",
+    );
+  }
   if (mode === "test") return undefined;
   return missing(
     "A live inbox needs PostgreSQL: set DATABASE_URL or the database option. " +
@@ -69,11 +90,7 @@ export function missingToReceive({ secrets, unusable }: Settings): InboxError | 
 }
 
 function readSecrets(given: string | (string | undefined)[] | undefined): string[] {
-  const secrets = [given]
-    .flat()
-    .flatMap((list) => list?.split(",") ?? [])
-    .map(unwrap)
-    .filter((secret) => secret !== "");
+  const secrets = splitSecrets(...[given].flat());
   if (secrets.some((secret) => /^(sk|rk|pk)_/.test(secret))) {
     throw invalid(
       "secret (STRIPE_WEBHOOK_SECRET) is an API key. The signing secret belongs to the webhook endpoint and starts with whsec_.",
@@ -101,11 +118,6 @@ function readDatabase(given: string | pg.Pool = ""): string | pg.Pool | undefine
     throw invalid("database (DATABASE_URL) is not a PostgreSQL URL. It must start with postgres:// or postgresql://.");
   }
   return url || undefined;
-}
-
-/** Values get pasted with spaces and line ends, and `docker --env-file` keeps their quotes. */
-function unwrap(value: string): string {
-  return value.replace(/^[\s"'“”‘’]+|[\s"'“”‘’]+$/g, "");
 }
 
 function invalid(message: string): InboxError {

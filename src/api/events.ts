@@ -32,3 +32,15 @@ export function listEvents(
   };
   return reader.pages(format === "thin" ? "/v2/core/events" : "/v1/events", filter, options);
 }
+
+/** When a connected account last connected, in Unix seconds. Zero if that is longer ago than Stripe lists. */
+export async function connectedAt(reader: Reader, options: ReadOptions): Promise<number> {
+  for await (const [latest] of reader.pages(
+    "/v1/events",
+    { type: "account.application.authorized", limit: "1" },
+    options,
+  )) {
+    return Number(latest?.created ?? 0);
+  }
+  return 0;
+}

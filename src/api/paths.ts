@@ -21,14 +21,14 @@ const OTHER_PATHS: Record<string, string[]> = {
 
 /** These are at their own name in the plural: `radar.early_fraud_warning` at `/v1/radar/early_fraud_warnings/{id}`. */
 const REGULAR = new Set(
-  `account application_fee billing.credit_balance_transaction billing.credit_grant billing.meter billing_portal.configuration
+  `account application_fee apps.install billing.credit_balance_transaction billing.credit_grant billing.meter billing_portal.configuration
    climate.order climate.product coupon file financial_connections.account identity.verification_session invoice_payment
    invoiceitem issuing.authorization issuing.card issuing.cardholder issuing.dispute issuing.personalization_design
    issuing.token issuing.transaction mandate payment_link payment_method payout plan promotion_code quote
    radar.early_fraud_warning reporting.report_run reporting.report_type review setup_intent source tax_rate terminal.reader
    test_helpers.test_clock topup transfer treasury.credit_reversal treasury.debit_reversal treasury.financial_account
    treasury.inbound_transfer treasury.outbound_payment treasury.outbound_transfer treasury.received_credit
-   treasury.received_debit`.split(/\s+/),
+   treasury.received_debit terminal.device_asset_version three_d_secure.authentication`.split(/\s+/),
 );
 
 /** Where an event's object is fetched, by its kind and not by the event's type. Null when Stripe has no such path. */

@@ -32,7 +32,10 @@ export function parseCount(value: string): number {
 }
 
 export const modeOption = () =>
-  new Option("--mode <mode>", "which inbox, when the config file exports two").choices(["live", "test"] as const);
+  new Option("--mode <mode>", "needed with two inboxes, or with no config file and no API key").choices([
+    "live",
+    "test",
+  ] as const);
 
 export const jsonOption = () => new Option("--json", "print JSON");
 

@@ -53,17 +53,13 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   return [first, ...rest];
 }
 
-/** For the commands that need no handlers: without a config file, the environment alone describes the inbox. */
+/** Without a config file, the environment alone describes the inbox. */
 export async function loadInboxesOrDefault(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
-  return findConfig(command) ? loadInboxes(command) : [createInbox()];
+  return findConfig(command) ? loadInboxes(command) : [createInbox({ mode: modeOf(command) })];
 }
 
-/** Does `work` with the config file's inboxes, and stops them afterwards. */
-export async function withInboxes(
-  command: Invocation,
-  work: (inboxes: [Inbox, ...Inbox[]]) => Promise<void>,
-): Promise<void> {
-  const inboxes = await loadInboxes(command);
+/** Does `work` with the inboxes, and stops them afterwards. */
+export async function using(inboxes: Inbox[], work: (inboxes: Inbox[]) => Promise<void>): Promise<void> {
   try {
     await work(inboxes);
   } finally {
@@ -72,17 +68,23 @@ export async function withInboxes(
 }
 
 /** Does `work` with the one inbox that `--mode` means, once it is ready. */
-export function withCore(command: Invocation, work: (core: Core) => Promise<void>): Promise<void> {
-  return withInboxes(command, async (inboxes) => {
-    const core = coreOf(chooseInbox(inboxes, textAt(command.optsWithGlobals(), "mode")));
+export async function withCore(command: Invocation, work: (core: Core) => Promise<void>): Promise<void> {
+  return using(await loadInboxesOrDefault(command), async (inboxes) => {
+    const core = coreOf(chooseInbox(inboxes, command));
     await core.ready();
     await work(core);
   });
 }
 
-export function chooseInbox(inboxes: Inbox[], mode: string | null): Inbox {
-  const [inbox, another] = inboxes.filter((candidate) => mode === null || coreOf(candidate).settings.mode === mode);
+export function chooseInbox(inboxes: Inbox[], command: Invocation): Inbox {
+  const mode = modeOf(command);
+  const [inbox, another] = inboxes.filter((candidate) => !mode || coreOf(candidate).settings.mode === mode);
   if (!inbox) throw usageError(`The config file exports no ${mode} inbox.`);
   if (another) throw usageError("The config file exports a live and a test inbox. Choose one with --mode.");
   return inbox;
+}
+
+function modeOf(command: Invocation): "live" | "test" | undefined {
+  const mode = textAt(command.optsWithGlobals(), "mode");
+  return mode === "live" || mode === "test" ? mode : undefined;
 }

@@ -8,6 +8,8 @@ export type AlertKind =
   | "signature_rejected"
   | "mode_mismatch"
   | "store_unavailable"
+  | "backlog_stale"
+  | "unknown_handler"
   | "events_recovered"
   | "recovery_gap"
   | "recovery_failed"

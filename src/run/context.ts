@@ -1,6 +1,6 @@
 import type Stripe from "stripe";
 import type { Logger } from "../monitor/logger.js";
-import type { Transaction } from "../store/transactions.js";
+import type { Transaction, Via } from "../store/transactions.js";
 import type { Jsonified } from "../util/json.js";
 
 /** A name within the run, or `{ once: key }` for once ever, across events and handlers. */
@@ -26,6 +26,7 @@ export interface RunContext {
    */
   transaction: {
     <T>(name: StepName, fn: (db: Transaction) => T | Promise<T>): Promise<Jsonified<T>>;
+    <Tx, T>(name: StepName, via: Via<Tx>, fn: (tx: Tx) => T | PromiseLike<T>): Promise<Jsonified<T>>;
   };
 
   /**

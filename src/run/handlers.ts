@@ -39,29 +39,29 @@ export interface EventHandler extends EventHandlerOptions<AnyEvent> {
 
 export const handlerOptions = { retry: retryOptions.optional(), timeoutMs: milliseconds.optional() };
 
-const onArguments = z.object({
-  types: z
-    .array(
-      z.custom<string>(
-        isPattern,
-        'expected an event type such as "invoice.paid", a pattern such as "invoice.*", or "*"',
-      ),
+export const eventHandlerOptions = {
+  ...handlerOptions,
+  lane: z
+    .union(
+      [z.literal(false), aFunction<(event: AnyEvent) => string | null | undefined>()],
+      "expected a function or false",
     )
-    .min(1)
-    .refine(
-      (types) => new Set(types.map(formatOf)).size <= 1,
-      "a handler takes snapshot events or thin ones, not both",
-    ),
+    .optional(),
+};
+
+export const patternList = z
+  .array(
+    z.custom<string>(isPattern, 'expected an event type such as "invoice.paid", a pattern such as "invoice.*", or "*"'),
+  )
+  .min(1);
+
+const onArguments = z.object({
+  types: patternList.refine(
+    (types) => new Set(types.map(formatOf)).size <= 1,
+    "a handler takes snapshot events or thin ones, not both",
+  ),
   handler: aFunction<EventHandler["handle"]>(),
-  options: optionsObject({
-    ...handlerOptions,
-    lane: z
-      .union(
-        [z.literal(false), aFunction<(event: AnyEvent) => string | null | undefined>()],
-        "expected a function or false",
-      )
-      .optional(),
-  }),
+  options: optionsObject(eventHandlerOptions),
 });
 
 /**

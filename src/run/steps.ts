@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Execute } from "../store/database.js";
 import { assertHeld, finishStep, reserveOnce, type StepKey } from "../store/steps.js";
-import { commitOnce, type Bounds, type Transaction } from "../store/transactions.js";
+import { commitOnce, commitOnceVia, type Bounds, type Transaction, type Via } from "../store/transactions.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
@@ -39,14 +39,19 @@ export class Steps {
     });
   }
 
-  transaction<T>(name: StepName, fn: (db: Transaction) => unknown): Promise<T> {
+  transaction<T, Tx>(
+    name: StepName,
+    ...how: [fn: (db: Transaction) => unknown] | [via: Via<Tx>, fn: (tx: Tx) => unknown]
+  ): Promise<T> {
     const { db, attempt, bounds } = this;
     return this.#once(name, (key) =>
       db.limitTransactions(() => {
         attempt.assertGoing();
-        return commitOnce(db, attempt.run, key, bounds, (transaction, execute) =>
-          this.#inside(execute, () => fn(transaction)),
-        );
+        return how.length === 1
+          ? commitOnce(db, attempt.run, key, bounds, (tx, execute) => this.#inside(execute, () => how[0](tx)))
+          : commitOnceVia(db, attempt.run, key, bounds, how[0], (tx, execute) =>
+              this.#inside(execute, () => how[1](tx)),
+            );
       }),
     );
   }
@@ -61,7 +66,10 @@ export class Steps {
     const transaction = { open: true, execute };
     try {
       return serialise(
-        await Promise.race([this.attempt.interrupted, scope.run({ lane: this.attempt.run.lane, transaction }, fn)]),
+        await Promise.race([
+          this.attempt.interrupted,
+          scope.run({ lane: this.attempt.run.lane, transaction }, async () => fn()),
+        ]),
       );
     } finally {
       transaction.open = false;

@@ -25,8 +25,6 @@ export class Database {
     readonly livemode: boolean,
   ) {
     this.limitTransactions = pLimit(Math.max(1, pool.options.max - RESERVED_CONNECTIONS));
-    // An idle connection that breaks is replaced on demand. Without a listener it would end the process.
-    if (pool.listenerCount("error") === 0) pool.on("error", ignore);
   }
 
   get embedded(): boolean {
@@ -101,15 +99,3 @@ export class Database {
     if (EmbeddedPool.is(this.pool)) await this.pool.close();
   }
 }
-
-export function connect(url: string, max: number): pg.Pool {
-  return new pg.Pool({
-    connectionString: url,
-    max,
-    connectionTimeoutMillis: DATABASE_TIMEOUT_MS,
-    keepAlive: true,
-    allowExitOnIdle: true,
-  });
-}
-
-function ignore(): void {}

@@ -10,6 +10,7 @@ export interface NewRun {
   handler: string;
   lane: string;
   /** The rest is for a refresh. */
+  objectId?: string;
   task?: object;
   mergeKey?: string;
   delayMs?: number;

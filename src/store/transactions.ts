@@ -1,8 +1,9 @@
 import type pg from "pg";
 import { InboxError } from "../util/errors.js";
+import { describeError } from "../util/text.js";
 import { DATABASE_TIMEOUT_MS, type Database, type Execute } from "./database.js";
 import type { HeldRun } from "./runs.js";
-import type { StepKey } from "./steps.js";
+import { assertHeld, type StepKey } from "./steps.js";
 
 /** What a `transaction` callback gets. */
 export interface Transaction {
@@ -11,6 +12,11 @@ export interface Transaction {
     statement: string | pg.QueryConfig<unknown[]>,
     values?: unknown[],
   ): Promise<pg.QueryResult<Row>>;
+}
+
+/** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle` and `viaKysely` give it. */
+export interface Via<Tx> {
+  transact<T>(work: (transaction: Tx, execute: Execute) => Promise<T>, timeoutMs: number): Promise<T>;
 }
 
 /** Without these bounds, a frozen process would keep the user's rows locked. */
@@ -42,15 +48,55 @@ export function commitOnce(
   });
 }
 
+/** The same within a transaction of the user's ORM. */
+export async function commitOnceVia<Tx>(
+  db: Database,
+  run: HeldRun,
+  key: StepKey,
+  bounds: Bounds,
+  via: Via<Tx>,
+  work: (transaction: Tx, execute: Execute) => Promise<string | null>,
+): Promise<string | null> {
+  try {
+    return await via.transact(async (transaction, execute) => {
+      await assertSameDatabase(db, run, execute);
+      await execute(beginSql(db, run, bounds));
+      const result = await work(transaction, execute);
+      await execute(finishSql(db, run, key, result));
+      return result;
+    }, bounds.statementMs);
+  } catch (error) {
+    // An ORM wraps the fence's refusal in an error of its own.
+    await assertHeld(db, run);
+    throw error;
+  }
+}
+
+async function assertSameDatabase(db: Database, run: HeldRun, execute: Execute): Promise<void> {
+  const sql = db.inline("select 1 as held from stripe_inbox._runs where id = $1 and token = $2", [run.id, run.token]);
+  const rows = await execute(sql).catch((error: unknown) =>
+    /does not exist/.test(describeError(error)) ? [] : Promise.reject(error),
+  );
+  if (rows.length > 0) return;
+  throw new InboxError(
+    "wrong_database",
+    `The ORM is connected to another database than the inbox${db.embedded ? ", which is on its embedded one" : ""}. ` +
+      "Your writes and the inbox's record must commit together: give both the same database, or use step().",
+  );
+}
+
 function beginSql(db: Database, run: HeldRun, { idleMs, statementMs }: Bounds): string {
-  const mark = db.inline("set local inbox.token = $1", [run.token]);
   // A timeout that fires in the embedded database hangs it. Its socket server ends idle transactions instead.
-  if (db.embedded) return mark;
-  return `${mark}; set local idle_in_transaction_session_timeout = ${idleMs}; set local statement_timeout = ${statementMs}`;
+  if (db.embedded) return db.inline("select set_config('inbox.token', $1, true)", [run.token]);
+  return db.inline(
+    `select set_config('inbox.token', $1, true) || set_config('idle_in_transaction_session_timeout', $2, true)
+       || set_config('statement_timeout', $3, true)`,
+    [run.token, idleMs, statementMs],
+  );
 }
 
 function finishSql(db: Database, run: HeldRun, key: StepKey, result: string | null): string {
-  return db.inline("select stripe_inbox.finish_transaction($1, $2, $3, $4, $5)", [
+  return db.inline("select 1 as finished from stripe_inbox.finish_transaction($1, $2, $3, $4, $5)", [
     run.id,
     run.token,
     key.name,

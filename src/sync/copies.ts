@@ -4,7 +4,7 @@ import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
 import type { CopyWrite, FollowerRun } from "../store/objects.js";
 import type { JsonObject } from "../util/json.js";
-import { digest } from "../util/text.js";
+import { asUuid, digest } from "../util/text.js";
 
 export interface Target {
   kind: Kind;
@@ -23,10 +23,10 @@ export interface Follow {
 /** Stripe signs these links afresh for each read. */
 const VOLATILE = new Set(["hosted_invoice_url", "invoice_pdf", "receipt_url", "pdf"]);
 
-/** Equal for two reads of an object that has not changed. It has the form in which PostgreSQL prints a `uuid`. */
+/** Equal for two reads of an object that has not changed. */
 export function fingerprintOf(object: JsonObject): string {
   const steady = Object.entries(object).filter(([field]) => !VOLATILE.has(field));
-  return digest(stringify(Object.fromEntries(steady)) ?? "").replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+  return asUuid(digest(stringify(Object.fromEntries(steady)) ?? ""));
 }
 
 /** What to write for an object as it was read, with the runs that may follow. */

@@ -38,7 +38,8 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
   const counterparts = delivered.includes("thin") ? snapshotPatterns.map((pattern) => `v1.${pattern}`) : [];
 
   const snapshots = await list(parts, search, "snapshot", snapshotPatterns, span);
-  const wider = { from: span.from - COUNTERPART_SECONDS, through: span.through + COUNTERPART_SECONDS };
+  const margin = snapshotPatterns.length > 0 ? COUNTERPART_SECONDS : 0;
+  const wider = { from: span.from - margin, through: span.through + margin };
   const thins =
     snapshots && (await list(parts, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
   if (!snapshots || !thins) return null;
@@ -48,20 +49,18 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
     const snapshotId = textAt(envelope.event, "snapshot_event");
     if (snapshotId) counterpartOf.set(envelope.id, snapshotId).set(snapshotId, envelope.id);
   }
-  const listed = [
-    ...snapshots,
-    ...thins.filter(({ envelope }) => secondOf(envelope) >= span.from && secondOf(envelope) <= span.through),
-  ];
+  const listed = [...snapshots, ...within(span, thins)];
   const known = await findKnown(parts.db, [...listed.map(({ envelope }) => envelope.id), ...counterpartOf.keys()]);
 
   const missing: NewEvent[] = [];
   for (const { envelope, body } of listed) {
     if (known.has(envelope.id)) continue;
     const counterpart = known.get(counterpartOf.get(envelope.id) ?? "");
-    // With no destination for this format, an event that was delivered in the other one is not missing.
-    if (counterpart?.source === "webhook" && !delivered.includes(envelope.format)) continue;
+    // With no destination for this format, an event that was delivered and run in the other one is not missing.
+    if (counterpart?.source === "webhook" && counterpart.handlers.length > 0 && !delivered.includes(envelope.format))
+      continue;
 
-    const served = counterpart ? [REFRESH, ...counterpart.handlers] : [];
+    const served = [...(counterpart?.handlers ?? []), ...(counterpart?.source === "webhook" ? [REFRESH] : [])];
     const runs = parts.registry.runsFor(
       envelope,
       body,
@@ -89,12 +88,13 @@ function wantedPatterns({ registry }: SyncParts, delivered: Format[]): Map<strin
 /** Oldest first. Null past the limit. */
 async function list(
   { reader, db }: SyncParts,
-  { read, limit }: Search,
+  search: Search,
   format: Format,
   patterns: string[],
   span: Span,
 ): Promise<Listed[] | null> {
   if (patterns.length === 0) return [];
+  const { read, limit } = search;
   const listed: Listed[] = [];
   for await (const page of listEvents(reader, format, patterns, span, read)) {
     for (const event of page) {
@@ -103,7 +103,7 @@ async function list(
       if (envelope && envelope.livemode !== !db.livemode && matches(patterns, envelope))
         listed.push({ envelope, body });
     }
-    if (listed.length > limit) return null;
+    if (within(search.span, listed).length > limit) return null;
   }
   return listed.reverse();
 }
@@ -116,6 +116,10 @@ function attributed(event: JsonObject, format: Format, account: string | null): 
 
 function ofFormat(patterns: string[], format: Format): string[] {
   return [...new Set(patterns)].filter((pattern) => formatOf(pattern) === format);
+}
+
+function within({ from, through }: Span, listed: Listed[]): Listed[] {
+  return listed.filter(({ envelope }) => secondOf(envelope) >= from && secondOf(envelope) <= through);
 }
 
 function secondOf({ created }: Envelope): number {

@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { RETENTION_SECONDS } from "../api/events.js";
+import { connectedAt, RETENTION_SECONDS } from "../api/events.js";
 import { doChore } from "../run/chore.js";
+import { hasDisconnected, listAccounts, markSwept, type SweptAccount } from "../store/accounts.js";
 import { storeEvents, type NewEvent } from "../store/events.js";
-import { deliveredFormats, listAccounts, markSwept, noteAccounts, type SweptAccount } from "../store/received.js";
-import { codeOf } from "../util/errors.js";
+import { deliveredFormats } from "../store/received.js";
+import { codeOf, InboxError } from "../util/errors.js";
 import { describeError, plural } from "../util/text.js";
 import { seenSince, wasThere } from "./history.js";
 import { findMissing } from "./missing.js";
@@ -31,6 +32,11 @@ interface Sweep {
 /** Finds the events that never arrived, after waiting for any other process that is doing so. Resolves to how many. */
 export async function recover(parts: SyncParts, leaseMs: number, since?: Date): Promise<number> {
   parts.reader.requireKey("Recovery");
+  if (parts.registry.patterns.size === 0)
+    throw new InboxError(
+      "missing_setting",
+      "Recovery looks for the events that handlers need, and this inbox has no handlers.",
+    );
   await parts.ready();
   for (; ; await sleep(200)) {
     const recovered = await doChore(parts.db, { name: RECOVERY, everyMs: 0, leaseMs }, (signal) =>
@@ -42,7 +48,7 @@ export async function recover(parts: SyncParts, leaseMs: number, since?: Date): 
 
 /** The same, if there is a key and no process has done it in the last 15 minutes. A failure alerts. */
 export async function recoverIfDue(parts: SyncParts, leaseMs: number, stop?: AbortSignal): Promise<number | null> {
-  if (!parts.reader.hasKey) return null;
+  if (!parts.reader.hasKey || parts.registry.patterns.size === 0) return null;
   return doChore(parts.db, { name: RECOVERY, everyMs: EVERY_MS, leaseMs, signal: stop }, (signal) =>
     sweep(parts, { automatic: true, signal }).catch((error: unknown) => {
       if (!signal.aborted)
@@ -59,14 +65,14 @@ export async function recoverIfDue(parts: SyncParts, leaseMs: number, stop?: Abo
 async function sweep(parts: SyncParts, how: Sweep): Promise<number> {
   const failures: unknown[] = [];
   let recovered = 0;
-  await noteAccounts(parts.db);
   for (const account of await listAccounts(parts.db)) {
     how.signal.throwIfAborted();
     // One account's trouble does not keep the others from their turn.
     try {
       for await (const count of sweepAccount(parts, account, how)) recovered += count;
     } catch (error) {
-      if (codeOf(error) === "account_revoked") await markSwept(parts.db, account.account, Date.now() / 1000);
+      // Its watermark stays, so that nothing is lost if access comes back.
+      if (codeOf(error) === "account_revoked") await markSwept(parts.db, account.account, null);
       else failures.push(error);
     }
   }
@@ -79,27 +85,30 @@ async function sweep(parts: SyncParts, how: Sweep): Promise<number> {
 }
 
 /** Goes from old to new, and moves the watermark after each span, so that a crash loses no progress. */
-async function* sweepAccount(
-  parts: SyncParts,
-  { account, since, sweptThrough }: SweptAccount,
-  how: Sweep,
-): AsyncGenerator<number> {
+async function* sweepAccount(parts: SyncParts, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
+  const { account, sweptThrough, secondsSinceTried } = swept;
   const firstSeen = await parts.ready();
   const now = Math.floor(Date.now() / 1000);
-  if (how.automatic && account && sweptThrough !== null && now - sweptThrough < CONNECTED_EVERY_SECONDS) return;
+  if (account && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
+  if (account && (await hasDisconnected(parts.db, account))) return;
+
+  const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
+  // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
+  const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
+  const since = account && mayBeNew ? await connectedAt(parts.reader, read) : (swept.since ?? 0);
 
   const handlersSince = Math.min(
     ...[...parts.registry.patterns.keys()].map((handler) => seenSince(firstSeen, handler)),
   );
   const unswept = Math.floor(Math.max(handlersSince, since, sweptThrough ?? 0));
   const resume = Math.floor(Math.max(handlersSince, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
-  if ((how.since ?? unswept) < now - RETENTION_SECONDS) {
+  if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!account || sweptThrough !== null)) {
     const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
     parts.monitor.alerts.raise({ kind: "recovery_gap", message });
   }
 
   const search = {
-    read: { account, patienceMs: PATIENCE_MS, signal: how.signal },
+    read,
     delivered: await deliveredFormats(parts.db),
     applies: (handler: string, envelope: NewEvent["envelope"]) =>
       how.since !== undefined || wasThere(firstSeen, handler, envelope),
@@ -119,7 +128,7 @@ async function* sweepAccount(
       continue;
     }
     yield* store(parts, missing);
-    if ((how.since ?? 0) <= unswept) await markSwept(parts.db, account, Math.min(through, now));
+    if ((how.since ?? 0) <= unswept) await markSwept(parts.db, account, { since, through: Math.min(through, now) });
     from = through + 1;
     length = Math.ceil(1.5 * length) + 1;
   }

@@ -4,6 +4,7 @@ import { fetchObject, notFound } from "../api/objects.js";
 import { isDeletable } from "../api/paths.js";
 import type { Reader } from "../api/reader.js";
 import type { Runner } from "../run/attempt.js";
+import { hasDisconnected } from "../store/accounts.js";
 import type { Database } from "../store/database.js";
 import type { NewRun } from "../store/events.js";
 import { readCopy, writeCopy } from "../store/objects.js";
@@ -30,7 +31,7 @@ const refreshTask = z.object({
 export function refreshRun({ kind, id, account }: Target, follows: Follow[], gone = false): NewRun {
   const task = { kind, follows, gone };
   const lane = `refresh ${account} ${kind} ${id}`;
-  return { handler: REFRESH, lane, task, mergeKey: digest(lane, JSON.stringify(task)) };
+  return { handler: REFRESH, lane, objectId: id, task, mergeKey: digest(lane, JSON.stringify(task)) };
 }
 
 /** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
@@ -40,11 +41,13 @@ export function executeRefresh(db: Database, reader: Reader): Runner["execute"] 
     const target = { kind, id: run.objectId ?? "", account: run.account };
     const how = { follows, keyMark: reader.keyMark, livemode: db.livemode };
 
-    const fetched = await fetchObject(reader, kind, target.id, {
-      account: run.account,
-      patienceMs: PATIENCE_MS,
-      signal,
-    }).catch((error: Error) => (codeOf(error) === "account_revoked" ? skip(error.message) : Promise.reject(error)));
+    const read = { account: run.account, patienceMs: PATIENCE_MS, signal };
+    const fetched = await fetchObject(reader, kind, target.id, read).catch(async (error: Error) => {
+      // Another platform's key is refused in the same words, so a handler's run is dropped only on Stripe's own word.
+      const revoked =
+        codeOf(error) === "account_revoked" && (follows.length === 0 || (await hasDisconnected(db, run.account)));
+      return revoked ? skip(error.message) : Promise.reject(error);
+    });
     if (fetched && fetched.deleted !== true) {
       await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }));
       return;

@@ -1,10 +1,11 @@
 import { isIdOf, isKind, KINDS, type Kind } from "../api/kinds.js";
 import { isDeletable } from "../api/paths.js";
-import type { Envelope } from "../events/envelope.js";
+import { referenceAt, type Envelope } from "../events/envelope.js";
 import type { Logger } from "../monitor/logger.js";
 import { runFor } from "../run/event-runs.js";
 import type { EventHandler } from "../run/handlers.js";
 import type { NewRun } from "../store/events.js";
+import { at } from "../util/json.js";
 import type { Follow } from "./copies.js";
 import type { Follower } from "./handlers.js";
 import { REFRESH, refreshRun } from "./refresh.js";
@@ -43,8 +44,14 @@ export class Registry {
       if (run) runs.push(run);
     }
 
-    const { kind, objectId: id, account, type } = envelope;
-    if (isKind(kind) && this.mirrored.has(kind) && isIdOf(kind, id) && applies(REFRESH)) {
+    const { account, type, event } = envelope;
+    const changed = [{ kind: envelope.kind, id: envelope.objectId }];
+    // A dispute changes its charge, and no snapshot event of the charge says so.
+    if (type === "charge.dispute.created")
+      changed.push({ kind: "charge", id: referenceAt(at(event, "data", "object"), "charge") });
+
+    for (const { kind, id } of changed) {
+      if (!isKind(kind) || !this.mirrored.has(kind) || !isIdOf(kind, id) || !applies(REFRESH)) continue;
       const follows = this.follows(kind).filter(({ handler }) => applies(handler));
       const gone = isDeletable(kind) && type.replace(/^v1\./, "") === `${kind}.deleted`;
       runs.push({ ...refreshRun({ kind, id, account }, follows, gone), delayMs: GATHER_MS });
@@ -60,5 +67,6 @@ export class Registry {
 }
 
 function eventsOf(kind: Kind): string[] {
-  return KINDS[kind].events.flatMap((type) => [type, `v1.${type}`]);
+  const own = KINDS[kind].events.flatMap((type) => [type, `v1.${type}`]);
+  return kind === "charge" ? [...own, "charge.dispute.created", "v1.charge.disputed"] : own;
 }

@@ -19,6 +19,11 @@ export function digest(...parts: (string | number | boolean | null)[]): string {
   return createHash("sha256").update(JSON.stringify(parts)).digest("hex").slice(0, 32);
 }
 
+/** A digest with the dashes that PostgreSQL prints. */
+export function asUuid(hex: string): string {
+  return hex.replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+}
+
 export function maskSecrets(text: string): string {
   return text
     .replace(/(whsec_|\b[sr]k_(?:org_)?(?:live|test)_|_secret_)[\w*+/=-]+/g, "$1***")

@@ -83,7 +83,14 @@ describe("the copy and onChange", () => {
     expect(copies.map(({ id }) => id).sort()).toEqual(
       [...new Set(t.stripe.events.map(({ data }) => data.object.id))].sort(),
     );
-    for (const { id, data } of copies) expect(data.status).toBe(t.stripe.get(id).status);
+    for (const { id, data } of copies)
+      expect([data.status, data.disputed]).toEqual([t.stripe.get(id).status, t.stripe.get(id).disputed]);
+  });
+
+  test("a dispute refreshes its charge, which has no event of its own for that", async () => {
+    const t = await openWithStripe({ mirror: ["charge"] });
+    await t.stripe.play("refund-and-dispute");
+    expect(await t.inbox.objects.list("charge")).toMatchObject([{ disputed: true }]);
   });
 
   test("a slow fetch cannot overwrite a newer one, and does not absorb the event that comes during it", async () => {
@@ -257,6 +264,10 @@ describe("an object that cannot be read", () => {
     await t.stripe.deliver();
     t.stripe.update("gold", { status: "unseen" }, { account: "acct_1" });
     t.stripe.revoke("acct_1");
+    await t.stripe.deliver();
+    expect((await refreshes(t)).at(-1)).toEqual({ state: "dead", attempts: 1 });
+    t.stripe.create("customer", {}, { account: "acct_1", event: "account.application.deauthorized" });
+    t.stripe.update("gold", { status: "unseen" }, { account: "acct_1" });
     await t.stripe.deliver();
     expect((await refreshes(t)).at(-1)).toEqual({ state: "skipped", attempts: 1 });
     expect((await t.inbox.objects.get("product", "gold")).status).toBe("ours");

@@ -116,7 +116,34 @@ test("known connected accounts are covered, and a revoked one stops nothing", as
   expect(await t.sql("select account from $s.events where source = 'recovery'")).toEqual([{ account: "acct_b" }]);
 });
 
+test("a connected account is swept back to when it connected, and no further", async () => {
+  const t = await recording({ it: "customer.created" });
+  const later = await t.installedAgo(DAY);
+  const account = "acct_a";
+  t.ago(DAY / 2, () => t.stripe.create("customer", {}, { account }));
+  t.ago(DAY / 3, () => t.stripe.create("product", {}, { account, event: "account.application.authorized" }));
+  t.ago(DAY / 4, () => t.stripe.create("customer", {}, { account }));
+  await t.stripe.deliver({ drop: 1 });
+  t.stripe.create("customer", {}, { account });
+  await t.stripe.deliver();
+  expect(await later.inbox.recover()).toEqual({ recovered: 1 });
+});
+
 describe("formats", () => {
+  test.each([
+    ["dropped", 1],
+    ["delivered", 0],
+  ])("a thin event that was %s serves the copy, and its snapshot a handler that got none", async (_, drop) => {
+    const handlers = { copy: onChange("customer", () => {}), log: on("customer.updated", () => {}) };
+    const t = await recording({}, { handlers }, { format: "thin" });
+    const { id } = t.stripe.create("customer");
+    await t.stripe.deliver();
+    t.stripe.update(id, { name: "new" });
+    await t.stripe.deliver({ drop });
+    await t.recover();
+    expect((await t.runs()).map(({ handler }) => handler).sort()).toEqual(["copy", "copy", "log"]);
+  });
+
   test("thin events are recovered from the v2 list, page by page", async () => {
     const t = await recording({ it: "v1.customer.created" }, {}, { format: "thin" });
     for (let n = 0; n < 150; n++) t.stripe.create("customer");

@@ -2,6 +2,7 @@ import { cpSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
 import pg from "pg";
 import { afterAll, inject, onTestFinished } from "vitest";
+import { startPgBouncer } from "../../scripts/postgres.js";
 import { createInbox } from "../../src/index.js";
 import { openFolder } from "../../src/store/embedded/folder.js";
 import { EmbeddedPool } from "../../src/store/embedded/pool.js";
@@ -13,12 +14,17 @@ export const engine = inject("engine");
 /** A transaction that is left open holds up everything else. */
 export const oneConnection = engine === "embedded" || engine === "pool-of-one";
 
+const poolSize = { pgbouncer: 20, "pool-of-one": 1 }[engine];
+const bouncer = poolSize && (await startPgBouncer(inject("postgresUrl"), poolSize));
+const connectionString = bouncer?.url ?? inject("postgresUrl");
+
 export const pool =
-  engine === "embedded" ? embeddedPool() : new pg.Pool({ connectionString: inject("postgresUrl"), max: 15 });
+  engine === "embedded" ? embeddedPool() : new pg.Pool({ connectionString, max: oneConnection ? 1 : 15 });
 
 afterAll(async () => {
   await pool.end();
   await pool.close?.();
+  bouncer?.remove();
 });
 
 function embeddedPool() {

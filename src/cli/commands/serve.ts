@@ -1,7 +1,9 @@
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import { coreOf } from "../../inbox.js";
+import { coreOf, reconfigure } from "../../inbox.js";
+import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
-import { withInboxes } from "../config.js";
+import { modeOption } from "../arguments.js";
+import { loadInboxes, loadInboxesOrDefault, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
 import { close, DEFAULT_PORT, listen, webhookPath } from "../server.js";
@@ -10,10 +12,20 @@ export const serveCommand = new Command("serve")
   .description("receive webhooks and run the handlers")
   .addOption(new Option("--port <port>", "the port to listen on").default(DEFAULT_PORT).argParser(parsePort))
   .option("--host <host>", "the address to listen on", "127.0.0.1")
-  .addHelpText("after", "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080")
-  .action(({ port, host }, command) =>
-    withInboxes(command, async (inboxes) => {
+  .option("--forward-to <url>", "pass every event on to your own endpoint; this needs no config file")
+  .addOption(modeOption())
+  .addHelpText(
+    "after",
+    "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n  stripe-inbox serve --forward-to http://localhost:3000/stripe/webhooks",
+  )
+  .action(async ({ port, host, forwardTo }, command) =>
+    using(await (forwardTo ? loadInboxesOrDefault : loadInboxes)(command), async (inboxes) => {
       const stopped = stopSignal();
+      for (const inbox of inboxes) {
+        const { handlers, secrets } = coreOf(inbox).settings;
+        if (forwardTo)
+          reconfigure(inbox, { handlers: { ...handlers, forward: forward(forwardTo, { secret: secrets[0] }) } });
+      }
       await Promise.all(inboxes.map((inbox) => inbox.start()));
       const server = await listen(inboxes, port, host);
 

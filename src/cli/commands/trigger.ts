@@ -8,7 +8,7 @@ import { REFRESH } from "../../sync/refresh.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
 import { plural } from "../../util/text.js";
-import { withInboxes } from "../config.js";
+import { loadInboxes, using } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { print, printTable } from "../output.js";
 
@@ -19,8 +19,8 @@ export const triggerCommand = new Command("trigger")
     "after",
     "\nYour handlers really run, and write to your test inbox's database.\n\nExample:\n  stripe-inbox trigger checkout-card",
   )
-  .action((scenario, _, command) =>
-    withInboxes(command, async (inboxes) => {
+  .action(async (scenario, _, command) =>
+    using(await loadInboxes(command), async (inboxes) => {
       const inbox = inboxes.find((candidate) => isSurelyTest(coreOf(candidate)));
       if (!inbox)
         throw usageError('trigger makes up payments, so it needs an inbox with a test key or with mode: "test".');

@@ -42,9 +42,10 @@ begin
   ), queued as (
     insert into stripe_inbox._runs
       (livemode, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
-    select p_livemode, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account, j.object_id, j.customer_id,
+    select p_livemode, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account,
+      coalesce(r."objectId", j.object_id), j.customer_id,
       r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, task jsonb, "mergeKey" uuid, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n

@@ -145,8 +145,9 @@ create index objects_by_kind on stripe_inbox._objects (livemode, kind, account);
 create table stripe_inbox._accounts (
   livemode boolean,
   account text collate "C",
-  since timestamptz not null,
+  since timestamptz,
   swept_through timestamptz,
+  tried_at timestamptz,
   primary key (livemode, account)
 );
 

@@ -67,9 +67,10 @@ export class Ledger {
     return entry;
   }
 
-  record(type: string, { account, object }: Entry, before?: FakeObject): Happening {
+  record(type: string, { account, object }: Entry, previous?: FakeObject): Happening {
     const created = this.now();
-    const changed = before && Object.keys(object).filter((field) => !isDeepStrictEqual(object[field], before[field]));
+    const [shown, before] = [render(object), previous && render(previous)];
+    const changed = before && Object.keys(shown).filter((field) => !isDeepStrictEqual(shown[field], before[field]));
     const snapshot = {
       id: this.newId("evt"),
       object: "event",
@@ -77,7 +78,7 @@ export class Ledger {
       api_version: Stripe.API_VERSION,
       created,
       data: {
-        object: render(object),
+        object: shown,
         ...(changed &&
           type.endsWith(".updated") && {
             previous_attributes: Object.fromEntries(changed.map((field) => [field, before[field] ?? null])),

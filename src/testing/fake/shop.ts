@@ -89,7 +89,7 @@ export function settlePayment(stripe: FakeStripe, { id, customer, amount }: Fake
   if (paid)
     stripe.update(
       id,
-      { status: "succeeded", amount_received: amount, latest_charge: charge.id },
+      { status: "succeeded", amount_received: amount, latest_charge: charge.id, last_payment_error: null },
       { event: "payment_intent.succeeded" },
     );
   else

@@ -1,0 +1,15 @@
+import { after } from "next/server.js";
+import { coreOf, type Inbox } from "../inbox.js";
+import { fromRequest, toResponse } from "../receive/fetch.js";
+
+export { toCronHandler } from "./cron.js";
+
+/**
+ * The inbox as a route of the App Router. It answers at once, and runs the handlers in `after()`.
+ *
+ * @example
+ * export const POST = toNextHandler(inbox);
+ */
+export function toNextHandler(inbox: Inbox): (request: Request) => Promise<Response> {
+  return async (request) => toResponse(await coreOf(inbox).receive(fromRequest(request), after));
+}

@@ -1,0 +1,25 @@
+import type { Database } from "./database.js";
+
+export interface Overdue {
+  handler: string;
+  count: number;
+  /** How long the oldest has waited. */
+  seconds: number;
+}
+
+/** By handler, the runs that should have started, or been rescued, more than `ms` ago. */
+export function findOverdue(db: Database, ms: number): Promise<Overdue[]> {
+  return db.query<Overdue>(
+    `select handler, count(*)::integer, extract(epoch from now() - min(since))::integer as seconds
+     from (
+       -- A run that Stripe's rate limit keeps putting off has had no attempt, and has waited since it was made.
+       select handler, case when attempts = 0 then created_at else due_at end as since from stripe_inbox._runs
+       where livemode = $1 and (ready or (state = 'pending' and not ready and due_at < now() + interval '1 minute'))
+       union all
+       select handler, lease_until from stripe_inbox._runs where livemode = $1 and state = 'running'
+     ) waiting
+     where since < now() - $2 * interval '1 millisecond'
+     group by handler order by handler`,
+    [db.livemode, ms],
+  );
+}
