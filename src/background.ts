@@ -9,6 +9,7 @@ const RUNNING = Symbol.for("stripe-inbox.running");
 /** What a long-lived process does between deliveries: it runs handlers, and does chores. */
 export class Background {
   #state: "new" | "started" | "stopped" = "new";
+  #stops = 0;
   #stopChores = async (): Promise<void> => {};
 
   constructor(
@@ -21,7 +22,14 @@ export class Background {
     return this.#state === "stopped";
   }
 
-  start(): void {
+  /** Starts once `ready` has resolved, unless it was stopped meanwhile. */
+  async startWhen(ready: Promise<unknown>): Promise<void> {
+    const stops = this.#stops;
+    await ready;
+    if (stops === this.#stops) this.#start();
+  }
+
+  #start(): void {
     const { worker, serverless } = this.settings;
     const wasStarted = this.#state === "started";
     this.#state = "started";
@@ -43,11 +51,12 @@ export class Background {
 
   /** Forgetting `start()` must not become a silent 200. */
   startIfNew(): void {
-    if (this.#state === "new") this.start();
+    if (this.#state === "new") this.#start();
   }
 
   async stop(graceMs: number): Promise<void> {
     this.#state = "stopped";
+    this.#stops++;
     await Promise.all([this.parts.workers.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
   }
 

@@ -19,11 +19,11 @@ import { Workers } from "./run/workers.js";
 import { missingToReceive, readSettings, type Settings } from "./settings.js";
 import { Batcher } from "./store/batcher.js";
 import { addCounts } from "./store/counts.js";
-import { Database, RESERVED_CONNECTIONS } from "./store/database.js";
+import { Database } from "./store/database.js";
 import type { Stored } from "./store/events.js";
 import { registerHandlers, type FirstSeen } from "./store/handlers.js";
 import { migrate } from "./store/migrate.js";
-import { embeddedPool, outliveBrokenConnections, postgresPool } from "./store/pools.js";
+import { embeddedPool, postgresPool } from "./store/pools.js";
 import { executeFollower } from "./sync/followers.js";
 import { objectsOf, type Objects, type ObjectsParts } from "./sync/objects.js";
 import { OnDemand } from "./sync/on-demand.js";
@@ -64,11 +64,7 @@ export class Core implements SyncParts {
   ) {
     const settings = (this.settings = readSettings(options));
     const { mode } = settings;
-    const db = (this.db = new Database(
-      outliveBrokenConnections(pool ?? poolFor(settings)),
-      settings.schema,
-      mode === "live",
-    ));
+    const db = (this.db = new Database(pool ?? poolFor(settings), settings.schema, mode === "live"));
     const reader = (this.reader = new Reader(settings.apiKey, settings.stripeConfig));
 
     const log = withFields(settings.logger ?? defaultLogger(), { mode });
@@ -116,9 +112,8 @@ export class Core implements SyncParts {
     return answer;
   }
 
-  async start(): Promise<void> {
-    await this.ready();
-    this.#background.start();
+  start(): Promise<void> {
+    return this.#background.startWhen(this.ready());
   }
 
   async drain(timeoutMs: number): Promise<boolean> {
@@ -154,7 +149,7 @@ export class Core implements SyncParts {
     await Promise.all([this.retire(graceMs), waitAtMost(graceMs, this.#batcher.idle())]);
     this.monitor.alerts.releaseAll();
     await this.#flush();
-    if (typeof this.settings.database !== "object") await this.db.disconnect();
+    await this.db.disconnect({ keepPool: typeof this.settings.database === "object" });
   }
 
   /** Takes runs for a while, lets them end, and sends what a frozen process could not. */
@@ -203,6 +198,5 @@ export class Core implements SyncParts {
 
 function poolFor({ database, concurrency, noEmbedded }: Settings): pg.Pool {
   if (typeof database === "object") return database;
-  const max = concurrency + RESERVED_CONNECTIONS;
-  return database ? postgresPool(database, max) : embeddedPool(max, noEmbedded);
+  return database ? postgresPool(database, concurrency) : embeddedPool(noEmbedded);
 }

@@ -16,6 +16,7 @@ export function toNodeHandler(inbox: Inbox): (request: IncomingMessage, response
       header: (name) => request.headers[name]?.toString(),
       body: bodyOf(request),
     });
+    if (response.headersSent) return; // A timeout middleware has answered.
     // The rest of a refused body is not worth reading.
     if (!request.complete) response.setHeader("connection", "close");
     response.writeHead(status, { ...headers, "content-length": body.length }).end(body);

@@ -2,14 +2,19 @@ import type Stripe from "stripe";
 import type { Reader } from "../api/reader.js";
 import { withFields } from "../monitor/logger.js";
 import type { Monitor } from "../monitor/monitor.js";
-import { DATABASE_TIMEOUT_MS, type Database } from "../store/database.js";
+import type { Database } from "../store/database.js";
+import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import type { ClaimedRun } from "../store/runs.js";
+import { waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
 import type { RunContext } from "./context.js";
 import { Verdict } from "./outcomes.js";
 import { isDelay, type RetryPolicy } from "./retry.js";
 import { scope } from "./scope.js";
 import { Steps } from "./steps.js";
+
+/** How long an interrupted attempt keeps its run, for a step that is about to finish. */
+const WIND_DOWN_MS = 1000;
 
 /** A handler as the worker sees it. */
 export interface Runner {
@@ -57,13 +62,16 @@ export class Attempt {
     );
     try {
       await Promise.race([this.interrupted, scope.run({ lane: this.run.lane }, () => this.#execute(runner, steps))]);
+    } catch (error) {
+      await waitAtMost(WIND_DOWN_MS, steps.started.allEnded());
+      throw error;
     } finally {
       this.#over = true;
       clearTimeout(timer);
     }
   }
 
-  /** Ends the attempt now. The handler's code may go on, but can finish no further step. */
+  /** Ends the attempt now. The handler's code may go on, but can start no further step. */
   interrupt(reason: Error): void {
     if (this.#over) return;
     this.#over = true;
@@ -80,18 +88,18 @@ export class Attempt {
     this.#renewedAt = at;
   }
 
-  mayBeDisplaced(): boolean {
-    return Date.now() - this.#renewedAt > this.parts.leaseMs * 0.75;
+  /** How much of its lease has passed, by this process's clock: 1 is all of it. */
+  leaseUsed(): number {
+    return (Date.now() - this.#renewedAt) / this.parts.leaseMs;
   }
 
   async #execute(runner: Runner, steps: Steps): Promise<void> {
     try {
       await runner.execute(this.run, this.#context(steps));
-      // A forgotten `await` must not lose a write.
-      for (let rest = steps.underWay(); rest.length > 0; rest = steps.underWay()) await Promise.all(rest);
+      await steps.started.finish();
     } catch (error) {
       // An effect that is under way gets recorded, or the retry would repeat it.
-      await Promise.allSettled(steps.underWay());
+      await steps.started.allEnded();
       throw this.#verdict ?? error;
     }
     if (this.#verdict) throw this.#verdict;

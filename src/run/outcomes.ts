@@ -17,8 +17,8 @@ export class Verdict extends Error {
   }
 }
 
-/** Reads from Stripe that no retry can mend. */
-const HOPELESS = new Set(["not_fetchable", "not_found", "account_revoked"]);
+/** What no retry can mend. */
+const HOPELESS = new Set(["not_fetchable", "not_found", "account_revoked", "transaction_ended_early"]);
 
 export const DONE: Outcome = { outcome: "done", state: "done" };
 

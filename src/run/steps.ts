@@ -1,14 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Execute } from "../store/database.js";
-import { assertHeld, finishStep, reserveOnce, type StepKey } from "../store/steps.js";
+import { assertHeld, finishStep, NOT_HELD, reserveOnce, type StepKey } from "../store/steps.js";
 import { commitOnce, commitOnceVia, type Bounds, type Transaction, type Via } from "../store/transactions.js";
-import { InboxError } from "../util/errors.js";
+import { codeOf, InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
 import type { Attempt } from "./attempt.js";
 import type { StepName } from "./context.js";
 import { Verdict } from "./outcomes.js";
 import { openTransaction, scope } from "./scope.js";
+import { Started } from "./started.js";
 
 const MAX_NAME_LENGTH = 500;
 
@@ -16,9 +17,9 @@ type Perform = (key: StepKey) => Promise<string | null>;
 
 /** `step` and `transaction`, for one attempt. */
 export class Steps {
+  readonly started = new Started();
   readonly #finished: Map<string, string | null>;
   readonly #used = new Set<string>();
-  readonly #underWay = new Set<Promise<unknown>>();
 
   constructor(
     private readonly db: Database,
@@ -32,9 +33,9 @@ export class Steps {
     const { db, attempt } = this;
     return this.#once(name, async (key) => {
       // Nothing can fence an outside effect, so a process that may have been frozen asks first.
-      if (attempt.mayBeDisplaced()) await assertHeld(db, attempt.run);
+      if (attempt.leaseUsed() > 0.75) await assertHeld(db, attempt.run);
       const result = serialise(await fn({ idempotencyKey: this.#idempotencyKey(key) }));
-      await finishStep(db, attempt.run, key, result);
+      await this.#record(key, result);
       return result;
     });
   }
@@ -56,9 +57,16 @@ export class Steps {
     );
   }
 
-  /** The steps that the handler has started and not seen to their end. */
-  underWay(): Promise<unknown>[] {
-    return [...this.#underWay];
+  /** The effect has happened, so a short outage is waited out: failing now would repeat it. */
+  async #record(key: StepKey, result: string | null): Promise<void> {
+    for (;;) {
+      try {
+        return await finishStep(this.db, this.attempt.run, key, result);
+      } catch (error) {
+        if (codeOf(error) === NOT_HELD || this.attempt.signal.aborted) throw error;
+        await sleep(250);
+      }
+    }
   }
 
   /** Calls a transaction's callback. If the attempt ends first, this throws, which rolls the transaction back. */
@@ -77,11 +85,9 @@ export class Steps {
   }
 
   #once<T>(name: StepName, perform: Perform): Promise<T> {
-    const result: Promise<T> = this.#recallOr(name, perform)
-      .then((json) => (json === null ? undefined : JSON.parse(json)))
-      .finally(() => this.#underWay.delete(result));
-    this.#underWay.add(result);
-    return result;
+    return this.started.add(
+      this.#recallOr(name, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
+    );
   }
 
   async #recallOr(name: StepName, perform: Perform): Promise<string | null> {

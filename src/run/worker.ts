@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { reportStoreFailure } from "../monitor/monitor.js";
+import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import { exchangeRuns, hasWork, renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
 import { NOT_HELD } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
@@ -97,7 +98,7 @@ export class Worker {
       await waitAtMost(graceMs, working);
       for (const attempt of this.#attempts)
         attempt.interrupt(new Verdict("release", "The worker stopped during this attempt."));
-      await working;
+      await waitAtMost(DATABASE_TIMEOUT_MS, working);
     }
   }
 
@@ -153,7 +154,10 @@ export class Worker {
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
 
     this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
-    for (const run of runs) void this.#attempt(run, claimedAt);
+    for (const run of runs) {
+      if (this.#hires.size > 0) void this.#attempt(run, claimedAt);
+      else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
+    }
     return runs.length > 0;
   }
 
@@ -193,7 +197,12 @@ export class Worker {
     const held = [...attempts, ...this.#ended].map(({ run }) => run);
     if (held.length > 0) {
       const renewedAt = Date.now();
-      const current = await renewLeases(db, held, leaseMs);
+      const current = await renewLeases(db, held, leaseMs).catch((error: unknown) => {
+        // Another worker may have taken over by now. With one connection, though, renewal is only queueing.
+        const lapsed = db.shared ? [] : attempts.filter((attempt) => attempt.leaseUsed() > 1);
+        for (const attempt of lapsed) attempt.interrupt(new Verdict("release", "The lease could not be renewed."));
+        throw error;
+      });
       for (const attempt of attempts) {
         if (current.has(attempt.run.token)) attempt.renewed(renewedAt);
         else attempt.interrupt(new InboxError(NOT_HELD, "This attempt no longer holds its run."));

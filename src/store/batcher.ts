@@ -1,6 +1,7 @@
 import { codeOf, InboxError } from "../util/errors.js";
-import { DATABASE_TIMEOUT_MS, type Database } from "./database.js";
+import type { Database } from "./database.js";
 import { storeEvents, type NewEvent, type Stored } from "./events.js";
+import { DATABASE_TIMEOUT_MS } from "./pools.js";
 
 const MAX_WAITING = 2000;
 const MAX_WAITING_CHARACTERS = 32 * 2 ** 20;

@@ -1,12 +1,10 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import pg from "pg";
 import { EmbeddedPool } from "./embedded/pool.js";
+import { closeIdle, DATABASE_TIMEOUT_MS, outliveBrokenConnections, poolLike } from "./pools.js";
 
-/** How long the inbox waits for a connection, and for one of its own statements. */
-export const DATABASE_TIMEOUT_MS = 5000;
-
-/** The connections that handlers' transactions leave free, for storing, claiming and heartbeats. */
-export const RESERVED_CONNECTIONS = 3;
+/** For storing, claiming and heartbeats. */
+const OWN_CONNECTIONS = 4;
 
 export type Literal = string | number | boolean | null;
 
@@ -17,6 +15,10 @@ export type Execute = <Row extends object>(sql: string) => Promise<Row[]>;
 export class Database {
   /** Every transaction of a handler goes through here. */
   readonly limitTransactions: LimitFunction;
+  /** There is only one connection to be had, so the inbox and its handlers take turns. */
+  readonly shared: boolean;
+  /** The inbox's own connections, which no handler and no application can use up. */
+  readonly #own: pg.Pool;
   readonly #statements = new Map<string, string>();
 
   constructor(
@@ -24,7 +26,10 @@ export class Database {
     readonly schema: string,
     readonly livemode: boolean,
   ) {
-    this.limitTransactions = pLimit(Math.max(1, pool.options.max - RESERVED_CONNECTIONS));
+    this.shared = EmbeddedPool.is(pool) || pool.options.max === 1;
+    this.limitTransactions = pLimit(this.shared ? 1 : pool.options.max);
+    this.#own = this.shared ? pool : outliveBrokenConnections(poolLike(pool, OWN_CONNECTIONS));
+    outliveBrokenConnections(pool);
   }
 
   get embedded(): boolean {
@@ -56,6 +61,12 @@ export class Database {
   ): Promise<Row[]> {
     // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
     const statement = { text: this.sql(text), values, query_timeout: timeoutMs };
+    return (await this.#own.query<Row>(statement)).rows;
+  }
+
+  /** For what a person has asked for, which may be slow and must not hold up deliveries. */
+  async queryAside<Row extends object>(text: string, values: unknown[] = []): Promise<Row[]> {
+    const statement = { text: this.sql(text), values, query_timeout: 120_000 };
     return (await this.pool.query<Row>(statement)).rows;
   }
 
@@ -93,9 +104,11 @@ export class Database {
     if (EmbeddedPool.is(this.pool)) await this.pool.open();
   }
 
-  /** Closes the connections. Unlike `pool.end()`, it leaves the pool able to connect again. */
-  async disconnect(): Promise<void> {
-    while (this.pool.idleCount > 0) (await this.pool.connect()).release(true);
+  /** Closes the connections. Unlike `pool.end()`, it leaves the pools able to connect again. */
+  async disconnect({ keepPool = false } = {}): Promise<void> {
+    if (!this.shared) await closeIdle(this.#own);
+    if (keepPool) return;
+    await closeIdle(this.pool);
     if (EmbeddedPool.is(this.pool)) await this.pool.close();
   }
 }

@@ -18,6 +18,9 @@ end $migration$;`,
   );
   return db.sql(`select pg_advisory_xact_lock(hashtextextended('migrate stripe_inbox', 0));
 do $$ begin
+  if current_setting('server_encoding') not in ('UTF8', 'SQL_ASCII') then
+    raise 'The database must be in UTF8 to hold Stripe''s events, and is in %.', current_setting('server_encoding');
+  end if;
   -- Not "if not exists", which needs the right to create schemas even when this one is there.
   if not exists (select from pg_namespace where nspname = (parse_ident('stripe_inbox'))[1]) then create schema stripe_inbox; end if;
 end $$;

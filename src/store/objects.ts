@@ -85,10 +85,9 @@ export async function readFingerprints(
   kind: string,
   account: string | null,
 ): Promise<Map<string, string>> {
-  const rows = await db.query<{ id: string; fingerprint: string }>(
+  const rows = await db.queryAside<{ id: string; fingerprint: string }>(
     "select id, fingerprint from stripe_inbox._objects where livemode = $1 and kind = $2 and account = $3 and not deleted",
     [db.livemode, kind, account ?? ""],
-    120_000,
   );
   return new Map(rows.map((row) => [row.id, row.fingerprint]));
 }

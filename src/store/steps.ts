@@ -14,14 +14,13 @@ export function reserveOnce(db: Database, run: HeldRun, key: string) {
   );
 }
 
+/** It can be called again when the answer was lost. */
 export async function finishStep(db: Database, run: HeldRun, key: StepKey, result: string | null): Promise<void> {
-  await db.query("select stripe_inbox.finish_step($1, $2, $3, $4, $5)", [
-    run.id,
-    run.token,
-    key.name,
-    key.once,
-    result,
-  ]);
+  await db.query(
+    `select stripe_inbox.finish_step($1, $2, $3, $4, $5)
+     where not exists (select from stripe_inbox._steps where run_id = $1 and name = $3)`,
+    [run.id, run.token, key.name, key.once, result],
+  );
 }
 
 export async function assertHeld(db: Database, run: HeldRun): Promise<void> {

@@ -1,9 +1,13 @@
 import type pg from "pg";
 import { InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
-import { DATABASE_TIMEOUT_MS, type Database, type Execute } from "./database.js";
+import type { Database, Execute } from "./database.js";
+import { DATABASE_TIMEOUT_MS } from "./pools.js";
 import type { HeldRun } from "./runs.js";
 import { assertHeld, type StepKey } from "./steps.js";
+
+/** The usual ways to end a transaction. Any other is noticed afterwards. */
+const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback)(\s+(work|transaction))?\s*;?\s*$|;\s*commit\s*;?\s*$/i;
 
 /** What a `transaction` callback gets. */
 export interface Transaction {
@@ -43,7 +47,7 @@ export function commitOnce(
     const execute = async <Row extends object>(sql: string) => (await lent.transaction.query<Row>(sql)).rows;
     const result = await work(lent.transaction, execute).finally(lent.takeBack);
     await lent.quiet();
-    await send(`${finishSql(db, run, key, result)}; commit`);
+    await send(`${finishSql(db, run, key, result)}; commit`).catch(explainEarlyEnd);
     return result;
   });
 }
@@ -62,7 +66,7 @@ export async function commitOnceVia<Tx>(
       await assertSameDatabase(db, run, execute);
       await execute(beginSql(db, run, bounds));
       const result = await work(transaction, execute);
-      await execute(finishSql(db, run, key, result));
+      await execute(finishSql(db, run, key, result)).catch(explainEarlyEnd);
       return result;
     }, bounds.statementMs);
   } catch (error) {
@@ -105,6 +109,18 @@ function finishSql(db: Database, run: HeldRun, key: StepKey, result: string | nu
   ]);
 }
 
+function explainEarlyEnd(error: unknown): never {
+  throw describeError(error).includes("The transaction was ended early.") ? endedEarly() : error;
+}
+
+/** No retry follows this error, since each would commit the same writes again. */
+function endedEarly(): InboxError {
+  return new InboxError(
+    "transaction_ended_early",
+    "The transaction was ended early. Leave COMMIT and ROLLBACK to transaction().",
+  );
+}
+
 /** A handle on the connection that queues its queries, and stops working once the callback is over. */
 function lend(client: pg.PoolClient) {
   let last: Promise<unknown> = Promise.resolve();
@@ -116,6 +132,8 @@ function lend(client: pg.PoolClient) {
           new InboxError("transaction_ended", "This transaction has ended. Await every query inside its callback."),
         );
       }
+      if (ENDS_TRANSACTION.test(typeof statement === "string" ? statement : statement.text))
+        return Promise.reject(endedEarly());
       const answer = last.then(() => client.query<Row>(statement, values));
       last = answer.catch(() => {});
       return answer;

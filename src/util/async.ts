@@ -3,7 +3,10 @@ import { InboxError } from "./errors.js";
 /** Rejects with the code `timeout` if `work` takes longer than `ms`. The work itself goes on. */
 export function within<T>(ms: number, what: string, work: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new InboxError("timeout", `${what} took longer than ${ms} ms.`)), ms);
+    const timer = setTimeout(
+      () => reject(new InboxError("timeout", `${what} took longer than ${ms} ms.`)),
+      Math.min(ms, 2 ** 31 - 1),
+    );
     void work.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }

@@ -207,6 +207,26 @@ describe("stop", () => {
   });
 });
 
+test("a stop during start wins", async () => {
+  const t = await openWith(() => {});
+  await Promise.all([t.inbox.start(), t.inbox.stop()]);
+  await t.deliver(snapshot());
+  await sleep(200);
+  expect(await t.runs()).toMatchObject([{ state: "pending" }]);
+});
+
+test.each([
+  ["backlog_stale", { it: on("*", () => {}) }],
+  ["unknown_handler", {}],
+])("a delivery that finds overdue runs alerts %s", async (kind, handlers) => {
+  const before = await openWith(() => {}, { worker: false });
+  await before.deliver(snapshot());
+  await before.sql("update $s._runs set created_at = now() - interval '1 hour'");
+  const t = await open({ handlers, schema: before.schema, worker: false });
+  await t.deliver(snapshot());
+  expect(t.alerts).toMatchObject([{ kind, handler: "it", count: 1 }]);
+});
+
 test("drain says when it ran out of time", async () => {
   const t = await openWith(gate().pass);
   await t.deliver(snapshot());

@@ -1,11 +1,12 @@
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { on } from "../../src/index.js";
 import { snapshot } from "../support/events.js";
-import { gate, oneConnection, open } from "../support/inbox.js";
+import { gate, oneConnection, open, pool } from "../support/inbox.js";
 
 const openWith = (handler, options) => open({ handlers: { it: on("*", handler) }, ...options });
-const once = { retry: { maxAttempts: 1 } };
+const oneAttempt = { retry: { maxAttempts: 1 } };
 
 describe("transaction", () => {
   test("commits once when the handler throws before and after the commit", async () => {
@@ -46,7 +47,7 @@ describe("transaction", () => {
   ])("is not recorded as finished when its callback %s", async (_, mistake, error) => {
     const t = await openWith(
       ({ transaction }) => transaction("record", async (db) => (await t.write(db, "lost"), mistake(db))),
-      once,
+      oneAttempt,
     );
     await t.handle(snapshot());
     expect(await t.runs()).toMatchObject([{ state: "dead", last_error: expect.stringMatching(error) }]);
@@ -66,7 +67,7 @@ describe("transaction", () => {
       let kept;
       await transaction("record", (db) => void (kept = db));
       await t.write(kept, "outside");
-    }, once);
+    }, oneAttempt);
     await t.handle(snapshot());
     expect(await t.runs()).toMatchObject([{ last_error: expect.stringContaining("has ended") }]);
   });
@@ -82,16 +83,35 @@ describe("transaction", () => {
     expect(await t.effects()).toEqual(["attempt 2"]);
   });
 
-  test.skipIf(oneConnection)("leaves connections for receiving, however many handlers hold one", async () => {
-    const held = gate();
-    let inside = 0;
-    const t = await openWith(({ transaction }) => transaction("hold", () => (inside++, held.pass())), {
-      concurrency: 30,
+  test.each([
+    ["statement by statement", async (db, write) => (await db.query("begin"), await write(), db.query("commit")), []],
+    [
+      "in a way that is noticed only afterwards",
+      async (db, write) => (await write(), db.query("commit; select 1")),
+      ["x"],
+    ],
+  ])("that is committed by its callback, %s, is not repeated", async (_, helper, effects) => {
+    const t = await openWith(({ transaction }) => transaction("record", (db) => helper(db, () => t.write(db, "x"))));
+    await t.handle(snapshot());
+    expect([await t.runs(), await t.effects()]).toMatchObject([[{ state: "dead", attempts: 1 }], effects]);
+  });
+
+  test("fails the attempt when it fails unawaited, but not when the handler has caught it", async () => {
+    const t = await openWith(async ({ attempt, transaction }) => {
+      const failing = transaction("record", () => Promise.reject(new Error("no")));
+      await (attempt === 1 ? sleep(200) : failing.catch(() => {}));
     });
-    await Promise.all(Array.from({ length: 30 }, () => t.deliver(snapshot())));
-    await expect.poll(() => inside).toBeGreaterThanOrEqual(12);
-    expect((await t.deliver(snapshot())).status).toBe(200);
-    held.open();
+    await t.handle(snapshot());
+    expect(await t.attempts()).toEqual(["failed", "done"]);
+  });
+
+  test.skipIf(oneConnection)("and the application cannot take the connections that receiving needs", async () => {
+    const t = await open();
+    await t.inbox.start();
+    const taken = await Promise.all(Array.from({ length: pool.options.max }, () => pool.connect()));
+    const answer = await t.deliver(snapshot());
+    for (const client of taken) client.release();
+    expect(answer.status).toBe(200);
   });
 });
 
@@ -131,6 +151,27 @@ describe("step", () => {
     expect([mails, await t.attempts()]).toEqual([1, ["failed", "done"]]);
   });
 
+  test("is not repeated because its record failed at first", async () => {
+    let mails = 0;
+    const t = await openWith(({ step }) =>
+      step("mail", async () => {
+        await t.sql("alter table $s._steps add constraint outage check (false)");
+        void sleep(300).then(() => t.sql("alter table $s._steps drop constraint outage"));
+        return ++mails;
+      }),
+    );
+    await t.handle(snapshot());
+    expect([mails, await t.attempts()]).toEqual([1, ["done"]]);
+  });
+
+  test("that finishes just after the timeout is not repeated", async () => {
+    let mails = 0;
+    const handler = ({ step, signal }) => step("mail", () => once(signal, "abort").then(() => ++mails));
+    const t = await open({ handlers: { it: on("*", handler, { timeoutMs: 300 }) } });
+    await t.handle(snapshot());
+    expect([mails, await t.attempts()]).toEqual([1, ["failed", "done"]]);
+  });
+
   test("whose result is not JSON ends the run, where a retry would repeat the effect", async () => {
     const t = await openWith(({ step }) => step("count", () => 1n));
     await t.handle(snapshot());
@@ -150,7 +191,7 @@ describe("step", () => {
     ],
     ["an undefined once key", ({ step }) => step({ once: undefined }, () => {}), /needs a name/],
   ])("refuses %s", async (_, handler, error) => {
-    const t = await openWith(handler, once);
+    const t = await openWith(handler, oneAttempt);
     await t.handle(snapshot());
     expect((await t.runs())[0].last_error).toMatch(error);
   });
@@ -177,7 +218,7 @@ describe.each(["step", "transaction"])("a once key of a %s", (method) => {
     let calls = 0;
     const t = await openWith(
       (context) => context[method]({ once: "key" }, () => ++calls > 1 || Promise.reject(new Error("no"))),
-      once,
+      oneAttempt,
     );
     await t.handle(snapshot(), snapshot(), snapshot());
     expect([calls, (await t.runs()).map((run) => run.state).sort()]).toEqual([2, ["dead", "done", "done"]]);

@@ -23,7 +23,7 @@ create function stripe_inbox.finish_transaction(p_run bigint, p_token uuid, p_na
 returns void language plpgsql as $$
 begin
   if current_setting('inbox.token', true) is distinct from p_token::text then
-    raise 'The transaction was ended early. Leave COMMIT and ROLLBACK to transaction().';
+    raise 'The transaction was ended early.';
   end if;
   perform stripe_inbox.finish_step(p_run, p_token, p_name, p_once, p_result);
 end $$;

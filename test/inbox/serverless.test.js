@@ -1,0 +1,100 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { toLambdaHandler } from "../../src/adapters/lambda.js";
+import { coreOf } from "../../src/inbox.js";
+import { createInbox, on, toCronHandler } from "../../src/index.js";
+import { sign, snapshot, textOf } from "../support/events.js";
+import { open, openWithStripe } from "../support/inbox.js";
+
+const handlers = { it: on("*", () => sleep(100)) };
+const setEnv = (name, value) => {
+  vi.stubEnv(name, value);
+  onTestFinished(() => void vi.unstubAllEnvs());
+};
+
+test.each(["VERCEL", "AWS_LAMBDA_FUNCTION_NAME"])(
+  "with %s set, runs are done before the answer and nothing polls after it",
+  async (name) => {
+    setEnv(name, "1");
+    const t = await open({ handlers });
+    await t.inbox.start();
+    await t.deliver(snapshot());
+    expect(await t.runs()).toMatchObject([{ state: "done" }]);
+
+    const query = vi.spyOn(coreOf(t.inbox).db, "query");
+    await sleep(1200);
+    expect(query).not.toHaveBeenCalled();
+    await expect(createInbox({ secret: "whsec_1" }).start()).rejects.toThrow("A serverless inbox needs PostgreSQL");
+  },
+);
+
+describe("the cron route", () => {
+  const call = (t, authorization = "") =>
+    toCronHandler(t.inbox)(new Request("http://127.0.0.1", { headers: { authorization } }));
+
+  test.each([
+    [undefined, "Bearer undefined"],
+    ["", "Bearer "],
+    ["s3cret", "Bearer guess"],
+  ])("is closed with CRON_SECRET=%s and %s", async (secret, header) => {
+    setEnv("CRON_SECRET", secret);
+    expect((await call(await open(), header)).status).toBe(401);
+  });
+
+  test("rescues, retries and recovers", async () => {
+    setEnv("CRON_SECRET", "s3cret");
+    let age = 0;
+    const before = await openWithStripe({ handlers, worker: false }, { now: () => Date.now() - age });
+    before.stripe.afterDelivery = () => {};
+    for (const id of ["cus_frozen", "cus_waiting"]) before.stripe.create("customer", { id });
+    await before.stripe.deliver();
+    age = 120_000;
+    before.stripe.create("customer", { id: "cus_missed" });
+    await before.sql(`update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now() where object_id = 'cus_frozen';
+      update $s._handlers set first_seen = jsonb_build_object('*', extract(epoch from now())::bigint - 3600)`);
+
+    const t = await open({ ...before.stripe.options, handlers, schema: before.schema, serverless: true });
+    expect(await (await call(t, "Bearer s3cret")).json()).toEqual({ drained: true });
+    expect((await t.runs()).map(({ state }) => state)).toEqual(["done", "done", "done"]);
+  });
+});
+
+describe("on Lambda", () => {
+  const base64 = (body) => ({ body: Buffer.from(body).toString("base64"), isBase64Encoded: true });
+
+  test.each([
+    [
+      "a REST API",
+      (body) => ({ httpMethod: "POST", headers: { "Stripe-Signature": sign(body) }, body, isBase64Encoded: false }),
+    ],
+    [
+      "an HTTP API or a function URL",
+      (body) => ({
+        version: "2.0",
+        requestContext: { http: { method: "POST" } },
+        headers: { "stripe-signature": sign(body) },
+        ...base64(body),
+      }),
+    ],
+    [
+      "multi-value headers",
+      (body) => ({
+        httpMethod: "POST",
+        headers: null,
+        multiValueHeaders: { "Stripe-Signature": [sign(body)] },
+        ...base64(body),
+      }),
+    ],
+  ])("an event from %s is handled before the answer", async (_, wrap) => {
+    const t = await open({ handlers });
+    const result = await toLambdaHandler(t.inbox)(wrap(textOf(snapshot("a.b", { name: "Zoë 🧾" }))));
+    expect([result.statusCode, await t.runs()]).toMatchObject([200, [{ state: "done" }]]);
+  });
+
+  test("a scheduled invocation does what is left", async () => {
+    const t = await open({ handlers, worker: false });
+    await t.deliver(snapshot());
+    await toLambdaHandler(t.inbox)({ source: "aws.events" });
+    expect(await t.runs()).toMatchObject([{ state: "done" }]);
+  });
+});
