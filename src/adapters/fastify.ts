@@ -11,7 +11,7 @@ interface Reply {
 /** The part of a Fastify instance that the plugin uses. */
 interface Fastify {
   removeAllContentTypeParsers(): unknown;
-  addContentTypeParser(type: string, parser: (request: never, payload: Readable) => Promise<unknown>): unknown;
+  addContentTypeParser(type: string, parser: (request: unknown, payload: Readable) => Promise<unknown>): unknown;
   addHook(name: "onReady", hook: () => Promise<void>): unknown;
   addHook(name: "onClose", hook: () => Promise<void>): unknown;
   all(

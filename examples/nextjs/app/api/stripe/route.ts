@@ -1,0 +1,4 @@
+import { toNextHandler } from "stripe-inbox/next";
+import inbox from "../../../stripe-inbox.config";
+
+export const POST = toNextHandler(inbox);

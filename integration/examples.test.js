@@ -1,0 +1,152 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { fakeStripe } from "stripe-inbox/testing";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { freePort, waitForPort } from "../scripts/postgres.js";
+import { SECRET, snapshot } from "../test/support/events.js";
+import { listen, newDatabase, post, start } from "./support/helpers.js";
+
+const example = (name) => resolve("../examples", name);
+const page = async (url, init) => (await fetch(url, init)).text();
+
+async function withStripe() {
+  const stripe = await fakeStripe();
+  onTestFinished(() => stripe.close());
+  const { secret, apiKey, stripeConfig } = stripe.options;
+  return {
+    stripe,
+    env: { STRIPE_WEBHOOK_SECRET: secret, STRIPE_SECRET_KEY: apiKey, STRIPE_CONFIG: JSON.stringify(stripeConfig) },
+  };
+}
+
+describe("the Next.js example", () => {
+  const cwd = example("nextjs");
+  const next = join(cwd, "node_modules/.bin/next");
+  const quiet = { NEXT_TELEMETRY_DISABLED: "1" };
+  const serve = (command, env) =>
+    listen(next, (port) => [command, "--port", port, "--hostname", "127.0.0.1"], { cwd, env: { ...quiet, ...env } });
+
+  function signUp(stripe, customer) {
+    const subscription = stripe.create("subscription", { customer, status: "active" }).id;
+    const fields = {
+      customer,
+      subscription,
+      mode: "subscription",
+      status: "complete",
+      payment_status: "paid",
+      client_reference_id: "user_1",
+    };
+    return stripe.create("checkout.session", fields, { event: "checkout.session.completed" }).id;
+  }
+
+  test("builds with no secrets set", async () => {
+    const build = start(next, ["build"], { cwd, env: quiet });
+    expect(await build.exited, build.output()).toBe(0);
+  });
+
+  test("as if on Vercel, handles events through both routers, the success page and the cron route", async () => {
+    const [{ stripe, env }, { url, sql }] = [await withStripe(), await newDatabase()];
+    const { origin } = await serve("start", { ...env, DATABASE_URL: url, VERCEL: "1", CRON_SECRET: "s3cret" });
+    const paid = () =>
+      sql("select customer from members where paid and user_id = 'user_1' order by 1").then(
+        (rows) => rows.map((row) => row.customer),
+        () => [],
+      );
+    const cron = (secret) => page(`${origin}/api/cron`, { headers: { authorization: `Bearer ${secret}` } });
+    expect([await cron("guess"), await cron("s3cret")]).toEqual(['{"reason":"unauthorized"}', '{"drained":true}']);
+
+    signUp(stripe, "cus_app");
+    stripe.endpoint = `${origin}/api/stripe`;
+    await stripe.deliver();
+    await expect.poll(paid).toEqual(["cus_app"]);
+
+    signUp(stripe, "cus_pages");
+    stripe.endpoint = `${origin}/api/stripe-pages`;
+    await stripe.deliver();
+    expect(await paid()).toEqual(["cus_app", "cus_pages"]);
+
+    expect(await page(`${origin}/success?session_id=${signUp(stripe, "cus_page")}`)).toContain(
+      "Your subscription is active",
+    );
+    expect((await fetch(`${origin}/success?session_id=cs_test_guess`)).status).toBe(404);
+  });
+
+  test("in development, on the embedded database, runs only the new handlers after a hot reload", async () => {
+    const file = join(cwd, "lib/handlers.ts");
+    const source = readFileSync(file, "utf8");
+    const edit = (version) =>
+      writeFileSync(
+        file,
+        source.replace("const paid =", `console.log("version ${version} for " + object.customer);\nconst paid =`),
+      );
+    onTestFinished(() => {
+      writeFileSync(file, source);
+      rmSync(join(cwd, ".stripe-inbox"), { recursive: true, force: true });
+    });
+    edit(1);
+    const { stripe, env } = await withStripe();
+    const dev = await serve("dev", env);
+    stripe.endpoint = `${dev.origin}/api/stripe`;
+    const subscribe = async (customer) => {
+      stripe.create("subscription", { customer, status: "active" });
+      await stripe.retry();
+      return dev.output();
+    };
+    let n = 0;
+    await expect.poll(() => subscribe(`cus_${n++}`), { interval: 1000 }).toContain("version 1 for");
+    edit(2);
+    await expect.poll(() => subscribe(`cus_${n++}`), { interval: 1000 }).toContain("version 2 for");
+
+    for (let later = 0; later < 20; later++) await subscribe(`cus_later${later}`);
+    await expect
+      .poll(() => dev.output().match(/version \d for cus_later/g))
+      .toEqual(Array(20).fill("version 2 for cus_later"));
+    expect(await page(`${dev.origin}/success?session_id=${signUp(stripe, "cus_page")}`)).toContain(
+      "Your subscription is active",
+    );
+  });
+});
+
+test("the Express shop ships once and follows refunds, whatever the order, and stops on SIGTERM", async () => {
+  const [{ stripe, env }, { url, sql }] = [await withStripe(), await newDatabase()];
+  const shop = await listen("node", () => ["server.js"], {
+    cwd: example("express-shop"),
+    env: { ...env, DATABASE_URL: url },
+  });
+  stripe.endpoint = `${shop.origin}/webhooks/stripe`;
+  stripe.faults = { reorder: true, duplicate: 0.5, twin: 0.5 };
+  await stripe.play("refund-and-dispute");
+  await expect
+    .poll(() => sql("select total, amount from orders join refunded using (payment_intent)"))
+    .toEqual([{ total: 4200, amount: 2000 }]);
+
+  const [{ id }] = await sql("select id from orders");
+  expect(await page(`${shop.origin}/success?session_id=${id}`)).toBe("Your teapot is on its way.");
+  shop.child.kill("SIGTERM");
+  expect([await shop.exited, shop.output().match(/Shipping Teapot/g).length]).toEqual([0, 1]);
+});
+
+test("Rails, unchanged, gets what arrived at the sidecar while it was down", async () => {
+  const [env, port, cwd] = [
+    { STRIPE_WEBHOOK_SECRET: SECRET },
+    await freePort(),
+    mkdtempSync(join(tmpdir(), "sidecar-")),
+  ];
+  onTestFinished(() => rmSync(cwd, { recursive: true, force: true }));
+  const rails = `http://127.0.0.1:${port}`;
+  const sidecar = await listen(
+    resolve("node_modules/.bin/stripe-inbox"),
+    (own) => ["serve", "--port", own, "--forward-to", `${rails}/stripe/webhooks`],
+    { cwd, env },
+  );
+  expect(
+    await post(`${sidecar.origin}/webhooks/stripe/test`, snapshot("invoice.paid", { id: "in_1", name: "Zoë" })),
+  ).toBe(200);
+  await expect.poll(sidecar.output).toContain("ECONNREFUSED");
+
+  start("puma", ["--bind", `tcp://127.0.0.1:${port}`, join(example("rails-sidecar"), "config.ru")], { cwd, env });
+  await waitForPort(port);
+  await expect.poll(() => page(`${rails}/payments`), { interval: 500 }).toBe('["in_1"]');
+  expect(await post(`${rails}/stripe/webhooks`, snapshot(), "t=9999999999,v1=0")).toBe(400);
+});

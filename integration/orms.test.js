@@ -1,0 +1,72 @@
+import { on, onChange } from "stripe-inbox";
+import { fakeStripe } from "stripe-inbox/testing";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { delivery, snapshot } from "../test/support/events.js";
+import { orms } from "./fixtures/orms.js";
+import { newDatabase, open, start } from "./support/helpers.js";
+
+async function withOrders() {
+  const database = await newDatabase();
+  await database.sql("create table orders (id text, total integer)");
+  return database;
+}
+
+describe.each(Object.keys(orms))("%s", (name) => {
+  test("a crash before the commit and another after it leave one effect", async () => {
+    const t = await open({ worker: false, handlers: { it: on("*", () => {}) } }, await withOrders());
+    await t.inbox.fetch(delivery(snapshot()));
+    const work = () =>
+      start("node_modules/.bin/stripe-inbox", ["work", "-c", "fixtures/crashing.config.js"], {
+        env: { ORM: name, DATABASE_URL: t.url },
+      });
+    await work().exited;
+    await work().exited;
+    work();
+    await expect.poll(t.runs).toMatchObject([{ state: "done", attempts: 3 }]);
+    expect(await t.sql("select id from orders")).toEqual([{ id: "attempt 2" }]);
+  });
+
+  test("a displaced run cannot commit", async () => {
+    const database = await withOrders();
+    const { via, insert } = orms[name](database.url);
+    const it = on("*", ({ attempt, transaction }) =>
+      transaction("record", via, async (tx) => {
+        await insert(tx, `attempt ${attempt}`);
+        if (attempt === 1)
+          await database.sql("update stripe_inbox._runs set token = gen_random_uuid(), lease_until = now()");
+      }),
+    );
+    const t = await open({ handlers: { it } }, database);
+    await t.handle(snapshot());
+    expect(await t.sql("select id from orders")).toEqual([{ id: "attempt 2" }]);
+    expect(t.log.join()).toContain("lost its lease");
+  });
+
+  test("pointed at another database, it fails clearly and writes nothing", async () => {
+    const other = await withOrders();
+    const { via, insert } = orms[name](other.url);
+    const t = await open({
+      handlers: { it: on("*", ({ transaction }) => transaction("record", via, (tx) => insert(tx, "stray"))) },
+    });
+    await t.handle(snapshot());
+    expect(await t.runs()).toMatchObject([{ last_error: expect.stringContaining("another database than the inbox") }]);
+    expect(await other.sql("select from orders")).toEqual([]);
+  });
+
+  test("results with awkward text, and the copy, pass through its transaction unchanged", async () => {
+    const [stripe, database] = [await fakeStripe(), await withOrders()];
+    onTestFinished(() => stripe.close());
+    const { via } = orms[name](database.url);
+    const results = [];
+    const it = onChange("customer", async ({ attempt, object, objects, transaction }) => {
+      results.push(await transaction({ once: "read" }, via, () => objects.get("customer", object.id)));
+      if (attempt === 1) throw new Error("again");
+    });
+    const t = await open({ ...stripe.options, handlers: { it } }, database);
+    const customer = stripe.create("customer", { invoice_prefix: "it's $1 ? \\ %s 🧾" });
+    stripe.endpoint = t.inbox;
+    await stripe.deliver();
+    await t.inbox.drain();
+    expect(results).toEqual([customer, customer]);
+  });
+});
