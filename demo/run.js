@@ -1,5 +1,6 @@
 // Gives a small shop a bad day, and reads back from the database what became of each event.
 import { once } from "node:events";
+import { sampleDay } from "./sample-day.js";
 import { clearAway, command, kill, serve, sql, stripe, until } from "./stage.js";
 
 const settled = () => until("not exists (select from stripe_inbox.runs where finished_at is null)");
@@ -20,17 +21,21 @@ function order(id, fields) {
   );
 }
 
+async function forge() {
+  const signature = `t=${Math.floor(Date.now() / 1000)},v1=${"0".repeat(64)}`;
+  const request = {
+    method: "POST",
+    body: JSON.stringify(stripe.events[0]),
+    headers: { "stripe-signature": signature },
+  };
+  return (await fetch(stripe.endpoint, request)).status;
+}
+
 async function play() {
   order("cs_plain");
   await deliver("An order, the same event again, and its twin", { duplicate: 1, twin: 1 });
 
-  const signature = `t=${Math.floor(Date.now() / 1000)},v1=${"0".repeat(64)}`;
-  const forged = await fetch(stripe.endpoint, {
-    method: "POST",
-    body: JSON.stringify(stripe.events[0]),
-    headers: { "stripe-signature": signature },
-  });
-  say("A forged order", forged.status);
+  say("A forged order", await forge());
 
   stripe.create(
     "invoice",
@@ -85,12 +90,28 @@ async function report() {
   return sound;
 }
 
+/** Adds an ordinary day and two failures to repair, and waits for Ctrl-C. */
+async function stayUp() {
+  await sampleDay();
+  await forge();
+  stripe.afterDelivery = settled;
+  for (const scenario of ["refund-and-dispute", "payment-failure"]) await stripe.play(scenario);
+  order("cs_haruka", { metadata: { sold_out: "1042" }, amount_total: 6800, currency: "jpy" });
+  order("cs_lukas", { metadata: { sold_out: "2210" }, amount_total: 12_900, currency: "eur" });
+  await stripe.deliver();
+  console.log(
+    `\nThe dashboard is at ${new URL("/dashboard", stripe.endpoint)}. The user name and the password are "demo". Ctrl-C ends the demo.`,
+  );
+  await Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
+}
+
 try {
   console.log("Starting stripe-inbox serve on an embedded database, with a fake Stripe.\n");
   await serve();
   await play();
   console.log("\nRead back from the database:\n");
   process.exitCode = (await report()) ? 0 : 1;
+  if (process.stdout.isTTY && process.stdin.isTTY && !process.env.CI) await stayUp();
 } finally {
   await clearAway();
 }

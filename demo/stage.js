@@ -16,6 +16,7 @@ delete process.env.DATABASE_URL;
 Object.assign(process.env, {
   STRIPE_WEBHOOK_SECRET: stripe.options.secret,
   STRIPE_SECRET_KEY: stripe.options.apiKey,
+  STRIPE_INBOX_DASHBOARD_PASSWORD: "demo",
   FAKE_STRIPE: JSON.stringify(stripe.options.stripeConfig),
 });
 

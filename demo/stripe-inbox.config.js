@@ -7,10 +7,12 @@ const inbox = createInbox({
   leaseMs: 1500,
   retry: { delayMs: () => 200 },
   handlers: {
-    orders: onCheckoutPaid(async ({ session, transaction, step }) => {
+    orders: onCheckoutPaid(async ({ session, transaction, step, giveUp, attempt }) => {
       await transaction("record", async (db) => {
         await db.query("insert into orders values ($1, $2)", [session.id, session.amount_total]);
       });
+      if (session.metadata.sold_out && attempt === 1)
+        giveUp(`The warehouse has no stock of item ${session.metadata.sold_out}.`);
       await step("ship", () => sleep(session.metadata.slow_warehouse ? 1000 : 0));
     }),
 

@@ -58,7 +58,7 @@ test("an SQS FIFO queue gets each event once, grouped by customer, and a large o
   const { QueueUrl } = await sqs.createQueue({ QueueName: "stripe.fifo", Attributes: { FifoQueue: "true" } });
   const t = await open({ handlers: { jobs: stuttering(toSqs(sqs, QueueUrl)) } });
   const [small, large] = [
-    snapshot("invoice.paid", { customer: "cus_a", note: "\uffff🧾" }),
+    snapshot("invoice.paid", { customer: "cus_a", note: "\uffffé" }),
     snapshot("invoice.paid", { customer: "cus_b", note: "x".repeat(1.5e6) }),
   ];
   await t.handle(small, large);

@@ -6,6 +6,9 @@ import { Alerts } from "./monitor/alerts.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
 import { reportStoreFailure, type Monitor } from "./monitor/monitor.js";
 import { Tally } from "./monitor/tally.js";
+import { traceDelivery } from "./monitor/tracing.js";
+import { pruneIfDue } from "./operate/prune.js";
+import { noteWorkerAlive } from "./operate/status.js";
 import type { InboxOptions } from "./options.js";
 import type { Answer } from "./receive/answers.js";
 import { watchApiVersion } from "./receive/api-version.js";
@@ -50,7 +53,9 @@ export class Core implements SyncParts {
   readonly workers: Workers;
   readonly objects: Objects;
   readonly onDemand = new OnDemand(this);
-  /** Migrates and registers the handlers, once. */
+  /** Enough for looking at what is stored. */
+  readonly migrated: () => Promise<void>;
+  /** Also registers the handlers, which starts their history. */
   readonly ready: () => Promise<FirstSeen>;
   readonly #receiver: Receiver;
   readonly #batcher: Batcher;
@@ -68,14 +73,22 @@ export class Core implements SyncParts {
     const reader = (this.reader = new Reader(settings.apiKey, settings.stripeConfig));
 
     const log = withFields(settings.logger ?? defaultLogger(), { mode });
-    const tally = new Tally((counts) => this.ready().then(() => addCounts(db, counts)));
-    const monitor = (this.monitor = { log, tally, alerts: new Alerts({ onAlert: settings.onAlert, log, mode }) });
+    const tally = new Tally((counts) => this.migrated().then(() => addCounts(db, counts)));
+    const monitor = (this.monitor = {
+      log,
+      tally,
+      alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl),
+    });
     const registry = (this.registry = new Registry(settings.handlers, settings.mirror, log));
 
-    this.ready = untilItWorks(async () => {
-      if (settings.unusable) throw settings.unusable;
+    this.migrated = untilItWorks(async () => {
+      if (settings.noDatabase) throw settings.noDatabase;
       await db.open();
       await migrate(db);
+    });
+    this.ready = untilItWorks(async () => {
+      if (settings.noKey) throw settings.noKey;
+      await this.migrated();
       return registerHandlers(db, registry.patterns);
     });
 
@@ -125,8 +138,10 @@ export class Core implements SyncParts {
 
   /** What the background does every minute. Each chore knows whether it is due. */
   async doChores(signal?: AbortSignal): Promise<void> {
+    await noteWorkerAlive(this.db);
     await this.#checkBacklog();
     await recoverIfDue(this, this.settings.leaseMs, signal);
+    await pruneIfDue(this.db, this.settings, signal);
   }
 
   /** All that the background would have done, for a scheduler to call where there is none. */
@@ -163,7 +178,9 @@ export class Core implements SyncParts {
   async #store(envelope: Envelope, body: string): Promise<Stored> {
     const runs = this.registry.runsFor(envelope, body);
     await this.db.open();
-    const stored = await this.#batcher.store({ envelope, body, source: "webhook", runs });
+    const stored = await traceDelivery(envelope, (trace) =>
+      this.#batcher.store({ envelope, body, source: "webhook", runs, trace }),
+    );
     // The backlog is looked at before this process starts on it: nobody else may ever see it.
     await this.#checkBacklog().catch(() => {});
     this.#background.startIfNew();
@@ -196,7 +213,7 @@ export class Core implements SyncParts {
   }
 }
 
-function poolFor({ database, concurrency, noEmbedded }: Settings): pg.Pool {
+function poolFor({ database, concurrency, noDatabase }: Settings): pg.Pool {
   if (typeof database === "object") return database;
-  return database ? postgresPool(database, concurrency) : embeddedPool(noEmbedded);
+  return database ? postgresPool(database, concurrency) : embeddedPool(noDatabase);
 }

@@ -2,6 +2,7 @@ import type pg from "pg";
 import { z } from "zod";
 import type { Kind, ObjectOf } from "./api/kinds.js";
 import { Core } from "./core.js";
+import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { missingToReceive } from "./settings.js";
@@ -30,6 +31,13 @@ export interface Inbox {
   sync: <K extends Kind>(kind: K, id: unknown, options?: SyncOptions) => Promise<Synced<ObjectOf[K]> | null>;
   /** Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into history. */
   recover: (options?: { since?: Date }) => Promise<{ recovered: number }>;
+  /**
+   * The dashboard, as a handler to mount under any path. With neither `authorize` nor `STRIPE_INBOX_DASHBOARD_PASSWORD`, it is off.
+   *
+   * @example
+   * const dashboard = inbox.dashboard({ authorize: async (request) => isAdmin(request) });
+   */
+  dashboard: (options?: DashboardOptions) => (request: Request) => Promise<Response>;
   /** The local copy of Stripe's objects. */
   readonly objects: Objects;
   /** The inbox's connections. It is how an application reaches its own tables in the embedded database. */
@@ -66,6 +74,11 @@ export function createInbox(options: InboxOptions = {}): Inbox {
     async recover(how = {}) {
       const { since } = validate("recover()", optionsObject({ since: z.date().optional() }), how);
       return { recovered: await recover(slot.core, slot.core.settings.leaseMs, since) };
+    },
+    dashboard(how = {}) {
+      const checked = validate("dashboard()", dashboardOptions, how);
+      // Loaded on first use, since most processes never show it.
+      return async (request) => (await import("./dashboard/app.js")).serveDashboard(slot.core, checked, request);
     },
     get objects() {
       return slot.core.objects;

@@ -6,6 +6,7 @@ export { onChange, onCheckoutPaid } from "./sync/handlers.js";
 export { InboxError } from "./util/errors.js";
 
 export type { Kind, ObjectOf } from "./api/kinds.js";
+export type { DashboardOptions } from "./dashboard/access.js";
 export type { ThinEvent } from "./events/patterns.js";
 export type { Alert, AlertKind, OnAlert } from "./monitor/alerts.js";
 export type { Logger } from "./monitor/logger.js";

@@ -42,6 +42,10 @@ export interface InboxOptions {
   maxBodyBytes?: number;
   /** Called for what a person should know of. Alerts are logged either way. */
   onAlert?: OnAlert | readonly OnAlert[];
+  /** Where people reach the dashboard, for the links in alerts. Default: `STRIPE_INBOX_DASHBOARD_URL`. */
+  dashboardUrl?: string;
+  /** Events and their finished runs are pruned after this long. `Infinity` keeps them. Default: 90. */
+  retentionDays?: number;
   /** A pino-shaped logger. Default: stderr. */
   logger?: Logger;
 }
@@ -85,6 +89,10 @@ export const inboxOptions = optionsObject({
     .positive()
     .default(2 * 2 ** 20),
   onAlert: z.preprocess((value) => [value ?? []].flat(), z.array(aFunction<OnAlert>())).default([]),
+  dashboardUrl: z.url({ protocol: /^https?$/ }).optional(),
+  retentionDays: z
+    .union([z.number().positive(), z.literal(Infinity)], "expected a positive number of days")
+    .default(90),
   logger: z
     .custom<Logger>(
       (value) => hasMethods(value, "debug", "info", "warn", "error"),

@@ -11,10 +11,9 @@ export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> 
   secrets: string[];
   serverless: boolean;
   mode: "live" | "test";
-  /** What keeps the inbox from working. It is thrown on first use, since builds run without settings. */
-  unusable: InboxError | undefined;
-  /** Why the embedded database cannot stand in for the one that is not set. */
-  noEmbedded: InboxError | undefined;
+  /** These say what is missing. They are thrown on first use, since builds run without settings. */
+  noDatabase: InboxError | undefined;
+  noKey: InboxError | undefined;
 }
 
 /** Throws for what is malformed, and only notes what is missing. */
@@ -31,21 +30,19 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
   const mode = chosenMode === "live" ? "live" : "test";
 
   const serverless = given.serverless ?? freezesAfterResponse(env);
-  const noEmbedded = database ? undefined : whyNotEmbedded(mode, serverless);
-  const noMode =
-    database && !chosenMode
-      ? missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.')
-      : undefined;
-  const unusable = noEmbedded ?? noMode ?? (apiKey ? undefined : whatNeedsAKey(given));
+  const noMode = chosenMode
+    ? undefined
+    : missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.');
   return {
     ...given,
     secrets: readSecrets(secret ?? env.STRIPE_WEBHOOK_SECRET),
+    dashboardUrl: given.dashboardUrl ?? (unwrap(env.STRIPE_INBOX_DASHBOARD_URL) || undefined),
     apiKey,
     database,
     mode,
     serverless,
-    noEmbedded,
-    unusable,
+    noDatabase: database ? noMode : whyNotEmbedded(mode, serverless),
+    noKey: apiKey ? undefined : whatNeedsAKey(given),
   };
 }
 
@@ -81,8 +78,8 @@ function whatNeedsAKey({ handlers, mirror }: Pick<Settings, "handlers" | "mirror
 }
 
 /** What keeps the inbox from receiving. */
-export function missingToReceive({ secrets, unusable }: Settings): InboxError | undefined {
-  if (secrets.length > 0) return unusable;
+export function missingToReceive({ secrets, noDatabase, noKey }: Settings): InboxError | undefined {
+  if (secrets.length > 0) return noDatabase ?? noKey;
   return missing(
     "The signing secret is not set. Set STRIPE_WEBHOOK_SECRET, or the secret option, to the whsec_ value " +
       "that `stripe listen` prints or that Stripe's Dashboard shows for the endpoint.",

@@ -55,7 +55,7 @@ export function start(program, args, { cwd, env } = {}) {
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (output += text));
   const exited = once(child, "close").then(([code]) => code);
   const kill = () => {
-    if (child.exitCode === null && child.signalCode === null) process.kill(-child.pid, "SIGKILL");
+    if (child.exitCode === null && child.signalCode === null) process.kill(-Number(child.pid), "SIGKILL");
     return exited;
   };
   onTestFinished(kill);

@@ -1,14 +1,19 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { coreOf, type Inbox } from "../inbox.js";
 import type { BodySource } from "../receive/body.js";
+import { textAt } from "../util/json.js";
+
+type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 
 /**
- * The inbox as a listener for `node:http`, Express, NestJS or the Next.js Pages Router.
+ * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express, NestJS or the Next.js Pages Router.
  *
  * @example
  * app.post("/webhooks/stripe", toNodeHandler(inbox)); // before express.json()
+ * app.use("/admin/stripe", toNodeHandler(inbox.dashboard()));
  */
-export function toNodeHandler(inbox: Inbox): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
+export function toNodeHandler(inbox: Inbox | ((request: Request) => Promise<Response>)): Listener {
+  if (typeof inbox === "function") return fromFetch(inbox);
   coreOf(inbox);
   return async (request, response) => {
     const { status, headers, body } = await coreOf(inbox).receive({
@@ -29,4 +34,19 @@ function bodyOf(request: IncomingMessage & { body?: unknown; rawBody?: unknown }
   const kept = request.rawBody ?? request.body;
   if (kept instanceof Uint8Array) return [kept];
   return typeof kept === "string" ? [Buffer.from(kept)] : null;
+}
+
+/** Passes on no body. The dashboard's forms have none, so it does not matter what has parsed it. */
+function fromFetch(handler: (request: Request) => Promise<Response>): Listener {
+  return async (request, response) => {
+    const url = `http://${request.headers.host ?? "localhost"}${textAt(request, "originalUrl") ?? request.url}`;
+    if (!URL.canParse(url) || !["GET", "HEAD", "POST"].includes(request.method ?? ""))
+      return void response.writeHead(400).end();
+    const headers = Object.entries(request.headers).flatMap(([name, value]) =>
+      name.startsWith(":") ? [] : [[name, String(value)]],
+    );
+    const answer = await handler(new Request(url, { method: request.method, headers }));
+    const body = Buffer.from(await answer.arrayBuffer());
+    if (!response.headersSent) response.writeHead(answer.status, Object.fromEntries(answer.headers)).end(body);
+  };
 }

@@ -67,11 +67,11 @@ export async function using(inboxes: Inbox[], work: (inboxes: Inbox[]) => Promis
   }
 }
 
-/** Does `work` with the one inbox that `--mode` means, once it is ready. */
+/** Does `work` with the one inbox that `--mode` means, once its schema is there. */
 export async function withCore(command: Invocation, work: (core: Core) => Promise<void>): Promise<void> {
   return using(await loadInboxesOrDefault(command), async (inboxes) => {
     const core = coreOf(chooseInbox(inboxes, command));
-    await core.ready();
+    await core.migrated();
     await work(core);
   });
 }

@@ -3,10 +3,19 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { textAt } from "../util/json.js";
 import { backfillCommand } from "./commands/backfill.js";
+import { doctorCommand } from "./commands/doctor.js";
+import { eraseCommand } from "./commands/erase.js";
+import { eventsCommand } from "./commands/events.js";
 import { migrateCommand } from "./commands/migrate.js";
+import { pauseCommand, resumeCommand } from "./commands/pause.js";
+import { pruneCommand } from "./commands/prune.js";
 import { recoverCommand } from "./commands/recover.js";
+import { replayCommand } from "./commands/replay.js";
+import { retryCommand } from "./commands/retry.js";
 import { sendCommand } from "./commands/send.js";
 import { serveCommand } from "./commands/serve.js";
+import { showCommand } from "./commands/show.js";
+import { statusCommand } from "./commands/status.js";
 import { triggerCommand } from "./commands/trigger.js";
 import { verifyCommand } from "./commands/verify.js";
 import { workCommand } from "./commands/work.js";
@@ -19,6 +28,7 @@ const program = new Command("stripe-inbox")
   .version(textAt(createRequire(import.meta.url)("../../package.json"), "version") ?? "")
   .option("-c, --config <file>", "the config file (default: stripe-inbox.config.{ts,js,mjs})")
   .configureHelp({ showGlobalOptions: true })
+  .helpCommand(false)
   .exitOverride()
   .addHelpText(
     "after",
@@ -26,24 +36,25 @@ const program = new Command("stripe-inbox")
 Examples:
   stripe-inbox serve                    receive and handle events on port 4242
   stripe-inbox send event.json --fresh  sign a saved event and post it there
-  stripe-inbox migrate --sql            print the schema
+  stripe-inbox show jenny@example.com   what became of her payment
 
 Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, STRIPE_SECRET_KEY, DATABASE_URL.
 Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or settings.`,
   );
 
-for (const command of [
-  serveCommand,
-  workCommand,
-  migrateCommand,
-  sendCommand,
-  triggerCommand,
-  recoverCommand,
-  backfillCommand,
-  verifyCommand,
-]) {
-  program.addCommand(command.copyInheritedSettings(program));
+const groups = {
+  "Running:": [serveCommand, workCommand, migrateCommand],
+  "Trying:": [sendCommand, triggerCommand],
+  "Looking:": [statusCommand, eventsCommand, showCommand, doctorCommand],
+  "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],
+  "Keeping up with Stripe:": [recoverCommand, backfillCommand, verifyCommand],
+  "Removing:": [pruneCommand, eraseCommand],
+};
+for (const [heading, commands] of Object.entries(groups)) {
+  for (const command of commands) program.addCommand(command.copyInheritedSettings(program).helpGroup(heading));
 }
+// Whoever reads the output, such as `head`, may stop early.
+process.stdout.on("error", () => process.exit());
 
 try {
   loadEnv();

@@ -1,4 +1,4 @@
-import { describeError, printable } from "../util/text.js";
+import { describeError, maskSecrets, printable } from "../util/text.js";
 
 /** Prints lines on stdout. Text from a payload cannot send control codes to the terminal. */
 export function print(...lines: string[]): void {
@@ -30,7 +30,15 @@ export function cellText(cell: Cell): string {
 /** JSON.stringify leaves some control codes as they are. */
 export function printJson(value: unknown, indent = 2): void {
   const escape = (code: string): string => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  process.stdout.write(`${JSON.stringify(value, null, indent).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape)}\n`);
+  process.stdout.write(
+    `${maskSecrets(JSON.stringify(value, null, indent)).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape)}\n`,
+  );
+}
+
+/** Prints `value` if JSON was asked for, and otherwise the lines. */
+export function report(json: boolean | undefined, value: unknown, ...lines: string[]): void {
+  if (json) printJson(value);
+  else print(...lines);
 }
 
 export function printError(error: unknown): void {

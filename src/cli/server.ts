@@ -1,6 +1,8 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
+import { toCronHandler } from "../adapters/cron.js";
 import { toNodeHandler } from "../adapters/node.js";
+import { refusalOf } from "../dashboard/access.js";
 import { coreOf, type Inbox } from "../inbox.js";
 import { within } from "../util/async.js";
 
@@ -15,16 +17,42 @@ export function webhookPath(mode: string): string {
   return `/webhooks/stripe/${mode}`;
 }
 
-export async function listen(inboxes: Inbox[], port: number, host: string): Promise<Server> {
-  const routes = new Map<string, Route>(
-    inboxes.map((inbox) => [webhookPath(coreOf(inbox).settings.mode), toNodeHandler(inbox)]),
-  );
-  const notFound = `Not found. Webhooks go to ${[...routes.keys()].join(" and ")}.`;
-  routes.set("/healthz", async (_, response) => {
-    const healthy = await isHealthy(inboxes);
-    say(response, healthy ? 200 : 503, healthy ? "ok" : "The database is unavailable.");
-  });
+/** One inbox has `/dashboard` to itself. */
+export function dashboardPath(inboxes: Inbox[], mode: string): string {
+  return inboxes.length > 1 ? `/dashboard/${mode}` : "/dashboard";
+}
 
+/** Returns the listener for a path. */
+function router(inboxes: Inbox[]): (path: string) => Route {
+  const byMode = inboxes.map((inbox) => ({ inbox, mode: coreOf(inbox).settings.mode }));
+  const exact = new Map(byMode.map(({ inbox, mode }) => [webhookPath(mode), toNodeHandler(inbox)]));
+  const notFound = toNodeHandler(async () =>
+    text(404, `Not found. Webhooks go to ${byMode.map(({ mode }) => webhookPath(mode)).join(" and ")}.`),
+  );
+  const dashboards = byMode.map(({ inbox, mode }) => ({
+    base: dashboardPath(inboxes, mode),
+    route: toNodeHandler(inbox.dashboard()),
+  }));
+
+  const others: Record<string, (request: Request) => Promise<Response>> = {
+    "/healthz": async () => ((await isHealthy(inboxes)) ? text(200, "ok") : text(503, "The database is unavailable.")),
+    "/metrics": async (request) =>
+      (await refusalOf(request)) ?? (await import("../operate/metrics.js")).metricsResponse(inboxes.map(coreOf)),
+    "/cron": async (request) => {
+      const answers = await Promise.all(inboxes.map((inbox) => toCronHandler(inbox)(request)));
+      return answers.reduce((worst, answer) => (answer.status > worst.status ? answer : worst));
+    },
+    ...(inboxes.length > 1 && {
+      "/dashboard": async () => new Response(null, { status: 302, headers: { location: "/dashboard/live" } }),
+    }),
+  };
+  for (const [path, handler] of Object.entries(others)) exact.set(path, toNodeHandler(handler));
+  return (path) =>
+    exact.get(path) ?? dashboards.find(({ base }) => `${path}/`.startsWith(`${base}/`))?.route ?? notFound;
+}
+
+export async function listen(inboxes: Inbox[], port: number, host: string): Promise<Server> {
+  const routeFor = router(inboxes);
   const options = {
     requestTimeout: REQUEST_TIMEOUT_MS,
     headersTimeout: REQUEST_TIMEOUT_MS,
@@ -33,9 +61,8 @@ export async function listen(inboxes: Inbox[], port: number, host: string): Prom
     keepAliveTimeout: 65_000,
   };
   const server = createServer(options, (request, response) => {
-    const route = routes.get(request.url?.replace(/\/?(\?.*)?$/, "") ?? "");
-    if (route) route(request, response).catch(() => response.destroy());
-    else say(response, 404, notFound);
+    const path = request.url?.split("?", 1)[0]?.replace(/\/$/, "") ?? "";
+    routeFor(path)(request, response).catch(() => response.destroy());
   });
   await once(server.listen(port, host), "listening");
   return server;
@@ -58,6 +85,6 @@ async function isHealthy(inboxes: Inbox[]): Promise<boolean> {
   );
 }
 
-function say(response: ServerResponse, status: number, text: string): void {
-  response.writeHead(status, { "content-type": "text/plain" }).end(`${text}\n`);
+function text(status: number, line: string): Response {
+  return new Response(`${line}\n`, { status });
 }

@@ -53,7 +53,7 @@ export function readEnvelope(body: string): Envelope | null {
     kind,
     objectId: idAt(object, "id"),
     customerId: customerOf(kind, object),
-    paymentIntentId: referenceAt(object, "payment_intent"),
+    paymentIntentId: kind === "payment_intent" ? idAt(object, "id") : referenceAt(object, "payment_intent"),
     email: emailOf(object),
     event,
   };

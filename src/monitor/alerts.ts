@@ -24,12 +24,14 @@ export interface Alert {
   mode: "live" | "test";
   handler?: string;
   eventId?: string;
+  /** Where the dashboard shows it, if `dashboardUrl` is known. */
+  url?: string;
   /** What the handler threw. */
   error?: unknown;
 }
 
 export type OnAlert = (alert: Alert) => unknown;
-export type Occurrence = Omit<Alert, "mode" | "count"> & { count?: number };
+export type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
 
 /** After an alert, others with its cause are held for this long, and then sent as one. */
 export const QUIET_MS = 5 * 60_000;
@@ -47,7 +49,10 @@ export class Alerts {
   readonly #reminded = new Map<string, number>();
   readonly #sending = new Set<Promise<unknown>>();
 
-  constructor(private readonly to: { onAlert: OnAlert[]; log: Logger; mode: Alert["mode"] }) {}
+  constructor(
+    private readonly to: { onAlert: OnAlert[]; log: Logger; mode: Alert["mode"] },
+    public dashboardUrl: string | undefined,
+  ) {}
 
   /** Alerts at once, unless the same cause did lately. */
   raise(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
@@ -73,8 +78,11 @@ export class Alerts {
   /** Resolves to whether every `onAlert` took it. One that throws or hangs harms nothing. */
   async send({ count = 1, ...occurrence }: Occurrence): Promise<boolean> {
     const { onAlert, log, mode } = this.to;
-    const alert: Alert = { ...occurrence, count, mode };
-    log.error({ alert: alert.kind, count, handler: alert.handler, event: alert.eventId }, alert.message);
+    const alert: Alert = { ...occurrence, count, mode, url: this.#urlOf(occurrence, count) };
+    log.error(
+      { alert: alert.kind, count, handler: alert.handler, event: alert.eventId, url: alert.url },
+      alert.message,
+    );
 
     const sending = Promise.all(
       onAlert.map(async (receiver) => {
@@ -100,6 +108,12 @@ export class Alerts {
 
   async sent(): Promise<void> {
     await Promise.all(this.#sending);
+  }
+
+  #urlOf({ kind, eventId }: Occurrence, count: number): string | undefined {
+    const ofRuns = kind === "handler_failed" || kind === "run_dead";
+    const page = eventId && count === 1 ? `/events/${encodeURIComponent(eventId)}` : ofRuns ? "/failures" : "";
+    return this.dashboardUrl && this.dashboardUrl.replace(/\/+$/, "") + page;
   }
 
   #release(key: string): void {

@@ -3,7 +3,7 @@ import type { Database, Execute } from "../store/database.js";
 import { assertHeld, finishStep, NOT_HELD, reserveOnce, type StepKey } from "../store/steps.js";
 import { commitOnce, commitOnceVia, type Bounds, type Transaction, type Via } from "../store/transactions.js";
 import { codeOf, InboxError } from "../util/errors.js";
-import { textAt } from "../util/json.js";
+import { at, textAt } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
 import type { Attempt } from "./attempt.js";
 import type { StepName } from "./context.js";
@@ -134,9 +134,11 @@ export class Steps {
 
   #idempotencyKey({ name, once }: StepKey): string {
     const { db, attempt } = this;
-    const { handler, eventId, task, account, objectId } = attempt.run;
+    const { handler, eventId, task, account, objectId, redone } = attempt.run;
     const subject = task ? `${account} ${objectId} ${task.version}` : eventId;
-    return once ? digest(db.schema, once) : digest(db.schema, db.livemode, handler, subject, name);
+    return once
+      ? digest(db.schema, once)
+      : digest(db.schema, db.livemode, handler, subject, name, Number(at(redone, name ?? "")) || 0);
   }
 }
 

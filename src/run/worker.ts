@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { reportStoreFailure } from "../monitor/monitor.js";
+import { traceAttempt } from "../monitor/tracing.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import { exchangeRuns, hasWork, renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
 import { NOT_HELD } from "../store/steps.js";
@@ -169,7 +170,7 @@ export class Worker {
     attempt.renewed(claimedAt);
     this.#attempts.add(attempt);
     try {
-      await attempt.perform(runner);
+      await traceAttempt(run, () => attempt.perform(runner));
       this.#end({ run, ...DONE });
     } catch (thrown) {
       if (codeOf(thrown) !== NOT_HELD) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);

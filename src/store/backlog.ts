@@ -19,6 +19,7 @@ export function findOverdue(db: Database, ms: number): Promise<Overdue[]> {
        select handler, lease_until from stripe_inbox._runs where livemode = $1 and state = 'running'
      ) waiting
      where since < now() - $2 * interval '1 millisecond'
+       and handler not in (select name from stripe_inbox._handlers where livemode = $1 and paused)
      group by handler order by handler`,
     [db.livemode, ms],
   );

@@ -21,6 +21,7 @@ export interface NewEvent {
   body: string;
   source: Source;
   runs: NewRun[];
+  trace?: string | null;
 }
 
 /** Stores the events and their runs in one commit. The answers are in the order of the events. */
@@ -46,7 +47,7 @@ export async function storeEvents(db: Database, events: NewEvent[]): Promise<Sto
   });
 }
 
-function toRow({ envelope, source, runs }: NewEvent, n: number) {
+function toRow({ envelope, source, runs, trace }: NewEvent, n: number) {
   return {
     n,
     id: envelope.id,
@@ -58,7 +59,9 @@ function toRow({ envelope, source, runs }: NewEvent, n: number) {
     account: envelope.account,
     object_id: envelope.objectId,
     customer_id: envelope.customerId,
+    payment_intent_id: envelope.paymentIntentId,
     email: envelope.email,
+    trace,
     runs,
   };
 }

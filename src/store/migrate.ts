@@ -50,7 +50,7 @@ export async function dropSchema(db: Database): Promise<void> {
   await db.query("drop schema if exists stripe_inbox cascade");
 }
 
-async function schemaVersion(db: Database): Promise<number> {
+export async function schemaVersion(db: Database): Promise<number> {
   try {
     const { version } = await db.one<{ version: number }>(
       "select coalesce(max(version), 0) as version from stripe_inbox._migrations",

@@ -91,3 +91,11 @@ export async function readFingerprints(
   );
   return new Map(rows.map((row) => [row.id, row.fingerprint]));
 }
+
+export async function isErased(db: Database, object: JsonObject): Promise<boolean> {
+  const { erased } = await db.one<{ erased: boolean }>("select stripe_inbox.is_erased($1, $2) as erased", [
+    db.livemode,
+    storableJson(object),
+  ]);
+  return erased;
+}

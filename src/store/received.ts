@@ -1,4 +1,4 @@
-import type { Format } from "../events/envelope.js";
+import type { Envelope, Format } from "../events/envelope.js";
 import type { Database } from "./database.js";
 import type { Source } from "./events.js";
 
@@ -27,4 +27,14 @@ export async function deliveredFormats(db: Database): Promise<Format[]> {
     [db.livemode],
   );
   return rows.map((row) => row.format);
+}
+
+/** Whether a thin event is stored that reports the same as this snapshot event. */
+export async function cameAsThin(db: Database, { type, objectId, created }: Envelope): Promise<boolean> {
+  const found = await db.queryAside(
+    `select from stripe_inbox._events
+     where livemode = $1 and object_id = $2 and type = 'v1.' || $3 and abs(extract(epoch from created_at - $4)) < 2`,
+    [db.livemode, objectId, type, created],
+  );
+  return found.length > 0;
 }

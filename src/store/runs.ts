@@ -20,6 +20,8 @@ export interface ClaimedRun extends HeldRun {
   account: string | null;
   objectId: string | null;
   task: { kind: string; version?: number | null } | null;
+  trace: string | null;
+  redone: Record<string, number> | null;
   body: string | null;
   /** The results of the steps that earlier attempts finished. */
   steps: [name: string, result: string | null][] | null;

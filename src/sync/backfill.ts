@@ -1,6 +1,6 @@
 import type { Kind } from "../api/kinds.js";
 import { readMark, removeMark, writeMark } from "../store/marks.js";
-import { readCopy, writeCopy } from "../store/objects.js";
+import { isErased, readCopy, writeCopy } from "../store/objects.js";
 import { queueRefresh } from "../store/refreshes.js";
 import { codeOf } from "../util/errors.js";
 import { textAt, type JsonObject } from "../util/json.js";
@@ -43,7 +43,7 @@ export async function* backfill(parts: SyncParts, job: Backfill): AsyncGenerator
 /** A listed object may already be out of date, so it only ever fills a gap. All else is left to a refresh. */
 async function take({ db, reader }: SyncParts, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
   const write = toWrite(target, object, { deleted: false, follows, keyMark: reader.keyMark, livemode: db.livemode });
-  if (await writeCopy(db, null, write)) return;
+  if ((await writeCopy(db, null, write)) || (await isErased(db, object))) return;
   const same = (await readCopy(db, target))?.fingerprint === write.fingerprint;
   if (!same || write.followers.length > 0) await queueRefresh(db, target, refreshRun(target, follows));
 }

@@ -49,7 +49,8 @@ export function executeRefresh(db: Database, reader: Reader): Runner["execute"] 
       return revoked ? skip(error.message) : Promise.reject(error);
     });
     if (fetched && fetched.deleted !== true) {
-      await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }));
+      if (!(await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }))))
+        skip("Its customer has been erased.");
       return;
     }
 

@@ -1,7 +1,7 @@
 import type { Kind } from "../api/kinds.js";
 import { fetchObject } from "../api/objects.js";
 import { isDeletable } from "../api/paths.js";
-import { readCopy, readFingerprints } from "../store/objects.js";
+import { isErased, readCopy, readFingerprints } from "../store/objects.js";
 import { queueRefresh } from "../store/refreshes.js";
 import { fingerprintOf, type Target } from "./copies.js";
 import { withoutHistory } from "./history.js";
@@ -26,7 +26,7 @@ export async function verify(
   for await (const page of listObjects(parts.reader, kind, account)) {
     for (const object of page) {
       const id = String(object.id);
-      if (unlisted.get(id) !== fingerprintOf(object)) suspects.push(id);
+      if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(parts.db, object))) suspects.push(id);
       unlisted.delete(id);
       listed++;
     }

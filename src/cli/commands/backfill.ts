@@ -18,6 +18,7 @@ export const backfillCommand = new Command("backfill")
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
   .action((named, { run = [], account = null }, command) =>
     withCore(command, async (core) => {
+      await core.ready();
       const kinds = chooseKinds(core, named);
       const followers = kinds.flatMap((kind) => core.registry.follows(kind)).map(({ handler }) => handler);
       const stray = run.find((handler) => !followers.includes(handler));

@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { dashboardPassword } from "../../dashboard/access.js";
 import { coreOf, reconfigure } from "../../inbox.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
@@ -6,7 +7,7 @@ import { modeOption } from "../arguments.js";
 import { loadInboxes, loadInboxesOrDefault, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
-import { close, DEFAULT_PORT, listen, webhookPath } from "../server.js";
+import { close, dashboardPath, DEFAULT_PORT, listen, webhookPath } from "../server.js";
 
 export const serveCommand = new Command("serve")
   .description("receive webhooks and run the handlers")
@@ -31,11 +32,16 @@ export const serveCommand = new Command("serve")
 
       const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;
       const origin = `http://${name}:${Number(at(server.address(), "port"))}`;
-      for (const { settings, db } of inboxes.map(coreOf)) {
+      for (const { settings, db, monitor } of inboxes.map(coreOf)) {
         const url = origin + webhookPath(settings.mode);
+        const dashboard = dashboardPassword() && origin + dashboardPath(inboxes, settings.mode);
+        if (dashboard) monitor.alerts.dashboardUrl ??= dashboard;
         print(
           `Receiving ${settings.mode} events at ${url}, into ${db.embedded ? "the embedded database" : "PostgreSQL"}.`,
           `  stripe listen --forward-to ${url}${db.livemode ? " --live" : ""}`,
+          dashboard
+            ? `The dashboard is at ${dashboard}, for any user name with its password.`
+            : "Set STRIPE_INBOX_DASHBOARD_PASSWORD to turn the dashboard on.",
         );
       }
 

@@ -18,6 +18,7 @@ export const verifyCommand = new Command("verify")
   .addHelpText("after", "\nExamples:\n  stripe-inbox verify\n  stripe-inbox verify subscription --repair")
   .action((named, options, command) =>
     withCore(command, async (core) => {
+      await core.ready();
       let checked = 0;
       let drift: Drift[] = [];
       for (const kind of chooseKinds(core, named)) {

@@ -22,3 +22,42 @@ export function allRuns(db: Database): Promise<RunSummary[]> {
     [db.livemode],
   );
 }
+
+export interface RunDetail extends Omit<RunSummary, "eventType"> {
+  failures: number;
+  /** Null while its handler is paused, and once it has started. */
+  dueAt: Date | null;
+  history: {
+    number: number;
+    outcome: string;
+    error: string | null;
+    stack: string | null;
+    startedAt: string;
+    ms: number;
+  }[];
+  /** A step with a once key has no name, since the key is kept only as a hash. */
+  steps: { name: string | null; result: string | null }[];
+}
+
+/** The runs of an event, and the latest about these objects, whichever event caused them. Oldest first. */
+export function findRuns(db: Database, eventId: string | null, objectIds: string[]): Promise<RunDetail[]> {
+  return db.queryAside<RunDetail>(
+    `select r.id::text, handler, state, attempts, failures, last_error as error, object_id as "objectId",
+       (select id from stripe_inbox._events where seq = r.event_seq) as "eventId",
+       case when state = 'pending' then nullif(due_at, 'infinity') end as "dueAt",
+       (select coalesce(json_agg(a order by a."startedAt"), '[]') from (
+          select number, outcome, error, stack, started_at as "startedAt", round(1000 * extract(epoch from finished_at - started_at)) as ms
+          from stripe_inbox._attempts where run_id = r.id order by started_at desc limit 50) a) as history,
+       (select coalesce(json_agg(json_build_object('name', name, 'result', left(result, 2000)) order by finished_at), '[]') from (
+          select name, result, finished_at from stripe_inbox._steps where run_id = r.id
+          union all
+          select null, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
+     from stripe_inbox._runs r
+     where id = any (array(
+       select id from stripe_inbox._runs where event_seq = (select seq from stripe_inbox._events where livemode = $1 and id = $2)
+       union
+       select max(id) from stripe_inbox._runs where task is not null and livemode = $1 and object_id = any ($3) group by handler, object_id))
+     order by r.id`,
+    [db.livemode, eventId, objectIds],
+  );
+}

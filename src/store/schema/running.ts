@@ -57,6 +57,7 @@ create function stripe_inbox.exchange_runs(
 returns table (run json, body text) language plpgsql ${plannedOnce} as $$
 declare
   v_lanes bigint[];
+  v_paused text[];
 begin
   perform stripe_inbox.settle_runs(p_outcomes);
   if p_limit = 0 then return; end if;
@@ -66,15 +67,25 @@ begin
     where livemode = p_livemode and state = 'pending' and not ready and due_at <= now()
     order by due_at limit 500 for no key update skip locked));
 
-  if p_only is not null then
-    v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
-  else
-    v_lanes := stripe_inbox.lock_lanes(p_livemode, p_handlers, p_cursor, 9223372036854775807, p_limit);
-    if cardinality(v_lanes) < p_limit then
-      v_lanes := v_lanes
-        || stripe_inbox.lock_lanes(p_livemode, p_handlers, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
+  -- The lock makes a resume wait, so that it sees every run that is parked here.
+  v_paused := array(select name from stripe_inbox._handlers where livemode = p_livemode and paused for share);
+  for round in 1..20 loop
+    if p_only is not null then
+      v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
+    else
+      v_lanes := stripe_inbox.lock_lanes(p_livemode, p_handlers, p_cursor, 9223372036854775807, p_limit);
+      if cardinality(v_lanes) < p_limit then
+        v_lanes := v_lanes
+          || stripe_inbox.lock_lanes(p_livemode, p_handlers, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
+      end if;
     end if;
-  end if;
+    exit when v_paused = '{}';
+
+    -- The runs of paused handlers are parked as they are met, so that no later claim has to step over them.
+    update stripe_inbox._runs set ready = false, due_at = 'infinity'
+    where ready and livemode = p_livemode and lane = any (v_lanes) and handler = any (v_paused);
+    exit when not found;
+  end loop;
 
   -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
   -- The attempt is counted here, so a handler that kills its process still runs out of attempts.
@@ -85,7 +96,8 @@ begin
       started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond'
     where r.finished_at is null and r.id = any (array(
       select (select oldest.id from stripe_inbox._runs oldest
-              where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane and oldest.handler = any (p_handlers)
+              where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane 
+                and oldest.handler = any (p_handlers) and oldest.handler <> all (v_paused)
               order by oldest.id limit 1)
       from unnest(v_lanes) as locked (lane)
       where not exists (select from stripe_inbox._runs other where other.lane = locked.lane and other.state = 'running')))
@@ -95,11 +107,11 @@ begin
     json_build_object(
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
       'attempts', c.attempts, 'spent', c.attempts - c.forgiven, 'failures', c.failures,
-      'eventId', (select e.id from stripe_inbox._events e where e.seq = c.event_seq),
+      'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
       'account', c.account, 'objectId', c.object_id, 'task', c.task,
       'steps', (select json_agg(array[s.name, s.result]) from stripe_inbox._steps s where s.run_id = c.id)),
     (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq)
-  from claimed c
+  from claimed c left join stripe_inbox._events e on e.seq = c.event_seq
   order by c.lane <= p_cursor, c.lane; -- The last lane is the next cursor.
 end $$;
 `;

@@ -19,14 +19,15 @@ begin
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, email text, runs json)
+      account text, object_id text, customer_id text, payment_intent_id text, email text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
     insert into stripe_inbox._events as e
-      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, email)
-    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, email
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace
     from incoming order by id collate "C"
-    on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries
+    on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
+      last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
     returning e.seq, e.id, e.xmax = 0 as inserted
   ), fresh as materialized (
     select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted

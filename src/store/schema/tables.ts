@@ -4,6 +4,7 @@ create table stripe_inbox._events (
   seq bigint generated always as identity primary key,
   created_at timestamptz not null,
   received_at timestamptz not null default now(),
+  last_delivered_at timestamptz,
   twin_key uuid,
   deliveries integer not null,
   livemode boolean not null,
@@ -13,11 +14,20 @@ create table stripe_inbox._events (
   account text collate "C",
   object_id text collate "C",
   customer_id text collate "C",
+  payment_intent_id text collate "C",
   email text collate "C",
+  -- The delivery's OpenTelemetry span.
+  trace text,
   constraint an_event_is_stored_once unique (id, livemode)
 );
-create index events_by_type on stripe_inbox._events (livemode, type, seq);
-create index events_by_account on stripe_inbox._events (livemode, account, seq) where account is not null;
+create index events_by_time on stripe_inbox._events (livemode, received_at);
+create index events_by_type on stripe_inbox._events (livemode, type, received_at);
+create index events_by_object on stripe_inbox._events (object_id);
+create index events_by_customer on stripe_inbox._events (customer_id) where customer_id is not null;
+create index events_by_payment on stripe_inbox._events (payment_intent_id) where customer_id is null and payment_intent_id is not null;
+create index events_by_email on stripe_inbox._events (email) where email is not null;
+create index events_recovered on stripe_inbox._events (livemode, received_at) where source = 'recovery';
+create index events_by_account on stripe_inbox._events (livemode, account) where account is not null;
 
 -- Apart from _events, so that counting a delivery does not rewrite the body. Text, because jsonb refuses an escaped NUL.
 create table stripe_inbox._bodies (
@@ -42,6 +52,7 @@ create table stripe_inbox._handlers (
   name text collate "C",
   -- For each pattern that it has ever had, when that was first seen, in Unix seconds.
   first_seen jsonb not null,
+  paused boolean not null default false,
   primary key (livemode, name)
 );
 
@@ -75,6 +86,8 @@ create table stripe_inbox._runs (
   last_error text,
   -- For a run about an object: its kind and, for onChange, the version of the copy.
   task jsonb,
+  -- How often each step has been redone by a replay, which is part of its idempotency key.
+  redone jsonb,
   constraint state_is_known check (state in ('pending', 'running', 'done', 'skipped', 'dead')),
   constraint only_pending_runs_are_ready check (state = 'pending' or not ready),
   constraint only_running_runs_are_held check ((state = 'running') = (token is not null)),
@@ -118,6 +131,14 @@ create table stripe_inbox._once (
   customer_id text collate "C",
   result text
 );
+create index once_by_run on stripe_inbox._once (run_id) where run_id is not null;
+create index once_by_customer on stripe_inbox._once (customer_id) where customer_id is not null;
+
+-- The hashes of the ids of erased customers and their objects, kept for good.
+create table stripe_inbox._erased (
+  key bytea primary key,
+  erased_at timestamptz not null default now()
+);
 
 -- The copy. The key's own account is the empty string.
 create table stripe_inbox._objects (
@@ -139,6 +160,7 @@ create table stripe_inbox._objects (
   primary key (id, kind, livemode, account)
 );
 create index objects_by_customer on stripe_inbox._objects (customer_id) where customer_id is not null;
+create index objects_by_email on stripe_inbox._objects (email) where email is not null;
 create index objects_by_kind on stripe_inbox._objects (livemode, kind, account);
 
 -- The accounts that recovery sweeps, each with its watermark.

@@ -11,7 +11,7 @@ join stripe_inbox._bodies b on b.event_seq = e.seq;
 
 create view stripe_inbox.runs as
 select r.id, e.id as event_id, r.livemode, r.handler, r.object_id, r.customer_id, r.state, r.attempts, r.last_error,
-  r.created_at, case when r.state = 'pending' then r.due_at end as due_at, r.finished_at
+  r.created_at, case when r.state = 'pending' then nullif(r.due_at, 'infinity') end as due_at, r.finished_at
 from stripe_inbox._runs r
 left join stripe_inbox._events e on e.seq = r.event_seq;
 

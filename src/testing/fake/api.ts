@@ -2,7 +2,7 @@ import { RETENTION_SECONDS } from "../../api/events.js";
 import { isKind, KINDS, type Kind } from "../../api/kinds.js";
 import { matches } from "../../events/patterns.js";
 import type { JsonObject } from "../../util/json.js";
-import { embeddedList, render, type Happening, type Ledger } from "./ledger.js";
+import { embeddedList, render, type FakeEvent, type Happening, type Ledger } from "./ledger.js";
 
 /** An error answer, in Stripe's words. */
 export class Refusal extends Error {
@@ -39,6 +39,14 @@ export function read(ledger: Ledger, url: URL, account: string | null): JsonObje
       listed(ledger, query, account, unixTime).map(({ snapshot }) => snapshot),
     );
   if (pathname === "/v2/core/events") return v2Page(url, listed(ledger, query, account, isoTime));
+  if (/^\/(v1|v2\/core)\/events\//.test(pathname)) return retrieveEvent(ledger, pathname, account);
+  if (pathname === "/v1/webhook_endpoints")
+    return page(
+      url,
+      ledger.destinations.filter((one) => one.event_payload !== "thin"),
+    );
+  if (pathname === "/v2/core/event_destinations")
+    return { data: ledger.destinations.filter((one) => one.event_payload), next_page_url: null };
   if (pathname === "/v1/subscription_items")
     return page(url, embeddedList(find("subscription", query.get("subscription") ?? "").object));
 
@@ -139,12 +147,22 @@ function page<Item extends JsonObject>(
   return { object: "list", url: url.pathname, has_more: rest.length > data.length, data: data.map(show) };
 }
 
+function retrieveEvent(ledger: Ledger, path: string, account: string | null): JsonObject {
+  for (const happening of ledger.happenings.filter((one) => one.account === account)) {
+    if (path === `/v1/events/${happening.snapshot.id}`) return happening.snapshot;
+    if (path === `/v2/core/events/${happening.thin.id}`) return fullThin(happening);
+  }
+  throw new Refusal(404, "No such event.", "resource_missing");
+}
+
 /** Only the full thin event, and not its delivery, names its snapshot counterpart. */
+function fullThin({ thin, snapshot }: Happening): FakeEvent {
+  return { ...thin, snapshot_event: snapshot.id };
+}
+
 function v2Page(url: URL, happenings: Happening[]): JsonObject {
   const start = happenings.findIndex(({ thin }) => thin.id === url.searchParams.get("page")) + 1;
-  const data = happenings
-    .slice(start, start + limitOf(url))
-    .map(({ thin, snapshot }) => ({ ...thin, snapshot_event: snapshot.id }));
+  const data = happenings.slice(start, start + limitOf(url)).map(fullThin);
   const next = new URL(url);
   next.searchParams.set("page", data.at(-1)?.id ?? "");
   return {

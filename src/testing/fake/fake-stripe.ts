@@ -102,6 +102,11 @@ export class FakeStripe {
     return this.#ledger.happenings.flatMap((happening) => this.#formats.map((format) => happening[format]));
   }
 
+  /** What it lists as its webhook endpoints and, those with `event_payload`, as its event destinations. */
+  get destinations(): JsonObject[] {
+    return this.#ledger.destinations;
+  }
+
   newId(prefix: string): string {
     return this.#ledger.newId(prefix);
   }

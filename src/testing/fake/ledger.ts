@@ -41,6 +41,7 @@ const ID_PREFIX: Record<Kind, string> = {
 export class Ledger {
   readonly entries = new Map<string, Entry>();
   readonly happenings: Happening[] = [];
+  readonly destinations: JsonObject[] = [];
   readonly revoked = new Set<string>();
 
   constructor(

@@ -1,0 +1,27 @@
+import { Command } from "@commander-js/extra-typings";
+import { coreOf } from "../../inbox.js";
+import { jsonOption, modeOption } from "../arguments.js";
+import { chooseInbox, loadInboxesOrDefault, using } from "../config.js";
+import { checkDatabase, checkSettings } from "../doctor/local.js";
+import { checkStripe } from "../doctor/stripe.js";
+import { EXIT } from "../exit.js";
+import { report } from "../output.js";
+
+export const doctorCommand = new Command("doctor")
+  .description("check the settings, the database and the endpoint at Stripe, and exit 1 on a problem")
+  .option("--url <part>", "a part of this inbox's URL, where the account has other endpoints too")
+  .addOption(modeOption())
+  .addOption(jsonOption())
+  .addHelpText("after", "\nExamples:\n  stripe-inbox doctor\n  stripe-inbox doctor --url shop.example.com")
+  .action(async ({ url, json }, command) =>
+    using(await loadInboxesOrDefault(command), async (inboxes) => {
+      const core = coreOf(chooseInbox(inboxes, command));
+      const findings = [...(await checkDatabase(core)), ...checkSettings(core), ...(await checkStripe(core, url))];
+      if (findings.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
+      const lines = findings.flatMap(({ level, check, message, fix }) => [
+        `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ${check.padEnd(12)} ${message}`,
+        ...(fix ? [`${"".padEnd(21)} Fix: ${fix}`] : []),
+      ]);
+      report(json, findings, ...lines);
+    }),
+  );

@@ -1,0 +1,45 @@
+import { Command } from "@commander-js/extra-typings";
+import { doReplay, planReplay } from "../../operate/replay.js";
+import { plural } from "../../util/text.js";
+import { suggest } from "../../util/validate.js";
+import { jsonOption, modeOption, parseTime } from "../arguments.js";
+import { withCore } from "../config.js";
+import { usageError } from "../exit.js";
+import { cellText, report } from "../output.js";
+
+export const replayCommand = new Command("replay")
+  .description("run a handler on stored events, after a bad deploy or for a new handler")
+  .requiredOption("--handler <name>", "the handler to run")
+  .requiredOption("--since <time>", "events received at or after", parseTime)
+  .option("--until <time>", "events received before", parseTime)
+  .option("--redo <steps...>", "do these finished steps or transactions again, with a new idempotency key")
+  .option("--yes", "do it; without this, only the plan is shown")
+  .addOption(modeOption())
+  .addOption(jsonOption())
+  .addHelpText(
+    "after",
+    "\nExamples:\n  stripe-inbox replay --handler receipts --since 2d\n  stripe-inbox replay --handler receipts --since 2d --redo mail --yes",
+  )
+  .action(({ handler, since, until = new Date(Date.now() + 60_000), redo = [], yes, json }, command) =>
+    withCore(command, async (core) => {
+      const replay = { handler, since, until, redo };
+      const plan = await planReplay(core, replay);
+      const steps = Object.keys(plan.finishedSteps);
+      const unknown = redo.find((step) => !steps.includes(step));
+      if (unknown) throw usageError(`None of these runs has finished a step "${unknown}". ${suggest(unknown, steps)}`);
+
+      const queued = yes ? await doReplay(core, replay, core.settings.leaseMs) : 0;
+      report(
+        json,
+        { ...plan, queued },
+        `Replay of ${handler} from ${cellText(since)} to ${cellText(until)}:`,
+        `  ${plural(plan.first, "event")} that it has never run for`,
+        `  ${plural(plan.again, "run")} again from the top, where code outside steps and transactions repeats`,
+        ...Object.entries(plan.finishedSteps).map(
+          ([step, count]) => `    "${step}" ${redo.includes(step) ? "is DONE AGAIN" : "stays finished"} in ${count}`,
+        ),
+        ...(plan.running > 0 ? [`  ${plural(plan.running, "run")} under way, left alone`] : []),
+        yes ? `Queued ${plural(queued, "run")} for a worker.` : "Nothing has changed. Add --yes to do it.",
+      );
+    }),
+  );

@@ -1,0 +1,47 @@
+import { Command } from "@commander-js/extra-typings";
+import { relativeTime } from "../../operate/present.js";
+import { readStatus } from "../../operate/status.js";
+import { plural } from "../../util/text.js";
+import { jsonOption, modeOption } from "../arguments.js";
+import { withCore } from "../config.js";
+import { EXIT } from "../exit.js";
+import { print, printJson, printTable } from "../output.js";
+
+export const statusCommand = new Command("status")
+  .description("show how the inbox is doing, and exit 1 if something is wrong")
+  .addOption(modeOption())
+  .addOption(jsonOption())
+  .addHelpText("after", "\nExample:\n  stripe-inbox status --json")
+  .action(({ json }, command) =>
+    withCore(command, async (core) => {
+      const status = await readStatus(core);
+      if (status.attention.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
+      if (json) return printJson(status);
+
+      const when = (time: Date | null | undefined): string => (time ? relativeTime(time) : "never");
+      const refused = status.refusals.map(({ reason, count }) => `${count} ${reason}`).join(", ");
+      print(
+        ...status.attention.map(({ level, message }) => `${level.toUpperCase()}: ${message}`),
+        ...(status.attention.length === 0 ? ["Nothing needs attention."] : []),
+        "",
+        `Mode           ${status.mode}`,
+        `In 24 hours    ${plural(status.events, "event")}, ${refused ? `refused: ${refused}` : "none refused"}`,
+        `Last event     ${when(status.lastEventAt)}`,
+        `Worker seen    ${when(status.workerSeenAt)}`,
+        `Last recovery  ${when(status.recovery?.endedAt)}`,
+        "",
+      );
+      printTable(
+        ["handler", "done", "failed", "running", "waiting", "retrying", "dead"],
+        status.handlers.map((one) => [
+          one.handler + (one.paused ? " (paused)" : ""),
+          one.done,
+          one.failed,
+          one.running,
+          one.waiting,
+          one.retrying,
+          one.dead,
+        ]),
+      );
+    }),
+  );

@@ -1,0 +1,103 @@
+import type { Core } from "../../core.js";
+import { relativeTime } from "../../operate/present.js";
+import { workerSeenAt } from "../../operate/status.js";
+import { schemaVersion } from "../../store/migrate.js";
+import { serverFacts } from "../../store/reports/health.js";
+import { migrations } from "../../store/schema/migrations.js";
+import { describeError, plural } from "../../util/text.js";
+import { checkClock, finding, type Finding } from "./finding.js";
+
+/** A worker shows itself every minute, and a cron route whenever it is called. */
+const WORKER_SILENT_MS = { background: 3 * 60_000, serverless: 30 * 60_000 };
+
+export function checkSettings({ settings, db }: Core): Finding[] {
+  const { secrets, apiKey, noKey, onAlert, mode } = settings;
+  const whereSecret =
+    "Set STRIPE_WEBHOOK_SECRET to the whsec_ value of the endpoint, or to the one that `stripe listen` prints.";
+  const setKey = "Set STRIPE_SECRET_KEY. A restricted key with read access is enough.";
+  return [
+    secrets.length === 0
+      ? finding("secret", "problem", "The signing secret is not set.", whereSecret)
+      : secrets.every((secret) => /^whsec_\S+$/.test(secret))
+        ? finding("secret", "ok", `${plural(secrets.length, "signing secret")} set.`)
+        : finding("secret", "warning", "A signing secret does not look like one.", whereSecret),
+    apiKey
+      ? finding("mode", "ok", `The inbox and its key are in ${mode} mode.`)
+      : finding(
+          "key",
+          noKey ? "problem" : "warning",
+          noKey?.message ?? "There is no API key, so missed events are not recovered.",
+          setKey,
+        ),
+    onAlert.length > 0
+      ? finding("alerts", "ok", `They go to the log and to ${plural(onAlert.length, "function")}.`)
+      : finding(
+          "alerts",
+          db.livemode ? "problem" : "warning",
+          "They reach only the log.",
+          "Set onAlert, for example to toSlack(url) from stripe-inbox/alerts.",
+        ),
+  ];
+}
+
+export async function checkDatabase(core: Core): Promise<Finding[]> {
+  const { db, settings } = core;
+  if (settings.noDatabase) return [finding("database", "problem", "It is not set up.", settings.noDatabase.message)];
+  try {
+    await db.open();
+    const { version, fsync, now } = await serverFacts(db);
+    const server = db.embedded
+      ? finding("database", "ok", "The embedded one, which is for test mode only.")
+      : version < 14
+        ? finding("database", "problem", `PostgreSQL ${version} is too old.`, "Upgrade to 14 or later.")
+        : fsync === "off"
+          ? finding(
+              "database",
+              db.livemode ? "problem" : "warning",
+              "fsync is off, so a power cut loses stored events.",
+              "Set fsync = on.",
+            )
+          : finding("database", "ok", `PostgreSQL ${version} answers.`);
+    return [server, checkClock("the database", now), ...(await checkSchema(core))];
+  } catch (error) {
+    return [
+      finding(
+        "database",
+        "problem",
+        describeError(error),
+        "Check DATABASE_URL, and that the server is up and reachable from here.",
+      ),
+    ];
+  }
+}
+
+async function checkSchema({ db, settings }: Core): Promise<Finding[]> {
+  const version = await schemaVersion(db);
+  if (version > migrations.length)
+    return [finding("schema", "problem", `"${db.schema}" is newer than this code.`, "Upgrade stripe-inbox.")];
+  if (version < migrations.length) {
+    return [
+      finding(
+        "schema",
+        "warning",
+        `"${db.schema}" is not ${version === 0 ? "there yet" : "up to date"}.`,
+        "Start the inbox, or run `stripe-inbox migrate`.",
+      ),
+    ];
+  }
+
+  const seen = await workerSeenAt(db);
+  const alive =
+    seen && Date.now() - seen.getTime() < WORKER_SILENT_MS[settings.serverless ? "serverless" : "background"];
+  const startOne =
+    "Call inbox.start(), or run `stripe-inbox serve` or `work`. On a serverless platform, schedule the cron route.";
+  return [
+    finding("schema", "ok", `"${db.schema}" is up to date.`),
+    finding(
+      "worker",
+      alive ? "ok" : "problem",
+      seen ? `One was last seen ${relativeTime(seen)}.` : "None has ever run.",
+      alive ? undefined : startOne,
+    ),
+  ];
+}

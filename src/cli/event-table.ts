@@ -1,0 +1,24 @@
+import { amountOf, objectOf, standingOfEvent } from "../operate/present.js";
+import type { StoredEvent } from "../store/reports/events.js";
+import { printTable } from "./output.js";
+
+export function eventRow(event: StoredEvent) {
+  return [
+    event.receivedAt,
+    event.id,
+    event.type,
+    standingOfEvent(event),
+    event.customerId ?? event.email,
+    amountOf(objectOf(event)),
+  ];
+}
+
+export function printEvents(events: StoredEvent[]): void {
+  printTable(["received", "event", "type", "status", "customer", "amount"], events.map(eventRow));
+}
+
+/** For `--json`. The body is left out, since it may hold secrets. */
+export function eventSummary(event: StoredEvent): object {
+  const { body: _, ...summary } = event;
+  return { ...summary, status: standingOfEvent(event) };
+}

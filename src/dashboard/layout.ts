@@ -1,0 +1,61 @@
+import { html, raw } from "hono/html";
+import type { SyncParts } from "../sync/parts.js";
+import { plural } from "../util/text.js";
+import { STYLE } from "./style.js";
+
+/** Whatever is put into an `html` template is escaped, unless it is one itself. */
+export type Html = ReturnType<typeof html>;
+
+/** What a page is made from. */
+export interface View {
+  inbox: SyncParts & { migrated(): Promise<void> };
+  /** The path that the dashboard is mounted under, with no slash at its end. */
+  base: string;
+  query: URLSearchParams;
+}
+
+export interface Page {
+  title: string;
+  section?: "Overview" | "Events" | "Failures";
+  status?: number;
+  content: Html;
+}
+
+const SECTIONS = { Overview: "", Events: "/events", Failures: "/failures" };
+const TRAY = "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5";
+const ICON = `data:image/svg+xml,${encodeURIComponent(
+  `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#5b54e8" stroke-width="2"><path d="${TRAY}"/></svg>`,
+)}`;
+
+export function layout({ inbox, base, query }: View, { title, section, content }: Page): Html {
+  const mode = inbox.db.livemode ? "Live" : "Test";
+  const retried = query.get("retried")?.match(/^\d+$/)?.[0];
+  return html`<!doctype html>
+<html lang="en">
+<head>
+  <meta charset="utf-8">
+  <meta name="viewport" content="width=device-width, initial-scale=1">
+  <meta name="robots" content="noindex">
+  <title>${title} · ${mode} · stripe-inbox</title>
+  <link rel="icon" href="${ICON}">
+  <style>${raw(STYLE)}</style>
+</head>
+<body>
+  <a class="skip" href="#main">Skip to the content</a>
+  <header class="top ${mode.toLowerCase()}"><div>
+    <a class="brand" href="${base || "/"}"><svg viewBox="0 0 24 24" aria-hidden="true"><path d="${TRAY}"/></svg>stripe-inbox</a>
+    <span class="mode">${mode} mode</span>
+    <nav aria-label="Sections">
+      ${Object.entries(SECTIONS).map(([name, path]) => html`<a href="${base + path || "/"}" aria-current="${name === section ? "page" : "false"}">${name}</a>`)}
+    </nav>
+    <form role="search" action="${base}/events">
+      <input type="search" name="q" value="${query.get("q")}" placeholder="Search by email, or any Stripe id" aria-label="Search by email, or by event, object or customer id" autocapitalize="none" spellcheck="false">
+    </form>
+  </div></header>
+  <main id="main">
+    ${retried && html`<p class="notice" role="status">${retried === "0" ? "There was nothing to retry." : `${plural(Number(retried), "run")} will be tried again now.`}</p>`}
+    ${content}
+  </main>
+</body>
+</html>`;
+}

@@ -1,0 +1,29 @@
+import { html } from "hono/html";
+import type { NeverArrived } from "../operate/never-arrived.js";
+import { plural } from "../util/text.js";
+import type { Html } from "./layout.js";
+import { ago, badge, card } from "./pieces.js";
+
+/** What Stripe says is missing from a search. */
+export function neverArrived(found: NeverArrived | null): Html {
+  if (!found)
+    return html`<p class="muted">With an API key, this page also shows the events that Stripe has and the inbox lacks.</p>`;
+  if (found.error)
+    return html`<p class="notice warning">Stripe could not be asked for missing events: ${found.error}</p>`;
+
+  const needed = found.events.filter((event) => event.needed);
+  const others = [...new Set(found.events.flatMap((event) => (event.needed ? [] : event.type)))];
+  const reach = found.searchedBackTo ? html`back to ${ago(found.searchedBackTo)}` : "of the last 30 days";
+  const rest = others.length > 0 && ` Stripe also has these, which no handler takes: ${others.join(", ")}.`;
+  if (needed.length === 0)
+    return html`<p class="muted">Checked against Stripe's events ${reach}: none that a handler needs is missing.${rest}</p>`;
+
+  return card(
+    `${plural(needed.length, "event")} never arrived`,
+    html`<ul class="list">
+      ${needed.map(({ id, type, createdAt }) => html`<li class="row">${badge("missing")}<span class="strong">${type}</span><span class="id muted">${id}</span><small class="end">${ago(createdAt)}</small></li>`)}
+      <li class="muted">Recovery brings in missed events every 15 minutes. To do it now, run <code>stripe-inbox recover</code>; for those from before a handler was added, with <code>--since</code>.${rest}</li>
+    </ul>`,
+    html`Stripe's events ${reach}`,
+  );
+}

@@ -1,0 +1,74 @@
+import { html } from "hono/html";
+import { tellOfSubject } from "../../operate/lookup.js";
+import { findNeverArrived } from "../../operate/never-arrived.js";
+import { amountOf, objectOf, standingOfEvent, standingOfRun, stateOf } from "../../operate/present.js";
+import type { StoredEvent } from "../../store/reports/events.js";
+import type { RunDetail } from "../../store/reports/runs.js";
+import { findSubject, type CopySummary } from "../../store/reports/subject.js";
+import { REFRESH } from "../../sync/refresh.js";
+import { textAt } from "../../util/json.js";
+import type { Html, Page, View } from "../layout.js";
+import { neverArrived } from "../never-arrived.js";
+import { ago, badge, card, empty, eventUrl, facts, handlerName, searchLink, stripeLink } from "../pieces.js";
+import { runList } from "../runs.js";
+
+const TIMELINE_LENGTH = 100;
+
+export async function customerPage(view: View, id: string): Promise<Page> {
+  const { inbox } = view;
+  const subject = await findSubject(inbox.db, id);
+  const [{ events, copies, runs }, missing] = await Promise.all([
+    tellOfSubject(inbox.db, subject, TIMELINE_LENGTH),
+    findNeverArrived(inbox, subject),
+  ]);
+  const customer = copies.find(({ kind }) => kind === "customer")?.data;
+  const email = textAt(customer, "email") ?? events.find((event) => event.email)?.email;
+  const title = textAt(customer, "name") ?? email ?? id;
+  const unfinished = runs.filter(({ state }) => state !== "done" && state !== "skipped");
+
+  const noCopies = html`<p class="pad muted">The copy has nothing of this customer's. Name kinds such as <code>subscription</code> in the <code>mirror</code> option, and run <code>stripe-inbox backfill</code>.</p>`;
+  const content = html`
+    <div class="row">
+      <div><h1>${title}</h1><span class="muted">${email !== title && email} <span class="id">${id}</span></span></div>
+      ${stripeLink(view, events[0]?.account ?? null, "customers", id)}
+    </div>
+    ${neverArrived(missing)}
+    <div class="columns">
+      <div class="stack">
+        ${unfinished.length > 0 && card("Not finished", runList(view, unfinished, `customers/${encodeURIComponent(id)}`))}
+        ${card("Timeline", timeline(view, events), events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first")}
+      </div>
+      ${card("Current state", copies.length > 0 ? html`<ul class="list">${copies.map((copy) => state(view, copy, runs))}</ul>` : noCopies)}
+    </div>`;
+  return { title, section: "Events", content };
+}
+
+function timeline(view: View, events: StoredEvent[]): Html {
+  if (events.length === 0)
+    return empty(
+      "No events",
+      "None has arrived for this customer, or they have been pruned or erased. Is this the right mode?",
+    );
+  const inOrder = events.toSorted((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
+  return html`<ol class="timeline">${inOrder.map((event) => {
+    const object = objectOf(event);
+    const standing = standingOfEvent(event);
+    const runs = event.runs
+      .filter(({ handler }) => handler !== REFRESH)
+      .map((run) => `${run.handler}: ${standingOfRun(run)}`);
+    return html`<li class="${standing}">
+      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a>${standing !== "stored" && badge(standing)}<small class="end">${ago(event.createdAt)}</small></div>
+      <small>${[amountOf(object), textAt(object, "status"), ...runs].filter(Boolean).join(" · ")}</small>
+    </li>`;
+  })}</ol>`;
+}
+
+function state(view: View, copy: CopySummary, runs: RunDetail[]): Html {
+  const handled = runs
+    .filter(({ objectId }) => objectId === copy.id)
+    .map((run) => html`<div>${handlerName(run.handler)} ${badge(standingOfRun(run))}</div>`);
+  return html`<li class="stack tight">
+    <div><div class="row"><h3>${copy.kind}</h3><small class="end">read ${ago(copy.fetchedAt)}</small></div>${searchLink(view, copy.id)}</div>
+    ${facts({ ...stateOf(copy), Handlers: handled.length > 0 && handled })}
+  </li>`;
+}

@@ -1,0 +1,82 @@
+import { html } from "hono/html";
+import { tellOfEvent, type EventStory } from "../../operate/lookup.js";
+import { findNeverArrived } from "../../operate/never-arrived.js";
+import { amountOf, changesOf, maskedEvent, objectOf, standingOfEvent, type Change } from "../../operate/present.js";
+import { findSubject } from "../../store/reports/subject.js";
+import { textAt } from "../../util/json.js";
+import { plural } from "../../util/text.js";
+import type { Html, Page, View } from "../layout.js";
+import { neverArrived } from "../never-arrived.js";
+import { badge, card, customerUrl, empty, eventUrl, facts, searchLink, stripeLink, utc } from "../pieces.js";
+import { runList } from "../runs.js";
+import { messagePage } from "./message.js";
+
+export async function eventPage(view: View, id: string): Promise<Page> {
+  const story = await tellOfEvent(view.inbox.db, id);
+  if (!story) {
+    const missing = neverArrived(await findNeverArrived(view.inbox, await findSubject(view.inbox.db, id)));
+    return messagePage(
+      view,
+      404,
+      "This event is not stored",
+      "It never arrived, belongs to the other mode, or has been pruned or erased.",
+      missing,
+    );
+  }
+
+  const { event, runs } = story;
+  const payload = maskedEvent(event);
+  const changes = changesOf(payload);
+  const noRuns = event.twinOf
+    ? empty(
+        "A twin gets no run",
+        html`Stripe reported this change twice. See <a href="${eventUrl(view, event.twinOf)}">the first event</a>.`,
+      )
+    : empty(
+        "No handler took this event",
+        html`None matched its type when it arrived. After adding one, use <code>stripe-inbox replay</code>.`,
+      );
+
+  const content = html`
+    <div class="row">
+      <div><div class="row"><h1>${event.type}</h1>${badge(standingOfEvent(event))}</div><span class="id muted">${event.id}</span></div>
+      ${stripeLink(view, event.account, "events", event.id)}
+    </div>
+    <div class="columns">
+      <div class="stack">
+        ${card("Runs", runs.length > 0 ? runList(view, runs, `events/${encodeURIComponent(id)}`, id) : noRuns)}
+        ${changes.length > 0 && card("What changed", changeTable(changes))}
+        ${card("Payload", html`<div class="pad"><pre tabindex="0">${JSON.stringify(payload, null, 2)}</pre></div>`, "Secrets are masked")}
+      </div>
+      ${card("Details", html`<div class="pad">${details(view, story, textAt(payload, "api_version"))}</div>`)}
+    </div>`;
+  return { title: event.type, section: "Events", content };
+}
+
+function details(view: View, { event, twins }: EventStory, apiVersion: string | null): Html {
+  const deliveries = plural(event.deliveries, "delivery", "deliveries");
+  return facts({
+    Amount: amountOf(objectOf(event)),
+    Email: event.email,
+    Customer:
+      event.customerId && html`<a class="id" href="${customerUrl(view, event.customerId)}">${event.customerId}</a>`,
+    Object: event.objectId && searchLink(view, event.objectId),
+    Account: event.account,
+    Happened: utc(event.createdAt),
+    Received: utc(event.receivedAt),
+    "Came by":
+      event.source === "recovery"
+        ? html`${badge("recovered")} ${event.deliveries > 0 && `and then ${deliveries}`}`
+        : deliveries,
+    "Last delivery": event.lastDeliveredAt && utc(event.lastDeliveredAt),
+    Twins: twins.length > 0 && twins.map((id) => html`<div><a class="id" href="${eventUrl(view, id)}">${id}</a></div>`),
+    "API version": apiVersion,
+  });
+}
+
+function changeTable(changes: Change[]): Html {
+  return html`<table>
+    <thead><tr><th>Field</th><th>Before</th><th>After</th></tr></thead>
+    <tbody>${changes.map(({ field, before, after }) => html`<tr><td class="id">${field}</td><td class="id muted" data-label="Before">${before}</td><td class="id" data-label="After">${after}</td></tr>`)}</tbody>
+  </table>`;
+}

@@ -1,0 +1,87 @@
+import { html } from "hono/html";
+import { findNeverArrived } from "../../operate/never-arrived.js";
+import { amountOf, objectOf, standingOfEvent } from "../../operate/present.js";
+import { EVENT_STATES, findEvents, type StoredEvent } from "../../store/reports/events.js";
+import { findSubject } from "../../store/reports/subject.js";
+import type { Html, Page, View } from "../layout.js";
+import { neverArrived } from "../never-arrived.js";
+import { ago, badge, customerUrl, empty, eventUrl } from "../pieces.js";
+
+const PAGE_SIZE = 50;
+const STATE_NAMES = { dead: "With a dead run", waiting: "With an unfinished run", recovered: "Recovered" };
+
+export async function eventsPage(view: View): Promise<Page> {
+  const { inbox, query } = view;
+  const [q, type, before] = ["q", "type", "before"].map((name) => query.get(name)?.trim() || undefined);
+  const state = EVENT_STATES.find((name) => name === query.get("state"));
+  const [since, until] = [dayOf(query.get("from"), 0), dayOf(query.get("to"), 1)];
+  const subject = q === undefined ? undefined : await findSubject(inbox.db, q);
+
+  const [found, missing] = await Promise.all([
+    findEvents(inbox.db, { subject, type, state, since, until, before, limit: PAGE_SIZE + 1 }),
+    subject && !before ? findNeverArrived(inbox, subject).then(neverArrived) : undefined,
+  ]);
+  const events = found.slice(0, PAGE_SIZE);
+  const nothing = [q, type, state, since, until, before].some(Boolean)
+    ? empty(
+        "No stored event matches",
+        "Ids must be whole, and an email address can be in any letter case. Check the filters, and that this is the right mode.",
+      )
+    : empty(
+        "No events yet",
+        html`They appear here as they arrive. Try <code>stripe trigger invoice.paid</code>, or <code>stripe-inbox send</code>.`,
+      );
+
+  const content = html`
+    <div class="row">
+      <h1>${subject ? `Events for ${subject.text}` : "Events"}</h1>
+      ${subject?.customerIds.slice(0, 5).map((id, index) => html`<a class="button ${index === 0 && "end"}" href="${customerUrl(view, id)}">Timeline of ${id}</a>`)}
+    </div>
+    ${missing}
+    ${filters(view)}
+    <div class="card">${events.length > 0 ? table(view, events) : nothing}</div>
+    <nav class="row" aria-label="Pages">
+      ${before && html`<a class="button" href="${pageUrl(view)}">Newest</a>`}
+      ${found.length > PAGE_SIZE && html`<a class="button end" rel="next" href="${pageUrl(view, events.at(-1)?.id)}">Older</a>`}
+    </nav>`;
+  return { title: "Events", section: "Events", content };
+}
+
+function filters({ base, query }: View): Html {
+  return html`<form class="row filters" action="${base}/events">
+    ${query.get("q") && html`<input type="hidden" name="q" value="${query.get("q")}">`}
+    <label><small>Type</small><input name="type" value="${query.get("type")}" placeholder="invoice.*" autocapitalize="none"></label>
+    <label><small>Show</small><select name="state">
+      <option value="">All</option>
+      ${EVENT_STATES.map((state) => html`<option value="${state}" ${query.get("state") === state && "selected"}>${STATE_NAMES[state]}</option>`)}
+    </select></label>
+    <label><small>From (UTC)</small><input type="date" name="from" value="${query.get("from")}"></label>
+    <label><small>To</small><input type="date" name="to" value="${query.get("to")}"></label>
+    <button>Filter</button>
+  </form>`;
+}
+
+function table(view: View, events: StoredEvent[]): Html {
+  return html`<table>
+    <thead><tr><th>Event</th><th>Status</th><th>Customer</th><th class="right">Amount</th><th class="right">Received</th></tr></thead>
+    <tbody>${events.map(
+      (event) => html`<tr>
+        <td><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a><span class="id muted">${event.id}</span></td>
+        <td>${badge(standingOfEvent(event))} ${event.source === "recovery" && badge("recovered")}</td>
+        <td>${event.customerId ? html`<a href="${customerUrl(view, event.customerId)}">${event.email ?? html`<span class="id">${event.customerId}</span>`}</a>` : event.email}</td>
+        <td class="right">${amountOf(objectOf(event))}</td>
+        <td class="right muted">${ago(event.receivedAt)}</td>
+      </tr>`,
+    )}</tbody>
+  </table>`;
+}
+
+function pageUrl({ base, query }: View, before?: string): string {
+  const kept = [...query].filter(([name, value]) => name !== "before" && value !== "");
+  return `${base}/events?${new URLSearchParams(before ? [...kept, ["before", before]] : kept).toString()}`;
+}
+
+function dayOf(text: string | null, plusDays: number): Date | undefined {
+  const ms = /^[12]\d{3}-\d\d-\d\d$/.test(text ?? "") ? Date.parse(text ?? "") : NaN;
+  return Number.isNaN(ms) ? undefined : new Date(ms + plusDays * 86_400_000);
+}

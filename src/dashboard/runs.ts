@@ -1,0 +1,44 @@
+import { html } from "hono/html";
+import { standingOfRun } from "../operate/present.js";
+import type { RunDetail } from "../store/reports/runs.js";
+import { maskSecrets, plural } from "../util/text.js";
+import type { Html, View } from "./layout.js";
+import { ago, badge, eventUrl, handlerName, number, retryButton, utc } from "./pieces.js";
+
+/** Each run with its attempts and steps. `eventId` is the event that the page is about, if any. */
+export function runList(view: View, runs: RunDetail[], back: string, eventId?: string): Html {
+  return html`<ul class="list">${runs.map((run) => {
+    const standing = standingOfRun(run);
+    const retry = standing === "dead" || (standing === "retrying" && run.dueAt);
+    return html`<li class="stack tight">
+      <div class="row">
+        <h3>${handlerName(run.handler)}</h3>${badge(standing)}
+        <small>${plural(run.attempts, "attempt")}${run.state === "pending" && (run.dueAt ? html`, due ${ago(run.dueAt)}` : ", paused")}${cause(view, run, eventId)}</small>
+        ${retry && retryButton(view, standing === "dead" ? "Retry" : "Retry now", { runId: run.id }, back)}
+      </div>
+      ${run.error && html`<pre class="${run.state === "skipped" ? "" : "failed"}">${run.error}</pre>`}
+      ${run.steps.map(step)}
+      ${run.history.length > 0 && history(run)}
+    </li>`;
+  })}</ul>`;
+}
+
+function cause(view: View, { eventId }: RunDetail, pageEventId?: string): Html | string {
+  if (eventId === pageEventId) return "";
+  return eventId
+    ? html`, for <a href="${eventUrl(view, eventId)}">${pageEventId ? "another event of this object" : "this event"}</a>`
+    : ", asked for directly";
+}
+
+function step({ name, result }: RunDetail["steps"][number]): Html {
+  return html`<div><span class="toned done" aria-label="Finished step">✓</span> ${name ?? "A step with a once key"} ${result && html`<code class="muted">→ ${maskSecrets(result).slice(0, 200)}</code>`}</div>`;
+}
+
+function history({ history: attempts, failures }: RunDetail): Html {
+  return html`<details ${failures > 0 && "open"}><summary>Attempts</summary><ol class="timeline">${attempts.map(
+    ({ number: n, outcome, startedAt, ms, error, stack }) => html`<li class="${outcome}">
+      <div class="row"><span>Attempt ${n}: ${outcome}</span><small class="end">${utc(new Date(startedAt))} · ${number(ms)} ms</small></div>
+      ${stack ? html`<details><summary>${error}</summary><pre tabindex="0">${stack}</pre></details>` : error && html`<small>${error}</small>`}
+    </li>`,
+  )}</ol></details>`;
+}

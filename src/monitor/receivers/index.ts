@@ -1,0 +1,2 @@
+export { toSlack } from "./slack.js";
+export { toPostHog, toRollbar, toSentry } from "./trackers.js";

@@ -1,0 +1,39 @@
+import type { Database } from "../store/database.js";
+import { findEvents, twinsOf, type StoredEvent } from "../store/reports/events.js";
+import { findRuns, type RunDetail } from "../store/reports/runs.js";
+import { copiesOf, type CopySummary, type Subject } from "../store/reports/subject.js";
+import { REFRESH } from "../sync/refresh.js";
+import { storable } from "../util/text.js";
+
+export interface EventStory {
+  event: StoredEvent;
+  twins: string[];
+  /** Its own runs, and the latest about its object: a refresh can serve several events. */
+  runs: RunDetail[];
+}
+
+export async function tellOfEvent(db: Database, id: string): Promise<EventStory | null> {
+  const found = await findEvents(db, { subject: { text: storable(id), email: null, customerIds: [] }, limit: 1 });
+  const event = found.find((candidate) => candidate.id === id);
+  if (!event) return null;
+  const [twins, runs] = await Promise.all([twinsOf(db, id), findRuns(db, id, event.objectId ? [event.objectId] : [])]);
+  return { event, twins, runs };
+}
+
+export interface SubjectStory {
+  /** Newest first. */
+  events: StoredEvent[];
+  copies: CopySummary[];
+  /** The latest run of each handler that follows those copies, and any refresh that has not succeeded. */
+  runs: RunDetail[];
+}
+
+export async function tellOfSubject(db: Database, subject: Subject, limit: number): Promise<SubjectStory> {
+  const [events, copies] = await Promise.all([findEvents(db, { subject, limit }), copiesOf(db, subject)]);
+  const runs = await findRuns(
+    db,
+    null,
+    copies.map(({ id }) => id),
+  );
+  return { events, copies, runs: runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done") };
+}

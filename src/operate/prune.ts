@@ -1,0 +1,35 @@
+import { doChore } from "../run/chore.js";
+import type { Database } from "../store/database.js";
+import { foldCounts, pruneEvents, pruneLoneRuns } from "../store/retention.js";
+
+const EVERY_MS = 6 * 3600_000;
+
+/** Forgets the events from before `cutoff` whose runs are all done or skipped, in small batches. Resolves to how many. */
+export async function prune(db: Database, cutoff: Date, signal?: AbortSignal): Promise<number> {
+  let pruned = 0;
+  for (let batch = await pruneEvents(db, cutoff, null); batch; batch = await pruneEvents(db, cutoff, batch.last)) {
+    pruned += batch.pruned;
+    signal?.throwIfAborted();
+  }
+  while ((await pruneLoneRuns(db, cutoff)) > 0) signal?.throwIfAborted();
+  await foldCounts(db);
+  return pruned;
+}
+
+export function retentionCutoff(days: number): Date {
+  return new Date(Math.max(0, Date.now() - days * 86_400_000));
+}
+
+export async function pruneIfDue(
+  db: Database,
+  { retentionDays, leaseMs }: { retentionDays: number; leaseMs: number },
+  stop?: AbortSignal,
+): Promise<void> {
+  try {
+    await doChore(db, { name: "pruning", everyMs: EVERY_MS, leaseMs, signal: stop }, (signal) =>
+      prune(db, retentionCutoff(retentionDays), signal),
+    );
+  } catch (error) {
+    if (!stop?.aborted) throw error;
+  }
+}

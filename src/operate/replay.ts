@@ -1,0 +1,76 @@
+import { readEnvelope } from "../events/envelope.js";
+import { doChore } from "../run/chore.js";
+import { runFor } from "../run/event-runs.js";
+import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Period } from "../store/repairs.js";
+import type { SyncParts } from "../sync/parts.js";
+import { InboxError } from "../util/errors.js";
+import { suggest } from "../util/validate.js";
+
+export interface Replay extends Period {
+  handler: string;
+  /** The steps and transactions to do again. */
+  redo: string[];
+}
+
+export interface ReplayPlan {
+  /** Events that the handler has never run for. */
+  first: number;
+  again: number;
+  /** Left alone. */
+  running: number;
+  /** For each step name, how many of those runs have finished it. */
+  finishedSteps: Record<string, number>;
+}
+
+export function planReplay(parts: SyncParts, replay: Replay): Promise<ReplayPlan> {
+  return walk(parts, replay, false);
+}
+
+/** One process at a time, so that two replays cannot both give an event its first run. */
+export async function doReplay(parts: SyncParts, replay: Replay, leaseMs: number): Promise<number> {
+  const queued = await doChore(parts.db, { name: "replay", everyMs: 0, leaseMs }, async () => {
+    const { first, again } = await walk(parts, replay, true);
+    return first + again;
+  });
+  if (queued === null) throw new InboxError("busy", "Another replay is under way. Try again when it has ended.");
+  return queued;
+}
+
+async function walk({ db, registry, monitor }: SyncParts, replay: Replay, act: boolean): Promise<ReplayPlan> {
+  const name = replay.handler;
+  const handler = registry.handlers.get(name);
+  if (!handler)
+    throw new InboxError(
+      "invalid_option",
+      `The config has no handler "${name}". ${suggest(name, [...registry.handlers.keys()])}`,
+    );
+  const readPage = handler.trigger === "event" ? replayableEvents : replayableRuns;
+
+  const plan = { first: 0, again: 0, running: 0 };
+  const finishedSteps = new Map<string, number>();
+  for (let after: string | undefined = "0"; after;) {
+    const page = await readPage(db, name, replay, after);
+    const reopened: string[] = [];
+    const added: { eventSeq: string | null; lane: string }[] = [];
+
+    for (const { runId, state, steps, body, eventSeq } of page) {
+      if (state === "running") plan.running++;
+      else if (runId) {
+        reopened.push(runId);
+        for (const step of steps) finishedSteps.set(step, (finishedSteps.get(step) ?? 0) + 1);
+      } else if (body && handler.trigger === "event") {
+        const envelope = readEnvelope(body);
+        const run = envelope && runFor(name, handler, envelope, body, monitor.log);
+        if (run) added.push({ eventSeq, lane: run.lane });
+      }
+    }
+    plan.first += added.length;
+    plan.again += reopened.length;
+    if (act) {
+      await reopenRuns(db, reopened, replay.redo);
+      await addRuns(db, name, added);
+    }
+    after = page.at(-1)?.position;
+  }
+  return { ...plan, finishedSteps: Object.fromEntries(finishedSteps) };
+}

@@ -1,0 +1,78 @@
+import type { Count } from "../counts.js";
+import type { Database } from "../database.js";
+
+export interface HandlerLoad {
+  handler: string;
+  paused: boolean;
+  running: number;
+  waiting: number;
+  /** Waiting after a failure. */
+  retrying: number;
+  dead: number;
+  /** When its longest-waiting run fell due. */
+  dueSince: Date | null;
+}
+
+/** Each handler that has been seen, with its unfinished and dead runs. */
+export function handlerLoads(db: Database): Promise<HandlerLoad[]> {
+  return db.queryAside<HandlerLoad>(
+    `select coalesce(h.name, r.handler) as handler, coalesce(h.paused, false) as paused,
+       count(*) filter (where state = 'running')::integer as running,
+       count(*) filter (where state = 'pending' and failures = 0)::integer as waiting,
+       count(*) filter (where state = 'pending' and failures > 0)::integer as retrying,
+       count(*) filter (where state = 'dead')::integer as dead,
+       min(due_at) filter (where state = 'pending' and due_at <= now()) as "dueSince"
+     from (select name, paused from stripe_inbox._handlers where livemode = $1) h
+     full join (
+       select handler, state, failures, due_at from stripe_inbox._runs
+       where livemode = $1 and (ready or (state = 'pending' and not ready) or state = 'running' or state = 'dead')
+     ) r on r.handler = h.name
+     group by 1, 2 order by 1`,
+    [db.livemode],
+  );
+}
+
+/** The counts of the current hour and the 23 before it. */
+export function recentCounts(db: Database): Promise<(Count & { hoursAgo: number })[]> {
+  return db.queryAside(
+    `select floor(extract(epoch from now() - hour) / 3600)::integer as "hoursAgo", handler, outcome, count::float8
+     from stripe_inbox._counts where livemode = $1 and hour > now() - interval '24 hours'`,
+    [db.livemode],
+  );
+}
+
+export function totalCounts(db: Database): Promise<Count[]> {
+  return db.queryAside(
+    "select handler, outcome, sum(count)::float8 as count from stripe_inbox._counts where livemode = $1 group by 1, 2",
+    [db.livemode],
+  );
+}
+
+export interface ChoreReport {
+  name: string;
+  endedAt: Date | null;
+  count: number | null;
+  error: string | null;
+}
+
+export function choreReports(db: Database): Promise<ChoreReport[]> {
+  return db.queryAside(
+    `select name, ended_at as "endedAt", count, error from stripe_inbox._chores where livemode = $1`,
+    [db.livemode],
+  );
+}
+
+export async function lastReceivedAt(db: Database): Promise<Date | null> {
+  const [last] = await db.queryAside<{ at: Date | null }>(
+    "select max(received_at) as at from stripe_inbox._events where livemode = $1",
+    [db.livemode],
+  );
+  return last?.at ?? null;
+}
+
+export function serverFacts(db: Database): Promise<{ version: number; fsync: string; now: number }> {
+  return db.one(
+    `select current_setting('server_version_num')::integer / 10000 as version, current_setting('fsync') as fsync,
+       1000 * extract(epoch from clock_timestamp())::float8 as now`,
+  );
+}
