@@ -32,7 +32,11 @@ function breakTheWarehouse() {
 
 const receivers = {
   Sentry(host) {
-    Sentry.init({ dsn: `http://key@${host}/1`, defaultIntegrations: false, sendClientReports: false });
+    Sentry.init({
+      dsn: `http://key@${host}/1`,
+      defaultIntegrations: [Sentry.dedupeIntegration()],
+      sendClientReports: false,
+    });
     return toSentry(Sentry);
   },
   Rollbar: (host) => toRollbar(new Rollbar({ accessToken: "token", endpoint: `http://${host}/api/1/item/` })),
@@ -48,6 +52,7 @@ async function failOnce(name, options) {
   const t = await open({
     handlers,
     leaseMs: 1000,
+    retry: { maxAttempts: 1 }, // so that the failure and the death are about one error object
     onAlert: [receivers[name](service.host)],
     dashboardUrl: "https://shop.example/inbox",
   });

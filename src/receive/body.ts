@@ -1,28 +1,59 @@
-export type BodyProblem = "body_too_large" | "body_incomplete" | "body_already_read";
+export type BodyProblem = "body_too_large" | "body_incomplete" | "body_already_read" | "overloaded";
 
 /** A request's bytes as they arrive. Null when something else has already consumed them. */
 export type BodySource = AsyncIterable<Uint8Array> | Iterable<Uint8Array> | null;
 
+/** The bodies that are still arriving may together hold this many times the cap on one. */
+const ROOM = 16;
+
 const decoder = new TextDecoder();
 
-/** Stops reading as soon as the body is known to be over the cap. */
-export async function readBody(
-  source: BodySource,
-  declaredBytes: number,
-  maxBytes: number,
-): Promise<{ text: string } | BodyProblem> {
-  if (source === null) return "body_already_read";
-  if (declaredBytes > maxBytes) return "body_too_large";
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  try {
-    for await (const chunk of source) {
-      bytes += chunk.length;
-      if (bytes > maxBytes) return "body_too_large";
-      chunks.push(chunk);
+interface Arriving {
+  chunks: Uint8Array[];
+  bytes: number;
+}
+
+/** Reads bodies, from senders that nothing is known about yet, in bounded memory. */
+export class BodyReader {
+  /** Oldest first. */
+  readonly #arriving = new Set<Arriving>();
+  #bytes = 0;
+
+  constructor(private readonly maxBytes: number) {}
+
+  /** Stops reading as soon as the body is known to be over the cap. */
+  async read(source: BodySource, declaredBytes: number): Promise<{ text: string } | BodyProblem> {
+    if (source === null) return "body_already_read";
+    if (declaredBytes > this.maxBytes) return "body_too_large";
+    const body: Arriving = { chunks: [], bytes: 0 };
+    this.#arriving.add(body);
+    try {
+      for await (const chunk of source) {
+        if (!this.#arriving.has(body)) break;
+        if (body.bytes + chunk.length > this.maxBytes) return "body_too_large";
+        this.#keep(body, chunk);
+      }
+      return this.#arriving.has(body) ? { text: decoder.decode(Buffer.concat(body.chunks)) } : "overloaded";
+    } catch {
+      return "body_incomplete";
+    } finally {
+      this.#drop(body);
     }
-  } catch {
-    return "body_incomplete";
   }
-  return { text: decoder.decode(Buffer.concat(chunks)) };
+
+  /** When room runs out the slowest senders lose theirs, so they cannot keep Stripe's deliveries out. */
+  #keep(body: Arriving, chunk: Uint8Array): void {
+    body.chunks.push(chunk);
+    body.bytes += chunk.length;
+    this.#bytes += chunk.length;
+    for (const oldest of this.#arriving) {
+      if (this.#bytes <= ROOM * this.maxBytes) return;
+      this.#drop(oldest);
+    }
+  }
+
+  #drop(body: Arriving): void {
+    if (this.#arriving.delete(body)) this.#bytes -= body.bytes;
+    body.chunks = [];
+  }
 }

@@ -4,7 +4,7 @@ import type { Stored } from "../store/events.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
-import { readBody, type BodySource } from "./body.js";
+import { BodyReader, type BodySource } from "./body.js";
 import { checkSignature } from "./signature.js";
 
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
@@ -30,8 +30,11 @@ export interface ReceiverParts {
 /** From bytes to a verified, stored event, and the answer. */
 export class Receiver {
   readonly #refusals = new Map<Reason, { minute: number; logged: number; cause: string }>();
+  readonly #bodies: BodyReader;
 
-  constructor(private readonly parts: ReceiverParts) {}
+  constructor(private readonly parts: ReceiverParts) {
+    this.#bodies = new BodyReader(parts.maxBodyBytes);
+  }
 
   async receive(delivery: Delivery): Promise<Answer> {
     const reason = await this.#decide(delivery);
@@ -44,11 +47,12 @@ export class Receiver {
     if (delivery.method !== "POST") return "method_not_allowed";
     if (missingSetting) return this.#refuse("not_configured", () => missingSetting.message);
 
-    const body = await readBody(delivery.body, Number(delivery.header("content-length")), maxBodyBytes);
+    const body = await this.#bodies.read(delivery.body, Number(delivery.header("content-length")));
     if (typeof body === "string") {
       const causes = {
         body_too_large: `Its body is over ${maxBodyBytes} bytes. If it came from Stripe, raise maxBodyBytes.`,
         body_incomplete: "Its sender stopped before the end of the body.",
+        overloaded: "Too many large bodies are arriving at once, and this was the slowest.",
         body_already_read:
           "The request body was already parsed. Mount the inbox before express.json() or any other body parser " +
           "(NestJS: rawBody: true; Next.js Pages Router: bodyParser: false).",

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import Stripe from "stripe";
 
 const TOLERANCE_SECONDS = 300;
+const MAX_INDENTED_LENGTH = 4e6;
 
 export interface Rejection {
   reason: "signature_missing" | "signature_malformed" | "signature_stale" | "signature_mismatch";
@@ -82,6 +83,8 @@ function contradictsChecksum(body: string, header: string): boolean {
 
 /** The body as it may have been before something parsed it, trimmed it or changed its line ends. */
 function likelyOriginals(body: string): string[] {
+  // Anyone can send this body, and indenting a deeply nested one takes its length times its depth.
+  if (body.length * body.split(/[[{]/, 1000).length > MAX_INDENTED_LENGTH) return [];
   try {
     const parsed: unknown = JSON.parse(body);
     return [

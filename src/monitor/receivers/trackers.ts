@@ -1,13 +1,22 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Alert, OnAlert } from "../alerts.js";
 
-// Error trackers get the error as it was thrown, for its stack. Each waits for its client to send it.
+// Error trackers get the error as it was thrown, for its stack. Each rejects if its service did not take the alert.
 
 interface Sentry {
   captureException(
     error: unknown,
     context: { tags: Record<string, string | undefined>; extra: Record<string, unknown>; fingerprint: string[] },
-  ): unknown;
+  ): string;
   flush(timeoutMs: number): PromiseLike<boolean>;
+  getClient():
+    | {
+        on(
+          hook: "afterSendEvent",
+          listener: (event: { event_id?: string }, answer: { statusCode?: number }) => void,
+        ): () => void;
+      }
+    | undefined;
 }
 
 interface Rollbar {
@@ -15,8 +24,11 @@ interface Rollbar {
 }
 
 interface PostHog {
-  captureException(error: unknown, options: { distinctId: string; properties: Record<string, unknown> }): unknown;
-  flush(): Promise<unknown>;
+  captureExceptionImmediate(
+    error: unknown,
+    options: { distinctId: string; properties: Record<string, unknown> },
+  ): Promise<unknown>;
+  on(event: "error", listener: (failure: unknown) => void): () => void;
 }
 
 /**
@@ -27,16 +39,24 @@ interface PostHog {
  * createInbox({ onAlert: toSentry(Sentry) });
  */
 export function toSentry(sentry: Sentry): OnAlert {
+  const errorOf = errorsFor();
+  let refusals = 0;
   return async (alert) => {
     const { kind, mode, handler } = alert;
-    // Otherwise a run's death would disappear into the issue of its first failure.
-    const fingerprint = ["{{ default }}", kind, handler ?? ""];
-    sentry.captureException(errorOf(alert), {
-      tags: { stripe_inbox: kind, mode, handler },
-      extra: detailsOf(alert),
-      fingerprint,
+    // Otherwise a run's death would disappear into the issue of its first failure, and a second try be dropped as a repeat.
+    const fingerprint = ["{{ default }}", kind, handler ?? "", String(refusals)];
+    const tags = { stripe_inbox: kind, mode, handler };
+    const id = sentry.captureException(errorOf(alert), { tags, extra: detailsOf(alert), fingerprint });
+
+    let refused = false;
+    const stopListening = sentry.getClient()?.on("afterSendEvent", ({ event_id }, { statusCode = 500 }) => {
+      if (event_id === id) refused = statusCode >= 300;
     });
-    if (!(await sentry.flush(5000))) throw new Error("Sentry did not take the alert in time.");
+    const flushed = await sentry.flush(5000);
+    await nextTurn();
+    stopListening?.();
+    refusals = flushed && !refused ? 0 : refusals + 1;
+    if (refusals > 0) throw new Error("Sentry did not take the alert.");
   };
 }
 
@@ -47,6 +67,7 @@ export function toSentry(sentry: Sentry): OnAlert {
  * createInbox({ onAlert: toRollbar(new Rollbar({ accessToken })) });
  */
 export function toRollbar(rollbar: Rollbar): OnAlert {
+  const errorOf = errorsFor();
   return (alert) =>
     new Promise<void>((resolve, reject) => {
       rollbar.error(alert.message, errorOf(alert), detailsOf(alert), (failure) =>
@@ -62,14 +83,26 @@ export function toRollbar(rollbar: Rollbar): OnAlert {
  * createInbox({ onAlert: toPostHog(new PostHog(token)) });
  */
 export function toPostHog(posthog: PostHog): OnAlert {
+  const errorOf = errorsFor();
   return async (alert) => {
-    posthog.captureException(errorOf(alert), { distinctId: "stripe-inbox", properties: detailsOf(alert) });
-    await posthog.flush();
+    const failures: unknown[] = [];
+    const stopListening = posthog.on("error", (failure) => failures.push(failure));
+    const options = { distinctId: "stripe-inbox", properties: detailsOf(alert) };
+    await posthog.captureExceptionImmediate(errorOf(alert), options).finally(stopListening);
+    if (failures.length > 0) throw new Error("PostHog did not take the alert.", { cause: failures[0] });
   };
 }
 
-function errorOf({ error, kind, message }: Alert): Error {
-  return error instanceof Error ? error : Object.assign(new Error(message, { cause: error }), { name: kind });
+/** A client drops an error object that it has seen, so a second alert about one gets a copy. */
+function errorsFor(): (alert: Alert) => Error {
+  const seen = new WeakSet<Error>();
+  return ({ error, kind, message }) => {
+    if (!(error instanceof Error)) return Object.assign(new Error(message, { cause: error }), { name: kind });
+    if (seen.has(error))
+      return Object.assign(new Error(error.message, { cause: error.cause }), { name: error.name, stack: error.stack });
+    seen.add(error);
+    return error;
+  };
 }
 
 function detailsOf(alert: Alert): Record<string, unknown> {
