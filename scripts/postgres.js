@@ -88,11 +88,17 @@ export async function startPgBouncer(databaseUrl, poolSize) {
     `[databases]\n* = ${target}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = ${port}\nunix_socket_dir =\nauth_type = any\n` +
       `pool_mode = transaction\ndefault_pool_size = ${poolSize}\nmax_client_conn = 500\nserver_login_retry = 1\n`,
   );
-  const child = spawn(findProgram("pgbouncer"), ["pgbouncer.ini"], { ...place, stdio: "ignore" });
-  await waitForPort(port);
+  let child;
+  const start = () => {
+    child = spawn(findProgram("pgbouncer"), ["pgbouncer.ini"], { ...place, stdio: "ignore" });
+    return waitForPort(port);
+  };
+  await start();
   return {
     url: `postgres://${username}@127.0.0.1:${port}${pathname}`,
     port,
+    start,
+    crash: () => (child.kill("SIGKILL"), once(child, "exit")),
     remove() {
       child.kill("SIGKILL");
       rmSync(place.cwd, { recursive: true, force: true });

@@ -14,6 +14,7 @@ import type { RetryPolicy } from "./retry.js";
 /** Polling starts fast after any activity, and slows down while nothing happens. */
 const FASTEST_POLL_MS = 25;
 const SLOWEST_POLL_MS = 1000;
+const GATHER_MS = 4;
 /** `drain` also waits for the runs that fall due within this time. */
 const SOON_MS = 1000;
 
@@ -119,7 +120,7 @@ export class Worker {
     );
     let pollMs = FASTEST_POLL_MS;
     while (this.#hires.size > 0 || this.#busy()) {
-      await nextTurn(); // Attempts that end in the same turn share a round trip.
+      await this.#gather();
       try {
         if (await this.#exchange()) pollMs = FASTEST_POLL_MS;
       } catch (error) {
@@ -133,6 +134,16 @@ export class Worker {
     }
     await stopTending();
     this.#working = this.#hires.size > 0 || this.#busy() ? this.#work() : undefined;
+  }
+
+  /** Attempts that end together share a round trip. A full worker waits a moment, so that more of them do. */
+  async #gather(): Promise<void> {
+    await nextTurn();
+    const deadline = performance.now() + GATHER_MS;
+    const full = this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= this.parts.concurrency;
+    while (full && this.#attempts.size > this.#ended.length / 3 && performance.now() < deadline) {
+      await this.#alarm.sleep(deadline - performance.now());
+    }
   }
 
   /** Resolves to whether it claimed anything. */

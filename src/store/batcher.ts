@@ -5,7 +5,8 @@ import { DATABASE_TIMEOUT_MS } from "./pools.js";
 
 const MAX_WAITING = 2000;
 const MAX_WAITING_CHARACTERS = 32 * 2 ** 20;
-const MAX_BATCH = 100;
+const MIN_BATCH = 32;
+const MAX_BATCH = 200;
 
 interface Waiting {
   event: NewEvent;
@@ -50,7 +51,9 @@ export class Batcher {
     while (this.#waiting.size > 0) {
       try {
         await this.ready();
-        await this.#write(this.#take(MAX_BATCH));
+        // Half of a crowd, so that the database writes one half while this process answers the other.
+        const half = Math.ceil(this.#waiting.size / 2);
+        await this.#write(this.#take(Math.min(Math.max(half, MIN_BATCH), MAX_BATCH)));
       } catch (error) {
         for (const waiting of this.#take(Infinity)) waiting.reject(error);
       }
@@ -64,7 +67,8 @@ export class Batcher {
         this.db,
         batch.map(({ event }) => event),
       );
-      results.forEach((stored, index) => batch[index]?.resolve(stored));
+      // The next write goes out first.
+      setImmediate(() => results.forEach((stored, index) => batch[index]?.resolve(stored)));
     } catch (error) {
       if (batch.length > 1 && blamesARow(error)) for (const waiting of batch) await this.#write([waiting]);
       else for (const waiting of batch) waiting.reject(error);

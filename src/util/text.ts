@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { inspect, types } from "node:util";
 
 const MAX_ERROR_LENGTH = 4000;
@@ -16,7 +16,7 @@ export function storableJson(value: unknown): string {
 
 /** 128 bits of SHA-256 in hex, which PostgreSQL reads as a `uuid`. */
 export function digest(...parts: (string | number | boolean | null)[]): string {
-  return createHash("sha256").update(JSON.stringify(parts)).digest("hex").slice(0, 32);
+  return hash("sha256", JSON.stringify(parts)).slice(0, 32);
 }
 
 /** A digest with the dashes that PostgreSQL prints. */

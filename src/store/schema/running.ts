@@ -2,7 +2,7 @@ import { plannedOnce } from "./planning.js";
 
 export const running = `
 -- Ends attempts. One whose token is no longer current changes nothing.
-create function stripe_inbox.settle_runs(p_outcomes json) returns void language plpgsql ${plannedOnce} as $$
+create function stripe_inbox.settle_runs(p_outcomes json) returns void language plpgsql as $$
 begin
   with held as (
     select o.*, r.attempts, r.started_at

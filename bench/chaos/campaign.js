@@ -1,0 +1,89 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fakeStripe } from "../../dist/testing/index.js";
+import { Random } from "../../dist/testing/random.js";
+import { startPgBouncer } from "../../scripts/postgres.js";
+import { afterwards, postgres, scratch, until } from "../support/stage.js";
+import { check, takeovers, unhandled } from "./checker.js";
+import { faultsOn, roundOf } from "./faults.js";
+import { Fleet } from "./fleet.js";
+import { startNetwork } from "./network.js";
+import { createTables } from "./shop.js";
+import { Traffic } from "./traffic.js";
+
+/** Puts a subject through the seed's events and faults, and resolves to what the checker found. */
+export async function campaign(subject, { events, rounds, seed, leaseMs, mutation }) {
+  const database = await postgres();
+  const network = await startNetwork(database.port);
+  const bouncer = await startPgBouncer(network.url, 20);
+  afterwards(bouncer.remove);
+
+  const stripe = await fakeStripe({ seed, readsPerSecond: 100 });
+  afterwards(() => stripe.close());
+  const api = { storm: false, slowness: new Random(`api ${seed}`) };
+  // Slow answers, so that a read can be overtaken by a newer one.
+  stripe.intercept = ({ path }) =>
+    api.storm ? { status: 429 } : path.includes("/subscriptions/") && { delayMs: 300 * api.slowness.next() };
+
+  const fleet = new Fleet();
+  const timeoutMs = Math.max(2 * leaseMs, 5000);
+  const journalFile = join(scratch, `journal-${database.port}`);
+  const envOf = (url) => ({
+    DATABASE_URL: url,
+    JOURNAL: journalFile,
+    SHOP: JSON.stringify({ leaseMs, timeoutMs, stripeConfig: stripe.options.stripeConfig, audits: fleet.audits }),
+  });
+  await database.sql(createTables);
+  await subject.prepare(database, envOf(database.url));
+  if (mutation) await database.sql(mutation.sql);
+  await fleet.start(subject.args, [database.url, network.url, bouncer.url], envOf);
+
+  const random = new Random(`faults ${seed}`);
+  const traffic = new Traffic(stripe, fleet, new Random(`traffic ${seed}`));
+  const record = { kills: [], outages: [] };
+  const faults = faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record });
+  const schedule = Array.from({ length: rounds }, () => roundOf(random)).flat();
+  for (const [index, fault] of schedule.entries()) {
+    const upTo = (n) => Math.floor((events * n) / schedule.length);
+    await traffic.burst(upTo(index + 1) - upTo(index));
+    if (process.env.BENCH_LOG) console.error(new Date().toISOString(), fault);
+    await faults[fault]();
+    await sleep(leaseMs / 10);
+  }
+  await traffic.allAnswered();
+
+  // A last deploy, of the version that has every handler.
+  await until("the last frozen process to thaw", () => !fleet.members.some(({ frozen }) => frozen));
+  network.cutCommits(0);
+  fleet.audits = true;
+  await fleet.allUp();
+  await Promise.all(fleet.members.map(({ process }) => process.kill("SIGTERM")));
+  const settle = () =>
+    until("the work to end", async () => (await database.sql(subject.unfinished))[0].count === 0, 1800_000, 1000);
+  await settle();
+
+  // Counted before recovery, which would hide such a loss.
+  const lost = [...traffic.payments]
+    .filter((id) => traffic.acknowledged.has(id))
+    .filter(await unhandled(database)).length;
+  await subject.recover(envOf(database.url));
+  await settle();
+  await sleep(1.5 * leaseMs); // An alert that a dead process had taken comes back within this time.
+  await fleet.allUp();
+  await fleet.stop("SIGTERM");
+
+  const journal = readFileSync(journalFile, "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  return {
+    ...(await check(database, traffic, journal)),
+    lost,
+    silent: Math.max(0, traffic.poisoned - (await subject.visiblyStuck(database, journal))),
+    takeovers: takeovers(journal, record),
+    deliveries: traffic.deliveries,
+    cuts: network.cuts(),
+    schedule,
+  };
+}

@@ -1,0 +1,52 @@
+// Judges from the application's tables, its journal and what happened at Stripe. It reads none of the inbox's tables.
+
+export async function unhandled({ sql }) {
+  const handled = await sql("select invoice as id from credits union select session from orders");
+  const ids = new Set(handled.map(({ id }) => id));
+  return (id) => !ids.has(id);
+}
+
+export async function check(database, traffic, journal) {
+  const [counted] = await database.sql(`select
+    (select count(*) - count(distinct event) from credits)::int
+      + (select count(*) - count(distinct session) from orders)::int
+      + (select count(*) - count(distinct invoice) from audits)::int as doubled,
+    (select count(distinct event) - count(distinct invoice) from credits)::int as twinned,
+    (select count(*) - count(distinct (customer, position)) from credits)::int as overlaps,
+    (select count(*) from (select version < lag(version) over (partition by subscription order by n) as back from plans) p
+     where back)::int as backwards`);
+  const plans = await database.sql("select distinct on (subscription) * from plans order by subscription, n desc");
+  const current = plans.filter(({ subscription, version }) => traffic.versions.get(subscription) === version);
+
+  const mails = Map.groupBy(
+    journal.filter(({ what }) => what === "mail"),
+    ({ id }) => id,
+  );
+  const credited = await database.sql("select distinct invoice from credits");
+  const dropped = [...traffic.payments].filter((id) => !traffic.acknowledged.has(id));
+  return {
+    ...counted,
+    stale: traffic.versions.size - current.length,
+    neverFound: dropped.filter(await unhandled(database)).length,
+    dropped: dropped.length,
+    mailsLost: credited.filter(({ invoice }) => !mails.has(invoice)).length,
+    mailsDoubled: [...mails.values()].filter((sent) => new Set(sent.map(({ key }) => key)).size > 1).length,
+    mailsRepeated: [...mails.values()].filter((sent) => new Set(sent.map(({ key }) => key)).size < sent.length).length,
+  };
+}
+
+/** For each handler that died with its process, the seconds until it started again, unless the database was in trouble meanwhile. */
+export function takeovers(journal, { kills, outages }) {
+  const deaths = new Map([...kills, ...journal.filter(({ what }) => what === "exit")].map(({ pid, at }) => [pid, at]));
+  const underWay = new Map();
+  const seconds = [];
+  for (const { what, id, pid, at } of journal) {
+    if (what === "end" && underWay.get(id) === pid) underWay.delete(id);
+    if (what !== "start") continue;
+    const diedAt = deaths.get(underWay.get(id));
+    if (diedAt < at && !outages.some(({ from, until }) => from < at && until > diedAt))
+      seconds.push((at - diedAt) / 1000);
+    underWay.set(id, pid);
+  }
+  return seconds;
+}

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { until } from "../support/stage.js";
+
+const times = (count, name) => Array.from({ length: count }, () => name);
+
+/** One round. The database is left in peace for a while after the crashes, so that their takeover can be timed. */
+export function roundOf(random) {
+  const processes = [...times(6, "kill -9"), ...times(3, "SIGSTOP past the lease"), ...times(2, "SIGTERM deploy")];
+  const database = [
+    ...times(4, "cuts during COMMIT"),
+    "PostgreSQL stopped",
+    "half-open connections",
+    "PgBouncer killed",
+  ];
+  return [
+    "handler exits",
+    "handler hangs",
+    ...random.shuffle(processes),
+    ...times(2, "429 storm"),
+    ...random.shuffle(database),
+  ];
+}
+
+/** Each strikes in the middle of a burst, and resolves when the next may. */
+export function faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record }) {
+  async function victim() {
+    const draw = random.next();
+    const able = () => fleet.members.filter(({ up, frozen }) => up && !frozen);
+    await until("a process to be up", () => able().length > 0);
+    return able()[Math.floor(draw * able().length)];
+  }
+
+  async function outage(work, lastsMs = 0) {
+    const from = Date.now();
+    await work();
+    record.outages.push({ from, until: Date.now() + lastsMs });
+  }
+
+  const restart = (server) =>
+    outage(
+      () =>
+        server
+          .crash()
+          .then(() => sleep(leaseMs / 5))
+          .then(server.start),
+      2000,
+    );
+
+  return {
+    async "kill -9"() {
+      const { process } = await victim();
+      record.kills.push({ pid: process.child.pid, at: Date.now() });
+      await process.kill("SIGKILL");
+    },
+
+    async "SIGSTOP past the lease"() {
+      await until("the last frozen process to thaw", () => !fleet.members.some(({ frozen }) => frozen));
+      const member = await victim();
+      const { child } = member.process;
+      member.frozen = child.kill("SIGSTOP");
+      void sleep(1.5 * leaseMs + 2000).then(() => (child.kill("SIGCONT"), (member.frozen = false)));
+    },
+
+    async "SIGTERM deploy"() {
+      fleet.audits = !fleet.audits;
+      await (await victim()).process.kill("SIGTERM");
+    },
+
+    "handler exits": () => traffic.poison("exits"),
+    "handler hangs": () => traffic.poison("hangs"),
+
+    async "429 storm"() {
+      api.storm = true;
+      await sleep(0.7 * leaseMs);
+      api.storm = false;
+    },
+
+    "cuts during COMMIT": () => outage(() => network.cutCommits(20), 2000),
+    "half-open connections": () => outage(() => network.silence(2 * timeoutMs), timeoutMs),
+    "PostgreSQL stopped": () => restart(database),
+    "PgBouncer killed": () => restart(bouncer),
+  };
+}

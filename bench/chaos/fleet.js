@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { freePort, waitForPort } from "../../scripts/postgres.js";
+import { afterwards, node, until } from "../support/stage.js";
+
+/** One process for each database URL, behind a supervisor that restarts them and a least-connections balancer. */
+export class Fleet {
+  members = [];
+  /** The version that the next process to start is given. */
+  audits = false;
+  #stopped = false;
+
+  async start(args, urls, envOf) {
+    for (const url of urls) {
+      const member = { port: await freePort(), requests: 0, up: false, frozen: false };
+      this.members.push(member);
+      member.supervised = this.#supervise(member, args, () => envOf(url));
+    }
+    afterwards(() => this.stop("SIGKILL"));
+    await this.allUp();
+  }
+
+  allUp() {
+    return until("the processes to start", () => this.members.every(({ up }) => up));
+  }
+
+  async balance(send) {
+    const up = this.members.filter((member) => member.up);
+    if (up.length === 0) return 0;
+    const member = up.reduce((best, next) => (next.requests < best.requests ? next : best));
+    member.requests++;
+    return send(member.port).finally(() => member.requests--);
+  }
+
+  async stop(signal) {
+    this.#stopped = true;
+    await Promise.all(this.members.map(({ process, supervised }) => process.kill(signal).then(() => supervised)));
+  }
+
+  async #supervise(member, args, env) {
+    while (!this.#stopped) {
+      const process = (member.process = node([...args, "--port", String(member.port)], env()));
+      let exited = false;
+      waitForPort(member.port).then(
+        () => (member.up ||= !exited),
+        () => {},
+      );
+      await process.exited;
+      exited = true;
+      member.up = false;
+      await sleep(200);
+    }
+  }
+}

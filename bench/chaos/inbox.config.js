@@ -1,0 +1,51 @@
+import { createInbox, on, onChange, onCheckoutPaid } from "../../dist/index.js";
+import * as shop from "./shop.js";
+
+const { leaseMs, timeoutMs, stripeConfig, audits } = JSON.parse(process.env.SHOP);
+
+const credits = on(
+  "invoice.paid",
+  async ({ event, attempt, transaction, step }) => {
+    const invoice = event.data.object;
+    shop.note("start", { id: invoice.id });
+    try {
+      await transaction("credit", (db) => shop.credit(db, event, attempt));
+      await step("mail", ({ idempotencyKey }) => shop.mail(invoice, idempotencyKey));
+      shop.failAfterwards(invoice, attempt);
+    } finally {
+      shop.note("end", { id: invoice.id });
+    }
+  },
+  { timeoutMs },
+);
+
+export default createInbox({
+  apiKey: "sk_test_fake",
+  stripeConfig,
+  leaseMs,
+  retry: { delayMs: () => shop.RETRY_DELAY_MS },
+  onAlert: ({ kind, handler, count }) => shop.note("alert", { kind, handler, count }),
+  handlers: {
+    credits,
+    plans: onChange(
+      "subscription",
+      ({ object, transaction }) => transaction("save", (db) => shop.savePlan(db, object)),
+      { timeoutMs },
+    ),
+    orders: onCheckoutPaid(({ session, transaction }) => transaction("record", (db) => shop.fulfil(db, session)), {
+      timeoutMs,
+    }),
+    poison: on("customer.created", ({ event }) => shop.poison(event.data.object), {
+      timeoutMs: 2000,
+      retry: { maxAttempts: shop.POISON_ATTEMPTS },
+    }),
+    // Every other deploy has this one.
+    ...(audits && {
+      audits: on(
+        "invoice.paid",
+        ({ event, transaction }) => transaction("audit", (db) => shop.audit(db, event.data.object)),
+        { timeoutMs },
+      ),
+    }),
+  },
+});

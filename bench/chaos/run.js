@@ -1,0 +1,87 @@
+// npm run chaos -- [inbox] [recipe] [mutations] [abuse] [--seed 1] [--short]
+import { parseArgs } from "node:util";
+import { median, printMachine, printTable, round } from "../support/report.js";
+import { main, staged } from "../support/stage.js";
+import { abuse } from "./abuse.js";
+import { campaign } from "./campaign.js";
+import { inbox, MUTATIONS, recipe } from "./subjects.js";
+
+const PARTS = ["inbox", "recipe", "mutations", "abuse"];
+const FULL = { events: 100_000, rounds: 3, leaseMs: 15_000 };
+const SHORT = { events: 4000, rounds: 1, leaseMs: 2000 };
+const TAKEOVER_SECONDS = 20;
+
+/** Each of these must be zero for the inbox. */
+const FINDINGS = {
+  lost: "1. Payments lost after a 2xx",
+  silent: "2. Failing events that nobody could see",
+  doubled: "3. Writes doubled by a retry",
+  twinned: "3. Writes doubled by a twin",
+  mailsLost: "3. Mails not sent",
+  mailsDoubled: "3. Mails sent under two keys",
+  overlaps: "4. Overlaps committed for one customer",
+  backwards: "5. Subscriptions set back in time",
+  stale: "5. Subscriptions stale at the end",
+  neverFound: "6. Dropped payments never found",
+};
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { seed: { type: "string", default: "1" }, short: { type: "boolean" } },
+});
+const parts = positionals.length > 0 ? positionals : PARTS;
+const size = { ...(values.short ? SHORT : FULL), seed: values.seed };
+
+async function compare() {
+  const results = {};
+  for (const [name, subject] of Object.entries({ inbox, recipe }).filter(([name]) => parts.includes(name))) {
+    console.log(`The ${name}: ${round(size.events)} events, seed ${size.seed}, a lease of ${size.leaseMs} ms.`);
+    results[name] = await staged(() => campaign(subject, size));
+  }
+  const columns = Object.values(results);
+  if (columns.length === 0) return true;
+
+  const faults = Map.groupBy(columns[0].schedule, (fault) => fault);
+  console.log(`Faults: ${[...faults].map(([fault, all]) => `${fault} (${all.length})`).join(", ")}.\n`);
+  const rows = {
+    ...FINDINGS,
+    mailsRepeated: "Mails repeated under one key",
+    dropped: "Payments dropped on the way",
+    deliveries: "Requests",
+    cuts: "Connections cut",
+  };
+  printTable(
+    ["Promise", ...Object.keys(results)],
+    Object.entries(rows).map(([key, label]) => [label, ...columns.map((found) => found[key])]),
+  );
+  if (!results.inbox) return true;
+
+  const { takeovers } = results.inbox;
+  const slowest = Math.max(0, ...takeovers);
+  console.log(
+    `${takeovers.length} crashed handlers started again after ${round(median(takeovers) ?? 0)} s in the median, and ${round(slowest)} s at most.\n`,
+  );
+  return Object.keys(FINDINGS).every((key) => results.inbox[key] === 0) && slowest <= TAKEOVER_SECONDS;
+}
+
+async function mutate() {
+  const rows = [];
+  for (const [name, mutation] of Object.entries(MUTATIONS)) {
+    const found = await staged(() => campaign(inbox, { ...SHORT, seed: size.seed, mutation }));
+    rows.push([name, FINDINGS[mutation.breaks], found[mutation.breaks]]);
+  }
+  printTable(["Taken out", "The checker must find", "Found"], rows);
+  return rows.every((row) => row[2] > 0);
+}
+
+await main(async () => {
+  if (!parts.every((part) => PARTS.includes(part))) throw new Error(`Choose from: ${PARTS.join(", ")}.`);
+  printMachine();
+  const passed = [
+    await compare(),
+    !parts.includes("mutations") || (await mutate()),
+    !parts.includes("abuse") || (await staged(() => abuse(values.short))),
+  ].every(Boolean);
+  console.log(passed ? "Passed." : "FAILED.");
+  return passed;
+});

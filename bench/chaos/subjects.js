@@ -1,0 +1,53 @@
+// What is put through the campaign, and what the campaign must know of each.
+import { join } from "node:path";
+import { PgBoss } from "pg-boss";
+import { COMMAND, node } from "../support/stage.js";
+
+const config = ["--config", join(import.meta.dirname, "inbox.config.js")];
+
+async function command(name, env) {
+  const { code } = await node([COMMAND, name, ...config], env).exited;
+  if (code !== 0) throw new Error(`stripe-inbox ${name} failed.`);
+}
+
+export const inbox = {
+  args: [COMMAND, "serve", ...config],
+  prepare: (_, env) => command("migrate", env),
+  unfinished: "select count(*)::int from stripe_inbox.runs where finished_at is null",
+  recover: (env) => command("recover", env),
+  visiblyStuck: (_, journal) =>
+    journal
+      .filter(({ kind, handler }) => kind === "run_dead" && handler === "poison")
+      .reduce((sum, { count }) => sum + count, 0),
+};
+
+export const recipe = {
+  args: [join(import.meta.dirname, "recipe.js")],
+  async prepare({ sql, url }) {
+    await sql("create table seen (id text primary key)");
+    await (await new PgBoss(url).start()).stop();
+  },
+  unfinished: "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
+  recover() {},
+  visiblyStuck: async ({ sql }) =>
+    (await sql("select from pgboss.job where state = 'failed' and data ->> 'type' = 'customer.created'")).length,
+};
+
+const rewrite = (name, from, to) => `
+  do $$ declare source text := pg_get_functiondef('stripe_inbox.${name}'::regproc); begin
+    assert strpos(source, $from$${from}$from$) > 0, '${name} no longer has the text to take out';
+    execute replace(source, $from$${from}$from$, $to$${to}$to$);
+  end $$;`;
+
+/** Each takes a mechanism out of the inbox's schema. `breaks` is the finding that must then notice. */
+export const MUTATIONS = {
+  fencing: { sql: rewrite("hold_run", "if not found", "if false"), breaks: "backwards" },
+  "step-record": { sql: rewrite("finish_step", "if p_once is null", "if false"), breaks: "doubled" },
+  "lane-guard": {
+    sql:
+      "drop index stripe_inbox.one_run_holds_a_lane;" +
+      rewrite("lock_lanes", "r.state = 'running'", "false") +
+      rewrite("exchange_runs", "other.state = 'running'", "false"),
+    breaks: "overlaps",
+  },
+};

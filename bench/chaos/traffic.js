@@ -1,0 +1,96 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { post } from "../support/deliveries.js";
+import { until } from "../support/stage.js";
+
+const SENDERS = 48;
+const CUSTOMERS = 2000;
+const BUSY_CUSTOMERS = 20;
+const SUBSCRIPTIONS = 200;
+const CHANCE = { drop: 0.01, duplicate: 0.1, twin: 0.02 };
+
+/** Makes things happen at the fake Stripe, and delivers the events as badly as Stripe may. It remembers the truth. */
+export class Traffic {
+  /** The ids of paid invoices and Checkout Sessions: all, and those that a 2xx was given for. */
+  payments = new Set();
+  acknowledged = new Set();
+  versions = new Map();
+  poisoned = 0;
+  deliveries = 0;
+  #queue = [];
+  #unanswered = 0;
+  #senders = 0;
+
+  constructor(stripe, fleet, random) {
+    Object.assign(this, { stripe, fleet, random });
+  }
+
+  /** Starts on `count` new events, and resolves when half have been sent. */
+  async burst(count) {
+    const { stripe, random } = this;
+    for (let n = 0; n < count; n++) this.#happen();
+    const copies = stripe.pending.splice(0).flatMap((event) => {
+      if (random.chance(CHANCE.drop)) return [];
+      const twin = { ...event, id: `${event.id}twin` };
+      return [
+        event,
+        ...(random.chance(CHANCE.duplicate) ? [event] : []),
+        ...(random.chance(CHANCE.twin) ? [twin] : []),
+      ];
+    });
+    this.#send(random.shuffle(copies));
+    await until("the burst", () => this.#queue.length <= copies.length / 2, 600_000, 2);
+  }
+
+  /** An event whose handler "exits" or "hangs", every time. */
+  poison(how) {
+    this.stripe.create("customer", { metadata: { poison: how } });
+    this.poisoned++;
+    this.#send(this.stripe.pending.splice(0));
+  }
+
+  allAnswered() {
+    return until("every delivery to get a 2xx", () => this.#unanswered === 0, 600_000);
+  }
+
+  #happen() {
+    const { stripe, random, versions } = this;
+    // Half of the subscription changes, and a fifth of the payments, fall on a few customers.
+    const pick = (all, busy) => Math.floor(random.next() * (random.chance(busy) ? BUSY_CUSTOMERS : all));
+    const draw = random.next();
+    if (draw < 0.1) {
+      const n = pick(SUBSCRIPTIONS, 0.5);
+      const id = `sub_${n}`;
+      const metadata = { version: versions.set(id, (versions.get(id) ?? 0) + 1).get(id) };
+      if (metadata.version > 1) stripe.update(id, { metadata });
+      else stripe.create("subscription", { id, customer: `cus_${n}`, status: "active", items: [], metadata });
+    } else if (draw < 0.11) {
+      const paid = { customer: `cus_${pick(CUSTOMERS)}`, mode: "payment", status: "complete", payment_status: "paid" };
+      this.payments.add(stripe.create("checkout.session", paid, { event: "checkout.session.completed" }).id);
+    } else {
+      const fails = random.chance(0.01) ? (random.chance(0.5) ? "before the commit" : "after the commit") : null;
+      const paid = { customer: `cus_${pick(CUSTOMERS, 0.2)}`, status_transitions: { paid_at: 1 }, metadata: { fails } };
+      this.payments.add(stripe.create("invoice", paid, { event: "invoice.paid" }).id);
+    }
+  }
+
+  #send(events) {
+    this.#unanswered += events.length;
+    this.#queue.push(...events);
+    for (; this.#senders < SENDERS; this.#senders++) void this.#sender();
+  }
+
+  async #sender() {
+    for (let event; (event = this.#queue.shift());) {
+      const status = await this.fleet.balance((port) => post(port, JSON.stringify(event, null, 2)));
+      this.deliveries++;
+      if (status === 200) {
+        this.acknowledged.add(event.data.object.id);
+        this.#unanswered--;
+      } else {
+        this.#queue.push(event);
+        await sleep(200);
+      }
+    }
+    this.#senders--;
+  }
+}

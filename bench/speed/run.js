@@ -1,0 +1,17 @@
+// npm run bench -- [acks] [runs] [backlogs] [million] [footprint] [soak]
+import { printMachine } from "../support/report.js";
+import { main, postgres, staged } from "../support/stage.js";
+import { acks } from "./acks.js";
+import { footprint, soak } from "./footprint.js";
+import { million } from "./million.js";
+import { backlogs, runs } from "./runs.js";
+
+const PARTS = { acks, runs, backlogs, million, footprint, soak };
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
+
+await main(async () => {
+  if (!chosen.every((name) => name in PARTS)) throw new Error(`Choose from: ${Object.keys(PARTS).join(", ")}.`);
+  printMachine();
+  const settings = { shared_preload_libraries: "pg_stat_statements", "pg_stat_statements.track": "none" };
+  for (const name of chosen) await staged(async () => PARTS[name](await postgres(settings)));
+});

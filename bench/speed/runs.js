@@ -1,0 +1,103 @@
+import { join } from "node:path";
+import { Logger, makeWorkerUtils } from "graphile-worker";
+import { PgBoss } from "pg-boss";
+import { invoicePaid } from "../support/events.js";
+import { node, staged } from "../support/stage.js";
+import { fill } from "./load.js";
+import { interleave, printRatios } from "./rounds.js";
+import { newDatabase, serve } from "./setup.js";
+
+const BACKLOG = 20_000;
+
+function* batchesOfEvents(count) {
+  for (let left = count; left > 0; left -= 1000)
+    yield Array.from({ length: Math.min(left, 1000) }, () => JSON.parse(invoicePaid()));
+}
+
+// Each of these tops a database's backlog up to `size`.
+
+export const topUpInbox = (database, size, customer) =>
+  staged(async () => {
+    const { port } = await serve(database, { WORKER: "false" });
+    const waiting = await database.sql(
+      "select from stripe_inbox.runs where state = 'pending' and (customer_id = 'cus_hog') = $1",
+      [Boolean(customer)],
+    );
+    await fill(port, size - waiting.length, customer);
+  });
+
+async function topUpPgBoss({ url, sql }, size) {
+  const boss = await new PgBoss({ connectionString: url, supervise: false, schedule: false }).start();
+  await boss.createQueue("paid");
+  const waiting = await sql("select from pgboss.job where state = 'created'");
+  for (const events of batchesOfEvents(size - waiting.length))
+    await boss.insert(
+      "paid",
+      events.map((data) => ({ data })),
+    );
+  await boss.stop();
+}
+
+const topUpGraphile =
+  (queueOf) =>
+  async ({ url, sql }, size) => {
+    const utils = await makeWorkerUtils({ connectionString: url, logger: new Logger(() => () => {}) });
+    await utils.migrate();
+    const waiting = await sql("select from graphile_worker.jobs");
+    for (const events of batchesOfEvents(size - waiting.length)) {
+      await utils.addJobs(events.map((payload) => ({ identifier: "paid", payload, queueName: queueOf(payload) })));
+    }
+    await utils.release();
+  };
+
+/** Returns a measurement of a worker, in a new process each time, on a backlog of `size`. */
+export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG) {
+  return async () => {
+    await database.sql("create table if not exists effects (event text, customer text)");
+    await topUp(database, size);
+    await database.sql("vacuum analyze");
+    await database.sql("checkpoint");
+    const args = [join(import.meta.dirname, "worker.js"), worker, String(BACKLOG)];
+    const { code, output } = await node(args, { DATABASE_URL: database.url, CONCURRENCY: process.env.CONCURRENCY })
+      .exited;
+    if (code !== 0) throw new Error(`The worker ${worker} failed. Set BENCH_LOG to a file to see why.`);
+    return Number(output);
+  };
+}
+
+export async function runs(cluster) {
+  const rates = await interleave({
+    ours: rateOf("inbox-transaction", await newDatabase(cluster)),
+    pgBoss: rateOf("pg-boss", await newDatabase(cluster), topUpPgBoss),
+    graphile: rateOf(
+      "graphile-defaults",
+      await newDatabase(cluster),
+      topUpGraphile(() => undefined),
+    ),
+    plain: rateOf("inbox-plain", await newDatabase(cluster)),
+    batched: rateOf(
+      "graphile-batched",
+      await newDatabase(cluster),
+      topUpGraphile(({ data }) => data.object.customer),
+    ),
+  });
+  printRatios("Runs a second, against", [
+    ["A `transaction` each: pg-boss, transactional", rates.ours, rates.pgBoss, 4],
+    ["A `transaction` each: graphile-worker, defaults", rates.ours, rates.graphile, 1.2],
+    ["No `transaction`: graphile-worker, batched, a queue per customer", rates.plain, rates.batched, 1],
+  ]);
+}
+
+export async function backlogs(cluster) {
+  const hogged = await newDatabase(cluster);
+  await topUpInbox(hogged, 50_000, "cus_hog");
+  const rates = await interleave({
+    usual: rateOf("inbox-transaction", await newDatabase(cluster)),
+    tenfold: rateOf("inbox-transaction", await newDatabase(cluster), topUpInbox, 10 * BACKLOG),
+    hogged: rateOf("inbox-transaction", hogged),
+  });
+  printRatios("Runs a second, against our own rate", [
+    ["With ten times the backlog", rates.tenfold, rates.usual, 0.85],
+    ["Other customers, behind one customer's 50,000 runs", rates.hogged, rates.usual, 0.85],
+  ]);
+}

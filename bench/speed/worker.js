@@ -1,0 +1,87 @@
+// Works off a backlog and prints its rate: node worker.js <name> <backlog>
+import { Logger, run } from "graphile-worker";
+import { PgBoss } from "pg-boss";
+import { createInbox, on } from "../../dist/index.js";
+
+const [name, backlog] = process.argv.slice(2);
+const connectionString = process.env.DATABASE_URL;
+const CONCURRENCY = Number(process.env.CONCURRENCY ?? 10);
+const WARM_UP_MS = 1500;
+const MEASURE_MS = 4000;
+
+const record = (db, { id, data }) => db.query("insert into effects values ($1, $2)", [id, data.object.customer]);
+
+let handled = 0;
+let firstAt, warm;
+const { promise: measured, resolve: report } = Promise.withResolvers();
+
+function count({ data }) {
+  if (data.object.customer === "cus_hog") return;
+  const now = performance.now();
+  handled++;
+  firstAt ??= now;
+  if (now - firstAt > WARM_UP_MS || handled > 0.3 * backlog) warm ??= { now, handled };
+  if (warm && (now - warm.now > MEASURE_MS || handled > 0.9 * backlog))
+    report((1000 * (handled - warm.handled)) / (now - warm.now));
+}
+
+async function inbox(handler) {
+  const ours = createInbox({ mode: "test", concurrency: CONCURRENCY, handlers: { paid: on("invoice.paid", handler) } });
+  await ours.start();
+  return ours;
+}
+
+const graphile = (paid, worker = {}) =>
+  run({
+    connectionString,
+    taskList: { paid },
+    logger: new Logger(() => () => {}),
+    preset: { worker: { concurrentJobs: CONCURRENCY, maxPoolSize: CONCURRENCY + 2, ...worker } },
+  });
+
+const workers = {
+  "inbox-transaction": () =>
+    inbox(async ({ event, transaction }) => {
+      await transaction("record", async (db) => void (await record(db, event)));
+      count(event);
+    }),
+
+  "inbox-plain": () => inbox(({ event }) => count(event)),
+
+  async "pg-boss"() {
+    const often = { superviseIntervalSeconds: 1, monitorIntervalSeconds: 1, queueCacheIntervalSeconds: 1 };
+    const boss = await new PgBoss({ connectionString, max: 2 * CONCURRENCY, schedule: false, ...often }).start();
+    await boss.supervise("paid");
+    // Burst mode needs to know of the backlog, so this waits for the queue's counts.
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    const options = {
+      transactional: true,
+      localConcurrency: CONCURRENCY,
+      pollingIntervalSeconds: 0.5,
+      burstWhenReadyExceeds: 1,
+    };
+    await boss.work("paid", options, async ([{ data: event }], db) => {
+      await record({ query: (text, values) => db.executeSql(text, values) }, event);
+      count(event);
+    });
+    return boss;
+  },
+
+  "graphile-defaults": () =>
+    graphile(async (event, { withPgClient }) => {
+      await withPgClient(async (db) => {
+        await db.query("begin");
+        await record(db, event);
+        await db.query("commit");
+      });
+      count(event);
+    }),
+
+  "graphile-batched": () =>
+    graphile(count, { localQueue: { size: 500 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 }),
+};
+
+const worker = await workers[name]();
+console.log(await measured);
+await worker.stop();
+process.exit();
