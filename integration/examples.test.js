@@ -1,8 +1,11 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { fakeStripe } from "stripe-inbox/testing";
+import { drizzle } from "drizzle-orm/node-postgres";
+import { fakeStripe, rehearse } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { createHandlers } from "../examples/nextjs/lib/handlers.ts";
+import { createTables } from "../examples/nextjs/lib/schema.ts";
 import { freePort, waitForPort } from "../scripts/postgres.js";
 import { SECRET, snapshot } from "../test/support/events.js";
 import { listen, newDatabase, post, start } from "./support/helpers.js";
@@ -39,6 +42,20 @@ describe("the Next.js example", () => {
     };
     return stripe.create("checkout.session", fields, { event: "checkout.session.completed" }).id;
   }
+
+  test.each([
+    ["subscription-lifecycle", false],
+    ["payment-failure", true],
+  ])("has handlers that pass a rehearsal of %s", async (scenario, paid) => {
+    let pool;
+    const { observed } = await rehearse({
+      handlers: createHandlers(async () => drizzle(pool)),
+      scenario,
+      setup: (db) => (pool = db).query(createTables),
+      observe: async (db) => (await db.query("select user_id, paid from members")).rows,
+    });
+    expect(observed).toEqual([{ user_id: "user_1", paid }]);
+  });
 
   test("builds with no secrets set", async () => {
     const build = start(next, ["build"], { cwd, env: quiet });

@@ -136,6 +136,18 @@ export class Core implements SyncParts {
     return drained;
   }
 
+  /** For runs that a person queues: this process gets to work on them, as it would on a delivery's. */
+  async workOn<T>(queue: () => Promise<T>): Promise<T> {
+    const { worker, serverless, noKey } = this.settings;
+    if (!worker || noKey || this.#background.stopped) return queue();
+    await this.ready();
+    this.#background.startIfNew();
+    const queued = await queue();
+    this.workers.main.wake();
+    if (serverless) await this.#beforeFreezing(true, BEFORE_ANSWER);
+    return queued;
+  }
+
   /** What the background does every minute. Each chore knows whether it is due. */
   async doChores(signal?: AbortSignal): Promise<void> {
     await noteWorkerAlive(this.db);

@@ -41,7 +41,7 @@ export async function startNetwork(databasePort) {
     silence(ms) {
       for (const link of links) {
         link.silent = true;
-        setTimeout(link.close, ms).unref();
+        setTimeout(() => link.close(), ms).unref();
       }
     },
   };

@@ -14,7 +14,7 @@ export const COMMAND = join(import.meta.dirname, "../../dist/cli/main.js");
 export const WEBHOOK_PATH = "/webhooks/stripe/test";
 export const scratch = mkdtempSync(join(tmpdir(), "inbox-bench-"));
 
-const cleanUps = [() => rmSync(scratch, { recursive: true, force: true })];
+const cleanUps = [async () => rmSync(scratch, { recursive: true, force: true })];
 
 export function afterwards(cleanUp) {
   cleanUps.push(cleanUp);

@@ -1,11 +1,14 @@
-import type { IncomingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
 import { coreOf, type Inbox } from "../inbox.js";
+import { toNodeHandler } from "./node.js";
 
 interface Reply {
   code(status: number): Reply;
   headers(headers: Record<string, string>): Reply;
   send(body: string): unknown;
+  hijack(): unknown;
+  raw: ServerResponse;
 }
 
 /** The part of a Fastify instance that the plugin uses. */
@@ -16,21 +19,33 @@ interface Fastify {
   addHook(name: "onClose", hook: () => Promise<void>): unknown;
   all(
     path: string,
-    handler: (request: { method: string; headers: IncomingHttpHeaders; body: unknown }, reply: Reply) => unknown,
+    handler: (
+      request: { method: string; headers: IncomingHttpHeaders; body: unknown; raw: IncomingMessage },
+      reply: Reply,
+    ) => unknown,
   ): unknown;
 }
 
 /**
- * The inbox as a Fastify plugin, which starts and stops with the application. Other routes keep their JSON parsing.
+ * The inbox, or its dashboard, as a Fastify plugin. The inbox starts and stops with the application, and other routes
+ * keep their JSON parsing.
  *
  * @example
  * app.register(toFastifyPlugin(inbox), { prefix: "/webhooks/stripe" });
  */
-export function toFastifyPlugin(inbox: Inbox): (app: Fastify) => Promise<void> {
+export function toFastifyPlugin(
+  inbox: Inbox | ((request: Request) => Promise<Response>),
+): (app: Fastify) => Promise<void> {
   return async (app) => {
     // A plugin's parsers apply only to its own routes.
     app.removeAllContentTypeParsers();
     app.addContentTypeParser("*", async (_, payload) => payload);
+    if (typeof inbox === "function") {
+      const listener = toNodeHandler(inbox);
+      for (const path of ["/", "/*"]) app.all(path, ({ raw }, reply) => (reply.hijack(), listener(raw, reply.raw)));
+      return;
+    }
+
     app.addHook("onReady", () => inbox.start());
     app.addHook("onClose", () => inbox.stop());
 

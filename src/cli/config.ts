@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { parse, populate } from "dotenv";
 import type { Core } from "../core.js";
@@ -6,8 +6,9 @@ import { coreOf, createInbox, isInbox, type Inbox } from "../inbox.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { usageError } from "./exit.js";
+import { readText } from "./files.js";
 
-const CONFIG_FILES = ["ts", "js", "mjs"].map((extension) => `stripe-inbox.config.${extension}`);
+export const CONFIG_FILES = ["ts", "js", "mjs"].map((extension) => `stripe-inbox.config.${extension}`);
 
 /** The part of a command that knows its options, `--config` among them. */
 export interface Invocation {
@@ -19,12 +20,6 @@ export function loadEnv(): void {
   for (const file of [".env.local", ".env"].filter(existsSync)) populate(process.env, parse(readText(file)));
 }
 
-export function readText(file: string): string {
-  const text = new TextDecoder().decode(readFileSync(file));
-  if (text.includes("\0")) throw usageError(`${file} is not UTF-8 text. If it is UTF-16, save it again as UTF-8.`);
-  return text;
-}
-
 export function findConfig(command: Invocation): string | undefined {
   const given = textAt(command.optsWithGlobals(), "config");
   if (given && !existsSync(given)) throw usageError(`The config file ${given} does not exist.`);
@@ -34,7 +29,10 @@ export function findConfig(command: Invocation): string | undefined {
 /** The inbox, or the live and the test inbox, that the config file exports. */
 export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
   const file = findConfig(command);
-  if (!file) throw usageError(`There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder. Name one with --config.`);
+  if (!file)
+    throw usageError(
+      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder. Run \`stripe-inbox init\`, or name one with --config.`,
+    );
 
   const { createJiti } = await import("jiti");
   const exported = await createJiti(resolve(file), { tsconfigPaths: existsSync("tsconfig.json") })

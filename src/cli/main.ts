@@ -6,6 +6,7 @@ import { backfillCommand } from "./commands/backfill.js";
 import { doctorCommand } from "./commands/doctor.js";
 import { eraseCommand } from "./commands/erase.js";
 import { eventsCommand } from "./commands/events.js";
+import { initCommand } from "./commands/init.js";
 import { migrateCommand } from "./commands/migrate.js";
 import { pauseCommand, resumeCommand } from "./commands/pause.js";
 import { pruneCommand } from "./commands/prune.js";
@@ -35,7 +36,7 @@ const program = new Command("stripe-inbox")
     `
 Examples:
   stripe-inbox serve                    receive and handle events on port 4242
-  stripe-inbox send event.json --fresh  sign a saved event and post it there
+  stripe-inbox send invoice.paid        sign a sample event and post it there
   stripe-inbox show jenny@example.com   what became of her payment
 
 Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, STRIPE_SECRET_KEY, DATABASE_URL.
@@ -43,7 +44,7 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
   );
 
 const groups = {
-  "Running:": [serveCommand, workCommand, migrateCommand],
+  "Running:": [initCommand, serveCommand, workCommand, migrateCommand],
   "Trying:": [sendCommand, triggerCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, doctorCommand],
   "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],

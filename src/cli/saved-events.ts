@@ -3,9 +3,8 @@ import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { readEnvelope } from "../events/envelope.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
-import { describeError } from "../util/text.js";
-import { readText } from "./config.js";
 import { usageError } from "./exit.js";
+import { readJson, readText } from "./files.js";
 
 /** The files named, and the `.json` files anywhere under the folders named. */
 export function findEventFiles(paths: string[]): string[] {
@@ -22,15 +21,9 @@ export function findEventFiles(paths: string[]): string[] {
 
 /** The bodies in a file that holds one event, a JSON array of events, or a list as Stripe's API returns it. */
 export function readEventFile(file: string): string[] {
-  const text = readText(file);
-  let saved: unknown;
-  try {
-    saved = JSON.parse(text);
-  } catch (error) {
-    throw usageError(`${file} is not JSON: ${describeError(error)}`);
-  }
+  const saved = readJson(file);
   const list = at(saved, "object") === "list" ? at(saved, "data") : saved;
-  const bodies = Array.isArray(list) ? list.map((event) => JSON.stringify(event, null, 2)) : [text];
+  const bodies = Array.isArray(list) ? list.map((event) => JSON.stringify(event, null, 2)) : [readText(file)];
   if (bodies.length === 0 || !bodies.every(readEnvelope)) {
     throw usageError(`${file} is not a Stripe event, which has an id, a type and a creation time.`);
   }

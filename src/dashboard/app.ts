@@ -90,9 +90,8 @@ async function retry({ inbox, query, base }: View): Promise<Response> {
   const parsed = retryQuery.safeParse(Object.fromEntries(query));
   if (!parsed.success) return new Response("Say what to retry.\n", { status: 400 });
   const { back, ...filter } = parsed.data;
-  const retried = await retryRuns(inbox.db, filter);
+  const retried = await inbox.workOn(() => retryRuns(inbox.db, filter));
   inbox.monitor.log.info({ ...filter, retried }, `retried ${retried} from the dashboard`);
-  inbox.workers.main.wake();
   const page = /^(events|customers)\/[\w%.-]+$/.test(back) ? back : "failures";
   return new Response(null, { status: 303, headers: { location: `${base}/${page}?retried=${retried}` } });
 }

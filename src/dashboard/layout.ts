@@ -8,7 +8,7 @@ export type Html = ReturnType<typeof html>;
 
 /** What a page is made from. */
 export interface View {
-  inbox: SyncParts & { migrated(): Promise<void> };
+  inbox: SyncParts & { migrated(): Promise<void>; workOn<T>(queue: () => Promise<T>): Promise<T> };
   /** The path that the dashboard is mounted under, with no slash at its end. */
   base: string;
   query: URLSearchParams;

@@ -38,6 +38,16 @@ export async function retryRuns(
   return retried.length;
 }
 
+/** Makes the runs that have had no attempt due now, and also these. Resolves to how many that is. */
+export async function hurryRuns(db: Database, alsoIds: string[]): Promise<number> {
+  const hurried = await db.query(
+    `update stripe_inbox._runs set ready = true
+     where livemode = $1 and state = 'pending' and (attempts = 0 or id = any ($2)) returning id`,
+    [db.livemode, alsoIds],
+  );
+  return hurried.length;
+}
+
 /** A paused handler's runs are queued and not started. Resolves to false if no such handler has been seen. */
 export async function setPaused(db: Database, handler: string, paused: boolean): Promise<boolean> {
   const values = [db.livemode, handler, paused];

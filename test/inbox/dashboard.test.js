@@ -105,3 +105,19 @@ test("alerts link to it, and metrics count deliveries, attempts and dead runs", 
   );
   expect(await t.page("")).toContain("66.6%");
 });
+
+test.each([false, true])(
+  "a retry is run by the inbox that shows the page, unstarted (serverless: %s)",
+  async (serverless) => {
+    const broken = await mount();
+    const event = snapshot();
+    await broken.handle(event);
+    const fixed = await open({ schema: broken.schema, serverless, handlers: { it: on("*", () => {}) } });
+    const post = new Request(`http://shop.example/retry?eventId=${event.id}`, {
+      method: "POST",
+      headers: { origin: "http://shop.example" },
+    });
+    await fixed.inbox.dashboard({ authorize: () => true })(post);
+    await expect.poll(fixed.runs).toMatchObject([{ state: "done" }]);
+  },
+);

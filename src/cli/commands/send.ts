@@ -1,5 +1,7 @@
+import { existsSync } from "node:fs";
 import { Command } from "@commander-js/extra-typings";
 import { readEnvelope } from "../../events/envelope.js";
+import { isPattern } from "../../events/patterns.js";
 import { signedHeaders } from "../../events/sign.js";
 import { coreOf } from "../../inbox.js";
 import { missingToReceive, type Settings } from "../../settings.js";
@@ -8,19 +10,20 @@ import { plural } from "../../util/text.js";
 import { loadInboxesOrDefault, type Invocation } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { print } from "../output.js";
+import { sampleEvent } from "../sample-events.js";
 import { findEventFiles, freshen, readEventFile } from "../saved-events.js";
 import { DEFAULT_PORT, webhookPath } from "../server.js";
 
 export const sendCommand = new Command("send")
-  .description("sign saved events and post them")
-  .argument("<paths...>", "JSON files, or folders of them")
+  .description("sign saved or sample events and post them")
+  .argument("<events...>", "JSON files, folders of them, or event types to make a sample of")
   .option("--to <url>", "where to post (default: the address of `stripe-inbox serve`)")
   .option("--fresh", "give each a new event id and object id, and the inbox's mode")
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox send invoice-paid.json\n  stripe-inbox send fixtures --fresh --to http://localhost:3000/api/stripe",
+    "\nExamples:\n  stripe-inbox send invoice.paid\n  stripe-inbox send invoice-paid.json\n  stripe-inbox send fixtures --fresh --to http://localhost:3000/api/stripe",
   )
-  .action(async (paths, { to, fresh }, command) => {
+  .action(async (sources, { to, fresh }, command) => {
     const settings = await chooseSettings(command, to);
     const [secret] = settings.secrets;
     if (!secret) throw missingToReceive(settings);
@@ -29,7 +32,7 @@ export const sendCommand = new Command("send")
       throw usageError("--to takes a URL that starts with http:// or https://.");
 
     // Every file is read before any is sent, so that a bad one leaves nothing half done.
-    const events = findEventFiles(paths).flatMap((file) => readEventFile(file).map((body) => ({ file, body })));
+    const events = (await Promise.all(sources.map(readSource))).flat();
     let accepted = 0;
     for (const { file, body: saved } of events) {
       const body = fresh ? freshen(saved, settings.mode === "live") : saved;
@@ -42,6 +45,12 @@ export const sendCommand = new Command("send")
     print(`${accepted} of ${plural(events.length, "event")} accepted.`);
     if (accepted < events.length) process.exitCode = EXIT.failed;
   });
+
+async function readSource(source: string): Promise<{ file: string; body: string }[]> {
+  const isType = isPattern(source) && !/\.json$/i.test(source) && !existsSync(source);
+  if (isType) return [{ file: "(a sample)", body: await sampleEvent(source) }];
+  return findEventFiles([source]).flatMap((file) => readEventFile(file).map((body) => ({ file, body })));
+}
 
 /** Of two inboxes, the live one is meant only when the URL says so. */
 async function chooseSettings(command: Invocation, to = ""): Promise<Settings> {

@@ -1,5 +1,4 @@
 import { Argument, Command } from "@commander-js/extra-typings";
-import { formatOf } from "../../events/patterns.js";
 import type { Core } from "../../core.js";
 import { coreOf, reconfigure } from "../../inbox.js";
 import { dropSchema } from "../../store/migrate.js";
@@ -7,6 +6,7 @@ import { allRuns } from "../../store/reports/runs.js";
 import { REFRESH } from "../../sync/refresh.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
+import { formatFor } from "../../testing/sandbox.js";
 import { plural } from "../../util/text.js";
 import { loadInboxes, using } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
@@ -24,11 +24,8 @@ export const triggerCommand = new Command("trigger")
       const inbox = inboxes.find((candidate) => isSurelyTest(coreOf(candidate)));
       if (!inbox)
         throw usageError('trigger makes up payments, so it needs an inbox with a test key or with mode: "test".');
-      const { registry, settings } = coreOf(inbox);
-      const thin = [...registry.patterns.values()].some((patterns) =>
-        patterns.every((pattern) => formatOf(pattern) === "thin"),
-      );
-      const stripe = await fakeStripe({ format: thin ? "both" : "snapshot" });
+      const { settings } = coreOf(inbox);
+      const stripe = await fakeStripe({ format: formatFor(settings.handlers) });
 
       // A schema of its own, so that a running server never looks for these objects at the real Stripe.
       const schema = `${settings.schema.slice(0, 55)}_trigger`;

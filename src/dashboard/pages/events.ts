@@ -29,7 +29,7 @@ export async function eventsPage(view: View): Promise<Page> {
       )
     : empty(
         "No events yet",
-        html`They appear here as they arrive. Try <code>stripe trigger invoice.paid</code>, or <code>stripe-inbox send</code>.`,
+        html`They appear here as they arrive. Try <code>stripe trigger invoice.paid</code>, or <code>stripe-inbox send invoice.paid</code>.`,
       );
 
   const content = html`

@@ -1,0 +1,42 @@
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { Command } from "@commander-js/extra-typings";
+import { CONFIG_FILES } from "../config.js";
+import { readProject } from "../init/project.js";
+import { CONFIG, starterFor } from "../init/starters.js";
+import { print } from "../output.js";
+
+export const initCommand = new Command("init")
+  .description("write a config file, and the routes for your framework; it overwrites nothing")
+  .addHelpText("after", "\nExample:\n  stripe-inbox init")
+  .action(() => {
+    const project = readProject();
+    const config = CONFIG_FILES.find(existsSync) ?? `stripe-inbox.config.${project.extension}`;
+    const { files, todo, webhookUrl, dashboardUrl } = starterFor(project, config);
+    for (const [path, text] of Object.entries({ [config]: CONFIG, ...files })) writeNew(path, text);
+
+    const [first, ...rest] = todo;
+    print(
+      "",
+      "1. Put these in .env:",
+      "     STRIPE_WEBHOOK_SECRET=whsec_...       from `stripe listen`; to try it without Stripe, any text",
+      "     STRIPE_INBOX_DASHBOARD_PASSWORD=...   one of your choice",
+      `2. ${first}`,
+      ...rest.map((line) => `   ${line}`),
+      "3. Send it an event, in either way:",
+      `     npx stripe-inbox send invoice.paid --to ${webhookUrl}`,
+      `     stripe listen --forward-to ${webhookUrl}`,
+      `4. Find the event at ${dashboardUrl}`,
+    );
+  });
+
+/** A file in another language counts as the same file: a framework would refuse to have both. */
+function writeNew(path: string, text: string): void {
+  const existing = ["ts", "tsx", "js", "jsx", "mjs"]
+    .map((extension) => path.replace(/\w+$/, extension))
+    .find(existsSync);
+  if (existing) return print(`Kept ${existing} as it is.`);
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(path, text, { flag: "wx" });
+  print(`Wrote ${path}`);
+}

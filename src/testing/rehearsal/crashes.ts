@@ -1,0 +1,113 @@
+import type { RunContext, StepName } from "../../run/context.js";
+import { fingerprintOf } from "../../sync/copies.js";
+import { at, isObject, textAt } from "../../util/json.js";
+import type { MemoryDatabase } from "../memory.js";
+import { MAX_ATTEMPTS, wrapHandlers, type Handlers } from "../sandbox.js";
+import type { CrashPoint } from "./schedules.js";
+
+type Fn = (given: unknown) => unknown;
+
+/** Notes each point that the handlers pass, and crashes once at each of those in `planned`. */
+export function withCrashes(
+  handlers: Handlers,
+  database: MemoryDatabase,
+  planned: CrashPoint[],
+  passed: Map<string, CrashPoint>,
+): Handlers {
+  const due = new Set(planned.map(({ key }) => key));
+  const crashing = wrapHandlers(handlers, (handler, context, handle) => {
+    const { id, subject } = subjectOf(context);
+    const attempt = new CrashingAttempt(database, (moment, midStep) => {
+      const key = JSON.stringify([handler, id, moment]);
+      passed.set(key, { key, handler, subject, moment, midStep });
+      return due.delete(key);
+    });
+    return attempt.perform(context, handle);
+  });
+  for (const handler of Object.values(crashing)) {
+    handler.retry = { maxAttempts: (handler.retry?.maxAttempts ?? MAX_ATTEMPTS) + planned.length };
+  }
+  return crashing;
+}
+
+/** A crash fails the attempt and leaves the handler's code waiting for ever, so that no `catch` or `finally` sees it. */
+class CrashingAttempt {
+  #crashed = false;
+  #fail: (crash: Error) => void = () => {};
+
+  constructor(
+    private readonly database: MemoryDatabase,
+    private readonly crashesAt: (moment: string, midStep: boolean) => boolean,
+  ) {}
+
+  async perform(context: RunContext, handle: () => unknown): Promise<void> {
+    const { step, transaction } = context;
+    Object.assign(context, {
+      step: (name: StepName, fn: Fn) =>
+        this.#around(`step ${quoted(name)}`, (what) =>
+          step(name, ({ idempotencyKey }) => this.#step(what, fn, idempotencyKey)),
+        ),
+      transaction: (name: StepName, ...how: [Fn] | [via: object, fn: Fn]) =>
+        this.#around(`transaction ${quoted(name)}`, (what) => {
+          const fn = how.length === 1 ? how[0] : how[1];
+          const inside: Fn = (db) => this.#then(fn(db), `before ${what} commits`);
+          return Reflect.apply(transaction, undefined, [name, ...how.slice(0, -1), inside]);
+        }),
+    });
+    const crash = new Promise<never>((_, reject) => (this.#fail = reject));
+    await Promise.race([crash, (async () => this.#then(handle(), "after it returns"))()]);
+  }
+
+  #around(what: string, perform: (what: string) => Promise<unknown>): Promise<unknown> {
+    let ended: Promise<unknown>;
+    try {
+      this.#pass(`before ${what}`);
+      ended = this.#then(perform(what), `after ${what}`);
+    } catch (crash) {
+      ended = Promise.reject(crash);
+    }
+    const seen = ended.finally(() => this.#crashed && new Promise(() => {}));
+    seen.catch(() => {}); // A forgotten `await` must not end the test run.
+    return seen;
+  }
+
+  /** Any step can repeat. It is made to only where the handler could do better: with its key, or with a transaction. */
+  async #step(what: string, fn: Fn, idempotencyKey: string): Promise<unknown> {
+    let [result, usedKey]: [unknown, boolean] = [undefined, false];
+    const given = {
+      get idempotencyKey() {
+        usedKey = true;
+        return idempotencyKey;
+      },
+    };
+    const wrote = await this.database.wroteDuring(async () => void (result = await fn(given)));
+    if (usedKey || wrote) this.#pass(`when ${what} has had its effect and is not yet recorded`, true);
+    return result;
+  }
+
+  async #then(work: unknown, moment: string): Promise<unknown> {
+    const result = await work;
+    this.#pass(moment);
+    return result;
+  }
+
+  #pass(moment: string, midStep = false): void {
+    this.#crashed ||= this.crashesAt(moment, midStep);
+    if (!this.#crashed) return;
+    const crash = new Error("The rehearsal crashed this attempt.");
+    this.#fail(crash);
+    throw crash;
+  }
+}
+
+/** `id` is the same for the same run in another trial. */
+function subjectOf(context: RunContext): { id: string | null; subject: string } {
+  const object = at(context, "object") ?? at(context, "session");
+  if (!isObject(object)) return { id: textAt(context, "event", "id"), subject: textAt(context, "event", "type") ?? "" };
+  const status = textAt(object, "status");
+  return { id: fingerprintOf(object), subject: `the ${textAt(object, "object")}${status ? ` (${status})` : ""}` };
+}
+
+function quoted(name: StepName): string {
+  return JSON.stringify(textAt(name, "once") ?? name);
+}

@@ -1,0 +1,108 @@
+import { isDeepStrictEqual } from "node:util";
+import type pg from "pg";
+import { z } from "zod";
+import type { Kind } from "../../api/kinds.js";
+import { inboxOptions } from "../../options.js";
+import { InboxError } from "../../util/errors.js";
+import { aFunction, optionsObject, validate } from "../../util/validate.js";
+import { findScenario, type Scenario, type ScenarioName } from "../fake/scenarios.js";
+import { openMemoryDatabase } from "../memory.js";
+import { Random } from "../random.js";
+import type { Handlers } from "../sandbox.js";
+import { deathIn, explain, FIXES, RehearsalFailed } from "./report.js";
+import { schedulesFor, shorten, type Schedule } from "./schedules.js";
+import { playTrial, type Script, type Trial } from "./trial.js";
+import { findUnpaidFulfilment } from "./unpaid.js";
+
+export interface RehearseOptions {
+  handlers: Handlers;
+  /** As in `createInbox`. */
+  mirror?: readonly Kind[];
+  /** A named one, or a function that drives the fake Stripe in the same way each time. */
+  scenario: ScenarioName | Scenario;
+  /** Called before each trial, on an empty database: create your tables and reset your spies. */
+  setup?: (db: pg.Pool) => unknown;
+  /** Called after each trial. Return what must come out the same, as plain data in a fixed order. */
+  observe: (db: pg.Pool) => unknown;
+  /** Chooses the ids and the mixed trials. Default: 1. */
+  seed?: string | number;
+}
+
+const rehearseOptions = optionsObject({
+  handlers: inboxOptions.shape.handlers,
+  mirror: inboxOptions.shape.mirror,
+  scenario: z.union([z.string(), aFunction<Scenario>()], "expected a scenario's name, or a function"),
+  setup: aFunction<Script["setup"]>().default(() => () => {}),
+  observe: aFunction<Script["observe"]>(),
+  seed: z.union([z.string(), z.number()]).default(1),
+});
+
+/**
+ * Plays a scenario against your handlers once cleanly, and then with duplicates, twins, late and lost events, and
+ * crashes. It rejects with `code: "rehearsal_failed"` if `observe` gives anything else, or a run ends dead.
+ *
+ * @example
+ * await rehearse({
+ *   handlers,
+ *   scenario: "subscription-lifecycle",
+ *   setup: (db) => db.query("create table plans (id text primary key, status text)"),
+ *   observe: async (db) => (await db.query("select * from plans order by id")).rows,
+ * });
+ */
+export async function rehearse(options: RehearseOptions): Promise<{ trials: number; observed: unknown }> {
+  const checked = validate("rehearse()", rehearseOptions, options);
+  const scenario = findScenario(checked.scenario);
+  const database = await openMemoryDatabase();
+  try {
+    // A day back, so that the scenario's time stays in the past.
+    const script = { ...checked, scenario, database, startMs: Date.now() - 86_400_000 };
+    const clean = await playCleanly(script);
+    return { trials: await playBadly(script, clean), observed: clean.observed };
+  } finally {
+    await database.close();
+  }
+}
+
+async function playCleanly(script: Script): Promise<Trial> {
+  const fail = (what: string, expected: unknown, trial: Trial, fix: string): never => {
+    throw new RehearsalFailed({ schedule: [what], expected, trial, fix }, script.seed);
+  };
+  const clean = await playTrial(script, []);
+  if (clean.events.length === 0)
+    throw new InboxError("invalid_option", "rehearse(): no handler takes any event of this scenario.");
+  if (deathIn(clean)) fail("Every event arrives once, in order.", null, clean, FIXES.clean);
+
+  const again = await playTrial(script, []);
+  if (differs(again, clean)) fail("The clean run is played a second time.", clean.observed, again, FIXES.unsteady);
+
+  const found = await findUnpaidFulfilment(script, clean);
+  if (found)
+    fail(
+      "A Checkout Session completes unpaid, and is treated just like a paid one.",
+      found.without.observed,
+      found.unpaid,
+      FIXES.unpaid,
+    );
+  return clean;
+}
+
+/** Resolves to the number of trials. */
+async function playBadly(script: Script, clean: Trial): Promise<number> {
+  let failed: Trial | undefined;
+  const fails = async (schedule: Schedule): Promise<boolean> => {
+    const trial = await playTrial(script, schedule);
+    if (differs(trial, clean)) failed = trial;
+    return failed === trial;
+  };
+
+  const schedules = [...schedulesFor(clean.events.length, clean.points, new Random(`trials ${script.seed}`))];
+  for (const schedule of schedules) {
+    const shortest = (await fails(schedule)) && (await shorten(schedule, fails));
+    if (shortest && failed) throw new RehearsalFailed(explain(shortest, clean, failed), script.seed);
+  }
+  return schedules.length;
+}
+
+function differs(trial: Trial, clean: Trial): boolean {
+  return deathIn(trial) !== undefined || !isDeepStrictEqual(trial.observed, clean.observed);
+}

@@ -1,0 +1,101 @@
+import { AssertionError } from "node:assert";
+import { inspect, isDeepStrictEqual, stripVTControlCharacters } from "node:util";
+import { InboxError } from "../../util/errors.js";
+import { textAt } from "../../util/json.js";
+import type { FakeEvent } from "../fake/ledger.js";
+import type { Mishap, Schedule } from "./schedules.js";
+import type { Trial } from "./trial.js";
+
+export const FIXES = {
+  clean: "Make the handler pass the scenario as it is. If it needs rows of yours, create them in setup.",
+  unsteady: "Reset your spies in setup, and leave the time of day and random ids out of observe.",
+  unsorted: "Only the order differs. Sort what observe returns, with ORDER BY or toSorted().",
+  unpaid: 'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail.',
+  midStep:
+    "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key.",
+  crash:
+    "Code outside step() and transaction() runs again after a crash. Put database writes in transaction(), and other effects in step().",
+  needsOrder:
+    "The handler needs another event to have come first. Call retryLater() while the row is missing, or create the row here too.",
+  trustsOrder:
+    "The handler trusts an event's snapshot, or the order of events. Take state from onChange or current(). Where a row may not be there yet, create it or call retryLater().",
+  repeat: "Two events can report one fact. Key the effect on the fact, with { once }.",
+};
+
+export interface Finding {
+  /** What happened, in words. */
+  schedule: string[];
+  expected: unknown;
+  trial: Trial;
+  fix: string;
+}
+
+/** What `rehearse` rejects with. */
+export class RehearsalFailed extends InboxError {
+  readonly schedule: string[];
+  readonly difference: string;
+  readonly fix: string;
+
+  constructor(
+    { schedule, expected, trial, fix }: Finding,
+    readonly seed: string | number,
+  ) {
+    const difference = deathIn(trial) ?? differenceOf(expected, trial.observed);
+    const steps = schedule.map((line) => `  - ${line}`).join("\n");
+    super(
+      "rehearsal_failed",
+      `The rehearsal failed (seed ${inspect(seed)}).\n\nWhat happened:\n${steps}\n\n${difference}\n\nLikely fix: ${fix}`,
+    );
+    [this.schedule, this.difference, this.fix] = [schedule, difference, fix];
+  }
+}
+
+export function deathIn({ runs }: Trial): string | undefined {
+  const dead = runs.find(({ state }) => state === "dead");
+  return dead && `The run of "${dead.handler}" on ${dead.eventType ?? dead.objectId} ended dead: ${dead.error}`;
+}
+
+export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {
+  const words = schedule.map((mishap) => describe(mishap, clean.events));
+  return { schedule: words, expected: clean.observed, trial, fix: fixFor(schedule, clean, trial) };
+}
+
+function describe(mishap: Mishap, events: FakeEvent[]): string {
+  const name = (index: number): string => {
+    const status = textAt(events[index], "data", "object", "status");
+    return `${events[index]?.type} (event ${index + 1}${status ? `, ${status}` : ""})`;
+  };
+  switch (mishap.kind) {
+    case "late":
+      return `${name(mishap.event)} arrives after ${name(mishap.after)}.`;
+    case "duplicate":
+      return `${name(mishap.event)} arrives again after ${name(mishap.after)}.`;
+    case "twin":
+      return `${name(mishap.event)} comes with a twin.`;
+    case "lost":
+      return `${name(mishap.event)} never arrives, and is recovered at the end.`;
+    case "crash":
+      return `The process crashes in "${mishap.point.handler}", on ${mishap.point.subject}, ${mishap.point.moment}. The run is retried.`;
+  }
+}
+
+function fixFor(schedule: Schedule, clean: Trial, trial: Trial): string {
+  const died = deathIn(trial) !== undefined;
+  if (!died && isDeepStrictEqual(unordered(clean.observed), unordered(trial.observed))) return FIXES.unsorted;
+  const crash = schedule.find((mishap) => mishap.kind === "crash");
+  if (crash) return crash.point.midStep ? FIXES.midStep : FIXES.crash;
+  if (schedule.some(({ kind }) => kind === "late" || kind === "lost"))
+    return died ? FIXES.needsOrder : FIXES.trustsOrder;
+  return FIXES.repeat;
+}
+
+function differenceOf(expected: unknown, actual: unknown): string {
+  const { message } = new AssertionError({ actual, expected, operator: "deepStrictEqual" });
+  return stripVTControlCharacters(message).replace(/^.*\n/, "observe returned something else:\n").trimEnd();
+}
+
+function unordered(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map((item) => inspect(unordered(item), { depth: null })).sort();
+  const plain = Object.prototype.toString.call(value) === "[object Object]";
+  return plain ? Object.entries(Object(value)).map(([key, item]) => [key, unordered(item)]) : value;
+}

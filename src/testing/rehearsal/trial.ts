@@ -1,0 +1,132 @@
+import type pg from "pg";
+import type { Kind } from "../../api/kinds.js";
+import { readEnvelope } from "../../events/envelope.js";
+import { coreOf } from "../../inbox.js";
+import type { RunSummary } from "../../store/reports/runs.js";
+import { InboxError } from "../../util/errors.js";
+import { fakeStripe, type FakeStripe } from "../fake/fake-stripe.js";
+import type { FakeEvent } from "../fake/ledger.js";
+import type { Scenario } from "../fake/scenarios.js";
+import { post, twinOf } from "../fake/webhooks.js";
+import type { MemoryDatabase } from "../memory.js";
+import { formatFor, Sandbox, type Handlers } from "../sandbox.js";
+import { withCrashes } from "./crashes.js";
+import type { CrashPoint, Schedule } from "./schedules.js";
+
+/** How far the fake's clock moves wherever the scenario lets time pass. */
+const STAGE_MS = 10_000;
+
+/** What all trials of a rehearsal share. */
+export interface Script {
+  handlers: Handlers;
+  mirror: Kind[];
+  scenario: Scenario;
+  seed: string | number;
+  setup: (db: pg.Pool) => unknown;
+  observe: (db: pg.Pool) => unknown;
+  database: MemoryDatabase;
+  /** The fake's clock starts here each time, so that times come out the same. */
+  startMs: number;
+}
+
+export interface Trial {
+  observed: unknown;
+  runs: RunSummary[];
+  /** Those that a handler takes, in the order they happened. */
+  events: FakeEvent[];
+  points: CrashPoint[];
+}
+
+/** Changes an event, and the fake behind it, just before its delivery. Null withholds it for good. */
+export type Rewrite = (event: FakeEvent, stripe: FakeStripe) => FakeEvent | null;
+
+/** Plays the scenario on an empty database, with the schedule's mishaps. */
+export async function playTrial(
+  script: Script,
+  schedule: Schedule,
+  rewrite: Rewrite = (event) => event,
+): Promise<Trial> {
+  const { database, mirror, seed } = script;
+  await database.empty();
+  await script.setup(database.pool);
+
+  let now = script.startMs;
+  const stripe = await fakeStripe({
+    seed,
+    format: formatFor(script.handlers),
+    now: () => now,
+    readsPerSecond: Infinity,
+  });
+  const passed = new Map<string, CrashPoint>();
+  const crashes = schedule.flatMap((mishap) => (mishap.kind === "crash" ? mishap.point : []));
+  const sandbox = new Sandbox(database, stripe, {
+    mirror,
+    handlers: withCrashes(script.handlers, database, crashes, passed),
+  });
+  const events: FakeEvent[] = [];
+
+  async function receive(request: Request): Promise<Response> {
+    const body = await request.text();
+    const envelope = readEnvelope(body);
+    const taken = envelope && coreOf(sandbox.inbox).registry.runsFor(envelope, body).length > 0;
+    const event = taken && rewrite(JSON.parse(body), stripe);
+    if (!event) return new Response();
+    events.push(event);
+    for (const due of arrivals(events, schedule)) {
+      await post(sandbox.inbox, due, stripe.options.secret);
+      await sandbox.settle();
+    }
+    return new Response();
+  }
+
+  try {
+    await sandbox.inbox.start();
+    stripe.endpoint = { fetch: receive };
+    stripe.afterDelivery = () => (now += STAGE_MS);
+    await stripe.play(script.scenario);
+    if (schedule.some(({ kind }) => kind === "lost")) await sandbox.inbox.recover({ since: new Date(script.startMs) });
+    let postponed: RunSummary[] = [];
+    do await sandbox.settle(postponed);
+    while ((postponed = await sandbox.postponed()).length > 0);
+
+    const observed = snapshotOf(await script.observe(database.pool));
+    return { observed, runs: await sandbox.runs(), events, points: [...passed.values()] };
+  } finally {
+    await sandbox.inbox.stop({ timeoutMs: 100 });
+    await stripe.close();
+  }
+}
+
+/** What reaches the inbox now that the last of these events has happened. Those that were held back come newest first. */
+function arrivals(events: FakeEvent[], schedule: Schedule): FakeEvent[] {
+  const latest = events.length - 1;
+  return events
+    .map((event, index) => {
+      const own = schedule.filter((mishap) => mishap.kind !== "crash" && mishap.event === index);
+      const turnOf = (kind: string): number | undefined =>
+        own.flatMap((mishap) => (mishap.kind === kind && "after" in mishap ? mishap.after : []))[0];
+      const has = (kind: string): boolean => own.some((mishap) => mishap.kind === kind);
+      const first = !has("lost") && (turnOf("late") ?? index) === latest;
+      const twin = first && has("twin") && event.object === "event";
+      return [
+        ...(first ? [event] : []),
+        ...(twin ? [twinOf(event)] : []),
+        ...(turnOf("duplicate") === latest ? [event] : []),
+      ];
+    })
+    .reverse()
+    .flat();
+}
+
+/** A copy, since the next `setup` may reset the very list that was returned. */
+function snapshotOf(observed: unknown): unknown {
+  if (observed === undefined)
+    throw new InboxError("invalid_option", "rehearse(): observe returned nothing to compare.");
+  try {
+    return structuredClone(observed);
+  } catch (cause) {
+    throw new InboxError("invalid_option", "rehearse(): observe must return plain data, such as a query's rows.", {
+      cause,
+    });
+  }
+}

@@ -1,0 +1,88 @@
+import { formatOf } from "../events/patterns.js";
+import { coreOf, createInbox, type Inbox } from "../inbox.js";
+import type { InboxOptions } from "../options.js";
+import type { RunContext } from "../run/context.js";
+import { isDelay } from "../run/retry.js";
+import { hurryRuns } from "../store/repairs.js";
+import { allRuns, type RunSummary } from "../store/reports/runs.js";
+import { REFRESH } from "../sync/refresh.js";
+import type { Handler } from "../sync/registry.js";
+import { InboxError } from "../util/errors.js";
+import type { FakeStripe, FakeStripeOptions } from "./fake/fake-stripe.js";
+import type { MemoryDatabase } from "./memory.js";
+
+/** Enough for a test's flaky stand-in, and few enough to reach `dead` quickly. */
+export const MAX_ATTEMPTS = 5;
+const POSTPONED_MS = 86_400_000;
+const SETTLE_MS = 30_000;
+
+const silent = { debug() {}, info() {}, warn() {}, error() {} };
+
+export type Handlers = Record<string, Handler>;
+export type SandboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
+
+/** Gives each handler a new body, which can call the old one. */
+export function wrapHandlers(
+  handlers: Handlers,
+  wrap: (name: string, context: RunContext, handle: () => unknown) => unknown,
+): Handlers {
+  const wrapped = Object.entries(handlers).map(([name, handler]) => {
+    const handle = (context: RunContext): unknown =>
+      wrap(name, context, () => Reflect.apply(handler.handle, undefined, [context]));
+    return [name, { ...handler, handle }];
+  });
+  return Object.fromEntries(wrapped);
+}
+
+/** What a fake Stripe must deliver for all of these handlers to get their events. */
+export function formatFor(handlers: Handlers): FakeStripeOptions["format"] {
+  const takesThin = (handler: Handler): boolean =>
+    handler.trigger === "event" && handler.patterns.every((pattern) => formatOf(pattern) === "thin");
+  return Object.values(handlers).some(takesThin) ? "both" : "snapshot";
+}
+
+/** A real inbox on a fake Stripe and a database in memory. It works only when told, one run at a time, and never waits. */
+export class Sandbox {
+  readonly inbox: Inbox;
+
+  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: SandboxOptions) {
+    const patient = wrapHandlers(handlers, (_, context, handle) => {
+      const { retryLater } = context;
+      context.retryLater = (ms) => retryLater(isDelay(ms) ? POSTPONED_MS : ms);
+      return handle();
+    });
+    for (const handler of Object.values(patient)) handler.retry = { maxAttempts: handler.retry?.maxAttempts };
+    this.inbox = createInbox({
+      ...options,
+      ...stripe.options,
+      handlers: patient,
+      logger: options.logger ?? silent,
+      database: database.inboxPool,
+      worker: false,
+      serverless: false,
+      concurrency: 1,
+      retry: { maxAttempts: MAX_ATTEMPTS, delayMs: () => 0 },
+    });
+  }
+
+  /** The handlers' runs, oldest first, and any refresh that has not succeeded. */
+  async runs(): Promise<RunSummary[]> {
+    const runs = await allRuns(coreOf(this.inbox).db);
+    return runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done");
+  }
+
+  /** The runs that have called `retryLater`. */
+  async postponed(): Promise<RunSummary[]> {
+    return (await this.runs()).filter(({ state, attempts }) => state === "pending" && attempts > 0);
+  }
+
+  /** Works until every run has ended or been postponed. Those in `again` get another attempt after the rest. */
+  async settle(again: RunSummary[] = []): Promise<void> {
+    const core = coreOf(this.inbox);
+    for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]]) {
+      if ((await hurryRuns(core.db, ids)) > 0 && !(await core.workers.main.drain(SETTLE_MS))) {
+        throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
+      }
+    }
+  }
+}

@@ -1,0 +1,86 @@
+import type pg from "pg";
+import { z } from "zod";
+import { isKind } from "../api/kinds.js";
+import type { AnyEvent } from "../events/patterns.js";
+import type { Inbox } from "../inbox.js";
+import { inboxOptions } from "../options.js";
+import type { RunSummary } from "../store/reports/runs.js";
+import { InboxError } from "../util/errors.js";
+import { at, isObject, type JsonObject } from "../util/json.js";
+import { optionsObject, validate } from "../util/validate.js";
+import { fakeStripe, type FakeStripe } from "./fake/fake-stripe.js";
+import { post } from "./fake/webhooks.js";
+import { openMemoryDatabase } from "./memory.js";
+import { formatFor, Sandbox, type SandboxOptions } from "./sandbox.js";
+
+export interface TestInbox {
+  inbox: Inbox;
+  /** An empty database, for your own tables. */
+  db: pg.Pool;
+  /** Its `deliver()` and `play()` go to this inbox, and wait as `deliver` does. */
+  stripe: FakeStripe;
+  /** Delivers an event, of which only `type` is needed, and waits until all is settled. Resolves to all runs so far. */
+  deliver(event: AnyEvent | (JsonObject & { type: AnyEvent["type"] })): Promise<RunSummary[]>;
+  /** Oldest first. */
+  runs(): Promise<RunSummary[]>;
+  close(): Promise<void>;
+}
+
+const { handlers, mirror, logger, onAlert } = inboxOptions.shape;
+const testOptions = optionsObject({ handlers, mirror, logger, onAlert });
+
+/**
+ * An inbox for a unit test. A run that throws is retried at once until it is dead, and one that calls `retryLater`
+ * is tried again after the next delivery.
+ *
+ * @example
+ * const { deliver, close } = await testInbox({ handlers });
+ * const runs = await deliver({ type: "invoice.paid", data: { object: { object: "invoice", customer: "cus_1" } } });
+ */
+export async function testInbox(options: SandboxOptions = {}): Promise<TestInbox> {
+  const checked = validate("testInbox()", testOptions, options);
+  const database = await openMemoryDatabase();
+  const stripe = await fakeStripe({ format: formatFor(checked.handlers), readsPerSecond: Infinity });
+  const sandbox = new Sandbox(database, stripe, checked);
+  const { inbox } = sandbox;
+  await inbox.start();
+
+  const settle = async (): Promise<void> => sandbox.settle(await sandbox.postponed());
+  stripe.endpoint = inbox;
+  stripe.afterDelivery = settle;
+  return {
+    inbox,
+    stripe,
+    db: database.pool,
+    runs: () => sandbox.runs(),
+    async deliver(given) {
+      const event = validate("deliver()", z.looseObject({ type: z.string() }), given);
+      const status = await post(inbox, complete(stripe, event), stripe.options.secret);
+      if (status !== 200)
+        throw new InboxError("invalid_option", `deliver(): the inbox answered ${status}. Is it a test-mode event?`);
+      await settle();
+      return sandbox.runs();
+    },
+    async close() {
+      await inbox.stop({ timeoutMs: 100 });
+      await Promise.all([stripe.close(), database.close()]);
+    },
+  };
+}
+
+/** Fills in what the event lacks. Its object becomes the fake's state, so that `onChange` and `current()` find it. */
+function complete(stripe: FakeStripe, event: JsonObject): JsonObject {
+  const envelope = {
+    id: stripe.newId("evt"),
+    object: "event",
+    created: Math.floor(Date.now() / 1000),
+    livemode: false,
+  };
+  const object = at(event, "data", "object");
+  if (!isObject(object) || !isKind(object.object)) return { ...envelope, ...event };
+
+  const account = typeof event.account === "string" ? event.account : undefined;
+  const { id } = stripe.create(object.object, object, { event: false, account });
+  if (event.type === `${object.object}.deleted`) stripe.delete(id, { event: false, account });
+  return { ...envelope, ...event, data: { ...(isObject(event.data) && event.data), object: { ...object, id } } };
+}
