@@ -20,7 +20,7 @@ export function loadEnv(): void {
   for (const file of [".env.local", ".env"].filter(existsSync)) populate(process.env, parse(readText(file)));
 }
 
-export function findConfig(command: Invocation): string | undefined {
+function findConfig(command: Invocation): string | undefined {
   const given = textAt(command.optsWithGlobals(), "config");
   if (given && !existsSync(given)) throw usageError(`The config file ${given} does not exist.`);
   return given ?? CONFIG_FILES.find(existsSync);

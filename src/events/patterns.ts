@@ -11,8 +11,8 @@ export type AnyEvent = Stripe.Event | ThinEvent;
 
 type Wildcards<Type> = Type extends `${infer Head}.${infer Rest}` ? `${Head}.*` | `${Head}.${Wildcards<Rest>}` : never;
 
-export type SnapshotPattern = Stripe.Event["type"] | Wildcards<Stripe.Event["type"]> | "*";
-export type ThinPattern = ThinEvent["type"] | Wildcards<ThinEvent["type"]>;
+type SnapshotPattern = Stripe.Event["type"] | Wildcards<Stripe.Event["type"]> | "*";
+type ThinPattern = ThinEvent["type"] | Wildcards<ThinEvent["type"]>;
 export type EventPattern = SnapshotPattern | ThinPattern;
 
 /** The events that a pattern matches. */

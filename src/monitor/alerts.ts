@@ -31,7 +31,7 @@ export interface Alert {
 }
 
 export type OnAlert = (alert: Alert) => unknown;
-export type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
+type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
 
 /** After an alert, others with its cause are held for this long, and then sent as one. */
 export const QUIET_MS = 5 * 60_000;

@@ -17,7 +17,8 @@ export interface NeverArrived {
     type: string;
     objectId: string | null;
     createdAt: Date;
-    /** Whether a handler takes it. */ needed: boolean;
+    /** Whether a handler takes it. */
+    needed: boolean;
   }[];
   /** How far back the search went, if that is less than Stripe's 30 days. */
   searchedBackTo: Date | null;

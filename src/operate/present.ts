@@ -90,7 +90,7 @@ export function changesOf(event: unknown): Change[] {
   return compare("", at(event, "data", "previous_attributes") ?? {}, at(event, "data", "object") ?? {});
 }
 
-export type Standing = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";
+type Standing = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";
 
 export function standingOfRun({ state, failures }: { state: RunState; failures: number }): Standing {
   return state !== "pending" ? state : failures > 0 ? "retrying" : "waiting";

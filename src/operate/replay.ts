@@ -12,7 +12,7 @@ export interface Replay extends Period {
   redo: string[];
 }
 
-export interface ReplayPlan {
+interface ReplayPlan {
   /** Events that the handler has never run for. */
   first: number;
   again: number;

@@ -20,7 +20,7 @@ const NEW_EVENTS = ["stored", "twin", "recovered"];
 const FAILURES = ["failed", "crashed"];
 const REFUSALS = Object.entries(STATUS).flatMap(([reason, status]) => (status >= 400 && status !== 405 ? reason : []));
 
-export interface Concern {
+interface Concern {
   level: "problem" | "warning";
   message: string;
   /** The dashboard page that has more. */

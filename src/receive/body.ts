@@ -1,4 +1,4 @@
-export type BodyProblem = "body_too_large" | "body_incomplete" | "body_already_read" | "overloaded";
+type BodyProblem = "body_too_large" | "body_incomplete" | "body_already_read" | "overloaded";
 
 /** A request's bytes as they arrive. Null when something else has already consumed them. */
 export type BodySource = AsyncIterable<Uint8Array> | Iterable<Uint8Array> | null;

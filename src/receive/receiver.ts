@@ -17,7 +17,7 @@ export interface Delivery {
   body: BodySource;
 }
 
-export interface ReceiverParts {
+interface ReceiverParts {
   secrets: string[];
   livemode: boolean;
   maxBodyBytes: number;

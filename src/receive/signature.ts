@@ -4,7 +4,7 @@ import Stripe from "stripe";
 const TOLERANCE_SECONDS = 300;
 const MAX_INDENTED_LENGTH = 4e6;
 
-export interface Rejection {
+interface Rejection {
   reason: "signature_missing" | "signature_malformed" | "signature_stale" | "signature_mismatch";
   /** The likely cause, for the log. Working it out can take several hashes, so it is done only on demand. */
   explain(): Promise<string>;

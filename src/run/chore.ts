@@ -4,7 +4,7 @@ import { repeat } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 
-export interface Chore {
+interface Chore {
   name: string;
   /** It is due when it last ended this long ago. */
   everyMs: number;

@@ -29,7 +29,7 @@ export class Reporter {
       state === "pending" ? `, next in ${Math.round(delayMs / 1000)} s` : state === "dead" ? ", and is dead" : "";
     log[failed || state === "dead" ? "warn" : "info"](
       { handler, event: run.eventId, run: run.id, attempt: run.attempts, outcome },
-      `${handler} ${outcome}${on(run.eventId)}${next}${error ? `: ${error}` : ""}`,
+      `${handler} ${outcome}${onEvent(run.eventId)}${next}${error ? `: ${error}` : ""}`,
     );
 
     if (state === "dead") this.#lastThrown.set(handler, thrown);
@@ -37,7 +37,7 @@ export class Reporter {
       const retried = state === "pending" ? " It will be tried again." : "";
       alerts.raise({
         kind: "handler_failed",
-        message: `The handler "${handler}" ${outcome}${on(run.eventId)}.${retried}`,
+        message: `The handler "${handler}" ${outcome}${onEvent(run.eventId)}.${retried}`,
         handler,
         eventId: run.eventId ?? undefined,
         error: thrown ?? new Error(error),
@@ -82,6 +82,6 @@ export class Reporter {
   }
 }
 
-function on(eventId: string | null): string {
+function onEvent(eventId: string | null): string {
   return eventId ? ` on ${eventId}` : "";
 }

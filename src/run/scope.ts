@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import type { Execute } from "../store/database.js";
 
 /** Where in a handler the calling code is. */
-export interface Scope {
+interface Scope {
   lane: string;
   transaction?: { open: boolean; execute: Execute };
 }

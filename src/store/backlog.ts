@@ -1,6 +1,6 @@
 import type { Database } from "./database.js";
 
-export interface Overdue {
+interface Overdue {
   handler: string;
   count: number;
   /** How long the oldest has waited. */

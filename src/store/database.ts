@@ -6,7 +6,7 @@ import { closeIdle, DATABASE_TIMEOUT_MS, outliveBrokenConnections, poolLike } fr
 /** For storing, claiming and heartbeats. */
 const OWN_CONNECTIONS = 4;
 
-export type Literal = string | number | boolean | null;
+type Literal = string | number | boolean | null;
 
 /** Runs a statement that has no parameters. It is the least that every ORM's transaction can do. */
 export type Execute = <Row extends object>(sql: string) => Promise<Row[]>;

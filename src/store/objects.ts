@@ -10,7 +10,7 @@ export interface ObjectKey {
   account: string | null;
 }
 
-export interface Copy<Data = JsonObject> {
+interface Copy<Data = JsonObject> {
   data: Data;
   deleted: boolean;
   fingerprint: string;
@@ -18,7 +18,7 @@ export interface Copy<Data = JsonObject> {
   keyMark: string;
 }
 
-export interface StoredCopy<Data = JsonObject> extends Copy<Data> {
+interface StoredCopy<Data = JsonObject> extends Copy<Data> {
   /** For each `onChange` handler, the version of its newest run. */
   told: Record<string, number>;
 }

@@ -2,7 +2,7 @@ import type { Envelope, Format } from "../events/envelope.js";
 import type { Database } from "./database.js";
 import type { Source } from "./events.js";
 
-export interface KnownEvent {
+interface KnownEvent {
   source: Source;
   /** The `on` handlers that have a run for it. */
   handlers: string[];

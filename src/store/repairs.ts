@@ -71,7 +71,7 @@ export interface Period {
   until: Date;
 }
 
-export interface Replayable {
+interface Replayable {
   /** The next page starts after this. */
   position: string;
   eventSeq: string | null;

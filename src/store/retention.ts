@@ -64,7 +64,7 @@ export async function foldCounts(db: Database): Promise<void> {
 }
 
 /** All that is stored about someone. */
-export interface Traces {
+interface Traces {
   /** Of the customers and their objects. */
   ids: string[];
   events: string[];

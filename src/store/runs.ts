@@ -40,7 +40,7 @@ export interface Ended extends Outcome {
   run: HeldRun;
 }
 
-export interface Claim {
+interface Claim {
   handlers: string[];
   limit: number;
   /** The lane to start after. */

@@ -5,7 +5,7 @@ import { queueRefresh } from "../store/refreshes.js";
 import { codeOf } from "../util/errors.js";
 import { textAt, type JsonObject } from "../util/json.js";
 import { toWrite, type Follow, type Target } from "./copies.js";
-import { listObjects } from "./listing.js";
+import { listObjects, patientRead } from "./listing.js";
 import type { SyncParts } from "./parts.js";
 import { refreshRun } from "./refresh.js";
 
@@ -25,7 +25,7 @@ export async function* backfill(parts: SyncParts, job: Backfill): AsyncGenerator
   const after = await readMark(db, mark);
 
   try {
-    for await (const page of listObjects(reader, kind, account, after)) {
+    for await (const page of listObjects(reader, kind, patientRead(account), after ? { starting_after: after } : {})) {
       for (const object of page) await take(parts, { kind, id: String(object.id), account }, object, follows);
       const last = textAt(page.at(-1), "id");
       if (last) await writeMark(db, mark, last);

@@ -11,17 +11,13 @@ export function patientRead(account: string | null): ReadOptions {
 export async function* listObjects(
   reader: Reader,
   kind: Kind,
-  account: string | null,
-  after: string | null = null,
+  read: ReadOptions,
+  filter: Record<string, string> = {},
 ): AsyncGenerator<JsonObject[]> {
   const { path, listFilter } = KINDS[kind];
-  for await (const page of reader.pages(
-    path,
-    { ...listFilter, ...(after && { starting_after: after }) },
-    patientRead(account),
-  )) {
+  for await (const page of reader.pages(path, { ...listFilter, ...filter }, read)) {
     const objects: JsonObject[] = [];
-    for (const object of page) objects.push(await completeObject(reader, kind, object, patientRead(account)));
+    for (const object of page) objects.push(await completeObject(reader, kind, object, read));
     yield objects;
   }
 }

@@ -49,7 +49,7 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
     const snapshotId = textAt(envelope.event, "snapshot_event");
     if (snapshotId) counterpartOf.set(envelope.id, snapshotId).set(snapshotId, envelope.id);
   }
-  const listed = [...snapshots, ...within(span, thins)];
+  const listed = [...snapshots, ...inSpan(span, thins)];
   const known = await findKnown(parts.db, [...listed.map(({ envelope }) => envelope.id), ...counterpartOf.keys()]);
 
   const missing: NewEvent[] = [];
@@ -103,7 +103,7 @@ async function list(
       if (envelope && envelope.livemode !== !db.livemode && matches(patterns, envelope))
         listed.push({ envelope, body });
     }
-    if (within(search.span, listed).length > limit) return null;
+    if (inSpan(search.span, listed).length > limit) return null;
   }
   return listed.reverse();
 }
@@ -118,7 +118,7 @@ function ofFormat(patterns: string[], format: Format): string[] {
   return [...new Set(patterns)].filter((pattern) => formatOf(pattern) === format);
 }
 
-function within({ from, through }: Span, listed: Listed[]): Listed[] {
+function inSpan({ from, through }: Span, listed: Listed[]): Listed[] {
   return listed.filter(({ envelope }) => secondOf(envelope) >= from && secondOf(envelope) <= through);
 }
 

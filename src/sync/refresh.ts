@@ -3,6 +3,7 @@ import { parseKind } from "../api/kinds.js";
 import { fetchObject, notFound } from "../api/objects.js";
 import { isDeletable } from "../api/paths.js";
 import type { Reader } from "../api/reader.js";
+import { referenceAt } from "../events/envelope.js";
 import type { Runner } from "../run/attempt.js";
 import { hasDisconnected } from "../store/accounts.js";
 import type { Database } from "../store/database.js";
@@ -12,6 +13,7 @@ import { codeOf } from "../util/errors.js";
 import { at, isObject } from "../util/json.js";
 import { digest } from "../util/text.js";
 import { toWrite, type Follow, type Target } from "./copies.js";
+import { copySubscriptionsOf } from "./siblings.js";
 
 /** The name of the built-in handler that writes the copy. */
 export const REFRESH = "stripe-inbox:refresh";
@@ -49,6 +51,8 @@ export function executeRefresh(db: Database, reader: Reader): Runner["execute"] 
       return revoked ? skip(error.message) : Promise.reject(error);
     });
     if (fetched && fetched.deleted !== true) {
+      const customer = kind === "subscription" && referenceAt(fetched, "customer");
+      if (customer && !(await readCopy(db, target))) await copySubscriptionsOf(db, reader, customer, read);
       if (!(await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }))))
         skip("Its customer has been erased.");
       return;

@@ -23,7 +23,7 @@ export async function verify(
   const unlisted = await readFingerprints(parts.db, kind, account);
   const suspects: string[] = [];
   let listed = 0;
-  for await (const page of listObjects(parts.reader, kind, account)) {
+  for await (const page of listObjects(parts.reader, kind, patientRead(account))) {
     for (const object of page) {
       const id = String(object.id);
       if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(parts.db, object))) suspects.push(id);

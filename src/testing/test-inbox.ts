@@ -11,7 +11,7 @@ import { optionsObject, validate } from "../util/validate.js";
 import { fakeStripe, type FakeStripe } from "./fake/fake-stripe.js";
 import { post } from "./fake/webhooks.js";
 import { openMemoryDatabase } from "./memory.js";
-import { formatFor, Sandbox, type SandboxOptions } from "./sandbox.js";
+import { formatFor, Harness, type HarnessOptions } from "./harness.js";
 
 export interface TestInbox {
   inbox: Inbox;
@@ -37,29 +37,29 @@ const testOptions = optionsObject({ handlers, mirror, logger, onAlert });
  * const { deliver, close } = await testInbox({ handlers });
  * const runs = await deliver({ type: "invoice.paid", data: { object: { object: "invoice", customer: "cus_1" } } });
  */
-export async function testInbox(options: SandboxOptions = {}): Promise<TestInbox> {
+export async function testInbox(options: HarnessOptions = {}): Promise<TestInbox> {
   const checked = validate("testInbox()", testOptions, options);
   const database = await openMemoryDatabase();
   const stripe = await fakeStripe({ format: formatFor(checked.handlers), readsPerSecond: Infinity });
-  const sandbox = new Sandbox(database, stripe, checked);
-  const { inbox } = sandbox;
+  const harness = new Harness(database, stripe, checked);
+  const { inbox } = harness;
   await inbox.start();
 
-  const settle = async (): Promise<void> => sandbox.settle(await sandbox.postponed());
+  const settle = async (): Promise<void> => harness.settle(await harness.postponed());
   stripe.endpoint = inbox;
   stripe.afterDelivery = settle;
   return {
     inbox,
     stripe,
     db: database.pool,
-    runs: () => sandbox.runs(),
+    runs: () => harness.runs(),
     async deliver(given) {
       const event = validate("deliver()", z.looseObject({ type: z.string() }), given);
       const status = await post(inbox, complete(stripe, event), stripe.options.secret);
       if (status !== 200)
         throw new InboxError("invalid_option", `deliver(): the inbox answered ${status}. Is it a test-mode event?`);
       await settle();
-      return sandbox.runs();
+      return harness.runs();
     },
     async close() {
       await inbox.stop({ timeoutMs: 100 });

@@ -418,3 +418,17 @@ test("verify finds what is missing, stale and gone, and a repair reaches onChang
   expect((await verify(coreOf(t.inbox), "product", null)).drift).toEqual([]);
   expect(t.seen.slice(3).sort()).toEqual(["changed", "deleted b"]);
 });
+
+test("the end of a subscription does not hide another that is older than the inbox", async () => {
+  const seen = [];
+  const access = onChange("subscription", async ({ object, objects }) => {
+    seen.push((await objects.list("subscription", { customer: object.customer })).map(({ status }) => status).sort());
+  });
+  const { stripe } = await openWithStripe({ handlers: { access } });
+  const [old] = ["cus_1", "cus_1", "cus_2"].map((customer) =>
+    stripe.create("subscription", { customer, status: "active" }, { event: false }),
+  );
+  stripe.delete(old.id);
+  await stripe.deliver();
+  expect(seen).toEqual([["active", "canceled"]]);
+});

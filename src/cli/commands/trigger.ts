@@ -6,7 +6,7 @@ import { allRuns } from "../../store/reports/runs.js";
 import { REFRESH } from "../../sync/refresh.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
-import { formatFor } from "../../testing/sandbox.js";
+import { formatFor } from "../../testing/harness.js";
 import { plural } from "../../util/text.js";
 import { loadInboxes, using } from "../config.js";
 import { EXIT, usageError } from "../exit.js";

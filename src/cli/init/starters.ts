@@ -3,7 +3,7 @@ import { DEFAULT_PORT, webhookPath } from "../server.js";
 import type { Project } from "./project.js";
 
 /** How the inbox is mounted in one framework. */
-export interface Starter {
+interface Starter {
   /** By path. */
   files: Record<string, string>;
   /** What is left for the user to do, since no file of theirs is changed. */

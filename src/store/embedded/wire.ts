@@ -10,7 +10,7 @@ const [QUERY, SYNC, TERMINATE, READY, IDLE] = Buffer.from("QSXZI");
 const WELCOME = Buffer.from("520000000800000000" + "5a0000000549", "hex");
 const ROLLBACK = Buffer.from("Q\0\0\0\x0drollback\0");
 
-export interface WireServer {
+interface WireServer {
   /** Connections wait until there is a database to serve. */
   serve(backend: PGlite): void;
   /** Ends every connection. The socket answers until `last` is done, so nobody takes the folder over too early. */

@@ -20,7 +20,7 @@ export interface Fault {
   body?: object;
 }
 
-export interface ServerParts {
+interface ServerParts {
   apiKey: string;
   readsPerSecond: number;
   requests: FakeRequest[];

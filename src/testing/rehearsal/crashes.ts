@@ -2,7 +2,7 @@ import type { RunContext, StepName } from "../../run/context.js";
 import { fingerprintOf } from "../../sync/copies.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import type { MemoryDatabase } from "../memory.js";
-import { MAX_ATTEMPTS, wrapHandlers, type Handlers } from "../sandbox.js";
+import { MAX_ATTEMPTS, wrapHandlers, type Handlers } from "../harness.js";
 import type { CrashPoint } from "./schedules.js";
 
 type Fn = (given: unknown) => unknown;

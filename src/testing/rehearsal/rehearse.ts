@@ -8,7 +8,7 @@ import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { findScenario, type Scenario, type ScenarioName } from "../fake/scenarios.js";
 import { openMemoryDatabase } from "../memory.js";
 import { Random } from "../random.js";
-import type { Handlers } from "../sandbox.js";
+import type { Handlers } from "../harness.js";
 import { deathIn, explain, FIXES, RehearsalFailed } from "./report.js";
 import { schedulesFor, shorten, type Schedule } from "./schedules.js";
 import { playTrial, type Script, type Trial } from "./trial.js";

@@ -9,7 +9,7 @@ import type { FakeEvent } from "../fake/ledger.js";
 import type { Scenario } from "../fake/scenarios.js";
 import { post, twinOf } from "../fake/webhooks.js";
 import type { MemoryDatabase } from "../memory.js";
-import { formatFor, Sandbox, type Handlers } from "../sandbox.js";
+import { formatFor, Harness, type Handlers } from "../harness.js";
 import { withCrashes } from "./crashes.js";
 import type { CrashPoint, Schedule } from "./schedules.js";
 
@@ -38,7 +38,7 @@ export interface Trial {
 }
 
 /** Changes an event, and the fake behind it, just before its delivery. Null withholds it for good. */
-export type Rewrite = (event: FakeEvent, stripe: FakeStripe) => FakeEvent | null;
+type Rewrite = (event: FakeEvent, stripe: FakeStripe) => FakeEvent | null;
 
 /** Plays the scenario on an empty database, with the schedule's mishaps. */
 export async function playTrial(
@@ -59,7 +59,7 @@ export async function playTrial(
   });
   const passed = new Map<string, CrashPoint>();
   const crashes = schedule.flatMap((mishap) => (mishap.kind === "crash" ? mishap.point : []));
-  const sandbox = new Sandbox(database, stripe, {
+  const harness = new Harness(database, stripe, {
     mirror,
     handlers: withCrashes(script.handlers, database, crashes, passed),
   });
@@ -68,31 +68,31 @@ export async function playTrial(
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
     const envelope = readEnvelope(body);
-    const taken = envelope && coreOf(sandbox.inbox).registry.runsFor(envelope, body).length > 0;
+    const taken = envelope && coreOf(harness.inbox).registry.runsFor(envelope, body).length > 0;
     const event = taken && rewrite(JSON.parse(body), stripe);
     if (!event) return new Response();
     events.push(event);
     for (const due of arrivals(events, schedule)) {
-      await post(sandbox.inbox, due, stripe.options.secret);
-      await sandbox.settle();
+      await post(harness.inbox, due, stripe.options.secret);
+      await harness.settle();
     }
     return new Response();
   }
 
   try {
-    await sandbox.inbox.start();
+    await harness.inbox.start();
     stripe.endpoint = { fetch: receive };
     stripe.afterDelivery = () => (now += STAGE_MS);
     await stripe.play(script.scenario);
-    if (schedule.some(({ kind }) => kind === "lost")) await sandbox.inbox.recover({ since: new Date(script.startMs) });
+    if (schedule.some(({ kind }) => kind === "lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
     let postponed: RunSummary[] = [];
-    do await sandbox.settle(postponed);
-    while ((postponed = await sandbox.postponed()).length > 0);
+    do await harness.settle(postponed);
+    while ((postponed = await harness.postponed()).length > 0);
 
     const observed = snapshotOf(await script.observe(database.pool));
-    return { observed, runs: await sandbox.runs(), events, points: [...passed.values()] };
+    return { observed, runs: await harness.runs(), events, points: [...passed.values()] };
   } finally {
-    await sandbox.inbox.stop({ timeoutMs: 100 });
+    await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();
   }
 }

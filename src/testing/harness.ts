@@ -19,7 +19,7 @@ const SETTLE_MS = 30_000;
 const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type Handlers = Record<string, Handler>;
-export type SandboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
+export type HarnessOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
 
 /** Gives each handler a new body, which can call the old one. */
 export function wrapHandlers(
@@ -42,10 +42,10 @@ export function formatFor(handlers: Handlers): FakeStripeOptions["format"] {
 }
 
 /** A real inbox on a fake Stripe and a database in memory. It works only when told, one run at a time, and never waits. */
-export class Sandbox {
+export class Harness {
   readonly inbox: Inbox;
 
-  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: SandboxOptions) {
+  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: HarnessOptions) {
     const patient = wrapHandlers(handlers, (_, context, handle) => {
       const { retryLater } = context;
       context.retryLater = (ms) => retryLater(isDelay(ms) ? POSTPONED_MS : ms);
