@@ -21,10 +21,12 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
 
   const stripe = await fakeStripe({ seed, readsPerSecond: 100 });
   afterwards(() => stripe.close());
-  const api = { storm: false, slowness: new Random(`api ${seed}`) };
+  const api = { storm: false, slow: false, slowness: new Random(`api ${seed}`) };
   // Slow answers, so that a read can be overtaken by a newer one.
   stripe.intercept = ({ path }) =>
-    api.storm ? { status: 429 } : path.includes("/subscriptions/") && { delayMs: 300 * api.slowness.next() };
+    api.storm
+      ? { status: 429 }
+      : path.includes("/subscriptions/") && { delayMs: api.slow ? 2000 : 300 * api.slowness.next() };
 
   const fleet = new Fleet();
   const timeoutMs = Math.max(2 * leaseMs, 5000);
@@ -54,7 +56,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   await traffic.allAnswered();
 
   // A last deploy, of the version that has every handler.
-  await until("the last frozen process to thaw", () => !fleet.members.some(({ frozen }) => frozen));
+  await fleet.allThawed();
   network.cutCommits(0);
   fleet.audits = true;
   await fleet.allUp();

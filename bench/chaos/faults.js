@@ -5,7 +5,12 @@ const times = (count, name) => Array.from({ length: count }, () => name);
 
 /** One round. The database is left in peace for a while after the crashes, so that their takeover can be timed. */
 export function roundOf(random) {
-  const processes = [...times(6, "kill -9"), ...times(3, "SIGSTOP past the lease"), ...times(2, "SIGTERM deploy")];
+  const processes = [
+    ...times(6, "kill -9"),
+    ...times(2, "SIGSTOP past the lease"),
+    ...times(2, "SIGSTOP during a read from Stripe"),
+    ...times(2, "SIGTERM deploy"),
+  ];
   const database = [
     ...times(4, "cuts during COMMIT"),
     "PostgreSQL stopped",
@@ -28,6 +33,13 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
     const able = () => fleet.members.filter(({ up, frozen }) => up && !frozen);
     await until("a process to be up", () => able().length > 0);
     return able()[Math.floor(draw * able().length)];
+  }
+
+  async function freeze() {
+    const member = await victim();
+    const { child } = member.process;
+    member.frozen = child.kill("SIGSTOP");
+    void sleep(1.5 * leaseMs + 4000).then(() => (child.kill("SIGCONT"), (member.frozen = false)));
   }
 
   async function outage(work, lastsMs = 0) {
@@ -53,12 +65,17 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
       await process.kill("SIGKILL");
     },
 
-    async "SIGSTOP past the lease"() {
-      await until("the last frozen process to thaw", () => !fleet.members.some(({ frozen }) => frozen));
-      const member = await victim();
-      const { child } = member.process;
-      member.frozen = child.kill("SIGSTOP");
-      void sleep(1.5 * leaseMs + 2000).then(() => (child.kill("SIGCONT"), (member.frozen = false)));
+    "SIGSTOP past the lease": () => fleet.allThawed().then(freeze),
+
+    /** The process wakes up with an answer that others have overtaken meanwhile. */
+    async "SIGSTOP during a read from Stripe"() {
+      await fleet.allThawed();
+      api.slow = true;
+      traffic.changeManySubscriptions();
+      await sleep(1500);
+      await freeze();
+      api.slow = false;
+      traffic.changeManySubscriptions();
     },
 
     async "SIGTERM deploy"() {

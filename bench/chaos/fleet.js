@@ -23,6 +23,10 @@ export class Fleet {
     return until("the processes to start", () => this.members.every(({ up }) => up));
   }
 
+  allThawed() {
+    return until("the last frozen process to thaw", () => !this.members.some(({ frozen }) => frozen));
+  }
+
   async balance(send) {
     const up = this.members.filter((member) => member.up);
     if (up.length === 0) return 0;

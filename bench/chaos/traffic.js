@@ -48,21 +48,23 @@ export class Traffic {
     this.#send(this.stripe.pending.splice(0));
   }
 
+  /** Enough to keep every process reading. */
+  changeManySubscriptions() {
+    for (let n = 0; n < 30; n++) this.#changeSubscription(n);
+    this.#send(this.stripe.pending.splice(0));
+  }
+
   allAnswered() {
     return until("every delivery to get a 2xx", () => this.#unanswered === 0, 600_000);
   }
 
   #happen() {
-    const { stripe, random, versions } = this;
+    const { stripe, random } = this;
     // Half of the subscription changes, and a fifth of the payments, fall on a few customers.
     const pick = (all, busy) => Math.floor(random.next() * (random.chance(busy) ? BUSY_CUSTOMERS : all));
     const draw = random.next();
     if (draw < 0.1) {
-      const n = pick(SUBSCRIPTIONS, 0.5);
-      const id = `sub_${n}`;
-      const metadata = { version: versions.set(id, (versions.get(id) ?? 0) + 1).get(id) };
-      if (metadata.version > 1) stripe.update(id, { metadata });
-      else stripe.create("subscription", { id, customer: `cus_${n}`, status: "active", items: [], metadata });
+      this.#changeSubscription(pick(SUBSCRIPTIONS, 0.5));
     } else if (draw < 0.11) {
       const paid = { customer: `cus_${pick(CUSTOMERS)}`, mode: "payment", status: "complete", payment_status: "paid" };
       this.payments.add(stripe.create("checkout.session", paid, { event: "checkout.session.completed" }).id);
@@ -71,6 +73,14 @@ export class Traffic {
       const paid = { customer: `cus_${pick(CUSTOMERS, 0.2)}`, status_transitions: { paid_at: 1 }, metadata: { fails } };
       this.payments.add(stripe.create("invoice", paid, { event: "invoice.paid" }).id);
     }
+  }
+
+  #changeSubscription(n) {
+    const id = `sub_${n}`;
+    const metadata = { version: (this.versions.get(id) ?? 0) + 1 };
+    this.versions.set(id, metadata.version);
+    if (metadata.version > 1) this.stripe.update(id, { metadata });
+    else this.stripe.create("subscription", { id, customer: `cus_${n}`, status: "active", items: [], metadata });
   }
 
   #send(events) {

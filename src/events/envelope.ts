@@ -52,7 +52,8 @@ export function readEnvelope(body: string): Envelope | null {
     account: idAt(event, "context") ?? idAt(event, "account"),
     kind,
     objectId: idAt(object, "id"),
-    customerId: customerOf(kind, object),
+    // A payment method that has been detached names its customer only as what it was.
+    customerId: customerOf(kind, object) ?? referenceAt(at(event, "data", "previous_attributes"), "customer"),
     paymentIntentId: kind === "payment_intent" ? idAt(object, "id") : referenceAt(object, "payment_intent"),
     email: emailOf(object),
     event,
@@ -71,7 +72,8 @@ export function emailOf(object: unknown): string | null {
     idAt(object, "customer_details", "email") ??
     idAt(object, "customer_email") ??
     idAt(object, "billing_details", "email") ??
-    idAt(object, "receipt_email");
+    idAt(object, "receipt_email") ??
+    idAt(object, "evidence", "customer_email_address");
   return email?.toLowerCase() ?? null;
 }
 

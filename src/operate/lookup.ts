@@ -16,7 +16,10 @@ export async function tellOfEvent(db: Database, id: string): Promise<EventStory 
   const found = await findEvents(db, { subject: { text: storable(id), email: null, customerIds: [] }, limit: 1 });
   const event = found.find((candidate) => candidate.id === id);
   if (!event) return null;
-  const [twins, runs] = await Promise.all([twinsOf(db, id), findRuns(db, id, event.objectId ? [event.objectId] : [])]);
+  const [twins, runs] = await Promise.all([
+    twinsOf(db, id),
+    findRuns(db, [id], event.objectId ? [event.objectId] : []),
+  ]);
   return { event, twins, runs };
 }
 
@@ -24,7 +27,7 @@ export interface SubjectStory {
   /** Newest first. */
   events: StoredEvent[];
   copies: CopySummary[];
-  /** The latest run of each handler that follows those copies, and any refresh that has not succeeded. */
+  /** The latest run of each handler that follows those copies, and the runs of events that did not all end done. */
   runs: RunDetail[];
 }
 
@@ -32,7 +35,7 @@ export async function tellOfSubject(db: Database, subject: Subject, limit: numbe
   const [events, copies] = await Promise.all([findEvents(db, { subject, limit }), copiesOf(db, subject)]);
   const runs = await findRuns(
     db,
-    null,
+    events.filter((event) => event.runs.some(({ state }) => state !== "done")).map(({ id }) => id),
     copies.map(({ id }) => id),
   );
   return { events, copies, runs: runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done") };

@@ -54,15 +54,16 @@ async function walk({ db, registry, monitor }: SyncParts, replay: Replay, act: b
     const added: { eventSeq: string | null; lane: string }[] = [];
 
     for (const { runId, state, steps, body, eventSeq } of page) {
+      // Also where there is a run: the handler may since have stopped taking this type.
+      const envelope = body && readEnvelope(body);
+      const wanted = envelope && handler.trigger === "event" && runFor(name, handler, envelope, body, monitor.log);
+      if (handler.trigger === "event" && !wanted) continue;
+
       if (state === "running") plan.running++;
       else if (runId) {
         reopened.push(runId);
         for (const step of steps) finishedSteps.set(step, (finishedSteps.get(step) ?? 0) + 1);
-      } else if (body && handler.trigger === "event") {
-        const envelope = readEnvelope(body);
-        const run = envelope && runFor(name, handler, envelope, body, monitor.log);
-        if (run) added.push({ eventSeq, lane: run.lane });
-      }
+      } else if (wanted) added.push({ eventSeq, lane: wanted.lane });
     }
     plan.first += added.length;
     plan.again += reopened.length;

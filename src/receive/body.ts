@@ -6,6 +6,9 @@ export type BodySource = AsyncIterable<Uint8Array> | Iterable<Uint8Array> | null
 /** The bodies that are still arriving may together hold this many times the cap on one. */
 const ROOM = 16;
 
+/** What it costs to keep a chunk, however small. */
+const CHUNK_BYTES = 256;
+
 const decoder = new TextDecoder();
 
 interface Arriving {
@@ -45,7 +48,7 @@ export class BodyReader {
   #keep(body: Arriving, chunk: Uint8Array): void {
     body.chunks.push(chunk);
     body.bytes += chunk.length;
-    this.#bytes += chunk.length;
+    this.#bytes += chunk.length + CHUNK_BYTES;
     for (const oldest of this.#arriving) {
       if (this.#bytes <= ROOM * this.maxBytes) return;
       this.#drop(oldest);
@@ -53,7 +56,7 @@ export class BodyReader {
   }
 
   #drop(body: Arriving): void {
-    if (this.#arriving.delete(body)) this.#bytes -= body.bytes;
+    if (this.#arriving.delete(body)) this.#bytes -= body.bytes + CHUNK_BYTES * body.chunks.length;
     body.chunks = [];
   }
 }

@@ -114,7 +114,7 @@ export class Worker {
 
   async #work(): Promise<void> {
     const stopTending = repeat(
-      this.parts.leaseMs / 5,
+      this.parts.leaseMs / 10,
       () => this.#tend(),
       (error) => reportStoreFailure(this.parts.monitor, error),
     );

@@ -6,12 +6,15 @@ interface KnownEvent {
   source: Source;
   /** The `on` handlers that have a run for it. */
   handlers: string[];
+  /** It has been pruned or erased, and its runs with it. */
+  forgotten?: boolean;
 }
 
 /** Those of these events that are stored, by id. */
 export async function findKnown(db: Database, ids: string[]): Promise<Map<string, KnownEvent>> {
   const rows = await db.query<KnownEvent & { id: string }>(
-    `select id, source, array(select handler from stripe_inbox._runs where event_seq = e.seq and task is null) as handlers
+    `select id, source, array(select handler from stripe_inbox._runs where event_seq = e.seq and task is null) as handlers,
+       not exists (select from stripe_inbox._bodies where event_seq = e.seq) as forgotten
      from stripe_inbox._events e where livemode = $1 and id = any ($2)`,
     [db.livemode, ids],
   );

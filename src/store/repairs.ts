@@ -95,7 +95,7 @@ export function replayableEvents(
      join stripe_inbox._bodies b on b.event_seq = e.seq
      left join stripe_inbox._runs r on r.event_seq = e.seq and r.handler = $2
      where e.livemode = $1 and e.received_at >= $3 and e.received_at < $4 and e.seq > $5
-       and not exists (select from stripe_inbox._originals o where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq <> e.seq)
+       and (e.twin_key is null or exists (select from stripe_inbox._originals o where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq = e.seq))
      order by e.seq limit 500`,
     [db.livemode, handler, since, until, after],
   );

@@ -71,6 +71,9 @@ interface Traces {
   runs: string[];
   unfinished: number;
   copies: number;
+  /** Those that have not ended. */
+  subscriptions: number;
+  email: string | null;
 }
 
 export async function findTraces(db: Database, { customerIds, email }: Subject): Promise<Traces | undefined> {
@@ -94,14 +97,17 @@ export async function findTraces(db: Database, { customerIds, email }: Subject):
      )
      select array(select id from ids) as ids, array(select seq::text from events) as events, array(select id::text from runs) as runs,
        (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
-       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies`,
+       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies,
+       (select count(*)::integer from stripe_inbox.subscriptions
+        where livemode = $1 and customer_id = any ($2) and status not in ('canceled', 'incomplete_expired')) as subscriptions,
+       $3 as email`,
     [db.livemode, customerIds, email],
   );
   return traces;
 }
 
 /** In this order: first no refresh may write, then those under way have ended, and only then do the copies go. */
-export async function eraseTraces(db: Database, { ids, events, runs }: Traces): Promise<void> {
+export async function eraseTraces(db: Database, { ids, events, runs, email }: Traces): Promise<void> {
   await db.queryAside(
     `insert into stripe_inbox._erased (key) select stripe_inbox.erasure_key($1, id) from unnest($2::text[]) as id
      on conflict (key) do update set erased_at = now()`,
@@ -110,11 +116,12 @@ export async function eraseTraces(db: Database, { ids, events, runs }: Traces): 
   await db.queryAside("select stripe_inbox.forget_runs($1)", [runs]);
   await db.queryAside(
     `with results as (
-       update stripe_inbox._once set result = null, customer_id = null where run_id = any ($3) or customer_id = any ($2)
+       update stripe_inbox._once set result = null, owner = null
+       where run_id = any ($3) or owner = any (array(select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
      ), copies as (
        delete from stripe_inbox._objects where livemode = $1 and id = any ($2)
      )
      select stripe_inbox.forget_events($4)`,
-    [db.livemode, ids, runs, events],
+    [db.livemode, ids, runs, events, email],
   );
 }

@@ -56,6 +56,7 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
   for (const { envelope, body } of listed) {
     if (known.has(envelope.id)) continue;
     const counterpart = known.get(counterpartOf.get(envelope.id) ?? "");
+    if (counterpart?.forgotten) continue;
     // With no destination for this format, an event that was delivered and run in the other one is not missing.
     if (counterpart?.source === "webhook" && counterpart.handlers.length > 0 && !delivered.includes(envelope.format))
       continue;

@@ -11,8 +11,6 @@ import { InboxError } from "../util/errors.js";
 import type { FakeStripe, FakeStripeOptions } from "./fake/fake-stripe.js";
 import type { MemoryDatabase } from "./memory.js";
 
-/** Enough for a test's flaky stand-in, and few enough to reach `dead` quickly. */
-export const MAX_ATTEMPTS = 5;
 const POSTPONED_MS = 86_400_000;
 const SETTLE_MS = 30_000;
 
@@ -61,7 +59,7 @@ export class Harness {
       worker: false,
       serverless: false,
       concurrency: 1,
-      retry: { maxAttempts: MAX_ATTEMPTS, delayMs: () => 0 },
+      retry: { delayMs: () => 0 },
     });
   }
 

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { coreOf } from "../../src/inbox.js";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
+import { tellOfSubject } from "../../src/operate/lookup.js";
 import { findNeverArrived } from "../../src/operate/never-arrived.js";
 import { prune } from "../../src/operate/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
@@ -43,6 +44,15 @@ describe("search", () => {
     expect(await find(t, "cus_1", { type: "c*" })).toEqual(all.slice(0, 2));
     for (const typed of ["%", "' or 1=1 --", "\0"])
       expect([await find(t, typed), await find(t, undefined, { type: typed })]).toEqual([[], []]);
+  });
+
+  test("tells why a handler skipped one of the customer's events", async () => {
+    const t = await open({
+      handlers: { mail: on("*", () => {}), access: on("*", ({ skip }) => skip("no such user")) },
+    });
+    await t.handle(snapshot("invoice.paid", { customer: "cus_1" }));
+    const { runs } = await tellOfSubject(db(t), await findSubject(db(t), "cus_1"), 10);
+    expect(runs).toContainEqual(expect.objectContaining({ handler: "access", error: "no such user" }));
   });
 
   test("pages through events that were stored in one instant", async () => {
@@ -128,6 +138,29 @@ describe("replay", () => {
     await replay(t, "it", ["mail"]);
     await replay(t, "it", ["mail"]);
     expect([new Set(keys).size, await t.effects(), await t.attempts()]).toEqual([3, ["x"], Array(4).fill("done")]);
+  });
+
+  test("leaves out the types that the handler no longer takes", async () => {
+    const seen = [];
+    const before = await open({ handlers: { it: on("invoice.*", () => {}) } });
+    await before.handle(snapshot("invoice.paid"), snapshot("invoice.payment_failed"));
+    await before.inbox.stop();
+    await replay(
+      await open({ schema: before.schema, handlers: { it: on("invoice.paid", ({ event }) => seen.push(event.type)) } }),
+      "it",
+    );
+    expect(seen).toEqual(["invoice.paid"]);
+  });
+
+  test("leaves out a twin whose original has been pruned away", async () => {
+    const t = await open({ handlers: { it: on("*", () => {}) } });
+    const original = snapshot();
+    await t.handle(original, { ...original, id: "evt_twin" });
+    await t.sql("update $s._events set received_at = now() - interval '91 days' where id = $1", [original.id]);
+    await t.sql("update $s._runs set finished_at = now() - interval '91 days'");
+    for (const _ of [1, 2]) await prune(db(t), new Date(Date.now() - 86_400_000));
+    await replay(t, "it");
+    expect(await t.runs()).toEqual([]);
   });
 
   test("gives a new handler the events of the period, twins aside, and its plan changes nothing", async () => {
@@ -277,6 +310,40 @@ describe("erase", () => {
     await t.stripe.deliver();
     await t.inbox.drain();
     expect(orders, "a new payment is still fulfilled").toBe(2);
+  });
+
+  test("does not lose the order of a bank debit that settles afterwards", async () => {
+    const t = await openWithStripe({ handlers: { orders: onCheckoutPaid(() => {}) } });
+    const unpaid = { customer: "cus_1", status: "complete", payment_status: "unpaid" };
+    const { id } = t.stripe.create("checkout.session", unpaid, { event: "checkout.session.completed" });
+    await t.stripe.deliver();
+    await erase(t, "cus_1");
+    t.stripe.update(id, { payment_status: "paid" }, { event: "checkout.session.async_payment_succeeded" });
+    await t.stripe.deliver();
+    expect(await states(t)).toEqual(["done"]);
+  });
+
+  test("is not undone by recovery in the other format", async () => {
+    const handlers = { old: on("invoice.paid", () => {}), new: on("v1.invoice.paid", () => {}) };
+    const t = await openWithStripe({ handlers, mirror: ["invoice"] }, { format: "thin" });
+    await t.inbox.start();
+    t.stripe.create("invoice", { customer: "cus_1", customer_name: "Jenny" }, { event: "invoice.paid" });
+    await t.stripe.deliver();
+    await erase(t, "cus_1");
+    expect(await t.inbox.recover()).toEqual({ recovered: 0 });
+  });
+
+  test("finds a guest's once result after pruning, and a card that was detached", async () => {
+    const t = await open({ handlers: { it: on("charge.*", ({ step }) => step({ once: "key" }, () => "Jenny")) } });
+    await t.handle(snapshot("charge.succeeded", { customer: null, receipt_email: "guest@example.com" }));
+    await prune(db(t), tomorrow());
+    const data = { object: { id: "pm_1", customer: null, name: "Jenny" }, previous_attributes: { customer: "cus_1" } };
+    await t.handle(snapshot("payment_method.detached", {}, { data }));
+    for (const who of ["guest@example.com", "cus_1"]) {
+      expect(await everything(t)).toContain("Jenny");
+      await erase(t, who);
+    }
+    expect(await everything(t)).not.toContain("Jenny");
   });
 
   test("keeps a run that is under way from storing anything", async () => {

@@ -14,7 +14,7 @@ test("senders that stall lose their room, oldest first, to one that does not", a
 
   for (const stream of streams) stream.end();
   const results = (await Promise.all(stalled)).map((result) => result.text?.length ?? result);
-  expect(results).toEqual([...Array(5).fill("overloaded"), ...Array(15).fill(1000)]);
+  expect(results).toEqual([...Array(8).fill("overloaded"), ...Array(12).fill(1000)]);
 });
 
 test.each([

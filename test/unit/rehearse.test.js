@@ -75,6 +75,15 @@ describe("sound handlers pass", () => {
     expect(observed.orders).toHaveLength(1);
   });
 
+  test("that hold a connection across a step", async () => {
+    const holding = on("invoice.*", async ({ step }) => {
+      const client = await pool.connect();
+      await step("mail", () => mails.push("invoice")).finally(() => client.release());
+    });
+    const { observed } = await rehearse({ ...shop, scenario: "subscription-lifecycle", handlers: { holding } });
+    expect(observed.mails).toHaveLength(8);
+  });
+
   test("whose catch and finally never see a crash", async () => {
     const handler = async ({ transaction }) => {
       await transaction("count", count).catch(() => mails.push("caught"));
@@ -157,6 +166,27 @@ describe("a rehearsal catches", () => {
       schedule: [expect.stringContaining("completes unpaid")],
       fix: expect.stringContaining("onCheckoutPaid"),
     });
+  });
+
+  test("fulfilment of an unpaid Checkout Session, by a handler that writes down that it is unpaid", async () => {
+    const orders = on("checkout.session.completed", async ({ event: { data }, transaction, step }) => {
+      await transaction("add", (db) => savePlan(db, { id: data.object.id, status: data.object.payment_status }));
+      await step("ship", () => mails.push("parcel"));
+    });
+    expect((await failure({ orders }, "checkout-delayed-payment")).fix).toContain("onCheckoutPaid");
+  });
+
+  test("a snapshot guarded by its time, which ties", async () => {
+    const plans = on("customer.subscription.*", ({ event: { created, data }, transaction }) =>
+      transaction("save", async (db) => {
+        const newest = await db.query("update counter set count = $1 where count <= $1", [created]);
+        if (newest.rowCount > 0) await savePlan(db, data.object);
+      }),
+    );
+    expect((await failure({ plans })).schedule).toEqual([
+      expect.stringMatching(/incomplete.*after.*active/),
+      "The scenario stops after event 2.",
+    ]);
   });
 
   test("an effect in only the last run of an onChange handler", async () => {

@@ -21,12 +21,23 @@ export const eraseCommand = new Command("erase")
       if (!traces) throw usageError("erase takes a customer id, which starts with cus_, or an email address.");
       if (yes) await eraseTraces(db, traces);
 
-      const { events, runs, copies, unfinished } = traces;
+      const { events, runs, copies, unfinished, subscriptions } = traces;
       report(
         json,
-        { erased: yes, customers: subject.customerIds, events: events.length, runs: runs.length, copies, unfinished },
+        {
+          erased: yes,
+          customers: subject.customerIds,
+          events: events.length,
+          runs: runs.length,
+          copies,
+          unfinished,
+          subscriptions,
+        },
         `${yes ? "Erased" : "Would erase"} ${plural(events.length, "event")}, ${plural(runs.length, "run")} and ${plural(copies, "copy", "copies")} of ${subject.customerIds.join(", ") || subject.text}.`,
         ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
+        ...(subscriptions > 0
+          ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, which onChange will hear no more of.`]
+          : []),
         ...(yes ? [] : ["Nothing has changed. Add --yes to do it."]),
       );
     }),

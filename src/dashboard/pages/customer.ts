@@ -64,9 +64,10 @@ function timeline(view: View, events: StoredEvent[]): Html {
 }
 
 function state(view: View, copy: CopySummary, runs: RunDetail[]): Html {
-  const handled = runs
-    .filter(({ objectId }) => objectId === copy.id)
-    .map((run) => html`<div>${handlerName(run.handler)} ${badge(standingOfRun(run))}</div>`);
+  const latest = new Map(runs.filter(({ objectId }) => objectId === copy.id).map((run) => [run.handler, run]));
+  const handled = [...latest.values()].map(
+    (run) => html`<div>${handlerName(run.handler)} ${badge(standingOfRun(run))}</div>`,
+  );
   return html`<li class="stack tight">
     <div><div class="row"><h3>${copy.kind}</h3><small class="end">read ${ago(copy.fetchedAt)}</small></div>${searchLink(view, copy.id)}</div>
     ${facts({ ...stateOf(copy), Handlers: handled.length > 0 && handled })}

@@ -39,8 +39,8 @@ export interface RunDetail extends Omit<RunSummary, "eventType"> {
   steps: { name: string | null; result: string | null }[];
 }
 
-/** The runs of an event, and the latest about these objects, whichever event caused them. Oldest first. */
-export function findRuns(db: Database, eventId: string | null, objectIds: string[]): Promise<RunDetail[]> {
+/** The runs of these events, and the latest about these objects, whichever event caused them. Oldest first. */
+export function findRuns(db: Database, eventIds: string[], objectIds: string[]): Promise<RunDetail[]> {
   return db.queryAside<RunDetail>(
     `select r.id::text, handler, state, attempts, failures, last_error as error, object_id as "objectId",
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId",
@@ -54,10 +54,10 @@ export function findRuns(db: Database, eventId: string | null, objectIds: string
           select null, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
      from stripe_inbox._runs r
      where id = any (array(
-       select id from stripe_inbox._runs where event_seq = (select seq from stripe_inbox._events where livemode = $1 and id = $2)
+       select id from stripe_inbox._runs where event_seq = any (array(select seq from stripe_inbox._events where livemode = $1 and id = any ($2)))
        union
        select max(id) from stripe_inbox._runs where task is not null and livemode = $1 and object_id = any ($3) group by handler, object_id))
      order by r.id`,
-    [db.livemode, eventId, objectIds],
+    [db.livemode, eventIds, objectIds],
   );
 }

@@ -15,7 +15,11 @@ begin
   elsif exists (select from stripe_inbox._runs where task is not null and object_id = v_copy.id and livemode = p_livemode) then
     return false;
   end if;
-  if stripe_inbox.is_erased(p_livemode, v_copy.data) then return false; end if;
+  -- Money that arrives after an erasure is new data, and its order must not be lost.
+  if stripe_inbox.is_erased(p_livemode, v_copy.data) and not exists (
+    select from stripe_inbox._runs r, jsonb_to_recordset(p_followers) as f (once uuid)
+    where r.id = p_run and r.event_seq is not null and f.once is not null and not exists (select from stripe_inbox._once where key = f.once)
+  ) then return false; end if;
 
   insert into stripe_inbox._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_mark)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,

@@ -44,7 +44,9 @@ begin
     return query select 'busy', null;
   else
     update stripe_inbox._once
-    set run_id = p_run, token = p_token, customer_id = (select customer_id from stripe_inbox._runs where id = p_run)
+    set run_id = p_run, token = p_token, owner = (
+      select stripe_inbox.erasure_key(livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
+      from stripe_inbox._runs where id = p_run)
     where key = p_key;
     return query select 'reserved', null;
   end if;

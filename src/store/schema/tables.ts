@@ -128,11 +128,12 @@ create table stripe_inbox._once (
   run_id bigint,
   token uuid,
   finished_at timestamptz,
-  customer_id text collate "C",
+  -- The erasure key of the customer, or of a guest's email. It outlives the run, as the result does.
+  owner bytea,
   result text
 );
 create index once_by_run on stripe_inbox._once (run_id) where run_id is not null;
-create index once_by_customer on stripe_inbox._once (customer_id) where customer_id is not null;
+create index once_by_owner on stripe_inbox._once (owner) where owner is not null;
 
 -- The hashes of the ids of erased customers and their objects, kept for good.
 create table stripe_inbox._erased (

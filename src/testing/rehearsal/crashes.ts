@@ -1,8 +1,10 @@
+import type pg from "pg";
 import type { RunContext, StepName } from "../../run/context.js";
+import { retryPolicy } from "../../run/retry.js";
 import { fingerprintOf } from "../../sync/copies.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import type { MemoryDatabase } from "../memory.js";
-import { MAX_ATTEMPTS, wrapHandlers, type Handlers } from "../harness.js";
+import { wrapHandlers, type Handlers } from "../harness.js";
 import type { CrashPoint } from "./schedules.js";
 
 type Fn = (given: unknown) => unknown;
@@ -25,13 +27,14 @@ export function withCrashes(
     return attempt.perform(context, handle);
   });
   for (const handler of Object.values(crashing)) {
-    handler.retry = { maxAttempts: (handler.retry?.maxAttempts ?? MAX_ATTEMPTS) + planned.length };
+    handler.retry = { maxAttempts: retryPolicy(handler.retry).maxAttempts + planned.length };
   }
   return crashing;
 }
 
 /** A crash fails the attempt and leaves the handler's code waiting for ever, so that no `catch` or `finally` sees it. */
 class CrashingAttempt {
+  readonly #steps: Promise<unknown>[] = [];
   #crashed = false;
   #fail: (crash: Error) => void = () => {};
 
@@ -55,7 +58,24 @@ class CrashingAttempt {
         }),
     });
     const crash = new Promise<never>((_, reject) => (this.#fail = reject));
-    await Promise.race([crash, (async () => this.#then(handle(), "after it returns"))()]);
+    await this.#disconnectingOnCrash(() =>
+      Promise.race([crash, (async () => this.#then(handle(), "after it returns"))()]),
+    );
+  }
+
+  /** A process that crashes loses its connections. */
+  async #disconnectingOnCrash(work: () => Promise<unknown>): Promise<void> {
+    const held = new Set<pg.PoolClient>();
+    const take = (client: pg.PoolClient): void => void held.add(client);
+    const giveBack = (_: unknown, client: pg.PoolClient): void => void held.delete(client);
+    this.database.pool.on("acquire", take).on("release", giveBack);
+    try {
+      await work();
+    } finally {
+      await Promise.allSettled(this.#steps);
+      if (this.#crashed) for (const client of held) client.release(true);
+      this.database.pool.off("acquire", take).off("release", giveBack);
+    }
   }
 
   #around(what: string, perform: (what: string) => Promise<unknown>): Promise<unknown> {
@@ -66,6 +86,7 @@ class CrashingAttempt {
     } catch (crash) {
       ended = Promise.reject(crash);
     }
+    this.#steps.push(ended);
     const seen = ended.finally(() => this.#crashed && new Promise(() => {}));
     seen.catch(() => {}); // A forgotten `await` must not end the test run.
     return seen;

@@ -10,7 +10,7 @@ import { openMemoryDatabase } from "../memory.js";
 import { Random } from "../random.js";
 import type { Handlers } from "../harness.js";
 import { deathIn, explain, FIXES, RehearsalFailed } from "./report.js";
-import { schedulesFor, shorten, type Schedule } from "./schedules.js";
+import { reversed, schedulesFor, shorten, type Schedule } from "./schedules.js";
 import { playTrial, type Script, type Trial } from "./trial.js";
 import { findUnpaidFulfilment } from "./unpaid.js";
 
@@ -57,7 +57,9 @@ export async function rehearse(options: RehearseOptions): Promise<{ trials: numb
     // A day back, so that the scenario's time stays in the past.
     const script = { ...checked, scenario, database, startMs: Date.now() - 86_400_000 };
     const clean = await playCleanly(script);
-    return { trials: await playBadly(script, clean), observed: clean.observed };
+    const schedules = [...schedulesFor(clean.events.length, clean.points, new Random(`trials ${script.seed}`))];
+    await playBadly(script, clean, schedules);
+    return { trials: schedules.length + (await playStages(script, clean)), observed: clean.observed };
   } finally {
     await database.close();
   }
@@ -86,8 +88,22 @@ async function playCleanly(script: Script): Promise<Trial> {
   return clean;
 }
 
-/** Resolves to the number of trials. */
-async function playBadly(script: Script, clean: Trial): Promise<number> {
+/** Events of one second can go wrong in a way that a later event hides, so each stage is also tried as the last. Resolves to how many. */
+async function playStages(script: Script, { stageEnds, events }: Trial): Promise<number> {
+  let trials = 0;
+  for (const [index, end] of stageEnds.entries()) {
+    const first = stageEnds[index - 1] ?? 0;
+    if (end - first < 2 || end === events.length) continue;
+    const shorter = { ...script, stages: index + 1 };
+    const clean = await playTrial(shorter, []);
+    if (deathIn(clean)) continue; // It was waiting for a later stage.
+    await playBadly(shorter, clean, [reversed(first, end - 1)]);
+    trials++;
+  }
+  return trials;
+}
+
+async function playBadly(script: Script, clean: Trial, schedules: Schedule[]): Promise<void> {
   let failed: Trial | undefined;
   const fails = async (schedule: Schedule): Promise<boolean> => {
     const trial = await playTrial(script, schedule);
@@ -95,12 +111,10 @@ async function playBadly(script: Script, clean: Trial): Promise<number> {
     return failed === trial;
   };
 
-  const schedules = [...schedulesFor(clean.events.length, clean.points, new Random(`trials ${script.seed}`))];
   for (const schedule of schedules) {
     const shortest = (await fails(schedule)) && (await shorten(schedule, fails));
     if (shortest && failed) throw new RehearsalFailed(explain(shortest, clean, failed), script.seed);
   }
-  return schedules.length;
 }
 
 function differs(trial: Trial, clean: Trial): boolean {

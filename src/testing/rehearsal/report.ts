@@ -10,11 +10,12 @@ export const FIXES = {
   clean: "Make the handler pass the scenario as it is. If it needs rows of yours, create them in setup.",
   unsteady: "Reset your spies in setup, and leave the time of day and random ids out of observe.",
   unsorted: "Only the order differs. Sort what observe returns, with ORDER BY or toSorted().",
-  unpaid: 'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail.',
+  unpaid:
+    'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail. If this effect is not fulfilment, leave it out of observe.',
   midStep:
     "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key.",
   crash:
-    "Code outside step() and transaction() runs again after a crash. Put database writes in transaction(), and other effects in step().",
+    "Code outside step() and transaction() runs again after a crash. Put database writes in transaction(), and other effects in step(). Leave serial ids out of observe: a rollback uses one up.",
   needsOrder:
     "The handler needs another event to have come first. Call retryLater() while the row is missing, or create the row here too.",
   trustsOrder:
@@ -57,6 +58,7 @@ export function deathIn({ runs }: Trial): string | undefined {
 
 export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {
   const words = schedule.map((mishap) => describe(mishap, clean.events));
+  if (clean.cutShort) words.push(`The scenario stops after event ${clean.events.length}.`);
   return { schedule: words, expected: clean.observed, trial, fix: fixFor(schedule, clean, trial) };
 }
 

@@ -25,7 +25,7 @@ export type Schedule = Mishap[];
 export function* schedulesFor(events: number, points: CrashPoint[], random: Random): Generator<Schedule> {
   const all = Array.from({ length: events }, (_, event) => event);
   const last = events - 1;
-  const late = all.slice(0, -1).map((event): Mishap => ({ kind: "late", event, after: last }));
+  const late = reversed(0, last);
   const crashes = points.map((point): Mishap => ({ kind: "crash", point }));
 
   for (const { handler, moment } of new Map(points.map((point) => [point.handler + point.moment, point])).values()) {
@@ -50,6 +50,11 @@ export function* schedulesFor(events: number, points: CrashPoint[], random: Rand
     });
     yield [...deliveries, ...crashes.filter(() => random.chance(0.2))];
   }
+}
+
+/** The events from `first` to `last` arrive in reverse. */
+export function reversed(first: number, last: number): Schedule {
+  return Array.from({ length: last - first }, (_, index) => ({ kind: "late", event: first + index, after: last }));
 }
 
 /** Takes mishaps away, and makes late events less late, for as long as the schedule still fails. */

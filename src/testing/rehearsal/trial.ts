@@ -27,6 +27,8 @@ export interface Script {
   database: MemoryDatabase;
   /** The fake's clock starts here each time, so that times come out the same. */
   startMs: number;
+  /** Stops the scenario after this many stages. */
+  stages?: number;
 }
 
 export interface Trial {
@@ -34,6 +36,9 @@ export interface Trial {
   runs: RunSummary[];
   /** Those that a handler takes, in the order they happened. */
   events: FakeEvent[];
+  /** How many of them had happened each time the scenario let time pass. */
+  stageEnds: number[];
+  cutShort: boolean;
   points: CrashPoint[];
 }
 
@@ -64,6 +69,7 @@ export async function playTrial(
     handlers: withCrashes(script.handlers, database, crashes, passed),
   });
   const events: FakeEvent[] = [];
+  const stageEnds: number[] = [];
 
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
@@ -82,15 +88,20 @@ export async function playTrial(
   try {
     await harness.inbox.start();
     stripe.endpoint = { fetch: receive };
-    stripe.afterDelivery = () => (now += STAGE_MS);
-    await stripe.play(script.scenario);
+    const cutShort = await new Promise<boolean>((resolve, reject) => {
+      stripe.afterDelivery = () => {
+        now += STAGE_MS;
+        return stageEnds.push(events.length) === script.stages && new Promise(() => resolve(true));
+      };
+      stripe.play(script.scenario).then(() => resolve(false), reject);
+    });
     if (schedule.some(({ kind }) => kind === "lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
     let postponed: RunSummary[] = [];
     do await harness.settle(postponed);
     while ((postponed = await harness.postponed()).length > 0);
 
     const observed = snapshotOf(await script.observe(database.pool));
-    return { observed, runs: await harness.runs(), events, points: [...passed.values()] };
+    return { observed, runs: await harness.runs(), events, stageEnds, cutShort, points: [...passed.values()] };
   } finally {
     await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();

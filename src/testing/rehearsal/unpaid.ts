@@ -1,4 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
+import { inspect, isDeepStrictEqual } from "node:util";
 import { readEnvelope } from "../../events/envelope.js";
 import { at, isObject } from "../../util/json.js";
 import type { FakeEvent } from "../fake/ledger.js";
@@ -35,9 +35,19 @@ export async function findUnpaidFulfilment(
       });
 
     const unpaid = await play("unpaid");
-    if (!neverPaid || !isDeepStrictEqual(unpaid.observed, (await play("paid")).observed)) continue;
+    if (!neverPaid || !treatedAlike(unpaid, await play("paid"))) continue;
     const without = await play("absent");
     if (!isDeepStrictEqual(unpaid.observed, without.observed)) return { unpaid, without };
   }
   return null;
+}
+
+/** Writing down which it is makes no difference, if the same outside effects follow. */
+function treatedAlike(unpaid: Trial, paid: Trial): boolean {
+  if (isDeepStrictEqual(unpaid.observed, paid.observed)) return true;
+  const steps = ({ points }: Trial): string[] =>
+    points.flatMap(({ handler, moment }) => (moment.startsWith("after step") ? `${handler} ${moment}` : []));
+  const blind = ({ observed }: Trial): string =>
+    inspect(observed, { depth: null, breakLength: Infinity }).replaceAll("'unpaid'", "'paid'");
+  return steps(unpaid).length > 0 && isDeepStrictEqual(steps(unpaid), steps(paid)) && blind(unpaid) === blind(paid);
 }
