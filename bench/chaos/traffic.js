@@ -86,10 +86,11 @@ export class Traffic {
   #send(events) {
     this.#unanswered += events.length;
     this.#queue.push(...events);
-    for (; this.#senders < SENDERS; this.#senders++) void this.#sender();
+    while (this.#senders < SENDERS && this.#queue.length > 0) void this.#sender();
   }
 
   async #sender() {
+    this.#senders++;
     for (let event; (event = this.#queue.shift());) {
       const status = await this.fleet.balance((port) => post(port, JSON.stringify(event, null, 2)));
       this.deliveries++;

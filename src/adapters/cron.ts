@@ -16,10 +16,12 @@ export interface CronOptions {
  */
 export function toCronHandler(inbox: Inbox, { timeoutMs }: CronOptions = {}): (request: Request) => Promise<Response> {
   return async (request) => {
+    // Read first: a route that answers without looking at its request is one that `next build` may freeze.
+    const given = request.headers.get("authorization") ?? "";
     const core = coreOf(inbox);
     const secret = unwrap(process.env.CRON_SECRET);
     if (!secret) core.monitor.log.error("The cron route is closed, because CRON_SECRET is not set.");
-    if (!secret || !sameSecret(request.headers.get("authorization") ?? "", `Bearer ${secret}`)) {
+    if (!secret || !sameSecret(given, `Bearer ${secret}`)) {
       return Response.json({ reason: "unauthorized" }, { status: 401 });
     }
     try {

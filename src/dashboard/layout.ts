@@ -53,7 +53,7 @@ export function layout({ inbox, base, query }: View, { title, section, content }
     </form>
   </div></header>
   <main id="main">
-    ${retried && html`<p class="notice" role="status">${retried === "0" ? "There was nothing to retry." : `${plural(Number(retried), "run")} will be tried again now.`}</p>`}
+    ${retried && html`<p class="notice" role="status">${retried === "0" ? "There was nothing to retry." : `You retried ${plural(Number(retried), "run")}. Reload to see the latest.`}</p>`}
     ${content}
   </main>
 </body>

@@ -10,8 +10,9 @@ import { outliveBrokenConnections } from "../store/pools.js";
 import { commitMark, emptyDatabase } from "../store/scratch.js";
 import { InboxError } from "../util/errors.js";
 
-/** Starting one takes seconds, so those that a test has finished with are emptied and used again. */
-const spare: PGlite[] = [];
+/** Starting one takes seconds, so it waits a moment for the next test. Left open, it would keep the process alive. */
+const SPARE_MS = 500;
+const spare: { backend: PGlite; closing: NodeJS.Timeout }[] = [];
 
 export interface MemoryDatabase {
   inboxPool: pg.Pool;
@@ -24,7 +25,9 @@ export interface MemoryDatabase {
 }
 
 export async function openMemoryDatabase(): Promise<MemoryDatabase> {
-  const backend = spare.pop() ?? (await startBackend());
+  const used = spare.pop();
+  clearTimeout(used?.closing);
+  const backend = used?.backend ?? (await startBackend());
   const path = socketPath(tmpdir(), `stripe-inbox-${newSocketName()}`);
   const server = await listen(path);
   server.serve(backend);
@@ -46,7 +49,7 @@ export async function openMemoryDatabase(): Promise<MemoryDatabase> {
     },
     async close() {
       await Promise.all([inboxPool.end(), server.close()]);
-      spare.push(backend);
+      spare.push({ backend, closing: setTimeout(() => void spare.shift()?.backend.close(), SPARE_MS).unref() });
     },
   };
 }

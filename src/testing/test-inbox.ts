@@ -20,10 +20,10 @@ export interface TestInbox {
   /** Its `deliver()` and `play()` go to this inbox, and wait as `deliver` does. */
   stripe: FakeStripe;
   /** Delivers an event, of which only `type` is needed, and waits until all is settled. Resolves to all runs so far. */
-  deliver(event: AnyEvent | (JsonObject & { type: AnyEvent["type"] })): Promise<RunSummary[]>;
+  deliver: (event: AnyEvent | (JsonObject & { type: AnyEvent["type"] })) => Promise<RunSummary[]>;
   /** Oldest first. */
-  runs(): Promise<RunSummary[]>;
-  close(): Promise<void>;
+  runs: () => Promise<RunSummary[]>;
+  close: () => Promise<void>;
 }
 
 const { handlers, mirror, logger, onAlert } = inboxOptions.shape;

@@ -26,7 +26,7 @@ export const initCommand = new Command("init")
       "3. Send it an event, in either way:",
       `     npx stripe-inbox send invoice.paid --to ${webhookUrl}`,
       `     stripe listen --forward-to ${webhookUrl}`,
-      `4. Find the event at ${dashboardUrl}`,
+      `4. Find the event at ${dashboardUrl} (any user name)`,
     );
   });
 

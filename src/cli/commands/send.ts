@@ -63,7 +63,7 @@ async function post(url: string, body: string, secret: string): Promise<Response
   const headers = await signedHeaders(body, secret);
   return fetch(url, { method: "POST", body, headers, redirect: "manual", signal: AbortSignal.timeout(30_000) }).catch(
     (cause: unknown) => {
-      throw new InboxError("unreachable", `Nothing answered at ${url}. Is the server running?`, { cause });
+      throw new InboxError("unreachable", `No server answered at ${url}`, { cause });
     },
   );
 }

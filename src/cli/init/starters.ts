@@ -139,7 +139,10 @@ ${START.replace(/^(?=.)/gm, "    ")}  }
   ];
   return {
     files: Object.fromEntries(files),
-    todo: ['Add serverExternalPackages: ["stripe-inbox"] to your next.config, and start the application.'],
+    todo: [
+      'Add serverExternalPackages: ["stripe-inbox"] to your next.config, and start the application.',
+      "In `next dev`, an edit reaches waiting retries with the next delivery, or with Retry in the dashboard.",
+    ],
     webhookUrl: "http://localhost:3000/api/stripe",
     dashboardUrl: "http://localhost:3000/admin/stripe",
   };

@@ -71,7 +71,10 @@ async function playCleanly(script: Script): Promise<Trial> {
   };
   const clean = await playTrial(script, []);
   if (clean.events.length === 0)
-    throw new InboxError("invalid_option", "rehearse(): no handler takes any event of this scenario.");
+    throw new InboxError(
+      "invalid_option",
+      `rehearse(): no handler takes any event of this scenario: ${clean.types.join(", ")}.`,
+    );
   if (deathIn(clean)) fail("Every event arrives once, in order.", null, clean, FIXES.clean);
 
   const again = await playTrial(script, []);

@@ -33,9 +33,9 @@ export interface Finding {
 
 /** What `rehearse` rejects with. */
 export class RehearsalFailed extends InboxError {
-  readonly schedule: string[];
-  readonly difference: string;
-  readonly fix: string;
+  declare readonly schedule: string[];
+  declare readonly difference: string;
+  declare readonly fix: string;
 
   constructor(
     { schedule, expected, trial, fix }: Finding,
@@ -47,7 +47,12 @@ export class RehearsalFailed extends InboxError {
       "rehearsal_failed",
       `The rehearsal failed (seed ${inspect(seed)}).\n\nWhat happened:\n${steps}\n\n${difference}\n\nLikely fix: ${fix}`,
     );
-    [this.schedule, this.difference, this.fix] = [schedule, difference, fix];
+    // Not enumerable, or a test runner would print them a second time.
+    Object.defineProperties(this, {
+      schedule: { value: schedule },
+      difference: { value: difference },
+      fix: { value: fix },
+    });
   }
 }
 

@@ -36,7 +36,9 @@ export interface Trial {
   runs: RunSummary[];
   /** Those that a handler takes, in the order they happened. */
   events: FakeEvent[];
-  /** How many of them had happened each time the scenario let time pass. */
+  /** Of all the scenario's events. */
+  types: string[];
+  /** How many of the events had happened each time the scenario let time pass. */
   stageEnds: number[];
   cutShort: boolean;
   points: CrashPoint[];
@@ -101,7 +103,8 @@ export async function playTrial(
     while ((postponed = await harness.postponed()).length > 0);
 
     const observed = snapshotOf(await script.observe(database.pool));
-    return { observed, runs: await harness.runs(), events, stageEnds, cutShort, points: [...passed.values()] };
+    const types = [...new Set(stripe.events.map(({ type }) => type))];
+    return { observed, types, runs: await harness.runs(), events, stageEnds, cutShort, points: [...passed.values()] };
   } finally {
     await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();
