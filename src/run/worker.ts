@@ -38,6 +38,8 @@ export class Worker {
   readonly #hires = new Set<object>();
   readonly #alarm = new Alarm();
   readonly #handlers: string[];
+  /** The lanes of rescued runs, which have waited out a lease and go ahead of any backlog. */
+  readonly #rescued: string[] = [];
   #ended: Ended[] = [];
   #cursor = "0";
   #working: Promise<void> | undefined;
@@ -154,7 +156,8 @@ export class Worker {
     if (limit === 0 && ended.length === 0) return false;
 
     const claimedAt = Date.now();
-    const only = this.focus.lanes && [...this.focus.lanes];
+    const rescued = this.#rescued.splice(0, limit);
+    const only = this.focus.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
     const runs = await exchangeRuns(db, ended, {
       handlers: this.#handlers,
       limit,
@@ -165,7 +168,7 @@ export class Worker {
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
 
-    this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
+    if (!only) this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
     for (const run of runs) {
       if (this.#hires.size > 0) void this.#attempt(run, claimedAt);
       else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
@@ -223,6 +226,7 @@ export class Worker {
     if (this.#hires.size === 0) return;
 
     for (const run of await rescueRuns(db, leaseMs)) {
+      this.#rescued.push(run.lane);
       this.#end({ run, ...outcomeOfCrash(run, runners.get(run.handler)?.retry ?? retry) });
     }
     this.#announceDead();

@@ -8,6 +8,7 @@ export interface HeldRun {
   id: string;
   token: string;
   handler: string;
+  lane: string;
   attempts: number;
   /** The attempts that count against the retry budget. */
   spent: number;
@@ -16,7 +17,6 @@ export interface HeldRun {
 }
 
 export interface ClaimedRun extends HeldRun {
-  lane: string;
   account: string | null;
   objectId: string | null;
   task: { kind: string; version?: number | null } | null;
@@ -83,7 +83,7 @@ export function rescueRuns(db: Database, leaseMs: number): Promise<HeldRun[]> {
        select id from stripe_inbox._runs
        where state = 'running' and livemode = $1 and lease_until < now()
        for update skip locked))
-     returning id::text, token, handler, attempts, attempts - forgiven as spent, failures,
+     returning id::text, token, handler, lane::text, attempts, attempts - forgiven as spent, failures,
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId"`,
     [db.livemode, leaseMs],
   );

@@ -265,3 +265,17 @@ describe("onAlert", () => {
     await expect.poll(() => first.sql("select alert_due_at from $s._runs")).toEqual([{ alert_due_at: null }]);
   });
 });
+
+test("a rescued run goes ahead of a backlog", async () => {
+  const order = [];
+  const it = on("*", ({ event }) => sleep(5).then(() => order.push(event.id)));
+  const t = await open({ handlers: { it }, worker: false, concurrency: 1 });
+  await Promise.all(Array.from({ length: 30 }, () => t.deliver(snapshot())));
+  // Claiming starts at lane 0 and goes round, so this lane would come last.
+  const [crashed] = await t.sql(`
+    update $s._runs set state = 'running', ready = false, lane = -1, attempts = 1, token = gen_random_uuid(), started_at = now(), lease_until = now()
+    where id = 1 returning (select id from $s._events where seq = event_seq)`);
+  await t.inbox.drain();
+  expect(order).toHaveLength(30);
+  expect(order.slice(0, 15)).toContain(crashed.id);
+});
