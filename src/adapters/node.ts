@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { coreOf, type Inbox } from "../inbox.js";
 import type { BodySource } from "../receive/body.js";
 import { textAt } from "../util/json.js";
@@ -16,6 +17,7 @@ export function toNodeHandler(inbox: Inbox | ((request: Request) => Promise<Resp
   if (typeof inbox === "function") return fromFetch(inbox);
   coreOf(inbox);
   return async (request, response) => {
+    await nextTurn(); // Node parses the bytes that came with the headers after it has called the listener.
     const { status, headers, body } = await coreOf(inbox).receive({
       method: request.method,
       header: (name) => request.headers[name]?.toString(),
@@ -30,7 +32,11 @@ export function toNodeHandler(inbox: Inbox | ((request: Request) => Promise<Resp
 
 /** The stream, or the bytes that a framework kept when it read the stream. */
 function bodyOf(request: IncomingMessage & { body?: unknown; rawBody?: unknown }): BodySource {
-  if (!request.readableDidRead) return request.iterator({ destroyOnReturn: false });
+  if (!request.readableDidRead) {
+    // Iterating a stream takes a tenth of a delivery's time, and most bodies are already there in one piece.
+    const whole = request.readableLength > 0 && request.readableLength === Number(request.headers["content-length"]);
+    return whole ? [request.read()] : request.iterator({ destroyOnReturn: false });
+  }
   const kept = request.rawBody ?? request.body;
   if (kept instanceof Uint8Array) return [kept];
   return typeof kept === "string" ? [Buffer.from(kept)] : null;
