@@ -8,10 +8,10 @@ export function readText(file: string): string {
   return text;
 }
 
-export function readJson(file: string): unknown {
+export function readJson(file: string): { text: string; value: unknown } {
   const text = readText(file);
   try {
-    return JSON.parse(text);
+    return { text, value: JSON.parse(text) };
   } catch (error) {
     throw usageError(`${file} is not JSON: ${describeError(error)}`);
   }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { readEnvelope } from "../events/envelope.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { usageError } from "./exit.js";
-import { readJson, readText } from "./files.js";
+import { readJson } from "./files.js";
 
 /** The files named, and the `.json` files anywhere under the folders named. */
 export function findEventFiles(paths: string[]): string[] {
@@ -21,9 +21,9 @@ export function findEventFiles(paths: string[]): string[] {
 
 /** The bodies in a file that holds one event, a JSON array of events, or a list as Stripe's API returns it. */
 export function readEventFile(file: string): string[] {
-  const saved = readJson(file);
+  const { text, value: saved } = readJson(file);
   const list = at(saved, "object") === "list" ? at(saved, "data") : saved;
-  const bodies = Array.isArray(list) ? list.map((event) => JSON.stringify(event, null, 2)) : [readText(file)];
+  const bodies = Array.isArray(list) ? list.map((event) => JSON.stringify(event, null, 2)) : [text];
   if (bodies.length === 0 || !bodies.every(readEnvelope)) {
     throw usageError(`${file} is not a Stripe event, which has an id, a type and a creation time.`);
   }

@@ -2,7 +2,7 @@ import type { Database } from "../store/database.js";
 import { findEvents, twinsOf, type StoredEvent } from "../store/reports/events.js";
 import { findRuns, type RunDetail } from "../store/reports/runs.js";
 import { copiesOf, type CopySummary, type Subject } from "../store/reports/subject.js";
-import { REFRESH } from "../sync/refresh.js";
+import { isWorthShowing } from "../sync/refresh.js";
 import { storable } from "../util/text.js";
 
 export interface EventStory {
@@ -38,5 +38,5 @@ export async function tellOfSubject(db: Database, subject: Subject, limit: numbe
     events.filter((event) => event.runs.some(({ state }) => state !== "done")).map(({ id }) => id),
     copies.map(({ id }) => id),
   );
-  return { events, copies, runs: runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done") };
+  return { events, copies, runs: runs.filter(isWorthShowing) };
 }

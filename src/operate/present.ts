@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { StoredEvent } from "../store/reports/events.js";
 import type { CopySummary } from "../store/reports/subject.js";
 import type { RunState } from "../store/runs.js";
-import { REFRESH } from "../sync/refresh.js";
+import { isWorthShowing } from "../sync/refresh.js";
 import { at, isObject, textAt } from "../util/json.js";
 import { maskSecrets, plural } from "../util/text.js";
 
@@ -98,7 +98,7 @@ export function standingOfRun({ state, failures }: { state: RunState; failures: 
 
 /** The worst standing among an event's runs. One that has none is simply stored. */
 export function standingOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twinOf">): Standing | "twin" | "stored" {
-  const telling = runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done").map(standingOfRun);
+  const telling = runs.filter(isWorthShowing).map(standingOfRun);
   const worstFirst = ["dead", "retrying", "running", "waiting", "done", "skipped"] as const;
   return twinOf ? "twin" : (worstFirst.find((standing) => telling.includes(standing)) ?? "stored");
 }

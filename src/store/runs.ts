@@ -3,6 +3,10 @@ import type { Database } from "./database.js";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
 
+export function endedWell(state: RunState): boolean {
+  return state === "done" || state === "skipped";
+}
+
 /** A run that this process holds, for as long as `token` is current. */
 export interface HeldRun {
   id: string;

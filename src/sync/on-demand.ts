@@ -6,7 +6,7 @@ import { referenceAt } from "../events/envelope.js";
 import { openTransaction, scope } from "../run/scope.js";
 import { readCopy } from "../store/objects.js";
 import { queueRefresh, runsAbout, type ObjectRun } from "../store/refreshes.js";
-import type { RunState } from "../store/runs.js";
+import { endedWell, type RunState } from "../store/runs.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
 import type { Follow, Target } from "./copies.js";
@@ -103,7 +103,7 @@ export class OnDemand {
       object: found.data,
       deleted: found.deleted,
       runs: [...newest].map(([handler, state]) => ({ handler, objectId: target.id, state })),
-      settled: refreshed && [...newest.values()].every((state) => state === "done" || state === "skipped"),
+      settled: refreshed && [...newest.values()].every(endedWell),
     };
   }
 

@@ -9,6 +9,7 @@ import { hasDisconnected } from "../store/accounts.js";
 import type { Database } from "../store/database.js";
 import type { NewRun } from "../store/events.js";
 import { readCopy, writeCopy } from "../store/objects.js";
+import type { RunState } from "../store/runs.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject } from "../util/json.js";
 import { digest } from "../util/text.js";
@@ -17,6 +18,11 @@ import { copySubscriptionsOf } from "./siblings.js";
 
 /** The name of the built-in handler that writes the copy. */
 export const REFRESH = "stripe-inbox:refresh";
+
+/** A refresh that succeeded is the inbox's own business. */
+export function isWorthShowing({ handler, state }: { handler: string; state: RunState }): boolean {
+  return handler !== REFRESH || state !== "done";
+}
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;

@@ -5,7 +5,7 @@ import type { RunContext } from "../run/context.js";
 import { isDelay } from "../run/retry.js";
 import { hurryRuns } from "../store/repairs.js";
 import { allRuns, type RunSummary } from "../store/reports/runs.js";
-import { REFRESH } from "../sync/refresh.js";
+import { isWorthShowing } from "../sync/refresh.js";
 import type { Handler } from "../sync/registry.js";
 import { InboxError } from "../util/errors.js";
 import type { FakeStripe, FakeStripeOptions } from "./fake/fake-stripe.js";
@@ -66,7 +66,7 @@ export class Harness {
   /** The handlers' runs, oldest first, and any refresh that has not succeeded. */
   async runs(): Promise<RunSummary[]> {
     const runs = await allRuns(coreOf(this.inbox).db);
-    return runs.filter(({ handler, state }) => handler !== REFRESH || state !== "done");
+    return runs.filter(isWorthShowing);
   }
 
   /** The runs that have called `retryLater`. */

@@ -3,7 +3,8 @@ import type { Core } from "../../core.js";
 import { coreOf, reconfigure } from "../../inbox.js";
 import { dropSchema } from "../../store/migrate.js";
 import { allRuns } from "../../store/reports/runs.js";
-import { REFRESH } from "../../sync/refresh.js";
+import { endedWell } from "../../store/runs.js";
+import { isWorthShowing } from "../../sync/refresh.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
 import { formatFor } from "../../testing/harness.js";
@@ -36,7 +37,7 @@ export const triggerCommand = new Command("trigger")
       stripe.afterDelivery = () => inbox.drain();
       await stripe.play(findScenario(scenario)).finally(() => stripe.close());
 
-      const runs = (await allRuns(db)).filter(({ handler, state }) => handler !== REFRESH || state !== "done");
+      const runs = (await allRuns(db)).filter(isWorthShowing);
       if (runs.length > 0) {
         printTable(
           ["handler", "event", "object", "state", "error"],
@@ -48,7 +49,7 @@ export const triggerCommand = new Command("trigger")
       );
       if (runs.length === 0)
         print(`No handler takes any of: ${[...new Set(stripe.events.map(({ type }) => type))].join(", ")}.`);
-      if (runs.some(({ state }) => state !== "done" && state !== "skipped")) process.exitCode = EXIT.failed;
+      if (runs.some(({ state }) => !endedWell(state))) process.exitCode = EXIT.failed;
     }),
   );
 

@@ -11,7 +11,7 @@ export interface Project {
 }
 
 export function readProject(): Project {
-  const manifest = existsSync("package.json") ? readJson("package.json") : {};
+  const manifest = existsSync("package.json") ? readJson("package.json").value : {};
   const isModule = at(manifest, "type") === "module";
   const typed = existsSync("tsconfig.json");
   return {

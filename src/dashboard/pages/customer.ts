@@ -5,6 +5,7 @@ import { amountOf, objectOf, standingOfEvent, standingOfRun, stateOf } from "../
 import type { StoredEvent } from "../../store/reports/events.js";
 import type { RunDetail } from "../../store/reports/runs.js";
 import { findSubject, type CopySummary } from "../../store/reports/subject.js";
+import { endedWell } from "../../store/runs.js";
 import { REFRESH } from "../../sync/refresh.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
@@ -24,7 +25,7 @@ export async function customerPage(view: View, id: string): Promise<Page> {
   const customer = copies.find(({ kind }) => kind === "customer")?.data;
   const email = textAt(customer, "email") ?? events.find((event) => event.email)?.email;
   const title = textAt(customer, "name") ?? email ?? id;
-  const unfinished = runs.filter(({ state }) => state !== "done" && state !== "skipped");
+  const unfinished = runs.filter(({ state }) => !endedWell(state));
 
   const noCopies = html`<p class="pad muted">The copy has nothing of this customer's. Name kinds such as <code>subscription</code> in the <code>mirror</code> option, and run <code>stripe-inbox backfill</code>.</p>`;
   const content = html`
