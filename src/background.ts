@@ -1,6 +1,6 @@
 import { reportStoreFailure } from "./monitor/monitor.js";
+import type { SyncParts } from "./parts.js";
 import type { Settings } from "./settings.js";
-import type { SyncParts } from "./sync/parts.js";
 import { repeat, waitAtMost } from "./util/async.js";
 
 const CHORES_EVERY_MS = 60_000;
@@ -36,7 +36,7 @@ export class Background {
     if (wasStarted || !worker || serverless) return;
 
     if (process.env.NODE_ENV === "development") this.#replaceReloaded();
-    this.parts.workers.main.hire();
+    this.parts.workers.main.keepRunning();
     const stopping = new AbortController();
     const stop = repeat(
       CHORES_EVERY_MS,

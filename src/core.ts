@@ -1,22 +1,30 @@
 import type pg from "pg";
-import { Reader } from "./api/reader.js";
 import { Background } from "./background.js";
+import { executeFollower } from "./copy/follower-runs.js";
+import { objectsOf, type ObjectsParts } from "./copy/objects.js";
+import { executeRefresh } from "./copy/refresh.js";
+import { Syncer } from "./copy/sync.js";
 import type { Envelope } from "./events/envelope.js";
+import type { Objects } from "./handlers/objects.js";
+import type { HandlerOptions } from "./handlers/options.js";
+import { REFRESH } from "./handlers/refreshes.js";
+import { Registry } from "./handlers/registry.js";
 import { Alerts } from "./monitor/alerts.js";
+import { Counters } from "./monitor/counters.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
 import { reportStoreFailure, type Monitor } from "./monitor/monitor.js";
-import { Tally } from "./monitor/tally.js";
 import { traceDelivery } from "./monitor/tracing.js";
 import { pruneIfDue } from "./operate/prune.js";
 import { noteWorkerAlive } from "./operate/status.js";
 import type { InboxOptions } from "./options.js";
+import type { SyncParts } from "./parts.js";
 import type { Answer } from "./receive/answers.js";
 import { watchApiVersion } from "./receive/api-version.js";
 import { Receiver, type Delivery } from "./receive/receiver.js";
+import { recoverIfDue } from "./recovery/sweep.js";
 import type { Runner } from "./run/attempt.js";
 import { watchBacklog } from "./run/backlog.js";
 import { executeEvent } from "./run/event-runs.js";
-import type { HandlerOptions } from "./run/handlers.js";
 import { retryPolicy } from "./run/retry.js";
 import { Workers } from "./run/workers.js";
 import { missingToReceive, readSettings, type Settings } from "./settings.js";
@@ -27,14 +35,8 @@ import type { Stored } from "./store/events.js";
 import { registerHandlers, type FirstSeen } from "./store/handlers.js";
 import { migrate } from "./store/migrate.js";
 import { embeddedPool, postgresPool } from "./store/pools.js";
-import { executeFollower } from "./sync/followers.js";
-import { objectsOf, type Objects, type ObjectsParts } from "./sync/objects.js";
-import { OnDemand } from "./sync/on-demand.js";
-import type { SyncParts } from "./sync/parts.js";
-import { recoverIfDue } from "./sync/recovery.js";
-import { executeRefresh, REFRESH } from "./sync/refresh.js";
-import { Registry } from "./sync/registry.js";
-import { untilItWorks, waitAtMost } from "./util/async.js";
+import { Reader } from "./stripe/reader.js";
+import { cacheSuccess, waitAtMost } from "./util/async.js";
 
 const HANDLER_TIMEOUT_MS = 5 * 60_000;
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
@@ -52,7 +54,7 @@ export class Core implements SyncParts {
   readonly registry: Registry;
   readonly workers: Workers;
   readonly objects: Objects;
-  readonly onDemand = new OnDemand(this);
+  readonly onDemand = new Syncer(this);
   /** Enough for looking at what is stored. */
   readonly migrated: () => Promise<void>;
   /** Also registers the handlers, which starts their history. */
@@ -73,20 +75,20 @@ export class Core implements SyncParts {
     const reader = (this.reader = new Reader(settings.apiKey, settings.stripeConfig));
 
     const log = withFields(settings.logger ?? defaultLogger(), { mode });
-    const tally = new Tally((counts) => this.migrated().then(() => addCounts(db, counts)));
+    const counters = new Counters((counts) => this.migrated().then(() => addCounts(db, counts)));
     const monitor = (this.monitor = {
       log,
-      tally,
+      counters,
       alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl),
     });
     const registry = (this.registry = new Registry(settings.handlers, settings.mirror, log));
 
-    this.migrated = untilItWorks(async () => {
+    this.migrated = cacheSuccess(async () => {
       if (settings.noDatabase) throw settings.noDatabase;
       await db.open();
       await migrate(db);
     });
-    this.ready = untilItWorks(async () => {
+    this.ready = cacheSuccess(async () => {
       if (settings.noKey) throw settings.noKey;
       await this.migrated();
       return registerHandlers(db, registry.patterns);
@@ -221,7 +223,7 @@ export class Core implements SyncParts {
 
   /** After a refused request the counts are left to their timer, so that it causes no write. */
   #flush(counts = true): Promise<void> {
-    return waitAtMost(2000, Promise.all([counts && this.monitor.tally.save(), this.monitor.alerts.sent()]));
+    return waitAtMost(2000, Promise.all([counts && this.monitor.counters.save(), this.monitor.alerts.sent()]));
   }
 }
 

@@ -1,14 +1,14 @@
 import type pg from "pg";
 import { z } from "zod";
-import type { Kind, ObjectOf } from "./api/kinds.js";
+import type { Synced, SyncOptions } from "./copy/sync.js";
 import { Core } from "./core.js";
 import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
+import type { Objects } from "./handlers/objects.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
+import { recover } from "./recovery/sweep.js";
 import { missingToReceive } from "./settings.js";
-import type { Objects } from "./sync/objects.js";
-import type { Synced, SyncOptions } from "./sync/on-demand.js";
-import { recover } from "./sync/recovery.js";
+import type { Kind, ObjectOf } from "./stripe/kinds.js";
 import { InboxError } from "./util/errors.js";
 import { optionsObject, validate } from "./util/validate.js";
 

@@ -1,13 +1,13 @@
 import type pg from "pg";
 import type Stripe from "stripe";
 import { z } from "zod";
-import { isKind, whyNotAKind, type Kind } from "./api/kinds.js";
+import type { Handler } from "./handlers/handler.js";
+import { retryOptions, type RetryOptions } from "./handlers/options.js";
 import type { OnAlert } from "./monitor/alerts.js";
 import type { Logger } from "./monitor/logger.js";
-import { retryOptions, type RetryOptions } from "./run/retry.js";
-import { isPool } from "./store/pools.js";
-import type { Handler } from "./sync/registry.js";
+import { isKind, whyNotAKind, type Kind } from "./stripe/kinds.js";
 import { at } from "./util/json.js";
+import { isPool } from "./util/pg-pools.js";
 import { aFunction, milliseconds, optionsObject } from "./util/validate.js";
 
 export interface StripeConfig extends Stripe.StripeConfig {}

@@ -1,7 +1,7 @@
 import type pg from "pg";
 import type { z } from "zod";
-import { missingKey } from "./api/reader.js";
 import { inboxOptions, type InboxOptions } from "./options.js";
+import { missingKey } from "./stripe/reader.js";
 import { InboxError } from "./util/errors.js";
 import { splitSecrets, unwrap } from "./util/secrets.js";
 import { validate } from "./util/validate.js";

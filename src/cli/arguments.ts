@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import { parseKind, type Kind } from "../api/kinds.js";
 import type { Core } from "../core.js";
+import { parseKind, type Kind } from "../stripe/kinds.js";
 import { usageError } from "./exit.js";
 
 const UNIT_MS: Record<string, number> = { s: 1000, m: 60_000, h: 3600_000, d: 86_400_000, w: 604_800_000 };

@@ -1,4 +1,4 @@
-import { amountOf, objectOf, standingOfEvent } from "../operate/present.js";
+import { amountOf, objectOf, statusOfEvent } from "../operate/present.js";
 import type { StoredEvent } from "../store/reports/events.js";
 import { printTable } from "./output.js";
 
@@ -7,7 +7,7 @@ export function eventRow(event: StoredEvent) {
     event.receivedAt,
     event.id,
     event.type,
-    standingOfEvent(event),
+    statusOfEvent(event),
     event.customerId ?? event.email,
     amountOf(objectOf(event)),
   ];
@@ -20,5 +20,5 @@ export function printEvents(events: StoredEvent[]): void {
 /** For `--json`. The body is left out, since it may hold secrets. */
 export function eventSummary(event: StoredEvent): object {
   const { body: _, ...summary } = event;
-  return { ...summary, status: standingOfEvent(event) };
+  return { ...summary, status: statusOfEvent(event) };
 }

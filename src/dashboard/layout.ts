@@ -1,5 +1,5 @@
 import { html, raw } from "hono/html";
-import type { SyncParts } from "../sync/parts.js";
+import type { SyncParts } from "../parts.js";
 import { plural } from "../util/text.js";
 import { STYLE } from "./style.js";
 

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { standingOfRun } from "../operate/present.js";
+import { statusOfRun } from "../operate/present.js";
 import type { RunDetail } from "../store/reports/runs.js";
 import { maskSecrets, plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";
@@ -8,13 +8,13 @@ import { ago, badge, eventUrl, handlerName, number, retryButton, utc } from "./p
 /** Each run with its attempts and steps. `eventId` is the event that the page is about, if any. */
 export function runList(view: View, runs: RunDetail[], back: string, eventId?: string): Html {
   return html`<ul class="list">${runs.map((run) => {
-    const standing = standingOfRun(run);
-    const retry = standing === "dead" || (standing === "retrying" && run.dueAt);
+    const status = statusOfRun(run);
+    const retry = status === "dead" || (status === "retrying" && run.dueAt);
     return html`<li class="stack tight">
       <div class="row">
-        <h3>${handlerName(run.handler)}</h3>${badge(standing)}
+        <h3>${handlerName(run.handler)}</h3>${badge(status)}
         <small>${plural(run.attempts, "attempt")}${run.state === "pending" && (run.dueAt ? html`, due ${ago(run.dueAt)}` : ", paused")}${cause(view, run, eventId)}</small>
-        ${retry && retryButton(view, standing === "dead" ? "Retry" : "Retry now", { runId: run.id }, back)}
+        ${retry && retryButton(view, status === "dead" ? "Retry" : "Retry now", { runId: run.id }, back)}
       </div>
       ${run.error && html`<pre class="${run.state === "skipped" ? "" : "failed"}">${run.error}</pre>`}
       ${run.steps.map(step)}

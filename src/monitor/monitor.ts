@@ -1,13 +1,13 @@
 import { describeError } from "../util/text.js";
 import type { Alerts } from "./alerts.js";
+import type { Counters } from "./counters.js";
 import type { Logger } from "./logger.js";
-import type { Tally } from "./tally.js";
 
 /** The three ways in which the inbox tells what it does. */
 export interface Monitor {
   log: Logger;
   alerts: Alerts;
-  tally: Tally;
+  counters: Counters;
 }
 
 export function reportStoreFailure({ alerts }: Monitor, error: unknown): void {

@@ -39,9 +39,9 @@ async function endWith<T>(span: Span, work: Promise<T>): Promise<T> {
   try {
     return await work;
   } catch (error) {
-    // Only the class is recorded, since a message may quote the payload. A verdict such as `skip` is no error.
+    // Only the class is recorded, since a message may quote the payload. A decision such as `skip` is no error.
     const type = error instanceof Error ? error.name : "unknown";
-    if (type !== "Verdict") span.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR });
+    if (type !== "Decision") span.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR });
     throw error;
   } finally {
     span.end();

@@ -1,18 +1,18 @@
+import { isWorthShowing } from "../handlers/refreshes.js";
 import type { Database } from "../store/database.js";
 import { findEvents, twinsOf, type StoredEvent } from "../store/reports/events.js";
 import { findRuns, type RunDetail } from "../store/reports/runs.js";
 import { copiesOf, type CopySummary, type Subject } from "../store/reports/subject.js";
-import { isWorthShowing } from "../sync/refresh.js";
 import { storable } from "../util/text.js";
 
-export interface EventStory {
+export interface EventReport {
   event: StoredEvent;
   twins: string[];
   /** Its own runs, and the latest about its object: a refresh can serve several events. */
   runs: RunDetail[];
 }
 
-export async function tellOfEvent(db: Database, id: string): Promise<EventStory | null> {
+export async function lookUpEvent(db: Database, id: string): Promise<EventReport | null> {
   const found = await findEvents(db, { subject: { text: storable(id), email: null, customerIds: [] }, limit: 1 });
   const event = found.find((candidate) => candidate.id === id);
   if (!event) return null;
@@ -23,7 +23,7 @@ export async function tellOfEvent(db: Database, id: string): Promise<EventStory 
   return { event, twins, runs };
 }
 
-export interface SubjectStory {
+export interface SubjectReport {
   /** Newest first. */
   events: StoredEvent[];
   copies: CopySummary[];
@@ -31,7 +31,7 @@ export interface SubjectStory {
   runs: RunDetail[];
 }
 
-export async function tellOfSubject(db: Database, subject: Subject, limit: number): Promise<SubjectStory> {
+export async function lookUpSubject(db: Database, subject: Subject, limit: number): Promise<SubjectReport> {
   const [events, copies] = await Promise.all([findEvents(db, { subject, limit }), copiesOf(db, subject)]);
   const runs = await findRuns(
     db,

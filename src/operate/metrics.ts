@@ -1,7 +1,7 @@
 import { Counter, Gauge, Registry } from "prom-client";
+import type { SyncParts } from "../parts.js";
+import { RECOVERY } from "../recovery/sweep.js";
 import { choreReports, handlerLoads, lastReceivedAt, totalCounts } from "../store/reports/health.js";
-import type { SyncParts } from "../sync/parts.js";
-import { RECOVERY } from "../sync/recovery.js";
 
 /** Prometheus metrics. They come from the database, so any one process reports for all. Labels are bounded by the handlers. */
 export async function metricsResponse(inboxes: SyncParts[]): Promise<Response> {
@@ -27,7 +27,7 @@ export async function metricsResponse(inboxes: SyncParts[]): Promise<Response> {
 
   for (const { db, monitor } of inboxes) {
     const mode = db.livemode ? "live" : "test";
-    await monitor.tally.save();
+    await monitor.counters.save();
     for (const { handler, outcome, count } of await totalCounts(db)) {
       if (handler) attempts.inc({ mode, handler, outcome }, count);
       else if (outcome === "recovered") recovered.inc({ mode }, count);

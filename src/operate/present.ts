@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
+import { isWorthShowing } from "../handlers/refreshes.js";
 import type { StoredEvent } from "../store/reports/events.js";
 import type { CopySummary } from "../store/reports/subject.js";
 import type { RunState } from "../store/runs.js";
-import { isWorthShowing } from "../sync/refresh.js";
 import { at, isObject, textAt } from "../util/json.js";
 import { maskSecrets, plural } from "../util/text.js";
 
@@ -90,17 +90,17 @@ export function changesOf(event: unknown): Change[] {
   return compare("", at(event, "data", "previous_attributes") ?? {}, at(event, "data", "object") ?? {});
 }
 
-type Standing = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";
+type RunStatus = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";
 
-export function standingOfRun({ state, failures }: { state: RunState; failures: number }): Standing {
+export function statusOfRun({ state, failures }: { state: RunState; failures: number }): RunStatus {
   return state !== "pending" ? state : failures > 0 ? "retrying" : "waiting";
 }
 
-/** The worst standing among an event's runs. One that has none is simply stored. */
-export function standingOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twinOf">): Standing | "twin" | "stored" {
-  const telling = runs.filter(isWorthShowing).map(standingOfRun);
+/** The worst status among an event's runs. One that has none is simply stored. */
+export function statusOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twinOf">): RunStatus | "twin" | "stored" {
+  const statuses = runs.filter(isWorthShowing).map(statusOfRun);
   const worstFirst = ["dead", "retrying", "running", "waiting", "done", "skipped"] as const;
-  return twinOf ? "twin" : (worstFirst.find((standing) => telling.includes(standing)) ?? "stored");
+  return twinOf ? "twin" : (worstFirst.find((status) => statuses.includes(status)) ?? "stored");
 }
 
 /** "3 minutes ago", or "in 2 hours". */

@@ -1,8 +1,8 @@
 import { readEnvelope } from "../events/envelope.js";
+import { runFor } from "../handlers/event-run.js";
+import type { SyncParts } from "../parts.js";
 import { doChore } from "../run/chore.js";
-import { runFor } from "../run/event-runs.js";
 import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Period } from "../store/repairs.js";
-import type { SyncParts } from "../sync/parts.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 

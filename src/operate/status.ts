@@ -1,7 +1,9 @@
+import type { SyncParts } from "../parts.js";
 import { STATUS } from "../receive/answers.js";
+import { RECOVERY } from "../recovery/sweep.js";
 import { OVERDUE_MS } from "../run/backlog.js";
-import { readMark, writeMark } from "../store/marks.js";
 import type { Database } from "../store/database.js";
+import { readFact, writeFact } from "../store/facts.js";
 import {
   choreReports,
   handlerLoads,
@@ -10,8 +12,6 @@ import {
   type ChoreReport,
   type HandlerLoad,
 } from "../store/reports/health.js";
-import type { SyncParts } from "../sync/parts.js";
-import { RECOVERY } from "../sync/recovery.js";
 import { plural } from "../util/text.js";
 import { relativeTime } from "./present.js";
 
@@ -45,16 +45,16 @@ export interface Status {
 }
 
 export async function noteWorkerAlive(db: Database): Promise<void> {
-  await writeMark(db, WORKER_SEEN, new Date().toISOString());
+  await writeFact(db, WORKER_SEEN, new Date().toISOString());
 }
 
 export async function workerSeenAt(db: Database): Promise<Date | null> {
-  const seen = await readMark(db, WORKER_SEEN);
+  const seen = await readFact(db, WORKER_SEEN);
   return seen ? new Date(seen) : null;
 }
 
 export async function readStatus({ db, registry, monitor }: SyncParts): Promise<Status> {
-  await monitor.tally.save();
+  await monitor.counters.save();
   const [counts, loads, chores, lastEventAt] = await Promise.all([
     recentCounts(db),
     handlerLoads(db),

@@ -2,7 +2,7 @@ import Stripe from "stripe";
 import type { Envelope } from "../events/envelope.js";
 import type { Monitor } from "../monitor/monitor.js";
 import type { Database } from "../store/database.js";
-import { writeMark } from "../store/marks.js";
+import { writeFact } from "../store/facts.js";
 
 /** Versions that share a release name are compatible: `2026-12-16.endive` is `endive`. Older ones have only a date. */
 export function releaseOf(apiVersion: string): string {
@@ -17,7 +17,7 @@ export function watchApiVersion(db: Database, { alerts }: Monitor): (envelope: E
   return async ({ apiVersion, id }) => {
     if (!apiVersion || seen.has(releaseOf(apiVersion))) return;
     seen.add(releaseOf(apiVersion));
-    if (!(await writeMark(db, `api version ${releaseOf(apiVersion)}`, SDK_RELEASE).catch(() => true))) return;
+    if (!(await writeFact(db, `api version ${releaseOf(apiVersion)}`, SDK_RELEASE).catch(() => true))) return;
     void alerts.send({
       kind: "api_version",
       message:

@@ -38,7 +38,7 @@ export class Receiver {
 
   async receive(delivery: Delivery): Promise<Answer> {
     const reason = await this.#decide(delivery);
-    this.parts.monitor.tally.delivery(reason);
+    this.parts.monitor.counters.delivery(reason);
     return answer(reason);
   }
 

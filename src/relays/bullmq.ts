@@ -1,4 +1,4 @@
-import type { EventHandler } from "../run/handlers.js";
+import type { EventHandler } from "../handlers/on.js";
 import { relay, type RelayOptions } from "./relay.js";
 
 interface Queue {

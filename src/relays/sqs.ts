@@ -1,6 +1,6 @@
 import { readEnvelope } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import type { EventHandler } from "../run/handlers.js";
+import type { EventHandler } from "../handlers/on.js";
 import { InboxError } from "../util/errors.js";
 import { digest } from "../util/text.js";
 import { fitting, relay, type RelayOptions } from "./relay.js";

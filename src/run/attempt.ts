@@ -1,17 +1,17 @@
 import type Stripe from "stripe";
-import type { Reader } from "../api/reader.js";
+import type { RunContext } from "../handlers/context.js";
+import { scope } from "../handlers/scope.js";
 import { withFields } from "../monitor/logger.js";
 import type { Monitor } from "../monitor/monitor.js";
 import type { Database } from "../store/database.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import type { ClaimedRun } from "../store/runs.js";
+import type { Reader } from "../stripe/reader.js";
 import { waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
-import type { RunContext } from "./context.js";
-import { Verdict } from "./outcomes.js";
+import { Decision } from "./outcomes.js";
 import { isDelay, type RetryPolicy } from "./retry.js";
-import { scope } from "./scope.js";
-import { Steps } from "./steps.js";
+import { Steps, type StepOwner } from "./steps.js";
 
 /** How long an interrupted attempt keeps its run, for a step that is about to finish. */
 const WIND_DOWN_MS = 1000;
@@ -31,13 +31,12 @@ export interface AttemptParts {
 }
 
 /** One go at a run, from its claim until the handler ends or is interrupted. */
-export class Attempt {
-  /** Rejects when the attempt is interrupted, and otherwise never settles. */
+export class Attempt implements StepOwner {
   readonly interrupted: Promise<never>;
   readonly #controller = new AbortController();
   #reject: (reason: Error) => void = () => {};
   #over = false;
-  #verdict: Verdict | undefined;
+  #decision: Decision | undefined;
   #renewedAt = Date.now();
 
   constructor(
@@ -79,16 +78,15 @@ export class Attempt {
     this.#controller.abort(reason);
   }
 
-  assertGoing(): void {
+  assertNotEnded(): void {
     if (this.#over) throw new InboxError("attempt_ended", "This attempt has ended, and can start no further step.");
-    if (this.#verdict) throw this.#verdict;
+    if (this.#decision) throw this.#decision;
   }
 
   renewed(at: number): void {
     this.#renewedAt = at;
   }
 
-  /** How much of its lease has passed, by this process's clock: 1 is all of it. */
   leaseUsed(): number {
     return (Date.now() - this.#renewedAt) / this.parts.leaseMs;
   }
@@ -100,9 +98,9 @@ export class Attempt {
     } catch (error) {
       // An effect that is under way gets recorded, or the retry would repeat it.
       await steps.started.allEnded();
-      throw this.#verdict ?? error;
+      throw this.#decision ?? error;
     }
-    if (this.#verdict) throw this.#verdict;
+    if (this.#decision) throw this.#decision;
   }
 
   #context(steps: Steps): RunContext {
@@ -110,8 +108,8 @@ export class Attempt {
     const { monitor, reader } = this.parts;
     let client: Stripe | undefined;
     // Remembered as well as thrown, so that a handler's own `catch` cannot undo it.
-    const decide = (verdict: Verdict): never => {
-      throw (this.#verdict ??= verdict);
+    const decide = (decision: Decision): never => {
+      throw (this.#decision ??= decision);
     };
     return {
       attempt: run.attempts,
@@ -123,11 +121,11 @@ export class Attempt {
       log: withFields(monitor.log, { handler: run.handler, event: run.eventId, run: run.id }),
       step: steps.step.bind(steps),
       transaction: steps.transaction.bind(steps),
-      skip: (reason) => decide(new Verdict("skip", reason)),
-      giveUp: (reason) => decide(new Verdict("giveUp", reason)),
+      skip: (reason) => decide(new Decision("skip", reason)),
+      giveUp: (reason) => decide(new Decision("giveUp", reason)),
       retryLater: (ms) => {
         if (!isDelay(ms)) throw new InboxError("invalid_delay", "retryLater takes milliseconds, from 0 up to a year.");
-        return decide(new Verdict("retryLater", "The handler asked to be tried again later.", ms));
+        return decide(new Decision("retryLater", "The handler asked to be tried again later.", ms));
       },
     };
   }

@@ -1,12 +1,12 @@
-import { RateLimited } from "../api/budget.js";
 import type { HeldRun, Outcome } from "../store/runs.js";
+import { RateLimited } from "../stripe/budget.js";
 import { InboxError } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
 
 /** Thrown to end an attempt on purpose. */
-export class Verdict extends Error {
-  override readonly name = "Verdict";
+export class Decision extends Error {
+  override readonly name = "Decision";
 
   constructor(
     readonly kind: "skip" | "retryLater" | "giveUp" | "release",
@@ -18,7 +18,7 @@ export class Verdict extends Error {
 }
 
 /** What no retry can mend. */
-const HOPELESS = new Set(["not_fetchable", "not_found", "account_revoked", "transaction_ended_early"]);
+const NOT_RETRIED = new Set(["not_fetchable", "not_found", "account_revoked", "transaction_ended_early"]);
 
 export const DONE: Outcome = { outcome: "done", state: "done" };
 
@@ -27,8 +27,8 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
   const error = describeError(thrown);
   const state = run.spent < retry.maxAttempts ? "pending" : "dead";
   if (thrown instanceof RateLimited) return { outcome: "released", state: "pending", error, delayMs: thrown.waitMs };
-  if (thrown instanceof InboxError && HOPELESS.has(thrown.code)) return { outcome: "failed", state: "dead", error };
-  if (!(thrown instanceof Verdict)) {
+  if (thrown instanceof InboxError && NOT_RETRIED.has(thrown.code)) return { outcome: "failed", state: "dead", error };
+  if (!(thrown instanceof Decision)) {
     return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
   }
   switch (thrown.kind) {

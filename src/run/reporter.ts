@@ -2,7 +2,7 @@ import pLimit from "p-limit";
 import { QUIET_MS } from "../monitor/alerts.js";
 import type { Monitor } from "../monitor/monitor.js";
 import type { Database } from "../store/database.js";
-import { markAnnounced, takeUnannounced, type DeadRuns } from "../store/dead.js";
+import { markAnnounced, takeUnannounced, type DeadRuns } from "../store/dead-runs.js";
 import type { Ended } from "../store/runs.js";
 import { plural } from "../util/text.js";
 
@@ -20,10 +20,10 @@ export class Reporter {
   ) {}
 
   ended({ run, outcome, state, error, delayMs = 0 }: Ended, thrown?: unknown): void {
-    const { log, alerts, tally } = this.monitor;
+    const { log, alerts, counters } = this.monitor;
     const { handler } = run;
     const failed = outcome === "failed" || outcome === "crashed";
-    tally.attempt(handler, outcome);
+    counters.attempt(handler, outcome);
 
     const next =
       state === "pending" ? `, next in ${Math.round(delayMs / 1000)} s` : state === "dead" ? ", and is dead" : "";

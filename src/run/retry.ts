@@ -1,21 +1,8 @@
-import { z } from "zod";
-import { aFunction, optionsObject } from "../util/validate.js";
-
-export interface RetryOptions {
-  /** After this many attempts a run is `dead`. Default: 25, which takes about three days. */
-  maxAttempts?: number;
-  /** The wait after the given attempt, counted from 1. Default: 5 s, doubling up to 6 h, with 20% jitter. */
-  delayMs?: (attempt: number) => number;
-}
+import type { RetryOptions } from "../handlers/options.js";
 
 export type RetryPolicy = Required<RetryOptions>;
 
 const MAX_DELAY_MS = 365 * 24 * 3600_000;
-
-export const retryOptions = optionsObject({
-  maxAttempts: z.int().positive().optional(),
-  delayMs: aFunction<RetryPolicy["delayMs"]>().optional(),
-});
 
 export function retryPolicy(inbox: RetryOptions = {}, handler: RetryOptions = {}): RetryPolicy {
   const chosen = handler.delayMs ?? inbox.delayMs ?? defaultDelayMs;

@@ -1,29 +1,41 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Database, Execute } from "../store/database.js";
+import type { StepName } from "../handlers/context.js";
+import { openTransaction, scope } from "../handlers/scope.js";
+import type { Database } from "../store/database.js";
+import type { ClaimedRun } from "../store/runs.js";
 import { assertHeld, finishStep, NOT_HELD, reserveOnce, type StepKey } from "../store/steps.js";
-import { commitOnce, commitOnceVia, type Bounds, type Transaction, type Via } from "../store/transactions.js";
+import { commitOnce, commitOnceVia, type Bounds } from "../store/transactions.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at, textAt } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
-import type { Attempt } from "./attempt.js";
-import type { StepName } from "./context.js";
-import { Verdict } from "./outcomes.js";
-import { openTransaction, scope } from "./scope.js";
-import { Started } from "./started.js";
+import type { Execute, Transaction, Via } from "../util/transaction.js";
+import { Decision } from "./outcomes.js";
+import { StartedSteps } from "./started-steps.js";
 
 const MAX_NAME_LENGTH = 500;
 
 type Perform = (key: StepKey) => Promise<string | null>;
 
+/** What steps need from their attempt. */
+export interface StepOwner {
+  readonly run: ClaimedRun;
+  readonly signal: AbortSignal;
+  /** Rejects when the attempt is interrupted, and otherwise never settles. */
+  readonly interrupted: Promise<never>;
+  assertNotEnded(): void;
+  /** How much of its lease has passed, by this process's clock: 1 is all of it. */
+  leaseUsed(): number;
+}
+
 /** `step` and `transaction`, for one attempt. */
 export class Steps {
-  readonly started = new Started();
+  readonly started = new StartedSteps();
   readonly #finished: Map<string, string | null>;
   readonly #used = new Set<string>();
 
   constructor(
     private readonly db: Database,
-    private readonly attempt: Attempt,
+    private readonly attempt: StepOwner,
     private readonly bounds: Bounds,
   ) {
     this.#finished = new Map(attempt.run.steps);
@@ -47,7 +59,7 @@ export class Steps {
     const { db, attempt, bounds } = this;
     return this.#once(name, (key) =>
       db.limitTransactions(() => {
-        attempt.assertGoing();
+        attempt.assertNotEnded();
         return how.length === 1
           ? commitOnce(db, attempt.run, key, bounds, (tx, execute) => this.#inside(execute, () => how[0](tx)))
           : commitOnceVia(db, attempt.run, key, bounds, how[0], (tx, execute) =>
@@ -86,12 +98,12 @@ export class Steps {
 
   #once<T>(name: StepName, perform: Perform): Promise<T> {
     return this.started.add(
-      this.#recallOr(name, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
+      this.#storedResultOr(name, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
     );
   }
 
-  async #recallOr(name: StepName, perform: Perform): Promise<string | null> {
-    this.attempt.assertGoing();
+  async #storedResultOr(name: StepName, perform: Perform): Promise<string | null> {
+    this.attempt.assertNotEnded();
     const key = this.#use(name);
     if (key.name !== null) return this.#finished.has(key.name) ? (this.#finished.get(key.name) ?? null) : perform(key);
 
@@ -147,7 +159,7 @@ function serialise(result: unknown): string | null {
     return JSON.stringify(result) ?? null;
   } catch (error) {
     // A retry would repeat the effect and fail in the same way.
-    throw new Verdict(
+    throw new Decision(
       "giveUp",
       `A step's result cannot be stored as JSON (${describeError(error)}). Return plain data, or nothing.`,
     );

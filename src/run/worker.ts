@@ -2,12 +2,12 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { traceAttempt } from "../monitor/tracing.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
-import { exchangeRuns, hasWork, renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
+import { hasWork, renewLeases, rescueRuns, settleAndClaimRuns, type ClaimedRun, type Ended } from "../store/runs.js";
 import { NOT_HELD } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { Attempt, type AttemptParts, type Runner } from "./attempt.js";
-import { DONE, outcomeOf, outcomeOfCrash, Verdict } from "./outcomes.js";
+import { Decision, DONE, outcomeOf, outcomeOfCrash } from "./outcomes.js";
 import type { Reporter } from "./reporter.js";
 import type { RetryPolicy } from "./retry.js";
 
@@ -32,10 +32,10 @@ export interface Focus {
   lanes?: ReadonlySet<string>;
 }
 
-/** Claims runs, attempts them and settles them, for as long as anyone has hired it. */
+/** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
 export class Worker {
   readonly #attempts = new Set<Attempt>();
-  readonly #hires = new Set<object>();
+  readonly #callers = new Set<object>();
   readonly #alarm = new Alarm();
   readonly #handlers: string[];
   /** The lanes of rescued runs, which have waited out a lease and go ahead of any backlog. */
@@ -52,13 +52,13 @@ export class Worker {
   }
 
   /** Keeps the worker claiming until the returned function is called. */
-  hire(): () => void {
-    const hire = {};
-    this.#hires.add(hire);
+  keepRunning(): () => void {
+    const caller = {};
+    this.#callers.add(caller);
     this.#working ??= this.#work();
     this.wake();
     return () => {
-      this.#hires.delete(hire);
+      this.#callers.delete(caller);
       this.wake();
     };
   }
@@ -71,15 +71,15 @@ export class Worker {
   /** Works until `finished` says so, and resolves to false if the time ran out first. */
   async workUntil(finished: () => Promise<boolean>, timeoutMs: number): Promise<boolean> {
     const deadline = Date.now() + timeoutMs;
-    const dismiss = this.hire();
+    const release = this.keepRunning();
     try {
       for (let waitMs = 2; !(await finished()); waitMs = Math.min(1.5 * waitMs, 100)) {
-        if (Date.now() >= deadline || this.#hires.size === 0) return false;
+        if (Date.now() >= deadline || this.#callers.size === 0) return false;
         await sleep(Math.min(waitMs, deadline - Date.now()));
       }
       return true;
     } finally {
-      dismiss();
+      release();
     }
   }
 
@@ -96,12 +96,12 @@ export class Worker {
   /** Stops claiming, gives running handlers `graceMs` to finish, and releases the rest to other workers. */
   async stop(graceMs: number): Promise<void> {
     const working = this.#working;
-    this.#hires.clear();
+    this.#callers.clear();
     this.wake();
     if (working) {
       await waitAtMost(graceMs, working);
       for (const attempt of this.#attempts)
-        attempt.interrupt(new Verdict("release", "The worker stopped during this attempt."));
+        attempt.interrupt(new Decision("release", "The worker stopped during this attempt."));
       await waitAtMost(DATABASE_TIMEOUT_MS, working);
     }
   }
@@ -115,31 +115,31 @@ export class Worker {
   }
 
   async #work(): Promise<void> {
-    const stopTending = repeat(
+    const stopRenewing = repeat(
       this.parts.leaseMs / 10,
-      () => this.#tend(),
+      () => this.#renewAndRescue(),
       (error) => reportStoreFailure(this.parts.monitor, error),
     );
     let pollMs = FASTEST_POLL_MS;
-    while (this.#hires.size > 0 || this.#busy()) {
-      await this.#gather();
+    while (this.#callers.size > 0 || this.#busy()) {
+      await this.#waitForMoreToEnd();
       try {
-        if (await this.#exchange()) pollMs = FASTEST_POLL_MS;
+        if (await this.#settleAndClaim()) pollMs = FASTEST_POLL_MS;
       } catch (error) {
         reportStoreFailure(this.parts.monitor, error);
         // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
-        if (this.#hires.size === 0) this.#ended = [];
+        if (this.#callers.size === 0) this.#ended = [];
         else await sleep(250);
       }
-      if (this.#hires.size === 0 && !this.#busy()) break;
+      if (this.#callers.size === 0 && !this.#busy()) break;
       pollMs = (await this.#alarm.sleep(pollMs)) ? FASTEST_POLL_MS : Math.min(1.5 * pollMs, SLOWEST_POLL_MS);
     }
-    await stopTending();
-    this.#working = this.#hires.size > 0 || this.#busy() ? this.#work() : undefined;
+    await stopRenewing();
+    this.#working = this.#callers.size > 0 || this.#busy() ? this.#work() : undefined;
   }
 
   /** Attempts that end together share a round trip. A full worker waits a moment, so that more of them do. */
-  async #gather(): Promise<void> {
+  async #waitForMoreToEnd(): Promise<void> {
     await nextTurn();
     const deadline = performance.now() + GATHER_MS;
     const full = this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= this.parts.concurrency;
@@ -149,16 +149,16 @@ export class Worker {
   }
 
   /** Resolves to whether it claimed anything. */
-  async #exchange(): Promise<boolean> {
+  async #settleAndClaim(): Promise<boolean> {
     const { db, concurrency, leaseMs } = this.parts;
-    const limit = this.#hires.size > 0 && this.#handlers.length > 0 ? concurrency - this.#attempts.size : 0;
+    const limit = this.#callers.size > 0 && this.#handlers.length > 0 ? concurrency - this.#attempts.size : 0;
     const ended = [...this.#ended];
     if (limit === 0 && ended.length === 0) return false;
 
     const claimedAt = Date.now();
     const rescued = this.#rescued.splice(0, limit);
     const only = this.focus.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
-    const runs = await exchangeRuns(db, ended, {
+    const runs = await settleAndClaimRuns(db, ended, {
       handlers: this.#handlers,
       limit,
       cursor: this.#cursor,
@@ -170,7 +170,7 @@ export class Worker {
 
     if (!only) this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
     for (const run of runs) {
-      if (this.#hires.size > 0) void this.#attempt(run, claimedAt);
+      if (this.#callers.size > 0) void this.#attempt(run, claimedAt);
       else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
     }
     return runs.length > 0;
@@ -206,7 +206,7 @@ export class Worker {
   }
 
   /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
-  async #tend(): Promise<void> {
+  async #renewAndRescue(): Promise<void> {
     const { db, leaseMs, runners, retry } = this.parts;
     const attempts = [...this.#attempts];
     const held = [...attempts, ...this.#ended].map(({ run }) => run);
@@ -215,7 +215,7 @@ export class Worker {
       const current = await renewLeases(db, held, leaseMs).catch((error: unknown) => {
         // Another worker may have taken over by now. With one connection, though, renewal is only queueing.
         const lapsed = db.shared ? [] : attempts.filter((attempt) => attempt.leaseUsed() > 1);
-        for (const attempt of lapsed) attempt.interrupt(new Verdict("release", "The lease could not be renewed."));
+        for (const attempt of lapsed) attempt.interrupt(new Decision("release", "The lease could not be renewed."));
         throw error;
       });
       for (const attempt of attempts) {
@@ -223,7 +223,7 @@ export class Worker {
         else attempt.interrupt(new InboxError(NOT_HELD, "This attempt no longer holds its run."));
       }
     }
-    if (this.#hires.size === 0) return;
+    if (this.#callers.size === 0) return;
 
     for (const run of await rescueRuns(db, leaseMs)) {
       this.#rescued.push(run.lane);

@@ -51,7 +51,8 @@ export class Batcher {
     while (this.#waiting.size > 0) {
       try {
         await this.ready();
-        // Half of a crowd, so that the database writes one half while this process answers the other.
+        // When many deliveries wait, each batch takes half of them. The database then writes one half while this
+        // process answers the other.
         const half = Math.ceil(this.#waiting.size / 2);
         await this.#write(this.#take(Math.min(Math.max(half, MIN_BATCH), MAX_BATCH)));
       } catch (error) {
@@ -70,7 +71,7 @@ export class Batcher {
       // The next write goes out first.
       setImmediate(() => results.forEach((stored, index) => batch[index]?.resolve(stored)));
     } catch (error) {
-      if (batch.length > 1 && blamesARow(error)) for (const waiting of batch) await this.#write([waiting]);
+      if (batch.length > 1 && isCausedByARow(error)) for (const waiting of batch) await this.#write([waiting]);
       else for (const waiting of batch) waiting.reject(error);
     }
   }
@@ -87,6 +88,6 @@ export class Batcher {
 }
 
 /** SQLSTATE classes: bad data, a broken constraint, a deadlock, a limit exceeded, an error raised by a trigger. */
-function blamesARow(error: unknown): boolean {
+function isCausedByARow(error: unknown): boolean {
   return /^(22|23|40|54|P0)...$/.test(codeOf(error) ?? "");
 }

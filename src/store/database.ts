@@ -1,15 +1,14 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import pg from "pg";
+import { ignoreIdleErrors } from "../util/pg-pools.js";
+import type { Execute } from "../util/transaction.js";
 import { EmbeddedPool } from "./embedded/pool.js";
-import { closeIdle, DATABASE_TIMEOUT_MS, outliveBrokenConnections, poolLike } from "./pools.js";
+import { closeIdle, DATABASE_TIMEOUT_MS, poolLike } from "./pools.js";
 
 /** For storing, claiming and heartbeats. */
 const OWN_CONNECTIONS = 4;
 
 type Literal = string | number | boolean | null;
-
-/** Runs a statement that has no parameters. It is the least that every ORM's transaction can do. */
-export type Execute = <Row extends object>(sql: string) => Promise<Row[]>;
 
 /** One inbox's part of a database: a schema, and within it the rows of one mode. */
 export class Database {
@@ -28,8 +27,8 @@ export class Database {
   ) {
     this.shared = EmbeddedPool.is(pool) || pool.options.max === 1;
     this.limitTransactions = pLimit(this.shared ? 1 : pool.options.max);
-    this.#own = this.shared ? pool : outliveBrokenConnections(poolLike(pool, OWN_CONNECTIONS));
-    outliveBrokenConnections(pool);
+    this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, OWN_CONNECTIONS));
+    ignoreIdleErrors(pool);
   }
 
   get embedded(): boolean {

@@ -1,6 +1,7 @@
 import type { JsonObject } from "../util/json.js";
 import { storable, storableJson } from "../util/text.js";
-import type { Database, Execute } from "./database.js";
+import type { Execute } from "../util/transaction.js";
+import type { Database } from "./database.js";
 import type { HeldRun } from "./runs.js";
 
 /** Ids are unique only within an account and a kind. */
@@ -15,12 +16,12 @@ interface Copy<Data = JsonObject> {
   deleted: boolean;
   fingerprint: string;
   /** Which API key it was read with. */
-  keyMark: string;
+  keyDigest: string;
 }
 
 interface StoredCopy<Data = JsonObject> extends Copy<Data> {
   /** For each `onChange` handler, the version of its newest run. */
-  told: Record<string, number>;
+  queuedVersions: Record<string, number>;
 }
 
 export interface FollowerRun {
@@ -38,8 +39,8 @@ export interface CopyWrite extends ObjectKey, Copy {
 
 /** With no run, it only adds an object that is entirely new to the inbox. Resolves to whether it wrote. */
 export async function writeCopy(db: Database, run: HeldRun | null, write: CopyWrite): Promise<boolean> {
-  const { followers, account, customerId, keyMark, ...rest } = write;
-  const copy = { ...rest, account: account ?? "", customer_id: customerId, key_mark: keyMark };
+  const { followers, account, customerId, keyDigest, ...rest } = write;
+  const copy = { ...rest, account: account ?? "", customer_id: customerId, key_mark: keyDigest };
   const { written } = await db.one<{ written: boolean }>(
     "select stripe_inbox.write_copy($1, $2, $3, $4, $5) as written",
     [db.livemode, run?.id, run?.token, storableJson(copy), storableJson(followers)],
@@ -54,7 +55,7 @@ export async function readCopy<Data = JsonObject>(
 ): Promise<StoredCopy<Data> | null> {
   const [copy] = await execute<StoredCopy<Data>>(
     db.inline(
-      `select data, deleted, fingerprint::text, key_mark as "keyMark", told from stripe_inbox._objects
+      `select data, deleted, fingerprint::text, key_mark as "keyDigest", told as "queuedVersions" from stripe_inbox._objects
        where livemode = $1 and kind = $2 and id = $3 and account = $4`,
       [db.livemode, key.kind, storable(key.id), key.account ?? ""],
     ),

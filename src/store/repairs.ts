@@ -39,7 +39,7 @@ export async function retryRuns(
 }
 
 /** Makes the runs that have had no attempt due now, and also these. Resolves to how many that is. */
-export async function hurryRuns(db: Database, alsoIds: string[]): Promise<number> {
+export async function makeRunsDue(db: Database, alsoIds: string[]): Promise<number> {
   const hurried = await db.query(
     `update stripe_inbox._runs set ready = true
      where livemode = $1 and state = 'pending' and (attempts = 0 or id = any ($2)) returning id`,

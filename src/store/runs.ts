@@ -55,7 +55,7 @@ interface Claim {
 }
 
 /** Settles attempts and claims runs, in one round trip. */
-export async function exchangeRuns(db: Database, ended: Ended[], claim: Claim): Promise<ClaimedRun[]> {
+export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<ClaimedRun[]> {
   const outcomes = ended.map(({ run, outcome, state, delayMs = 0, error, stack }) => {
     return { id: run.id, token: run.token, outcome, state, delay_ms: delayMs, error, stack };
   });

@@ -17,6 +17,6 @@ export async function emptyDatabase(pool: pg.Pool): Promise<void> {
 }
 
 /** Changes whenever a transaction that wrote has ended. */
-export async function commitMark(pool: pg.Pool): Promise<string | undefined> {
+export async function commitSnapshot(pool: pg.Pool): Promise<string | undefined> {
   return (await pool.query<{ mark: string }>("select pg_current_snapshot()::text as mark")).rows[0]?.mark;
 }

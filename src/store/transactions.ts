@@ -1,27 +1,14 @@
 import type pg from "pg";
 import { InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
-import type { Database, Execute } from "./database.js";
+import type { Execute, Transaction, Via } from "../util/transaction.js";
+import type { Database } from "./database.js";
 import { DATABASE_TIMEOUT_MS } from "./pools.js";
 import type { HeldRun } from "./runs.js";
 import { assertHeld, type StepKey } from "./steps.js";
 
 /** The usual ways to end a transaction. Any other is noticed afterwards. */
 const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback)(\s+(work|transaction))?\s*;?\s*$|;\s*commit\s*;?\s*$/i;
-
-/** What a `transaction` callback gets. */
-export interface Transaction {
-  /** As `query` in `pg`. */
-  query<Row extends pg.QueryResultRow = pg.QueryResultRow>(
-    statement: string | pg.QueryConfig<unknown[]>,
-    values?: unknown[],
-  ): Promise<pg.QueryResult<Row>>;
-}
-
-/** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle` and `viaKysely` give it. */
-export interface Via<Tx> {
-  transact<T>(work: (transaction: Tx, execute: Execute) => Promise<T>, timeoutMs: number): Promise<T>;
-}
 
 /** Without these bounds, a frozen process would keep the user's rows locked. */
 export interface Bounds {

@@ -1,15 +1,15 @@
 import { formatOf } from "../events/patterns.js";
+import type { RunContext } from "../handlers/context.js";
+import type { Handler } from "../handlers/handler.js";
+import { isWorthShowing } from "../handlers/refreshes.js";
 import { coreOf, createInbox, type Inbox } from "../inbox.js";
+import type { MemoryDatabase } from "../operate/test-database.js";
 import type { InboxOptions } from "../options.js";
-import type { RunContext } from "../run/context.js";
 import { isDelay } from "../run/retry.js";
-import { hurryRuns } from "../store/repairs.js";
+import { makeRunsDue } from "../store/repairs.js";
 import { allRuns, type RunSummary } from "../store/reports/runs.js";
-import { isWorthShowing } from "../sync/refresh.js";
-import type { Handler } from "../sync/registry.js";
 import { InboxError } from "../util/errors.js";
 import type { FakeStripe, FakeStripeOptions } from "./fake/fake-stripe.js";
-import type { MemoryDatabase } from "./memory.js";
 
 const POSTPONED_MS = 86_400_000;
 const SETTLE_MS = 30_000;
@@ -78,7 +78,7 @@ export class Harness {
   async settle(again: RunSummary[] = []): Promise<void> {
     const core = coreOf(this.inbox);
     for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]]) {
-      if ((await hurryRuns(core.db, ids)) > 0 && !(await core.workers.main.drain(SETTLE_MS))) {
+      if ((await makeRunsDue(core.db, ids)) > 0 && !(await core.workers.main.drain(SETTLE_MS))) {
         throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
       }
     }

@@ -1,5 +1,5 @@
-export { fakeStripe, type FakeStripe, type FakeStripeOptions } from "./fake/fake-stripe.js";
+export { fakeStripe, type FakeStripe, type FakeStripeOptions, type Scenario } from "./fake/fake-stripe.js";
 export { rehearse, type RehearseOptions } from "./rehearsal/rehearse.js";
 export { testInbox, type TestInbox } from "./test-inbox.js";
 
-export type { Scenario, ScenarioName } from "./fake/scenarios.js";
+export type { ScenarioName } from "./fake/scenarios.js";

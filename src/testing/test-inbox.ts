@@ -1,16 +1,16 @@
 import type pg from "pg";
 import { z } from "zod";
-import { isKind } from "../api/kinds.js";
 import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
+import { openMemoryDatabase } from "../operate/test-database.js";
 import { inboxOptions } from "../options.js";
 import type { RunSummary } from "../store/reports/runs.js";
+import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { optionsObject, validate } from "../util/validate.js";
 import { fakeStripe, type FakeStripe } from "./fake/fake-stripe.js";
 import { post } from "./fake/webhooks.js";
-import { openMemoryDatabase } from "./memory.js";
 import { formatFor, Harness, type HarnessOptions } from "./harness.js";
 
 export interface TestInbox {

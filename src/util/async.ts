@@ -17,7 +17,7 @@ export async function waitAtMost(ms: number, work: Promise<unknown>): Promise<vo
 }
 
 /** Runs `work` once and shares its result. A failure is not remembered, so the next call tries again. */
-export function untilItWorks<T>(work: () => Promise<T>): () => Promise<T> {
+export function cacheSuccess<T>(work: () => Promise<T>): () => Promise<T> {
   let result: Promise<T> | undefined;
   return () =>
     (result ??= work().catch((error: unknown) => {

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { KINDS } from "../../src/api/kinds.js";
+import { backfill } from "../../src/copy/backfill.js";
+import { repair, verify } from "../../src/copy/verify.js";
 import { coreOf } from "../../src/inbox.js";
 import { on, onChange } from "../../src/index.js";
-import { backfill } from "../../src/sync/backfill.js";
-import { repair, verify } from "../../src/sync/verify.js";
-import { Random } from "../../src/testing/random.js";
+import { KINDS } from "../../src/stripe/kinds.js";
 import { SCENARIOS } from "../../src/testing/fake/scenarios.js";
+import { Random } from "../../src/testing/random.js";
 import { sign, snapshot, textOf } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 

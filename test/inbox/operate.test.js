@@ -1,7 +1,9 @@
 import { describe, expect, test } from "vitest";
+import { backfill } from "../../src/copy/backfill.js";
+import { verify } from "../../src/copy/verify.js";
 import { coreOf } from "../../src/inbox.js";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
-import { tellOfSubject } from "../../src/operate/lookup.js";
+import { lookUpSubject } from "../../src/operate/lookup.js";
 import { findNeverArrived } from "../../src/operate/never-arrived.js";
 import { prune } from "../../src/operate/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
@@ -11,8 +13,6 @@ import { findEvents } from "../../src/store/reports/events.js";
 import { failureGroups } from "../../src/store/reports/failures.js";
 import { findSubject } from "../../src/store/reports/subject.js";
 import { eraseTraces, findTraces } from "../../src/store/retention.js";
-import { backfill } from "../../src/sync/backfill.js";
-import { verify } from "../../src/sync/verify.js";
 import { newId, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 
@@ -51,7 +51,7 @@ describe("search", () => {
       handlers: { mail: on("*", () => {}), access: on("*", ({ skip }) => skip("no such user")) },
     });
     await t.handle(snapshot("invoice.paid", { customer: "cus_1" }));
-    const { runs } = await tellOfSubject(db(t), await findSubject(db(t), "cus_1"), 10);
+    const { runs } = await lookUpSubject(db(t), await findSubject(db(t), "cus_1"), 10);
     expect(runs).toContainEqual(expect.objectContaining({ handler: "access", error: "no such user" }));
   });
 

@@ -1,8 +1,8 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
+import { backfill, type Backfill } from "../../copy/backfill.js";
 import type { Core } from "../../core.js";
-import { backfill, type Backfill } from "../../sync/backfill.js";
-import { REFRESH } from "../../sync/refresh.js";
+import { REFRESH } from "../../handlers/refreshes.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, modeOption } from "../arguments.js";
 import { withCore } from "../config.js";

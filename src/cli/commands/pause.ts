@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { handlerLoads } from "../../store/reports/health.js";
 import { setPaused } from "../../store/repairs.js";
+import { handlerLoads } from "../../store/reports/health.js";
 import { suggest } from "../../util/validate.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withCore } from "../config.js";

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { recover } from "../../sync/recovery.js";
+import { recover } from "../../recovery/sweep.js";
 import { plural } from "../../util/text.js";
 import { modeOption, parseTime } from "../arguments.js";
 import { withCore } from "../config.js";

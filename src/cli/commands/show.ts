@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
-import { tellOfEvent, tellOfSubject, type EventStory, type SubjectStory } from "../../operate/lookup.js";
+import { lookUpEvent, lookUpSubject, type EventReport, type SubjectReport } from "../../operate/lookup.js";
 import { findNeverArrived, type NeverArrived } from "../../operate/never-arrived.js";
-import { changesOf, maskedEvent, standingOfRun, stateOf } from "../../operate/present.js";
+import { changesOf, maskedEvent, stateOf, statusOfRun } from "../../operate/present.js";
 import type { RunDetail } from "../../store/reports/runs.js";
 import { findSubject } from "../../store/reports/subject.js";
 import { maskSecrets, plural } from "../../util/text.js";
@@ -20,14 +20,14 @@ export const showCommand = new Command("show")
   .action((text, { json }, command) =>
     withCore(command, async (core) => {
       const subject = await findSubject(core.db, text);
-      const one = await tellOfEvent(core.db, subject.text);
+      const one = await lookUpEvent(core.db, subject.text);
       if (one)
         return json
           ? printJson({ ...one, event: eventSummary(one.event), payload: maskedEvent(one.event) })
           : printEvent(one);
 
       const [story, neverArrived] = await Promise.all([
-        tellOfSubject(core.db, subject, 100),
+        lookUpSubject(core.db, subject, 100),
         findNeverArrived(core, subject),
       ]);
       if (story.events.length + story.copies.length === 0) process.exitCode = EXIT.failed;
@@ -40,7 +40,7 @@ export const showCommand = new Command("show")
     }),
   );
 
-function printEvent({ event, twins, runs }: EventStory): void {
+function printEvent({ event, twins, runs }: EventReport): void {
   printEvents([event]);
   print(
     "",
@@ -53,7 +53,7 @@ function printEvent({ event, twins, runs }: EventStory): void {
   runs.forEach(printRun);
 }
 
-function printSubject(text: string, { events, copies, runs }: SubjectStory): void {
+function printSubject(text: string, { events, copies, runs }: SubjectReport): void {
   if (events.length > 0) printEvents(events.toReversed());
   else print(`No event is stored for ${text}.`);
   if (copies.length > 0) {
@@ -73,7 +73,7 @@ function printSubject(text: string, { events, copies, runs }: SubjectStory): voi
 function printRun(run: RunDetail): void {
   print(
     "",
-    `${run.handler}: ${standingOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId})`,
+    `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId})`,
     ...run.steps.map(
       ({ name, result }) =>
         `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,

@@ -1,10 +1,10 @@
 import { Argument, Command } from "@commander-js/extra-typings";
 import type { Core } from "../../core.js";
+import { isWorthShowing } from "../../handlers/refreshes.js";
 import { coreOf, reconfigure } from "../../inbox.js";
 import { dropSchema } from "../../store/migrate.js";
 import { allRuns } from "../../store/reports/runs.js";
 import { endedWell } from "../../store/runs.js";
-import { isWorthShowing } from "../../sync/refresh.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
 import { formatFor } from "../../testing/harness.js";

@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
-import { REFRESH } from "../../sync/refresh.js";
-import { lookAgain, repair, verify, type Drift } from "../../sync/verify.js";
+import { lookAgain, repair, verify, type Drift } from "../../copy/verify.js";
 import type { Core } from "../../core.js";
+import { REFRESH } from "../../handlers/refreshes.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, jsonOption, modeOption } from "../arguments.js";
 import { withCore } from "../config.js";

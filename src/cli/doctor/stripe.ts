@@ -1,8 +1,8 @@
 import Stripe from "stripe";
-import { listDestinations, type Destination } from "../../api/destinations.js";
 import type { Core } from "../../core.js";
 import { formatOf, matches } from "../../events/patterns.js";
 import { releaseOf, SDK_RELEASE } from "../../receive/api-version.js";
+import { listDestinations, type Destination } from "../../stripe/destinations.js";
 import { textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
 import { checkClock, finding, type Finding } from "./finding.js";

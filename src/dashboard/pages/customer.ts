@@ -1,12 +1,12 @@
 import { html } from "hono/html";
-import { tellOfSubject } from "../../operate/lookup.js";
+import { REFRESH } from "../../handlers/refreshes.js";
+import { lookUpSubject } from "../../operate/lookup.js";
 import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, objectOf, standingOfEvent, standingOfRun, stateOf } from "../../operate/present.js";
+import { amountOf, objectOf, stateOf, statusOfEvent, statusOfRun } from "../../operate/present.js";
 import type { StoredEvent } from "../../store/reports/events.js";
 import type { RunDetail } from "../../store/reports/runs.js";
 import { findSubject, type CopySummary } from "../../store/reports/subject.js";
 import { endedWell } from "../../store/runs.js";
-import { REFRESH } from "../../sync/refresh.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
@@ -19,7 +19,7 @@ export async function customerPage(view: View, id: string): Promise<Page> {
   const { inbox } = view;
   const subject = await findSubject(inbox.db, id);
   const [{ events, copies, runs }, missing] = await Promise.all([
-    tellOfSubject(inbox.db, subject, TIMELINE_LENGTH),
+    lookUpSubject(inbox.db, subject, TIMELINE_LENGTH),
     findNeverArrived(inbox, subject),
   ]);
   const customer = copies.find(({ kind }) => kind === "customer")?.data;
@@ -53,12 +53,12 @@ function timeline(view: View, events: StoredEvent[]): Html {
   const inOrder = events.toSorted((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
   return html`<ol class="timeline">${inOrder.map((event) => {
     const object = objectOf(event);
-    const standing = standingOfEvent(event);
+    const status = statusOfEvent(event);
     const runs = event.runs
       .filter(({ handler }) => handler !== REFRESH)
-      .map((run) => `${run.handler}: ${standingOfRun(run)}`);
-    return html`<li class="${standing}">
-      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a>${standing !== "stored" && badge(standing)}<small class="end">${ago(event.createdAt)}</small></div>
+      .map((run) => `${run.handler}: ${statusOfRun(run)}`);
+    return html`<li class="${status}">
+      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a>${status !== "stored" && badge(status)}<small class="end">${ago(event.createdAt)}</small></div>
       <small>${[amountOf(object), textAt(object, "status"), ...runs].filter(Boolean).join(" · ")}</small>
     </li>`;
   })}</ol>`;
@@ -67,7 +67,7 @@ function timeline(view: View, events: StoredEvent[]): Html {
 function state(view: View, copy: CopySummary, runs: RunDetail[]): Html {
   const latest = new Map(runs.filter(({ objectId }) => objectId === copy.id).map((run) => [run.handler, run]));
   const handled = [...latest.values()].map(
-    (run) => html`<div>${handlerName(run.handler)} ${badge(standingOfRun(run))}</div>`,
+    (run) => html`<div>${handlerName(run.handler)} ${badge(statusOfRun(run))}</div>`,
   );
   return html`<li class="stack tight">
     <div><div class="row"><h3>${copy.kind}</h3><small class="end">read ${ago(copy.fetchedAt)}</small></div>${searchLink(view, copy.id)}</div>

@@ -1,7 +1,7 @@
 import { html } from "hono/html";
-import { tellOfEvent, type EventStory } from "../../operate/lookup.js";
+import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
 import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, changesOf, maskedEvent, objectOf, standingOfEvent, type Change } from "../../operate/present.js";
+import { amountOf, changesOf, maskedEvent, objectOf, statusOfEvent, type Change } from "../../operate/present.js";
 import { findSubject } from "../../store/reports/subject.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
@@ -12,7 +12,7 @@ import { runList } from "../runs.js";
 import { messagePage } from "./message.js";
 
 export async function eventPage(view: View, id: string): Promise<Page> {
-  const story = await tellOfEvent(view.inbox.db, id);
+  const story = await lookUpEvent(view.inbox.db, id);
   if (!story) {
     const missing = neverArrived(await findNeverArrived(view.inbox, await findSubject(view.inbox.db, id)));
     return messagePage(
@@ -39,7 +39,7 @@ export async function eventPage(view: View, id: string): Promise<Page> {
 
   const content = html`
     <div class="row">
-      <div><div class="row"><h1>${event.type}</h1>${badge(standingOfEvent(event))}</div><span class="id muted">${event.id}</span></div>
+      <div><div class="row"><h1>${event.type}</h1>${badge(statusOfEvent(event))}</div><span class="id muted">${event.id}</span></div>
       ${stripeLink(view, event.account, "events", event.id)}
     </div>
     <div class="columns">
@@ -53,7 +53,7 @@ export async function eventPage(view: View, id: string): Promise<Page> {
   return { title: event.type, section: "Events", content };
 }
 
-function details(view: View, { event, twins }: EventStory, apiVersion: string | null): Html {
+function details(view: View, { event, twins }: EventReport, apiVersion: string | null): Html {
   const deliveries = plural(event.deliveries, "delivery", "deliveries");
   return facts({
     Amount: amountOf(objectOf(event)),

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
 import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, objectOf, standingOfEvent } from "../../operate/present.js";
+import { amountOf, objectOf, statusOfEvent } from "../../operate/present.js";
 import { EVENT_STATES, findEvents, type StoredEvent } from "../../store/reports/events.js";
 import { findSubject } from "../../store/reports/subject.js";
 import type { Html, Page, View } from "../layout.js";
@@ -67,7 +67,7 @@ function table(view: View, events: StoredEvent[]): Html {
     <tbody>${events.map(
       (event) => html`<tr>
         <td><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a><span class="id muted">${event.id}</span></td>
-        <td>${badge(standingOfEvent(event))} ${event.source === "recovery" && badge("recovered")}</td>
+        <td>${badge(statusOfEvent(event))} ${event.source === "recovery" && badge("recovered")}</td>
         <td>${event.customerId ? html`<a href="${customerUrl(view, event.customerId)}">${event.email ?? html`<span class="id">${event.customerId}</span>`}</a>` : event.email}</td>
         <td class="right">${amountOf(objectOf(event))}</td>
         <td class="right muted">${ago(event.receivedAt)}</td>

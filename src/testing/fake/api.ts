@@ -1,6 +1,6 @@
-import { RETENTION_SECONDS } from "../../api/events.js";
-import { isKind, KINDS, type Kind } from "../../api/kinds.js";
 import { matches } from "../../events/patterns.js";
+import { RETENTION_SECONDS } from "../../stripe/events.js";
+import { isKind, KINDS, type Kind } from "../../stripe/kinds.js";
 import type { JsonObject } from "../../util/json.js";
 import { embeddedList, render, type FakeEvent, type Happening, type Ledger } from "./ledger.js";
 

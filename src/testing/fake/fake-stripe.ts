@@ -1,15 +1,15 @@
 import { randomUUID } from "node:crypto";
 import type Stripe from "stripe";
 import { z } from "zod";
-import { KINDS, parseKind, type Kind } from "../../api/kinds.js";
 import type { Format } from "../../events/envelope.js";
 import { InboxError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/json.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { Random } from "../random.js";
+import { FakeAccount } from "./account.js";
 import { read } from "./api.js";
-import { Ledger, type Entry, type FakeEvent, type FakeObject } from "./ledger.js";
-import { findScenario, type Scenario, type ScenarioName } from "./scenarios.js";
+import { Ledger, type FakeEvent } from "./ledger.js";
+import { findScenario, type ScenarioName } from "./scenarios.js";
 import { startServer, type FakeRequest, type Fault } from "./server.js";
 import { deliver, post, type Delivered, type DeliveryFaults, type Endpoint } from "./webhooks.js";
 
@@ -24,12 +24,8 @@ export interface FakeStripeOptions {
   readsPerSecond?: number;
 }
 
-export interface Change {
-  /** The connected account that the object belongs to. */
-  account?: string;
-  /** The type of event to raise in place of the usual one, or false for none. */
-  event?: Stripe.Event["type"] | false;
-}
+/** Changes the fake's objects, and calls `deliver()` wherever time passes. */
+export type Scenario = (stripe: FakeStripe) => unknown;
 
 const fakeOptions = optionsObject({
   format: z.enum(["snapshot", "thin", "both"]).default("snapshot"),
@@ -52,7 +48,7 @@ export async function fakeStripe(options: FakeStripeOptions = {}): Promise<FakeS
   return FakeStripe.start(validate("fakeStripe()", fakeOptions, options));
 }
 
-export class FakeStripe {
+export class FakeStripe extends FakeAccount {
   /** The options that point `createInbox` at this fake. */
   readonly options = {
     secret: "whsec_fake",
@@ -68,19 +64,14 @@ export class FakeStripe {
   /** Called for each API request, to spoil its answer. */
   intercept: (request: FakeRequest) => Fault | false | undefined | void = () => {};
   readonly requests: FakeRequest[] = [];
-  /** The events that `deliver` has yet to send. */
-  readonly pending: FakeEvent[] = [];
 
-  readonly #ledger: Ledger;
   readonly #chance: Random;
-  readonly #formats: Format[];
   readonly #unanswered = new Set<FakeEvent>();
   #close = async (): Promise<void> => {};
 
   private constructor({ format, seed, now }: Required<FakeStripeOptions>) {
-    this.#ledger = new Ledger(new Random(seed), () => Math.floor(now() / 1000));
+    super(new Ledger(new Random(seed), () => Math.floor(now() / 1000)), format);
     this.#chance = new Random(`faults ${seed}`);
-    this.#formats = format === "both" ? ["snapshot", "thin"] : [format];
   }
 
   static async start(options: Required<FakeStripeOptions>): Promise<FakeStripe> {
@@ -90,57 +81,21 @@ export class FakeStripe {
       readsPerSecond: options.readsPerSecond,
       requests: fake.requests,
       fault: (request) => fake.intercept(request),
-      read: (url, account) => read(fake.#ledger, url, account),
+      read: (url, account) => read(fake.ledger, url, account),
     });
     fake.options.stripeConfig.port = server.port;
     fake.#close = () => server.close();
     return fake;
   }
 
-  /** Every event so far, oldest first, in the format that is delivered. */
-  get events(): FakeEvent[] {
-    return this.#ledger.happenings.flatMap((happening) => this.#formats.map((format) => happening[format]));
-  }
-
   /** What it lists as its webhook endpoints and, those with `event_payload`, as its event destinations. */
   get destinations(): JsonObject[] {
-    return this.#ledger.destinations;
-  }
-
-  newId(prefix: string): string {
-    return this.#ledger.newId(prefix);
-  }
-
-  /** An object has the fields that it is given, and few others. Give `items`, `lines` or `line_items` as an array. */
-  create(kind: Kind, fields: JsonObject = {}, { account, event }: Change = {}): FakeObject {
-    const entry = this.#ledger.add(parseKind(kind), fields, account ?? null);
-    return this.#raise(entry, event ?? usualEvent(kind, "created"));
-  }
-
-  update(id: string, fields: JsonObject, { account, event }: Change = {}): FakeObject {
-    const entry = this.#ledger.find(id, account ?? null);
-    const before = entry.object;
-    entry.object = { ...before, ...structuredClone(fields) };
-    return this.#raise(entry, event ?? usualEvent(before.object, "updated"), before);
-  }
-
-  /** A subscription is not deleted, but cancelled. */
-  delete(id: string, { account, event }: Change = {}): FakeObject {
-    const entry = this.#ledger.find(id, account ?? null);
-    const now = this.#ledger.now();
-    if (entry.object.object === "subscription")
-      entry.object = { ...entry.object, status: "canceled", canceled_at: now, ended_at: now };
-    else entry.deleted = true;
-    return this.#raise(entry, event ?? usualEvent(entry.object.object, "deleted"));
-  }
-
-  get(id: string, { account }: Pick<Change, "account"> = {}): FakeObject {
-    return structuredClone(this.#ledger.find(id, account ?? null).object);
+    return this.ledger.destinations;
   }
 
   /** From now on, reads as this connected account are refused. */
   revoke(account: string): void {
-    this.#ledger.revoked.add(account);
+    this.ledger.revoked.add(account);
   }
 
   /** Signs and sends the pending events. */
@@ -175,14 +130,4 @@ export class FakeStripe {
   close(): Promise<void> {
     return this.#close();
   }
-
-  #raise(entry: Entry, type: string | false, before?: FakeObject): FakeObject {
-    const happening = type && this.#ledger.record(type, entry, before);
-    if (happening) this.pending.push(...this.#formats.map((format) => happening[format]));
-    return structuredClone(entry.object);
-  }
-}
-
-function usualEvent(kind: Kind, what: string): string | false {
-  return KINDS[kind].events.find((type) => type.endsWith(`.${what}`)) ?? false;
 }

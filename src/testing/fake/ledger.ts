@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import Stripe from "stripe";
-import { KINDS, type Kind } from "../../api/kinds.js";
+import { KINDS, type Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject, type JsonObject } from "../../util/json.js";
 import type { Random } from "../random.js";

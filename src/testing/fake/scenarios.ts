@@ -1,6 +1,6 @@
 import { InboxError } from "../../util/errors.js";
 import { suggest } from "../../util/validate.js";
-import type { FakeStripe } from "./fake-stripe.js";
+import { FakeAccount } from "./account.js";
 import type { FakeObject } from "./ledger.js";
 import {
   bill,
@@ -14,9 +14,6 @@ import {
   signUp,
   startPayment,
 } from "./shop.js";
-
-/** Changes the fake's objects, and calls `deliver()` wherever time passes. */
-export type Scenario = (stripe: FakeStripe) => unknown;
 
 export const SCENARIOS = {
   "checkout-card": payByCard,
@@ -107,11 +104,13 @@ export const SCENARIOS = {
 
     stripe.update(dispute.id, { status: "lost" }, { event: "charge.dispute.closed" });
   },
-} satisfies Record<string, Scenario>;
+} satisfies Record<string, (stripe: FakeAccount) => unknown>;
 
 export type ScenarioName = keyof typeof SCENARIOS;
 
-export function findScenario(scenario: string | Scenario): Scenario {
+export function findScenario<Fake extends FakeAccount>(
+  scenario: string | ((stripe: Fake) => unknown),
+): (stripe: Fake) => unknown {
   if (typeof scenario === "function") return scenario;
   const found = Object.entries(SCENARIOS).find(([name]) => name === scenario)?.[1];
   if (!found)
@@ -123,7 +122,7 @@ export function findScenario(scenario: string | Scenario): Scenario {
 }
 
 /** One order, paid at once. Returns the charge. */
-function payByCard(stripe: FakeStripe): FakeObject {
+function payByCard(stripe: FakeAccount): FakeObject {
   const [customer, price] = [newCustomer(stripe), newPrice(stripe, "Teapot", 4200)];
   const session = openCheckout(stripe, customer, price);
   const payment = startPayment(stripe, customer, price.unit_amount);
@@ -133,7 +132,7 @@ function payByCard(stripe: FakeStripe): FakeObject {
 }
 
 /** Returns the open invoice of the second month. */
-function renew(stripe: FakeStripe, subscription: FakeObject, price: FakeObject): FakeObject {
+function renew(stripe: FakeAccount, subscription: FakeObject, price: FakeObject): FakeObject {
   const invoice = bill(stripe, subscription, price, "subscription_cycle");
   stripe.update(subscription.id, { items: itemsOf(subscription, price, 1), latest_invoice: invoice.id });
   return invoice;

@@ -1,5 +1,5 @@
 import type { JsonObject } from "../../util/json.js";
-import type { FakeStripe } from "./fake-stripe.js";
+import type { FakeAccount } from "./account.js";
 import type { FakeObject } from "./ledger.js";
 
 // The small acts that scenarios are made of, each with the events that Stripe raises for it.
@@ -7,12 +7,12 @@ import type { FakeObject } from "./ledger.js";
 const EMAIL = "jenny.rosen@example.com";
 const MONTH = 30 * 24 * 3600;
 
-export function newCustomer(stripe: FakeStripe): FakeObject {
+export function newCustomer(stripe: FakeAccount): FakeObject {
   return stripe.create("customer", { email: EMAIL, name: "Jenny Rosen" });
 }
 
 /** The catalogue is older than the scenario, so it raises no events. */
-export function newPrice(stripe: FakeStripe, name: string, amount: number, monthly = false): FakeObject {
+export function newPrice(stripe: FakeAccount, name: string, amount: number, monthly = false): FakeObject {
   const product = stripe.create("product", { name, active: true }, { event: false });
   const recurring = monthly ? { interval: "month", interval_count: 1 } : null;
   const fields = {
@@ -27,7 +27,7 @@ export function newPrice(stripe: FakeStripe, name: string, amount: number, month
   return stripe.create("price", { ...fields, type: monthly ? "recurring" : "one_time" }, { event: false });
 }
 
-export function openCheckout(stripe: FakeStripe, customer: FakeObject, price: FakeObject): FakeObject {
+export function openCheckout(stripe: FakeAccount, customer: FakeObject, price: FakeObject): FakeObject {
   const amounts = { amount_subtotal: price.unit_amount, amount_total: price.unit_amount, currency: "usd" };
   return stripe.create("checkout.session", {
     ...amounts,
@@ -45,7 +45,7 @@ export function openCheckout(stripe: FakeStripe, customer: FakeObject, price: Fa
   });
 }
 
-export function completeCheckout(stripe: FakeStripe, session: FakeObject, fields: JsonObject): void {
+export function completeCheckout(stripe: FakeAccount, session: FakeObject, fields: JsonObject): void {
   stripe.update(
     session.id,
     { status: "complete", payment_status: "paid", ...fields },
@@ -53,7 +53,7 @@ export function completeCheckout(stripe: FakeStripe, session: FakeObject, fields
   );
 }
 
-export function startPayment(stripe: FakeStripe, customer: FakeObject, amount: unknown): FakeObject {
+export function startPayment(stripe: FakeAccount, customer: FakeObject, amount: unknown): FakeObject {
   const id = stripe.newId("pi");
   return stripe.create("payment_intent", {
     id,
@@ -68,7 +68,7 @@ export function startPayment(stripe: FakeStripe, customer: FakeObject, amount: u
 }
 
 /** Returns the charge. */
-export function settlePayment(stripe: FakeStripe, { id, customer, amount }: FakeObject, paid = true): FakeObject {
+export function settlePayment(stripe: FakeAccount, { id, customer, amount }: FakeObject, paid = true): FakeObject {
   const charge = stripe.create(
     "charge",
     {
@@ -118,7 +118,7 @@ export function itemsOf({ id, created }: FakeObject, price: FakeObject, month: n
 }
 
 /** A subscription through Checkout. It is `incomplete` and then `active` within one second. */
-export function signUp(stripe: FakeStripe, customer: FakeObject, price: FakeObject): FakeObject {
+export function signUp(stripe: FakeAccount, customer: FakeObject, price: FakeObject): FakeObject {
   const session = openCheckout(stripe, customer, price);
   const draft = stripe.create(
     "subscription",
@@ -138,7 +138,7 @@ export function signUp(stripe: FakeStripe, customer: FakeObject, price: FakeObje
   return subscription;
 }
 
-export function bill(stripe: FakeStripe, subscription: FakeObject, price: FakeObject, reason: string): FakeObject {
+export function bill(stripe: FakeAccount, subscription: FakeObject, price: FakeObject, reason: string): FakeObject {
   const amount = price.unit_amount;
   const pricing = { type: "price_details", price_details: { price: price.id, product: price.product } };
   const { id } = stripe.create("invoice", {
@@ -169,7 +169,7 @@ export function bill(stripe: FakeStripe, subscription: FakeObject, price: FakeOb
   return stripe.update(id, { status: "open" }, { event: "invoice.finalized" });
 }
 
-export function markPaid(stripe: FakeStripe, { id, total, created, attempt_count }: FakeObject): void {
+export function markPaid(stripe: FakeAccount, { id, total, created, attempt_count }: FakeObject): void {
   const paid = {
     status: "paid",
     amount_paid: total,

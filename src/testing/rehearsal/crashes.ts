@@ -1,9 +1,9 @@
 import type pg from "pg";
-import type { RunContext, StepName } from "../../run/context.js";
+import { fingerprintOf } from "../../copy/writes.js";
+import type { RunContext, StepName } from "../../handlers/context.js";
+import type { MemoryDatabase } from "../../operate/test-database.js";
 import { retryPolicy } from "../../run/retry.js";
-import { fingerprintOf } from "../../sync/copies.js";
 import { at, isObject, textAt } from "../../util/json.js";
-import type { MemoryDatabase } from "../memory.js";
 import { wrapHandlers, type Handlers } from "../harness.js";
 import type { CrashPoint } from "./schedules.js";
 

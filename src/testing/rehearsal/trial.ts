@@ -1,14 +1,13 @@
 import type pg from "pg";
-import type { Kind } from "../../api/kinds.js";
 import { readEnvelope } from "../../events/envelope.js";
 import { coreOf } from "../../inbox.js";
+import type { MemoryDatabase } from "../../operate/test-database.js";
 import type { RunSummary } from "../../store/reports/runs.js";
+import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
-import { fakeStripe, type FakeStripe } from "../fake/fake-stripe.js";
+import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
 import type { FakeEvent } from "../fake/ledger.js";
-import type { Scenario } from "../fake/scenarios.js";
 import { post, twinOf } from "../fake/webhooks.js";
-import type { MemoryDatabase } from "../memory.js";
 import { formatFor, Harness, type Handlers } from "../harness.js";
 import { withCrashes } from "./crashes.js";
 import type { CrashPoint, Schedule } from "./schedules.js";

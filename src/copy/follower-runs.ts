@@ -1,0 +1,26 @@
+import type Stripe from "stripe";
+import type { Follower } from "../handlers/followers.js";
+import type { Runner } from "../run/attempt.js";
+import { readCopy } from "../store/objects.js";
+import type { Kind, ObjectOf } from "../stripe/kinds.js";
+import { objectsOf, type ObjectsParts } from "./objects.js";
+
+export function executeFollower(handler: Follower, parts: ObjectsParts): Runner["execute"] {
+  return async (run, context) => {
+    const key = { kind: handler.kind, id: run.objectId ?? "", account: run.account };
+    const objects = objectsOf(parts, run.account);
+    const read = async <Data>() =>
+      (run.task?.kind === handler.kind && (await readCopy<Data>(parts.db, key))) ||
+      context.giveUp("This run has no object. It was queued by another kind of handler with the same name.");
+
+    if (handler.trigger === "checkout") {
+      const { data: session } = await read<Stripe.Checkout.Session>();
+      return handler.handle(Object.assign(context, { session, lineItems: session.line_items?.data ?? [], objects }));
+    }
+
+    const { data: object, deleted, queuedVersions } = await read<ObjectOf[Kind]>();
+    // A retry must not bring old state back.
+    if ((queuedVersions[run.handler] ?? 0) > (run.task?.version ?? 0)) context.skip("A newer run has taken its place.");
+    return handler.handle(Object.assign(context, { object, deleted, objects }));
+  };
+}

@@ -1,0 +1,41 @@
+import type { InAccount, Objects } from "../handlers/objects.js";
+import { openTransaction } from "../handlers/scope.js";
+import type { Database } from "../store/database.js";
+import { listCopies, readCopy } from "../store/objects.js";
+import { parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
+import { InboxError } from "../util/errors.js";
+import { textAt } from "../util/json.js";
+
+export interface ObjectsParts {
+  db: Database;
+  mirrored: ReadonlySet<Kind>;
+  ready: () => Promise<unknown>;
+}
+
+export function objectsOf({ db, mirrored, ready }: ObjectsParts, defaultAccount: string | null): Objects {
+  async function prepare(kind: Kind) {
+    if (!mirrored.has(parseKind(kind))) {
+      throw new InboxError("not_mirrored", `The inbox keeps no copy of "${kind}". Add it to the mirror option.`);
+    }
+    await ready();
+    // Inside a transaction, waiting for a second connection could wait for ever.
+    return openTransaction()?.execute;
+  }
+
+  return {
+    async get<K extends Kind>(kind: K, id: string, { account = defaultAccount }: InAccount = {}) {
+      const execute = await prepare(kind);
+      const copy = typeof id === "string" ? await readCopy<ObjectOf[K]>(db, { kind, id, account }, execute) : null;
+      return copy && !copy.deleted ? copy.data : null;
+    },
+
+    async list(kind, options = {}) {
+      const execute = await prepare(kind);
+      const { account = defaultAccount } = options;
+      const customer = textAt(options, "customer") ?? textAt(options, "customer", "id");
+      // A user who has no customer id yet must not get everyone's subscriptions.
+      if ("customer" in options && customer === null) return [];
+      return listCopies(db, { kind, account, customer }, execute);
+    },
+  };
+}

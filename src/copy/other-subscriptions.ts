@@ -1,0 +1,32 @@
+import type { Database } from "../store/database.js";
+import { writeCopy } from "../store/objects.js";
+import { listObjects } from "../stripe/listing.js";
+import type { Reader, ReadOptions } from "../stripe/reader.js";
+import { codeOf } from "../util/errors.js";
+import { toWrite } from "./writes.js";
+
+/**
+ * Access is derived from all of a customer's subscriptions, and some may be older than the inbox. Without them, the
+ * end of one would take away what another pays for. Like a backfill, this only fills gaps and runs no handler.
+ */
+export async function copySubscriptionsOf(
+  db: Database,
+  reader: Reader,
+  customer: string,
+  read: ReadOptions,
+): Promise<void> {
+  const how = { deleted: false, follows: [], keyDigest: reader.keyDigest, livemode: db.livemode };
+  try {
+    for await (const page of listObjects(reader, "subscription", read, { customer })) {
+      for (const object of page) {
+        await writeCopy(
+          db,
+          null,
+          toWrite({ kind: "subscription", id: String(object.id), account: read.account }, object, how),
+        );
+      }
+    }
+  } catch (error) {
+    if (codeOf(error) !== "resource_missing") throw error; // Otherwise the customer has been deleted.
+  }
+}

@@ -1,0 +1,63 @@
+import { withoutHistory } from "../handlers/history.js";
+import { refreshRun, type Target } from "../handlers/refreshes.js";
+import type { SyncParts } from "../parts.js";
+import { isErased, readCopy, readFingerprints } from "../store/objects.js";
+import { queueRefresh } from "../store/refreshes.js";
+import type { Kind } from "../stripe/kinds.js";
+import { listObjects, patientRead } from "../stripe/listing.js";
+import { fetchObject } from "../stripe/objects.js";
+import { isDeletable } from "../stripe/paths.js";
+import { fingerprintOf } from "./writes.js";
+
+export interface Drift extends Target {
+  /** Not in the copy; different in the copy; or in the copy, and no longer at Stripe. */
+  problem: "missing" | "stale" | "gone";
+}
+
+/** Compares the copy of a kind with Stripe. */
+export async function verify(
+  parts: SyncParts,
+  kind: Kind,
+  account: string | null,
+): Promise<{ checked: number; drift: Drift[] }> {
+  const unlisted = await readFingerprints(parts.db, kind, account);
+  const suspects: string[] = [];
+  let listed = 0;
+  for await (const page of listObjects(parts.reader, kind, patientRead(account))) {
+    for (const object of page) {
+      const id = String(object.id);
+      if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(parts.db, object))) suspects.push(id);
+      unlisted.delete(id);
+      listed++;
+    }
+  }
+
+  const drift: Drift[] = [];
+  for (const id of [...suspects, ...unlisted.keys()]) {
+    const problem = await lookAgain(parts, { kind, id, account }, !unlisted.has(id));
+    if (problem) drift.push({ kind, id, account, problem });
+  }
+  return { checked: listed + unlisted.size, drift };
+}
+
+/** An object may have changed while the list was being read. That is not drift. */
+export async function lookAgain(
+  { db, reader }: SyncParts,
+  target: Target,
+  wasListed: boolean,
+): Promise<Drift["problem"] | null> {
+  if (wasListed && !(await readCopy(db, target))) return "missing";
+
+  const object = await fetchObject(reader, target.kind, target.id, patientRead(target.account));
+  const copy = await readCopy(db, target);
+  if (!object || object.deleted === true) return copy && !copy.deleted ? "gone" : null;
+  if (copy?.fingerprint === fingerprintOf(object)) return null;
+  return copy ? "stale" : "missing";
+}
+
+/** Queues a refresh. `onChange` hears of an object that it knew or that is newer than it, as it would have from the event. */
+export async function repair(parts: SyncParts, { problem, ...target }: Drift): Promise<void> {
+  const limited = ({ trigger }: { trigger: string }): boolean => trigger === "checkout" || problem === "missing";
+  const follows = withoutHistory(parts.registry.follows(target.kind), await parts.ready(), limited);
+  await queueRefresh(parts.db, target, refreshRun(target, follows, problem === "gone" && isDeletable(target.kind)));
+}

@@ -1,0 +1,46 @@
+import type Stripe from "stripe";
+import type { Logger } from "../monitor/logger.js";
+import type { Jsonified } from "../util/json.js";
+import type { Transaction, Via } from "../util/transaction.js";
+
+/** A name within the run, or `{ once: key }` for once ever, across events and handlers. */
+export type StepName = string | { once: string };
+
+/** What every handler gets. */
+export interface RunContext {
+  /** Counted from 1. */
+  attempt: number;
+  /** Aborted when the attempt times out, loses its run or is cut short by `stop()`. */
+  signal: AbortSignal;
+  log: Logger;
+  /** The connected account that the event or object belongs to, or null for the key's own. */
+  account: string | null;
+  /** A client for that account. It needs the API key. */
+  stripe: Stripe;
+
+  /**
+   * Writes that commit once, through any crash, retry or duplicate. A retry gets the stored result.
+   *
+   * @example
+   * await transaction("record", (db) => db.query("insert into orders (id) values ($1)", [session.id]));
+   */
+  transaction: {
+    <T>(name: StepName, fn: (db: Transaction) => T | Promise<T>): Promise<Jsonified<T>>;
+    <Tx, T>(name: StepName, via: Via<Tx>, fn: (tx: Tx) => T | PromiseLike<T>): Promise<Jsonified<T>>;
+  };
+
+  /**
+   * An outside effect. Once finished it is not repeated, but a crash just before that repeats it with the same key.
+   *
+   * @example
+   * await step("refund", ({ idempotencyKey }) => stripe.refunds.create({ charge }, { idempotencyKey }));
+   */
+  step: <T>(name: StepName, fn: (step: { idempotencyKey: string }) => T | Promise<T>) => Promise<Jsonified<T>>;
+
+  /** Ends the run as `skipped`: "not our customer". */
+  skip: (reason: string) => never;
+  /** Tries again after `ms`, with no alert until the retry budget ends: "our row is not there yet". */
+  retryLater: (ms: number) => never;
+  /** Ends the run as `dead`, which alerts. */
+  giveUp: (reason: string) => never;
+}

@@ -1,0 +1,23 @@
+import { z } from "zod";
+import { aFunction, milliseconds, optionsObject } from "../util/validate.js";
+
+export interface RetryOptions {
+  /** After this many attempts a run is `dead`. Default: 25, which takes about three days. */
+  maxAttempts?: number;
+  /** The wait after the given attempt, counted from 1. Default: 5 s, doubling up to 6 h, with 20% jitter. */
+  delayMs?: (attempt: number) => number;
+}
+
+export interface HandlerOptions {
+  /** Overrides the inbox's `retry`. */
+  retry?: RetryOptions;
+  /** An attempt that takes longer fails. Default: 5 minutes. */
+  timeoutMs?: number;
+}
+
+export const retryOptions = optionsObject({
+  maxAttempts: z.int().positive().optional(),
+  delayMs: aFunction<(attempt: number) => number>().optional(),
+});
+
+export const handlerOptions = { retry: retryOptions.optional(), timeoutMs: milliseconds.optional() };

@@ -1,0 +1,148 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { existedAt, seenSince } from "../handlers/history.js";
+import type { SyncParts } from "../parts.js";
+import { doChore } from "../run/chore.js";
+import { hasDisconnected, listAccounts, markSwept, type SweptAccount } from "../store/accounts.js";
+import { storeEvents, type NewEvent } from "../store/events.js";
+import { deliveredFormats } from "../store/known-events.js";
+import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
+import { codeOf, InboxError } from "../util/errors.js";
+import { describeError, plural } from "../util/text.js";
+import { findMissing } from "./missing.js";
+
+export const RECOVERY = "recovery";
+const EVERY_MS = 15 * 60_000;
+/** A platform may have thousands of accounts, and each costs a read. */
+const CONNECTED_EVERY_SECONDS = 4 * 3600;
+/** Each sweep goes back this far behind the last: events can be listed late, and old code may have swept during a deploy. */
+const OVERLAP_SECONDS = 3600;
+/** An automatic sweep leaves the newest events to their deliveries, which are still on the way. */
+const HOLD_BACK_SECONDS = 60;
+/** A span is held in memory to be stored oldest first. One with more events is halved. */
+const SPAN_EVENTS = 2000;
+const PATIENCE_MS = 120_000;
+
+interface Sweep {
+  automatic: boolean;
+  /** In Unix seconds. It overrides the watermark, and when the handlers were first seen. */
+  since?: number;
+  signal: AbortSignal;
+}
+
+/** Finds the events that never arrived, after waiting for any other process that is doing so. Resolves to how many. */
+export async function recover(parts: SyncParts, leaseMs: number, since?: Date): Promise<number> {
+  parts.reader.requireKey("Recovery");
+  if (parts.registry.patterns.size === 0)
+    throw new InboxError(
+      "missing_setting",
+      "Recovery looks for the events that handlers need, and this inbox has no handlers.",
+    );
+  await parts.ready();
+  for (; ; await sleep(200)) {
+    const recovered = await doChore(parts.db, { name: RECOVERY, everyMs: 0, leaseMs }, (signal) =>
+      sweep(parts, { automatic: false, since: since && Math.floor(since.getTime() / 1000), signal }),
+    );
+    if (recovered !== null) return recovered;
+  }
+}
+
+/** The same, if there is a key and no process has done it in the last 15 minutes. A failure alerts. */
+export async function recoverIfDue(parts: SyncParts, leaseMs: number, stop?: AbortSignal): Promise<number | null> {
+  if (!parts.reader.hasKey || parts.registry.patterns.size === 0) return null;
+  return doChore(parts.db, { name: RECOVERY, everyMs: EVERY_MS, leaseMs, signal: stop }, (signal) =>
+    sweep(parts, { automatic: true, signal }).catch((error: unknown) => {
+      if (!signal.aborted)
+        parts.monitor.alerts.remind({
+          kind: "recovery_failed",
+          message: `Missed events cannot be looked for: ${describeError(error)}`,
+          error,
+        });
+      throw error;
+    }),
+  ).catch(() => null);
+}
+
+async function sweep(parts: SyncParts, how: Sweep): Promise<number> {
+  const failures: unknown[] = [];
+  let recovered = 0;
+  for (const account of await listAccounts(parts.db)) {
+    how.signal.throwIfAborted();
+    // One account's trouble does not keep the others from their turn.
+    try {
+      for await (const count of sweepAccount(parts, account, how)) recovered += count;
+    } catch (error) {
+      // Its watermark stays, so that nothing is lost if access comes back.
+      if (codeOf(error) === "account_revoked") await markSwept(parts.db, account.account, null);
+      else failures.push(error);
+    }
+  }
+  if (recovered > 0) {
+    const message = `Recovered ${plural(recovered, "event")} that never arrived. The endpoint is missing deliveries: run \`stripe-inbox doctor\`.`;
+    parts.monitor.alerts.raise({ kind: "events_recovered", message, count: recovered });
+  }
+  if (failures.length > 0) throw failures[0];
+  return recovered;
+}
+
+/** Goes from old to new, and moves the watermark after each span, so that a crash loses no progress. */
+async function* sweepAccount(parts: SyncParts, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
+  const { account, sweptThrough, secondsSinceTried } = swept;
+  const firstSeen = await parts.ready();
+  const now = Math.floor(Date.now() / 1000);
+  if (account && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
+  if (account && (await hasDisconnected(parts.db, account))) return;
+
+  const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
+  // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
+  const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
+  const since = account && mayBeNew ? await connectedAt(parts.reader, read) : (swept.since ?? 0);
+
+  const handlersSince = Math.min(
+    ...[...parts.registry.patterns.keys()].map((handler) => seenSince(firstSeen, handler)),
+  );
+  const unswept = Math.floor(Math.max(handlersSince, since, sweptThrough ?? 0));
+  const resume = Math.floor(Math.max(handlersSince, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
+  if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!account || sweptThrough !== null)) {
+    const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
+    parts.monitor.alerts.raise({ kind: "recovery_gap", message });
+  }
+
+  const search = {
+    read,
+    delivered: await deliveredFormats(parts.db),
+    applies: (handler: string, envelope: NewEvent["envelope"]) =>
+      how.since !== undefined || existedAt(firstSeen, handler, envelope),
+  };
+  // Asked by hand, it looks a little ahead, since Stripe's clock may be ahead of ours.
+  const end = how.automatic ? now - HOLD_BACK_SECONDS : now + HOLD_BACK_SECONDS;
+  let from = Math.max(how.since ?? resume, now - RETENTION_SECONDS);
+  for (let length = end - from; from <= end;) {
+    const through = Math.min(from + length, end);
+    const missing = await findMissing(parts, {
+      ...search,
+      span: { from, through },
+      limit: through > from ? SPAN_EVENTS : Infinity,
+    });
+    if (!missing) {
+      length = Math.floor((through - from) / 2);
+      continue;
+    }
+    yield* store(parts, missing);
+    if ((how.since ?? 0) <= unswept) await markSwept(parts.db, account, { since, through: Math.min(through, now) });
+    from = through + 1;
+    length = Math.ceil(1.5 * length) + 1;
+  }
+}
+
+async function* store({ db, monitor, workers }: SyncParts, events: NewEvent[]): AsyncGenerator<number> {
+  for (let start = 0; start < events.length; start += 100) {
+    const stored = await storeEvents(db, events.slice(start, start + 100));
+    const fresh = stored.flatMap((result, index) => (result === "new" ? (events[start + index]?.envelope ?? []) : []));
+    for (const { id, type } of fresh) {
+      monitor.log.info({ event: id, type }, `recovered ${id} ${type}`);
+      monitor.counters.delivery("recovered");
+    }
+    workers.main.wake();
+    yield fresh.length;
+  }
+}

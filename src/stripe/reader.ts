@@ -1,0 +1,130 @@
+import Stripe from "stripe";
+import { codeOf, InboxError } from "../util/errors.js";
+import { at, isObject, textAt, type JsonObject } from "../util/json.js";
+import { digest } from "../util/text.js";
+import { Budget } from "./budget.js";
+
+/** Stripe allows 25 a second for each endpoint and in all of a sandbox, and the application needs some too. */
+const READS_PER_SECOND = 20;
+
+export interface ReadOptions {
+  account: string | null;
+  /** How long each request may wait for the rate limit before it throws `RateLimited`. */
+  patienceMs: number;
+  signal?: AbortSignal;
+}
+
+/** Reads from Stripe, within its rate limits, as plain JSON. */
+export class Reader {
+  readonly #budget = new Budget(READS_PER_SECOND);
+  #client: Stripe | undefined;
+
+  constructor(
+    private readonly apiKey: string | undefined,
+    private readonly config: Stripe.StripeConfig = {},
+  ) {}
+
+  get hasKey(): boolean {
+    return this.apiKey !== undefined;
+  }
+
+  /** Tells one key from another, and reveals neither. */
+  get keyDigest(): string {
+    return digest("key", this.apiKey ?? "").slice(0, 8);
+  }
+
+  /** A client that acts as `account`. Without a key, it throws when it is used. */
+  client(account: string | null): Stripe {
+    if (!this.apiKey)
+      return new Proxy(Object.create(null), {
+        get: (_, name) =>
+          typeof name === "string" && name !== "then" ? this.requireKey("The stripe client") : undefined,
+      });
+    const config = { timeout: 10_000, ...this.config };
+    return account
+      ? new Stripe(this.apiKey, { ...config, ...this.#scope(account) })
+      : (this.#client ??= new Stripe(this.apiKey, config));
+  }
+
+  requireKey(what: string): void {
+    if (!this.apiKey) throw missingKey(what);
+  }
+
+  /** Null when Stripe has nothing at this path. */
+  async get(path: string, { account, patienceMs, signal }: ReadOptions): Promise<JsonObject | null> {
+    this.requireKey("Reading from Stripe");
+    const deadline = Date.now() + patienceMs;
+    for (;;) {
+      signal?.throwIfAborted();
+      await this.#budget.take(deadline, signal);
+      try {
+        const answer: unknown = await this.client(null).rawRequest(
+          "GET",
+          path,
+          undefined,
+          account ? this.#scope(account, path) : {},
+        );
+        this.#budget.accepted();
+        // The SDK takes any JSON without an `error` key for a success, even a proxy's 503.
+        if (!isObject(answer) || Number(at(answer, "lastResponse", "statusCode")) >= 300) throw unexpectedAnswer(path);
+        return answer;
+      } catch (error) {
+        const status = at(error, "statusCode");
+        if (status === 429 || codeOf(error) === "rate_limit") this.#budget.refused();
+        else if (status === 404 && ["resource_missing", "not_found"].includes(codeOf(error) ?? "")) return null;
+        else throw account && isRevoked(error) ? revoked(account) : error;
+      }
+    }
+  }
+
+  /** The pages of a v1 or v2 list, to its end. */
+  async *pages(path: string, filter: Record<string, string>, options: ReadOptions): AsyncGenerator<JsonObject[]> {
+    const url = new URL(path, "https://stripe.invalid");
+    for (const [name, value] of Object.entries({ limit: "100", ...filter })) url.searchParams.set(name, value);
+
+    for (let next: string | null = url.pathname + url.search; next;) {
+      const list = await this.get(next, options);
+      const page: unknown = list?.data;
+      if (!list || !Array.isArray(page) || !page.every(isObject)) throw unexpectedAnswer(path);
+      yield page;
+
+      next = textAt(list, "next_page_url");
+      if (list.has_more === true) {
+        const last = textAt(page.at(-1), "id");
+        if (!last) throw unexpectedAnswer(path);
+        url.searchParams.set("starting_after", last);
+        next = url.pathname + url.search;
+      }
+    }
+  }
+
+  /** `Stripe-Context` succeeds `Stripe-Account`, and alone serves organisations and v2. */
+  #scope(account: string, path = ""): { stripeAccount: string } | { stripeContext: string } {
+    const needsContext = account.includes("/") || this.apiKey?.includes("_org_") || path.startsWith("/v2/");
+    return needsContext ? { stripeContext: account } : { stripeAccount: account };
+  }
+}
+
+export function missingKey(what: string): InboxError {
+  return new InboxError("missing_setting", `${what} needs an API key. Set STRIPE_SECRET_KEY, or the apiKey option.`);
+}
+
+export function unexpectedAnswer(path: string): InboxError {
+  return new InboxError("unexpected_answer", `The answer to GET ${path} is not what was asked for.`);
+}
+
+/** Not every 403: a restricted key that lacks a permission gets one too, and that needs a person. */
+function isRevoked(error: unknown): boolean {
+  const refused = [401, 403].includes(Number(at(error, "statusCode")));
+  return (
+    refused &&
+    (codeOf(error) === "account_invalid" || /access to account|been revoked/i.test(textAt(error, "message") ?? ""))
+  );
+}
+
+function revoked(account: string): InboxError {
+  return new InboxError(
+    "account_revoked",
+    `The API key has no access to the account ${account}, which may have disconnected.`,
+  );
+}

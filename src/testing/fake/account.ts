@@ -1,0 +1,76 @@
+import type Stripe from "stripe";
+import type { Format } from "../../events/envelope.js";
+import { KINDS, parseKind, type Kind } from "../../stripe/kinds.js";
+import type { JsonObject } from "../../util/json.js";
+import type { Entry, FakeEvent, FakeObject, Ledger } from "./ledger.js";
+
+export interface Change {
+  /** The connected account that the object belongs to. */
+  account?: string;
+  /** The type of event to raise in place of the usual one, or false for none. */
+  event?: Stripe.Event["type"] | false;
+}
+
+/** The part of the fake that scenarios drive: its objects, and the events that their changes raise. */
+export abstract class FakeAccount {
+  /** The events that `deliver` has yet to send. */
+  readonly pending: FakeEvent[] = [];
+
+  protected constructor(
+    protected readonly ledger: Ledger,
+    /** The format of its deliveries. */
+    public format: Format | "both",
+  ) {}
+
+  abstract deliver(): Promise<unknown>;
+
+  /** Every event so far, oldest first, in the format that is delivered. */
+  get events(): FakeEvent[] {
+    return this.ledger.happenings.flatMap((happening) => this.#formats.map((format) => happening[format]));
+  }
+
+  newId(prefix: string): string {
+    return this.ledger.newId(prefix);
+  }
+
+  /** An object has the fields that it is given, and few others. Give `items`, `lines` or `line_items` as an array. */
+  create(kind: Kind, fields: JsonObject = {}, { account, event }: Change = {}): FakeObject {
+    const entry = this.ledger.add(parseKind(kind), fields, account ?? null);
+    return this.#raise(entry, event ?? usualEvent(kind, "created"));
+  }
+
+  update(id: string, fields: JsonObject, { account, event }: Change = {}): FakeObject {
+    const entry = this.ledger.find(id, account ?? null);
+    const before = entry.object;
+    entry.object = { ...before, ...structuredClone(fields) };
+    return this.#raise(entry, event ?? usualEvent(before.object, "updated"), before);
+  }
+
+  /** A subscription is not deleted, but cancelled. */
+  delete(id: string, { account, event }: Change = {}): FakeObject {
+    const entry = this.ledger.find(id, account ?? null);
+    const now = this.ledger.now();
+    if (entry.object.object === "subscription")
+      entry.object = { ...entry.object, status: "canceled", canceled_at: now, ended_at: now };
+    else entry.deleted = true;
+    return this.#raise(entry, event ?? usualEvent(entry.object.object, "deleted"));
+  }
+
+  get(id: string, { account }: Pick<Change, "account"> = {}): FakeObject {
+    return structuredClone(this.ledger.find(id, account ?? null).object);
+  }
+
+  get #formats(): Format[] {
+    return this.format === "both" ? ["snapshot", "thin"] : [this.format];
+  }
+
+  #raise(entry: Entry, type: string | false, before?: FakeObject): FakeObject {
+    const happening = type && this.ledger.record(type, entry, before);
+    if (happening) this.pending.push(...this.#formats.map((format) => happening[format]));
+    return structuredClone(entry.object);
+  }
+}
+
+function usualEvent(kind: Kind, what: string): string | false {
+  return KINDS[kind].events.find((type) => type.endsWith(`.${what}`)) ?? false;
+}

@@ -1,0 +1,18 @@
+import type pg from "pg";
+
+/** Runs a statement that has no parameters. It is the least that every ORM's transaction can do. */
+export type Execute = <Row extends object>(sql: string) => Promise<Row[]>;
+
+/** What a `transaction` callback gets. */
+export interface Transaction {
+  /** As `query` in `pg`. */
+  query<Row extends pg.QueryResultRow = pg.QueryResultRow>(
+    statement: string | pg.QueryConfig<unknown[]>,
+    values?: unknown[],
+  ): Promise<pg.QueryResult<Row>>;
+}
+
+/** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle` and `viaKysely` give it. */
+export interface Via<Tx> {
+  transact<T>(work: (transaction: Tx, execute: Execute) => Promise<T>, timeoutMs: number): Promise<T>;
+}
