@@ -1,15 +1,17 @@
 import type pg from "pg";
 import { z } from "zod";
-import type { Synced, SyncOptions } from "./copy/sync.js";
-import { Core } from "./core.js";
+import { objectsOf } from "./copy/objects.js";
+import { Syncer, type Synced, type SyncOptions } from "./copy/sync.js";
 import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
 import type { Objects } from "./handlers/objects.js";
+import { settingsFor, withInternals } from "./internals.js";
+import { Lifecycle } from "./lifecycle.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { recover } from "./recovery/sweep.js";
+import { createServices } from "./services.js";
 import { missingToReceive } from "./settings.js";
 import type { Kind, ObjectOf } from "./stripe/kinds.js";
-import { InboxError } from "./util/errors.js";
 import { optionsObject, validate } from "./util/validate.js";
 
 export interface Inbox {
@@ -44,12 +46,10 @@ export interface Inbox {
   readonly pool: pg.Pool;
 }
 
-/** A registered symbol, because the command and a config file may load two copies of this package. */
-const CORE = Symbol.for("stripe-inbox.core");
-
-interface Slot {
-  core: Core;
-}
+const timeout = z.union([z.number().nonnegative(), z.literal(Infinity)], "expected milliseconds, 0 or more").optional();
+const waitOptions = optionsObject({ timeoutMs: timeout });
+const syncOptions = optionsObject({ timeoutMs: timeout, account: z.string().nullish() });
+const recoverOptions = optionsObject({ since: z.date().optional() });
 
 /**
  * Makes an inbox. It does no I/O and accepts missing settings, so a build can import it without secrets.
@@ -60,52 +60,34 @@ interface Slot {
  * });
  */
 export function createInbox(options: InboxOptions = {}): Inbox {
-  const slot: Slot = { core: new Core(options) };
+  const services = createServices(settingsFor(options));
+  const lifecycle = new Lifecycle(services);
+  const syncer = new Syncer(services, lifecycle.workers);
   const inbox: Inbox = {
-    fetch: async (request) => toResponse(await slot.core.receive(fromRequest(request))),
+    fetch: async (request) => toResponse(await lifecycle.receive(fromRequest(request))),
     async start() {
-      const problem = missingToReceive(slot.core.settings);
+      const problem = missingToReceive(services.settings);
       if (problem) throw problem;
-      await slot.core.start();
+      await lifecycle.start();
     },
-    stop: ({ timeoutMs } = {}) => slot.core.stop(timeoutMs),
-    drain: async ({ timeoutMs = 30_000 } = {}) => ({ drained: await slot.core.drain(timeoutMs) }),
-    sync: (kind, id, how) => slot.core.onDemand.sync(kind, id, how),
+    async stop(how) {
+      // It can be passed as a listener, as in `process.on("SIGTERM", inbox.stop)`, and then gets the signal's name.
+      await lifecycle.stop(validate("stop()", waitOptions, typeof how === "string" ? {} : (how ?? {})).timeoutMs);
+    },
+    async drain(how = {}) {
+      return { drained: await lifecycle.drain(validate("drain()", waitOptions, how).timeoutMs ?? 30_000) };
+    },
+    sync: async (kind, id, how = {}) => syncer.sync(kind, id, validate("sync()", syncOptions, how)),
     async recover(how = {}) {
-      const { since } = validate("recover()", optionsObject({ since: z.date().optional() }), how);
-      return { recovered: await recover(slot.core, slot.core.settings.leaseMs, since) };
+      return { recovered: await recover(services, validate("recover()", recoverOptions, how).since) };
     },
     dashboard(how = {}) {
       const checked = validate("dashboard()", dashboardOptions, how);
       // Loaded on first use, since most processes never show it.
-      return async (request) => (await import("./dashboard/app.js")).serveDashboard(slot.core, checked, request);
+      return async (request) => (await import("./dashboard/app.js")).serveDashboard(lifecycle, checked, request);
     },
-    get objects() {
-      return slot.core.objects;
-    },
-    get pool() {
-      return slot.core.db.pool;
-    },
+    objects: objectsOf(services, null),
+    pool: services.db.pool,
   };
-  return Object.defineProperty(inbox, CORE, { value: slot });
-}
-
-export function isInbox(value: unknown): value is Inbox {
-  return value instanceof Object && CORE in value;
-}
-
-/** The inside of an inbox, for the adapters and the command. */
-export function coreOf(inbox: Inbox): Core {
-  return slotOf(inbox).core;
-}
-
-/** Lets the command change the options of an inbox that has not been used yet. */
-export function reconfigure(inbox: Inbox, changes: InboxOptions): void {
-  const slot = slotOf(inbox);
-  slot.core = new Core({ ...slot.core.options, ...changes }, slot.core.db.pool);
-}
-
-function slotOf(inbox: Inbox): Slot {
-  if (!isInbox(inbox)) throw new InboxError("not_an_inbox", "Expected an inbox, as createInbox() returns it.");
-  return Reflect.get(inbox, CORE);
+  return withInternals(inbox, lifecycle);
 }

@@ -1,4 +1,5 @@
-import { coreOf, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { lifecycleOf } from "../internals.js";
 import { sameSecret, unwrap } from "../util/secrets.js";
 import { describeError } from "../util/text.js";
 
@@ -18,16 +19,17 @@ export function toCronHandler(inbox: Inbox, { timeoutMs }: CronOptions = {}): (r
   return async (request) => {
     // Read first: a route that answers without looking at its request is one that `next build` may freeze.
     const given = request.headers.get("authorization") ?? "";
-    const core = coreOf(inbox);
+    const lifecycle = lifecycleOf(inbox);
+    const { log } = lifecycle.services.monitor;
     const secret = unwrap(process.env.CRON_SECRET);
-    if (!secret) core.monitor.log.error("The cron route is closed, because CRON_SECRET is not set.");
+    if (!secret) log.error("The cron route is closed, because CRON_SECRET is not set.");
     if (!secret || !sameSecret(given, `Bearer ${secret}`)) {
       return Response.json({ reason: "unauthorized" }, { status: 401 });
     }
     try {
-      return Response.json({ drained: await core.catchUp(timeoutMs) });
+      return Response.json({ drained: await lifecycle.workOnSchedule(timeoutMs) });
     } catch (error) {
-      core.monitor.log.error(`The cron route failed: ${describeError(error)}`);
+      log.error(`The cron route failed: ${describeError(error)}`);
       return Response.json({ reason: "failed" }, { status: 500 });
     }
   };

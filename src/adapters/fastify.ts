@@ -1,9 +1,10 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
-import { coreOf, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { lifecycleOf } from "../internals.js";
 import { toNodeHandler } from "./node.js";
 
-interface Reply {
+export interface Reply {
   code(status: number): Reply;
   headers(headers: Record<string, string>): Reply;
   send(body: string): unknown;
@@ -12,7 +13,7 @@ interface Reply {
 }
 
 /** The part of a Fastify instance that the plugin uses. */
-interface Fastify {
+export interface Fastify {
   removeAllContentTypeParsers(): unknown;
   addContentTypeParser(type: string, parser: (request: unknown, payload: Readable) => Promise<unknown>): unknown;
   addHook(name: "onReady", hook: () => Promise<void>): unknown;
@@ -50,7 +51,7 @@ export function toFastifyPlugin(
     app.addHook("onClose", () => inbox.stop());
 
     app.all("/", async ({ method, headers, body }, reply) => {
-      const answer = await coreOf(inbox).receive({
+      const answer = await lifecycleOf(inbox).receive({
         method,
         header: (name) => headers[name]?.toString(),
         body: body instanceof Readable ? body.iterator({ destroyOnReturn: false }) : [],

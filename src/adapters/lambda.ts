@@ -1,4 +1,5 @@
-import { coreOf, reconfigure, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { lifecycleOf } from "../internals.js";
 import { textAt } from "../util/json.js";
 
 /** An event from API Gateway (either payload version), a function URL, a load balancer or a schedule. */
@@ -25,18 +26,26 @@ export interface LambdaResult {
  * export const handler = toLambdaHandler(inbox);
  */
 export function toLambdaHandler(inbox: Inbox): (event: LambdaEvent) => Promise<LambdaResult> {
-  reconfigure(inbox, { serverless: true });
+  const lifecycle = lifecycleOf(inbox);
+  const platform = { serverless: true };
   return async (event) => {
-    const core = coreOf(inbox);
     const method = textAt(event, "httpMethod") ?? textAt(event, "requestContext", "http", "method");
-    if (!method) return { statusCode: 200, headers: {}, body: JSON.stringify({ drained: await core.catchUp() }) };
+    if (!method)
+      return {
+        statusCode: 200,
+        headers: {},
+        body: JSON.stringify({ drained: await lifecycle.workOnSchedule(undefined, platform) }),
+      };
 
     const given = Object.entries({ ...event.multiValueHeaders, ...event.headers });
-    const { status, headers, body } = await core.receive({
-      method,
-      header: (name) => given.find(([key]) => key.toLowerCase() === name)?.[1]?.toString(),
-      body: [Buffer.from(event.body ?? "", event.isBase64Encoded ? "base64" : "utf8")],
-    });
+    const { status, headers, body } = await lifecycle.receive(
+      {
+        method,
+        header: (name) => given.find(([key]) => key.toLowerCase() === name)?.[1]?.toString(),
+        body: [Buffer.from(event.body ?? "", event.isBase64Encoded ? "base64" : "utf8")],
+      },
+      platform,
+    );
     return { statusCode: status, headers, body };
   };
 }

@@ -1,8 +1,9 @@
 import { after } from "next/server.js";
-import { coreOf, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { lifecycleOf } from "../internals.js";
 import { fromRequest, toResponse } from "../receive/fetch.js";
 
-export { toCronHandler } from "./cron.js";
+export { toCronHandler, type CronOptions } from "./cron.js";
 
 /**
  * The inbox as a route of the App Router. It answers at once, and runs the handlers in `after()`.
@@ -11,5 +12,5 @@ export { toCronHandler } from "./cron.js";
  * export const POST = toNextHandler(inbox);
  */
 export function toNextHandler(inbox: Inbox): (request: Request) => Promise<Response> {
-  return async (request) => toResponse(await coreOf(inbox).receive(fromRequest(request), after));
+  return async (request) => toResponse(await lifecycleOf(inbox).receive(fromRequest(request), { later: after }));
 }

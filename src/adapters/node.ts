@@ -1,10 +1,11 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { coreOf, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { lifecycleOf } from "../internals.js";
 import type { BodySource } from "../receive/body.js";
 import { textAt } from "../util/json.js";
 
-type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
+export type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 
 /**
  * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express, NestJS or the Next.js Pages Router.
@@ -15,10 +16,10 @@ type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<
  */
 export function toNodeHandler(inbox: Inbox | ((request: Request) => Promise<Response>)): Listener {
   if (typeof inbox === "function") return fromFetch(inbox);
-  coreOf(inbox);
+  const lifecycle = lifecycleOf(inbox);
   return async (request, response) => {
     await nextTurn(); // Node parses the bytes that came with the headers after it has called the listener.
-    const { status, headers, body } = await coreOf(inbox).receive({
+    const { status, headers, body } = await lifecycle.receive({
       method: request.method,
       header: (name) => request.headers[name]?.toString(),
       body: bodyOf(request),

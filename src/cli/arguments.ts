@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import type { Core } from "../core.js";
+import type { Services } from "../services.js";
 import { parseKind, type Kind } from "../stripe/kinds.js";
 import { usageError } from "./exit.js";
 
@@ -40,7 +40,7 @@ export const modeOption = () =>
 export const jsonOption = () => new Option("--json", "print JSON");
 
 /** The kinds named, or else all that the inbox keeps a copy of. */
-export function chooseKinds({ registry }: Core, named: string[]): Kind[] {
+export function chooseKinds({ registry }: Services, named: string[]): Kind[] {
   const kinds = named.length > 0 ? named.map(parseKind) : [...registry.mirrored];
   const stray = kinds.find((kind) => !registry.mirrored.has(kind));
   if (stray || kinds.length === 0) {

@@ -1,8 +1,10 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { parse, populate } from "dotenv";
-import type { Core } from "../core.js";
-import { coreOf, createInbox, isInbox, type Inbox } from "../inbox.js";
+import { createInbox, type Inbox } from "../inbox.js";
+import { isInbox, lifecycleOf, servicesOf } from "../internals.js";
+import type { Lifecycle } from "../lifecycle.js";
+import type { Services } from "../services.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { usageError } from "./exit.js";
@@ -36,16 +38,16 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
 
   const { createJiti } = await import("jiti");
   const exported = await createJiti(resolve(file), { tsconfigPaths: existsSync("tsconfig.json") })
-    .import(resolve(file), { default: true })
+    .import<Inbox | Inbox[]>(resolve(file), { default: true })
     .catch((cause: unknown) => {
       throw new InboxError("usage", `${file} could not be loaded`, { cause });
     });
 
-  const [first, ...rest]: unknown[] = [exported].flat();
-  if (!isInbox(first) || !rest.every(isInbox)) {
+  const [first, ...rest] = [exported].flat();
+  if (!first || ![first, ...rest].every(isInbox)) {
     throw usageError(`${file} must default-export an inbox or a list of inboxes: export default createInbox({ ... }).`);
   }
-  const modes = [first, ...rest].map((inbox) => coreOf(inbox).settings.mode);
+  const modes = [first, ...rest].map((inbox) => servicesOf(inbox).settings.mode);
   if (new Set(modes).size < modes.length)
     throw usageError(`${file} exports two inboxes of one mode. Export one live and one test inbox at most.`);
   return [first, ...rest];
@@ -66,17 +68,20 @@ export async function using(inboxes: Inbox[], work: (inboxes: Inbox[]) => Promis
 }
 
 /** Does `work` with the one inbox that `--mode` means, once its schema is there. */
-export async function withCore(command: Invocation, work: (core: Core) => Promise<void>): Promise<void> {
+export async function withInbox(
+  command: Invocation,
+  work: (services: Services, lifecycle: Lifecycle) => Promise<void>,
+): Promise<void> {
   return using(await loadInboxesOrDefault(command), async (inboxes) => {
-    const core = coreOf(chooseInbox(inboxes, command));
-    await core.migrated();
-    await work(core);
+    const lifecycle = lifecycleOf(chooseInbox(inboxes, command));
+    await lifecycle.services.migrated();
+    await work(lifecycle.services, lifecycle);
   });
 }
 
 export function chooseInbox(inboxes: Inbox[], command: Invocation): Inbox {
   const mode = modeOf(command);
-  const [inbox, another] = inboxes.filter((candidate) => !mode || coreOf(candidate).settings.mode === mode);
+  const [inbox, another] = inboxes.filter((candidate) => !mode || servicesOf(candidate).settings.mode === mode);
   if (!inbox) throw usageError(`The config file exports no ${mode} inbox.`);
   if (another) throw usageError("The config file exports a live and a test inbox. Choose one with --mode.");
   return inbox;

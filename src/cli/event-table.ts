@@ -1,5 +1,5 @@
+import type { StoredEvent } from "../operate/lookup.js";
 import { amountOf, objectOf, statusOfEvent } from "../operate/present.js";
-import type { StoredEvent } from "../store/reports/events.js";
 import { printTable } from "./output.js";
 
 export function eventRow(event: StoredEvent) {

@@ -7,7 +7,9 @@ export function usageError(message: string): InboxError {
 }
 
 export function exitCodeOf(error: unknown): number {
-  return ["usage", "invalid_option", "missing_setting"].includes(codeOf(error) ?? "") ? EXIT.usage : EXIT.failed;
+  return ["usage", "invalid_option", "missing_setting", "version_mismatch"].includes(codeOf(error) ?? "")
+    ? EXIT.usage
+    : EXIT.failed;
 }
 
 /** Resolves on SIGTERM or SIGINT. A second signal ends the process at once. */

@@ -1,7 +1,6 @@
 #!/usr/bin/env node
-import { createRequire } from "node:module";
 import { Command, CommanderError } from "@commander-js/extra-typings";
-import { textAt } from "../util/json.js";
+import { VERSION } from "../internals.js";
 import { backfillCommand } from "./commands/backfill.js";
 import { doctorCommand } from "./commands/doctor.js";
 import { eraseCommand } from "./commands/erase.js";
@@ -26,7 +25,7 @@ import { printError } from "./output.js";
 
 const program = new Command("stripe-inbox")
   .description("Receives Stripe's webhooks, stores them and runs your handlers once.")
-  .version(textAt(createRequire(import.meta.url)("../../package.json"), "version") ?? "")
+  .version(VERSION)
   .option("-c, --config <file>", "the config file (default: stripe-inbox.config.{ts,js,mjs})")
   .configureHelp({ showGlobalOptions: true })
   .helpCommand(false)

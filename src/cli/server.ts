@@ -3,7 +3,8 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import { toCronHandler } from "../adapters/cron.js";
 import { toNodeHandler } from "../adapters/node.js";
 import { refusalOf } from "../dashboard/access.js";
-import { coreOf, type Inbox } from "../inbox.js";
+import type { Inbox } from "../inbox.js";
+import { servicesOf } from "../internals.js";
 import { within } from "../util/async.js";
 
 type Route = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
@@ -24,7 +25,7 @@ export function dashboardPath(inboxes: Inbox[], mode: string): string {
 
 /** Returns the listener for a path. */
 function router(inboxes: Inbox[]): (path: string) => Route {
-  const byMode = inboxes.map((inbox) => ({ inbox, mode: coreOf(inbox).settings.mode }));
+  const byMode = inboxes.map((inbox) => ({ inbox, mode: servicesOf(inbox).settings.mode }));
   const exact = new Map(byMode.map(({ inbox, mode }) => [webhookPath(mode), toNodeHandler(inbox)]));
   const notFound = toNodeHandler(async () =>
     text(404, `Not found. Webhooks go to ${byMode.map(({ mode }) => webhookPath(mode)).join(" and ")}.`),
@@ -37,7 +38,7 @@ function router(inboxes: Inbox[]): (path: string) => Route {
   const others: Record<string, (request: Request) => Promise<Response>> = {
     "/healthz": async () => ((await isHealthy(inboxes)) ? text(200, "ok") : text(503, "The database is unavailable.")),
     "/metrics": async (request) =>
-      (await refusalOf(request)) ?? (await import("../operate/metrics.js")).metricsResponse(inboxes.map(coreOf)),
+      (await refusalOf(request)) ?? (await import("../operate/metrics.js")).metricsResponse(inboxes.map(servicesOf)),
     "/cron": async (request) => {
       const answers = await Promise.all(inboxes.map((inbox) => toCronHandler(inbox)(request)));
       return answers.reduce((worst, answer) => (answer.status > worst.status ? answer : worst));
@@ -78,7 +79,7 @@ export async function close(server: Server): Promise<void> {
 }
 
 async function isHealthy(inboxes: Inbox[]): Promise<boolean> {
-  const checks = Promise.all(inboxes.map((inbox) => coreOf(inbox).db.query("select")));
+  const checks = Promise.all(inboxes.map((inbox) => servicesOf(inbox).db.query("select")));
   return within(3000, "The health check", checks).then(
     () => true,
     () => false,

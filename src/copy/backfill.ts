@@ -1,5 +1,5 @@
 import { refreshRun, type Follow, type Target } from "../handlers/refreshes.js";
-import type { SyncParts } from "../parts.js";
+import type { Services } from "../services.js";
 import { readFact, removeFact, writeFact } from "../store/facts.js";
 import { isErased, readCopy, writeCopy } from "../store/objects.js";
 import { queueRefresh } from "../store/refreshes.js";
@@ -17,8 +17,8 @@ export interface Backfill {
 }
 
 /** Copies every object of a kind, going on from where an interrupted backfill stopped. Yields each page when it is stored. */
-export async function* backfill(parts: SyncParts, job: Backfill): AsyncGenerator<JsonObject[]> {
-  const { db, reader, registry } = parts;
+export async function* backfill(services: Services, job: Backfill): AsyncGenerator<JsonObject[]> {
+  const { db, reader, registry } = services;
   const { kind, account, run } = job;
   const follows = registry.follows(kind).filter(({ handler }) => run.includes(handler));
   const place = `backfill ${JSON.stringify([kind, account, follows])}`;
@@ -26,7 +26,7 @@ export async function* backfill(parts: SyncParts, job: Backfill): AsyncGenerator
 
   try {
     for await (const page of listObjects(reader, kind, patientRead(account), after ? { starting_after: after } : {})) {
-      for (const object of page) await take(parts, { kind, id: String(object.id), account }, object, follows);
+      for (const object of page) await take(services, { kind, id: String(object.id), account }, object, follows);
       const last = textAt(page.at(-1), "id");
       if (last) await writeFact(db, place, last);
       yield page;
@@ -36,12 +36,12 @@ export async function* backfill(parts: SyncParts, job: Backfill): AsyncGenerator
     if (!after || codeOf(error) !== "resource_missing") throw error;
     // The object that it stopped at has been deleted since.
     await removeFact(db, place);
-    yield* backfill(parts, job);
+    yield* backfill(services, job);
   }
 }
 
 /** A listed object may already be out of date, so it only ever fills a gap. All else is left to a refresh. */
-async function take({ db, reader }: SyncParts, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
+async function take({ db, reader }: Services, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
   const write = toWrite(target, object, {
     deleted: false,
     follows,

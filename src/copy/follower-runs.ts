@@ -1,16 +1,17 @@
 import type Stripe from "stripe";
 import type { Follower } from "../handlers/followers.js";
 import type { Runner } from "../run/attempt.js";
+import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
 import type { Kind, ObjectOf } from "../stripe/kinds.js";
-import { objectsOf, type ObjectsParts } from "./objects.js";
+import { objectsOf } from "./objects.js";
 
-export function executeFollower(handler: Follower, parts: ObjectsParts): Runner["execute"] {
+export function executeFollower(services: Services, handler: Follower): Runner["execute"] {
   return async (run, context) => {
     const key = { kind: handler.kind, id: run.objectId ?? "", account: run.account };
-    const objects = objectsOf(parts, run.account);
+    const objects = objectsOf(services, run.account);
     const read = async <Data>() =>
-      (run.task?.kind === handler.kind && (await readCopy<Data>(parts.db, key))) ||
+      (run.task?.kind === handler.kind && (await readCopy<Data>(services.db, key))) ||
       context.giveUp("This run has no object. It was queued by another kind of handler with the same name.");
 
     if (handler.trigger === "checkout") {

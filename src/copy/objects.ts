@@ -1,20 +1,14 @@
 import type { InAccount, Objects } from "../handlers/objects.js";
 import { openTransaction } from "../handlers/scope.js";
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import { listCopies, readCopy } from "../store/objects.js";
 import { parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 
-export interface ObjectsParts {
-  db: Database;
-  mirrored: ReadonlySet<Kind>;
-  ready: () => Promise<unknown>;
-}
-
-export function objectsOf({ db, mirrored, ready }: ObjectsParts, defaultAccount: string | null): Objects {
+export function objectsOf({ db, registry, ready }: Services, defaultAccount: string | null): Objects {
   async function prepare(kind: Kind) {
-    if (!mirrored.has(parseKind(kind))) {
+    if (!registry.mirrored.has(parseKind(kind))) {
       throw new InboxError("not_mirrored", `The inbox keeps no copy of "${kind}". Add it to the mirror option.`);
     }
     await ready();

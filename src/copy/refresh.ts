@@ -1,13 +1,12 @@
 import { z } from "zod";
 import { referenceAt } from "../events/envelope.js";
 import type { Runner } from "../run/attempt.js";
+import type { Services } from "../services.js";
 import { hasDisconnected } from "../store/accounts.js";
-import type { Database } from "../store/database.js";
 import { readCopy, writeCopy } from "../store/objects.js";
 import { parseKind } from "../stripe/kinds.js";
 import { fetchObject, notFound } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
-import type { Reader } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject } from "../util/json.js";
 import { copySubscriptionsOf } from "./other-subscriptions.js";
@@ -25,7 +24,7 @@ const refreshTask = z.object({
 });
 
 /** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
-export function executeRefresh(db: Database, reader: Reader): Runner["execute"] {
+export function executeRefresh({ db, reader }: Services): Runner["execute"] {
   return async (run, { signal, skip }) => {
     const { kind, follows, gone } = refreshTask.parse(run.task);
     const target = { kind, id: run.objectId ?? "", account: run.account };

@@ -3,7 +3,8 @@ import { referenceAt } from "../events/envelope.js";
 import { withoutHistory } from "../handlers/history.js";
 import { REFRESH, refreshRun, type Follow, type Target } from "../handlers/refreshes.js";
 import { openTransaction, scope } from "../handlers/scope.js";
-import type { SyncParts } from "../parts.js";
+import type { Workers } from "../run/workers.js";
+import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
 import { queueRefresh, runsAbout, type ObjectRun } from "../store/refreshes.js";
 import { endedWell, type RunState } from "../store/runs.js";
@@ -40,14 +41,17 @@ type One<Data> = Omit<Synced<Data>, "subscription">;
 export class Syncer {
   readonly #lookups = new Budget(LOOKUPS_PER_SECOND);
 
-  constructor(private readonly parts: SyncParts) {}
+  constructor(
+    private readonly services: Services,
+    private readonly workers: Workers,
+  ) {}
 
   async sync<K extends Kind>(
     kind: K,
     id: unknown,
     { timeoutMs = 5000, account = null }: SyncOptions = {},
   ): Promise<Synced<ObjectOf[K]> | null> {
-    this.parts.reader.requireKey("sync()");
+    this.services.reader.requireKey("sync()");
     if (openTransaction())
       throw new InboxError("nested_step", "sync() was called inside a transaction. Call it before or after.");
     if (!isIdOf(parseKind(kind), id)) return null;
@@ -76,8 +80,8 @@ export class Syncer {
 
   /** `limited` picks the handlers that an object from before their time must not reach. */
   async #one<Data>(target: Target, deadline: number, limited: (follow: Follow) => boolean): Promise<One<Data> | null> {
-    const { db, registry } = this.parts;
-    const firstSeen = await this.parts.ready();
+    const { db, registry } = this.services;
+    const firstSeen = await this.services.ready();
     const mirrored = registry.mirrored.has(target.kind);
 
     // An unknown id is looked up first, so that it leaves no row behind.
@@ -112,7 +116,7 @@ export class Syncer {
   ): Promise<{ data: Data; deleted: boolean } | null> {
     await this.#lookups.take(deadline + 1000);
     try {
-      const object = await fetchObject(this.parts.reader, kind, id, {
+      const object = await fetchObject(this.services.reader, kind, id, {
         account,
         patienceMs: Math.max(1000, deadline - Date.now()),
       });
@@ -130,9 +134,9 @@ export class Syncer {
     const ownLane = scope.getStore()?.lane;
     let runs: ObjectRun[] = [];
 
-    await this.parts.workers.focused({ lanes }, (worker) =>
+    await this.workers.focused({ lanes }, (worker) =>
       worker.workUntil(async () => {
-        runs = await runsAbout(this.parts.db, target, refresh);
+        runs = await runsAbout(this.services.db, target, refresh);
         const awaited = runs.filter(({ imminent, lane }) => imminent && lane !== ownLane);
         for (const { lane } of awaited) lanes.add(lane);
         worker.wake();

@@ -1,6 +1,6 @@
 import { withoutHistory } from "../handlers/history.js";
 import { refreshRun, type Target } from "../handlers/refreshes.js";
-import type { SyncParts } from "../parts.js";
+import type { Services } from "../services.js";
 import { isErased, readCopy, readFingerprints } from "../store/objects.js";
 import { queueRefresh } from "../store/refreshes.js";
 import type { Kind } from "../stripe/kinds.js";
@@ -16,17 +16,17 @@ export interface Drift extends Target {
 
 /** Compares the copy of a kind with Stripe. */
 export async function verify(
-  parts: SyncParts,
+  services: Services,
   kind: Kind,
   account: string | null,
 ): Promise<{ checked: number; drift: Drift[] }> {
-  const unlisted = await readFingerprints(parts.db, kind, account);
+  const unlisted = await readFingerprints(services.db, kind, account);
   const suspects: string[] = [];
   let listed = 0;
-  for await (const page of listObjects(parts.reader, kind, patientRead(account))) {
+  for await (const page of listObjects(services.reader, kind, patientRead(account))) {
     for (const object of page) {
       const id = String(object.id);
-      if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(parts.db, object))) suspects.push(id);
+      if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(services.db, object))) suspects.push(id);
       unlisted.delete(id);
       listed++;
     }
@@ -34,7 +34,7 @@ export async function verify(
 
   const drift: Drift[] = [];
   for (const id of [...suspects, ...unlisted.keys()]) {
-    const problem = await lookAgain(parts, { kind, id, account }, !unlisted.has(id));
+    const problem = await lookAgain(services, { kind, id, account }, !unlisted.has(id));
     if (problem) drift.push({ kind, id, account, problem });
   }
   return { checked: listed + unlisted.size, drift };
@@ -42,7 +42,7 @@ export async function verify(
 
 /** An object may have changed while the list was being read. That is not drift. */
 export async function lookAgain(
-  { db, reader }: SyncParts,
+  { db, reader }: Services,
   target: Target,
   wasListed: boolean,
 ): Promise<Drift["problem"] | null> {
@@ -56,8 +56,8 @@ export async function lookAgain(
 }
 
 /** Queues a refresh. `onChange` hears of an object that it knew or that is newer than it, as it would have from the event. */
-export async function repair(parts: SyncParts, { problem, ...target }: Drift): Promise<void> {
+export async function repair(services: Services, { problem, ...target }: Drift): Promise<void> {
   const limited = ({ trigger }: { trigger: string }): boolean => trigger === "checkout" || problem === "missing";
-  const follows = withoutHistory(parts.registry.follows(target.kind), await parts.ready(), limited);
-  await queueRefresh(parts.db, target, refreshRun(target, follows, problem === "gone" && isDeletable(target.kind)));
+  const follows = withoutHistory(services.registry.follows(target.kind), await services.ready(), limited);
+  await queueRefresh(services.db, target, refreshRun(target, follows, problem === "gone" && isDeletable(target.kind)));
 }

@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
 import { Hono } from "hono";
 import { z } from "zod";
-import { retryRuns } from "../store/repairs.js";
+import type { Lifecycle } from "../lifecycle.js";
+import { retry } from "../operate/retry.js";
 import { describeError, storable } from "../util/text.js";
 import { refusalOf, type DashboardOptions } from "./access.js";
 import { layout, type Page, type View } from "./layout.js";
@@ -47,7 +48,7 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
   .get("/customers/:id", async ({ env, req }) => respond(env, await customerPage(env, req.param("id"))))
   .get("/failures", async ({ env }) => respond(env, await failuresPage(env)))
   .get("/metrics", async ({ env }) => (await import("../operate/metrics.js")).metricsResponse([env.inbox]))
-  .post("/retry", ({ env }) => retry(env))
+  .post("/retry", ({ env }) => postRetry(env))
   .notFound(({ env }) =>
     respond(
       env,
@@ -68,7 +69,7 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
   });
 
 export async function serveDashboard(
-  inbox: View["inbox"],
+  lifecycle: Lifecycle,
   { authorize, basePath }: DashboardOptions,
   request: Request,
 ): Promise<Response> {
@@ -79,18 +80,23 @@ export async function serveDashboard(
   const mounted = basePath?.replace(/\/$/, "");
   const base = mounted !== undefined && url.pathname.startsWith(mounted) ? mounted : url.pathname.replace(ROUTE, "");
   // Two slashes at the start would make every link point to another host.
-  const view = { inbox, query: url.searchParams, base: (mounted ?? base).replace(/^\/+/, "/") };
+  const view = {
+    inbox: lifecycle.services,
+    lifecycle,
+    query: url.searchParams,
+    base: (mounted ?? base).replace(/^\/+/, "/"),
+  };
   return app.fetch(
     new Request(`http://dashboard${url.pathname.slice(base.length) || "/"}`, { method: request.method }),
     view,
   );
 }
 
-async function retry({ inbox, query, base }: View): Promise<Response> {
+async function postRetry({ inbox, lifecycle, query, base }: View): Promise<Response> {
   const parsed = retryQuery.safeParse(Object.fromEntries(query));
   if (!parsed.success) return new Response("Say what to retry.\n", { status: 400 });
   const { back, ...filter } = parsed.data;
-  const retried = await inbox.workOn(() => retryRuns(inbox.db, filter));
+  const retried = await lifecycle.workOn(() => retry(inbox, filter));
   inbox.monitor.log.info({ ...filter, retried }, `retried ${retried} from the dashboard`);
   const page = /^(events|customers)\/[\w%.-]+$/.test(back) ? back : "failures";
   return new Response(null, { status: 303, headers: { location: `${base}/${page}?retried=${retried}` } });

@@ -1,5 +1,6 @@
 import { html, raw } from "hono/html";
-import type { SyncParts } from "../parts.js";
+import type { Lifecycle } from "../lifecycle.js";
+import type { Services } from "../services.js";
 import { plural } from "../util/text.js";
 import { STYLE } from "./style.js";
 
@@ -8,7 +9,8 @@ export type Html = ReturnType<typeof html>;
 
 /** What a page is made from. */
 export interface View {
-  inbox: SyncParts & { migrated(): Promise<void>; workOn<T>(queue: () => Promise<T>): Promise<T> };
+  inbox: Services;
+  lifecycle: Lifecycle;
   /** The path that the dashboard is mounted under, with no slash at its end. */
   base: string;
   query: URLSearchParams;

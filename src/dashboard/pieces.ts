@@ -1,7 +1,7 @@
 import { html } from "hono/html";
 import { REFRESH } from "../handlers/refreshes.js";
 import { relativeTime } from "../operate/present.js";
-import type { RetryFilter } from "../store/repairs.js";
+import type { RetryFilter } from "../operate/retry.js";
 import type { Html, View } from "./layout.js";
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
+import type { RunDetail } from "../operate/lookup.js";
 import { statusOfRun } from "../operate/present.js";
-import type { RunDetail } from "../store/reports/runs.js";
 import { maskSecrets, plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";
 import { ago, badge, eventUrl, handlerName, number, retryButton, utc } from "./pieces.js";

@@ -3,7 +3,7 @@ import { pino } from "pino";
 import { textAt } from "../util/json.js";
 import { printable } from "../util/text.js";
 
-interface LogMethod {
+export interface LogMethod {
   (message: string): void;
   (fields: object, message?: string): void;
 }

@@ -40,3 +40,9 @@ export async function lookUpSubject(db: Database, subject: Subject, limit: numbe
   );
   return { events, copies, runs: runs.filter(isWorthShowing) };
 }
+
+export { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../store/reports/events.js";
+export { failureGroups, type FailureGroup } from "../store/reports/failures.js";
+export { allRuns, type RunDetail, type RunSummary } from "../store/reports/runs.js";
+export { findSubject, type CopySummary } from "../store/reports/subject.js";
+export { endedWell } from "../store/runs.js";

@@ -1,10 +1,10 @@
 import { Counter, Gauge, Registry } from "prom-client";
-import type { SyncParts } from "../parts.js";
 import { RECOVERY } from "../recovery/sweep.js";
+import type { Services } from "../services.js";
 import { choreReports, handlerLoads, lastReceivedAt, totalCounts } from "../store/reports/health.js";
 
 /** Prometheus metrics. They come from the database, so any one process reports for all. Labels are bounded by the handlers. */
-export async function metricsResponse(inboxes: SyncParts[]): Promise<Response> {
+export async function metricsResponse(inboxes: Services[]): Promise<Response> {
   const registry = new Registry();
   const define = (name: string, help: string, ...labels: string[]) => ({
     name: `stripe_inbox_${name}`,

@@ -1,6 +1,6 @@
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { matches } from "../events/patterns.js";
-import type { SyncParts } from "../parts.js";
+import type { Services } from "../services.js";
 import { cameAsThin, findKnown } from "../store/known-events.js";
 import type { Subject } from "../store/reports/subject.js";
 import { within } from "../util/async.js";
@@ -26,19 +26,19 @@ export interface NeverArrived {
 }
 
 /** The events about a subject that Stripe has and the inbox lacks. Null without an API key. */
-export async function findNeverArrived(parts: SyncParts, subject: Subject): Promise<NeverArrived | null> {
-  if (!parts.reader.hasKey) return null;
+export async function findNeverArrived(services: Services, subject: Subject): Promise<NeverArrived | null> {
+  if (!services.reader.hasKey) return null;
   try {
-    const { listed, searchedBackTo } = await within(TIMEOUT_MS, "Asking Stripe", askStripe(parts, subject));
+    const { listed, searchedBackTo } = await within(TIMEOUT_MS, "Asking Stripe", askStripe(services, subject));
     const known = await findKnown(
-      parts.db,
+      services.db,
       listed.map(({ id }) => id),
     );
-    const patterns = [...parts.registry.patterns.values()].flat();
+    const patterns = [...services.registry.patterns.values()].flat();
     const events: NeverArrived["events"] = [];
     for (const envelope of listed) {
       const { id, type, objectId, created } = envelope;
-      if (known.has(id) || (await cameAsThin(parts.db, envelope))) continue;
+      if (known.has(id) || (await cameAsThin(services.db, envelope))) continue;
       events.push({ id, type, objectId, createdAt: created, needed: matches(patterns, envelope) });
     }
     return { events, searchedBackTo, error: null };
@@ -47,7 +47,7 @@ export async function findNeverArrived(parts: SyncParts, subject: Subject): Prom
   }
 }
 
-async function askStripe({ reader }: SyncParts, { text, email, customerIds }: Subject) {
+async function askStripe({ reader }: Services, { text, email, customerIds }: Subject) {
   const read = { account: null, patienceMs: TIMEOUT_MS, signal: AbortSignal.timeout(TIMEOUT_MS) };
   const envelopesOf = (events: (JsonObject | null)[]): Envelope[] =>
     events.flatMap((event) => readEnvelope(JSON.stringify(event)) ?? []);

@@ -1,4 +1,5 @@
 import { doChore } from "../run/chore.js";
+import type { Services } from "../services.js";
 import type { Database } from "../store/database.js";
 import { foldCounts, pruneEvents, pruneLoneRuns } from "../store/retention.js";
 
@@ -20,14 +21,11 @@ export function retentionCutoff(days: number): Date {
   return new Date(Math.max(0, Date.now() - days * 86_400_000));
 }
 
-export async function pruneIfDue(
-  db: Database,
-  { retentionDays, leaseMs }: { retentionDays: number; leaseMs: number },
-  stop?: AbortSignal,
-): Promise<void> {
+export async function pruneIfDue(services: Services, stop?: AbortSignal): Promise<void> {
+  const { db, settings } = services;
   try {
-    await doChore(db, { name: "pruning", everyMs: EVERY_MS, leaseMs, signal: stop }, (signal) =>
-      prune(db, retentionCutoff(retentionDays), signal),
+    await doChore(services, { name: "pruning", everyMs: EVERY_MS, signal: stop }, (signal) =>
+      prune(db, retentionCutoff(settings.retentionDays), signal),
     );
   } catch (error) {
     if (!stop?.aborted) throw error;

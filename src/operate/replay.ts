@@ -1,7 +1,7 @@
 import { readEnvelope } from "../events/envelope.js";
 import { runFor } from "../handlers/event-run.js";
-import type { SyncParts } from "../parts.js";
 import { doChore } from "../run/chore.js";
+import type { Services } from "../services.js";
 import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Period } from "../store/repairs.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
@@ -22,21 +22,21 @@ interface ReplayPlan {
   finishedSteps: Record<string, number>;
 }
 
-export function planReplay(parts: SyncParts, replay: Replay): Promise<ReplayPlan> {
-  return walk(parts, replay, false);
+export function planReplay(services: Services, replay: Replay): Promise<ReplayPlan> {
+  return walk(services, replay, false);
 }
 
 /** One process at a time, so that two replays cannot both give an event its first run. */
-export async function doReplay(parts: SyncParts, replay: Replay, leaseMs: number): Promise<number> {
-  const queued = await doChore(parts.db, { name: "replay", everyMs: 0, leaseMs }, async () => {
-    const { first, again } = await walk(parts, replay, true);
+export async function doReplay(services: Services, replay: Replay): Promise<number> {
+  const queued = await doChore(services, { name: "replay", everyMs: 0 }, async () => {
+    const { first, again } = await walk(services, replay, true);
     return first + again;
   });
   if (queued === null) throw new InboxError("busy", "Another replay is under way. Try again when it has ended.");
   return queued;
 }
 
-async function walk({ db, registry, monitor }: SyncParts, replay: Replay, act: boolean): Promise<ReplayPlan> {
+async function walk({ db, registry, monitor }: Services, replay: Replay, act: boolean): Promise<ReplayPlan> {
   const name = replay.handler;
   const handler = registry.handlers.get(name);
   if (!handler)

@@ -1,7 +1,7 @@
-import type { SyncParts } from "../parts.js";
 import { STATUS } from "../receive/answers.js";
 import { RECOVERY } from "../recovery/sweep.js";
 import { OVERDUE_MS } from "../run/backlog.js";
+import type { Services } from "../services.js";
 import type { Database } from "../store/database.js";
 import { readFact, writeFact } from "../store/facts.js";
 import {
@@ -53,7 +53,7 @@ export async function workerSeenAt(db: Database): Promise<Date | null> {
   return seen ? new Date(seen) : null;
 }
 
-export async function readStatus({ db, registry, monitor }: SyncParts): Promise<Status> {
+export async function readStatus({ db, registry, monitor }: Services): Promise<Status> {
   await monitor.counters.save();
   const [counts, loads, chores, lastEventAt] = await Promise.all([
     recentCounts(db),

@@ -68,3 +68,5 @@ class ApplicationPool extends EmbeddedPool {
     return callback ? super.connect(callback) : super.connect();
   }
 }
+
+export { makeRunsDue } from "../store/repairs.js";

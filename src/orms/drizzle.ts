@@ -1,11 +1,11 @@
 import { ignoreIdleErrors, isPool } from "../util/pg-pools.js";
 import type { Via } from "../util/transaction.js";
 
-interface DrizzleTransaction {
+export interface DrizzleTransaction {
   execute(sql: string): PromiseLike<unknown>;
 }
 
-interface Drizzle<Tx> {
+export interface Drizzle<Tx> {
   transaction<T>(work: (tx: Tx) => Promise<T>): Promise<T>;
   $client?: unknown;
 }

@@ -1,10 +1,10 @@
 import type { Via } from "../util/transaction.js";
 
-interface PrismaTransaction {
+export interface PrismaTransaction {
   $queryRawUnsafe<Result>(sql: string): PromiseLike<Result>;
 }
 
-interface Prisma<Tx> {
+export interface Prisma<Tx> {
   $transaction<T>(work: (tx: Tx) => Promise<T>, options?: { maxWait?: number; timeout?: number }): Promise<T>;
 }
 

@@ -37,3 +37,7 @@ export function answer(reason: Reason): Answer {
     body: `{"received":${status === 200},"reason":"${reason}"}`,
   };
 }
+
+export function isStored(reason: Reason): boolean {
+  return reason === "stored" || reason === "duplicate" || reason === "twin";
+}

@@ -1,7 +1,6 @@
 import Stripe from "stripe";
 import type { Envelope } from "../events/envelope.js";
-import type { Monitor } from "../monitor/monitor.js";
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import { writeFact } from "../store/facts.js";
 
 /** Versions that share a release name are compatible: `2026-12-16.endive` is `endive`. Older ones have only a date. */
@@ -12,13 +11,13 @@ export function releaseOf(apiVersion: string): string {
 export const SDK_RELEASE = releaseOf(Stripe.API_VERSION);
 
 /** Alerts once, across processes, for each release that events come in and that the SDK's types do not describe. */
-export function watchApiVersion(db: Database, { alerts }: Monitor): (envelope: Envelope) => Promise<void> {
+export function watchApiVersion({ db, monitor }: Services): (envelope: Envelope) => Promise<void> {
   const seen = new Set([SDK_RELEASE]);
   return async ({ apiVersion, id }) => {
     if (!apiVersion || seen.has(releaseOf(apiVersion))) return;
     seen.add(releaseOf(apiVersion));
     if (!(await writeFact(db, `api version ${releaseOf(apiVersion)}`, SDK_RELEASE).catch(() => true))) return;
-    void alerts.send({
+    void monitor.alerts.send({
       kind: "api_version",
       message:
         `Events arrive in API version ${apiVersion}, and the SDK's types describe ${Stripe.API_VERSION}. ` +

@@ -1,9 +1,13 @@
 import { readEnvelope, type Envelope } from "../events/envelope.js";
-import { reportStoreFailure, type Monitor } from "../monitor/monitor.js";
-import type { Stored } from "../store/events.js";
+import { reportStoreFailure } from "../monitor/monitor.js";
+import { traceDelivery } from "../monitor/tracing.js";
+import type { Services } from "../services.js";
+import { missingToReceive } from "../settings.js";
+import { Batcher } from "../store/batcher.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
+import { watchApiVersion } from "./api-version.js";
 import { BodyReader, type BodySource } from "./body.js";
 import { checkSignature } from "./signature.js";
 
@@ -17,33 +21,35 @@ export interface Delivery {
   body: BodySource;
 }
 
-interface ReceiverParts {
-  secrets: string[];
-  livemode: boolean;
-  maxBodyBytes: number;
-  /** What keeps this inbox from working, if anything. */
-  missingSetting: Error | undefined;
-  monitor: Monitor;
-  store(envelope: Envelope, body: string): Promise<Stored>;
-}
-
 /** From bytes to a verified, stored event, and the answer. */
 export class Receiver {
   readonly #refusals = new Map<Reason, { minute: number; logged: number; cause: string }>();
   readonly #bodies: BodyReader;
+  readonly #batcher: Batcher;
+  readonly #noteApiVersion: (envelope: Envelope) => Promise<void>;
+  readonly #missingSetting: Error | undefined;
 
-  constructor(private readonly parts: ReceiverParts) {
-    this.#bodies = new BodyReader(parts.maxBodyBytes);
+  constructor(private readonly services: Services) {
+    this.#bodies = new BodyReader(services.settings.maxBodyBytes);
+    this.#batcher = new Batcher(services.db, services.ready);
+    this.#noteApiVersion = watchApiVersion(services);
+    this.#missingSetting = missingToReceive(services.settings);
+  }
+
+  /** Resolves when no event is waiting to be stored. */
+  idle(): Promise<void> {
+    return this.#batcher.idle();
   }
 
   async receive(delivery: Delivery): Promise<Answer> {
     const reason = await this.#decide(delivery);
-    this.parts.monitor.counters.delivery(reason);
+    this.services.monitor.counters.delivery(reason);
     return answer(reason);
   }
 
   async #decide(delivery: Delivery): Promise<Reason> {
-    const { secrets, maxBodyBytes, missingSetting } = this.parts;
+    const { secrets, maxBodyBytes } = this.services.settings;
+    const missingSetting = this.#missingSetting;
     if (delivery.method !== "POST") return "method_not_allowed";
     if (missingSetting) return this.#refuse("not_configured", () => missingSetting.message);
 
@@ -71,13 +77,15 @@ export class Receiver {
         "signature_rejected",
       );
     }
-    return envelope.livemode === !this.parts.livemode ? this.#otherMode(envelope) : this.#store(envelope, body.text);
+    return envelope.livemode === !this.services.db.livemode
+      ? this.#otherMode(envelope)
+      : this.#store(envelope, body.text);
   }
 
   async #otherMode({ id, type, livemode, account }: Envelope): Promise<Reason> {
     if (!livemode && account) {
       // Stripe sends these to live Connect endpoints on purpose.
-      this.parts.monitor.log.info({ event: id, type }, `ignored ${id}: a test event of a connected account`);
+      this.services.monitor.log.info({ event: id, type }, `ignored ${id}: a test event of a connected account`);
       return "test_event_ignored";
     }
     const [its, ours] = livemode ? ["live", "test"] : ["test", "live"];
@@ -86,9 +94,16 @@ export class Receiver {
   }
 
   async #store(envelope: Envelope, body: string): Promise<Reason> {
-    const { monitor } = this.parts;
+    const { db, monitor, registry, newRuns } = this.services;
     try {
-      const stored = await this.parts.store(envelope, body);
+      const runs = registry.runsFor(envelope, body);
+      await db.open();
+      const stored = await traceDelivery(envelope, (trace) =>
+        this.#batcher.store({ envelope, body, source: "webhook", runs, trace }),
+      );
+      if (runs.length > 0) newRuns.ring();
+      await this.#noteApiVersion(envelope);
+
       const reason = stored === "new" ? "stored" : stored;
       monitor.log.info(
         { event: envelope.id, type: envelope.type, reason },
@@ -109,7 +124,7 @@ export class Receiver {
     explain: () => string | Promise<string>,
     alert?: "signature_rejected" | "mode_mismatch",
   ): Promise<Reason> {
-    const { log, alerts } = this.parts.monitor;
+    const { log, alerts } = this.services.monitor;
     const minute = Math.floor(Date.now() / 60_000);
     let recent = this.#refusals.get(reason);
     if (recent?.minute !== minute) this.#refusals.set(reason, (recent = { minute, logged: 0, cause: "" }));

@@ -1,7 +1,7 @@
 import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import { formatOf, matches } from "../events/patterns.js";
 import { REFRESH } from "../handlers/refreshes.js";
-import type { SyncParts } from "../parts.js";
+import type { Services } from "../services.js";
 import type { NewEvent } from "../store/events.js";
 import { findKnown } from "../store/known-events.js";
 import { listEvents, type Span } from "../stripe/events.js";
@@ -27,9 +27,9 @@ interface Listed {
 }
 
 /** The events of a span that Stripe has, a handler needs and the inbox lacks, oldest first. Null if the span holds too many. */
-export async function findMissing(parts: SyncParts, search: Search): Promise<NewEvent[] | null> {
+export async function findMissing(services: Services, search: Search): Promise<NewEvent[] | null> {
   const { span, delivered } = search;
-  const wanted = wantedPatterns(parts, delivered);
+  const wanted = wantedPatterns(services, delivered);
   const [snapshotPatterns, thinPatterns] = [
     ofFormat([...wanted.values()].flat(), "snapshot"),
     ofFormat([...wanted.values()].flat(), "thin"),
@@ -37,11 +37,11 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
   // Only the thin event names its counterpart, so it is listed also to learn what has come in that form.
   const counterparts = delivered.includes("thin") ? snapshotPatterns.map((pattern) => `v1.${pattern}`) : [];
 
-  const snapshots = await list(parts, search, "snapshot", snapshotPatterns, span);
+  const snapshots = await list(services, search, "snapshot", snapshotPatterns, span);
   const margin = snapshotPatterns.length > 0 ? COUNTERPART_SECONDS : 0;
   const wider = { from: span.from - margin, through: span.through + margin };
   const thins =
-    snapshots && (await list(parts, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
+    snapshots && (await list(services, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
   if (!snapshots || !thins) return null;
 
   const counterpartOf = new Map<string, string>();
@@ -50,7 +50,7 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
     if (snapshotId) counterpartOf.set(envelope.id, snapshotId).set(snapshotId, envelope.id);
   }
   const listed = [...snapshots, ...inSpan(span, thins)];
-  const known = await findKnown(parts.db, [...listed.map(({ envelope }) => envelope.id), ...counterpartOf.keys()]);
+  const known = await findKnown(services.db, [...listed.map(({ envelope }) => envelope.id), ...counterpartOf.keys()]);
 
   const missing: NewEvent[] = [];
   for (const { envelope, body } of listed) {
@@ -62,7 +62,7 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
       continue;
 
     const served = [...(counterpart?.handlers ?? []), ...(counterpart?.source === "webhook" ? [REFRESH] : [])];
-    const runs = parts.registry.runsFor(
+    const runs = services.registry.runsFor(
       envelope,
       body,
       (handler) =>
@@ -76,7 +76,7 @@ export async function findMissing(parts: SyncParts, search: Search): Promise<New
 }
 
 /** A handler that either format serves is recovered in the one that Stripe delivers, so that a late retry is a duplicate. */
-function wantedPatterns({ registry }: SyncParts, delivered: Format[]): Map<string, string[]> {
+function wantedPatterns({ registry }: Services, delivered: Format[]): Map<string, string[]> {
   const formats: Format[] = delivered.length > 0 ? delivered : ["snapshot"];
   return new Map(
     [...registry.patterns].map(([handler, patterns]) => {
@@ -88,7 +88,7 @@ function wantedPatterns({ registry }: SyncParts, delivered: Format[]): Map<strin
 
 /** Oldest first. Null past the limit. */
 async function list(
-  { reader, db }: SyncParts,
+  { reader, db }: Services,
   search: Search,
   format: Format,
   patterns: string[],

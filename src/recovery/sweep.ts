@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { existedAt, seenSince } from "../handlers/history.js";
-import type { SyncParts } from "../parts.js";
 import { doChore } from "../run/chore.js";
+import type { Services } from "../services.js";
 import { hasDisconnected, listAccounts, markSwept, type SweptAccount } from "../store/accounts.js";
 import { storeEvents, type NewEvent } from "../store/events.js";
 import { deliveredFormats } from "../store/known-events.js";
@@ -30,29 +30,29 @@ interface Sweep {
 }
 
 /** Finds the events that never arrived, after waiting for any other process that is doing so. Resolves to how many. */
-export async function recover(parts: SyncParts, leaseMs: number, since?: Date): Promise<number> {
-  parts.reader.requireKey("Recovery");
-  if (parts.registry.patterns.size === 0)
+export async function recover(services: Services, since?: Date): Promise<number> {
+  services.reader.requireKey("Recovery");
+  if (services.registry.patterns.size === 0)
     throw new InboxError(
       "missing_setting",
       "Recovery looks for the events that handlers need, and this inbox has no handlers.",
     );
-  await parts.ready();
+  await services.ready();
   for (; ; await sleep(200)) {
-    const recovered = await doChore(parts.db, { name: RECOVERY, everyMs: 0, leaseMs }, (signal) =>
-      sweep(parts, { automatic: false, since: since && Math.floor(since.getTime() / 1000), signal }),
+    const recovered = await doChore(services, { name: RECOVERY, everyMs: 0 }, (signal) =>
+      sweep(services, { automatic: false, since: since && Math.floor(since.getTime() / 1000), signal }),
     );
     if (recovered !== null) return recovered;
   }
 }
 
 /** The same, if there is a key and no process has done it in the last 15 minutes. A failure alerts. */
-export async function recoverIfDue(parts: SyncParts, leaseMs: number, stop?: AbortSignal): Promise<number | null> {
-  if (!parts.reader.hasKey || parts.registry.patterns.size === 0) return null;
-  return doChore(parts.db, { name: RECOVERY, everyMs: EVERY_MS, leaseMs, signal: stop }, (signal) =>
-    sweep(parts, { automatic: true, signal }).catch((error: unknown) => {
+export async function recoverIfDue(services: Services, stop?: AbortSignal): Promise<number | null> {
+  if (!services.reader.hasKey || services.registry.patterns.size === 0) return null;
+  return doChore(services, { name: RECOVERY, everyMs: EVERY_MS, signal: stop }, (signal) =>
+    sweep(services, { automatic: true, signal }).catch((error: unknown) => {
       if (!signal.aborted)
-        parts.monitor.alerts.remind({
+        services.monitor.alerts.remind({
           kind: "recovery_failed",
           message: `Missed events cannot be looked for: ${describeError(error)}`,
           error,
@@ -62,54 +62,54 @@ export async function recoverIfDue(parts: SyncParts, leaseMs: number, stop?: Abo
   ).catch(() => null);
 }
 
-async function sweep(parts: SyncParts, how: Sweep): Promise<number> {
+async function sweep(services: Services, how: Sweep): Promise<number> {
   const failures: unknown[] = [];
   let recovered = 0;
-  for (const account of await listAccounts(parts.db)) {
+  for (const account of await listAccounts(services.db)) {
     how.signal.throwIfAborted();
     // One account's trouble does not keep the others from their turn.
     try {
-      for await (const count of sweepAccount(parts, account, how)) recovered += count;
+      for await (const count of sweepAccount(services, account, how)) recovered += count;
     } catch (error) {
       // Its watermark stays, so that nothing is lost if access comes back.
-      if (codeOf(error) === "account_revoked") await markSwept(parts.db, account.account, null);
+      if (codeOf(error) === "account_revoked") await markSwept(services.db, account.account, null);
       else failures.push(error);
     }
   }
   if (recovered > 0) {
     const message = `Recovered ${plural(recovered, "event")} that never arrived. The endpoint is missing deliveries: run \`stripe-inbox doctor\`.`;
-    parts.monitor.alerts.raise({ kind: "events_recovered", message, count: recovered });
+    services.monitor.alerts.raise({ kind: "events_recovered", message, count: recovered });
   }
   if (failures.length > 0) throw failures[0];
   return recovered;
 }
 
 /** Goes from old to new, and moves the watermark after each span, so that a crash loses no progress. */
-async function* sweepAccount(parts: SyncParts, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
+async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
   const { account, sweptThrough, secondsSinceTried } = swept;
-  const firstSeen = await parts.ready();
+  const firstSeen = await services.ready();
   const now = Math.floor(Date.now() / 1000);
   if (account && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
-  if (account && (await hasDisconnected(parts.db, account))) return;
+  if (account && (await hasDisconnected(services.db, account))) return;
 
   const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
   // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
   const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
-  const since = account && mayBeNew ? await connectedAt(parts.reader, read) : (swept.since ?? 0);
+  const since = account && mayBeNew ? await connectedAt(services.reader, read) : (swept.since ?? 0);
 
   const handlersSince = Math.min(
-    ...[...parts.registry.patterns.keys()].map((handler) => seenSince(firstSeen, handler)),
+    ...[...services.registry.patterns.keys()].map((handler) => seenSince(firstSeen, handler)),
   );
   const unswept = Math.floor(Math.max(handlersSince, since, sweptThrough ?? 0));
   const resume = Math.floor(Math.max(handlersSince, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
   if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!account || sweptThrough !== null)) {
     const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
-    parts.monitor.alerts.raise({ kind: "recovery_gap", message });
+    services.monitor.alerts.raise({ kind: "recovery_gap", message });
   }
 
   const search = {
     read,
-    delivered: await deliveredFormats(parts.db),
+    delivered: await deliveredFormats(services.db),
     applies: (handler: string, envelope: NewEvent["envelope"]) =>
       how.since !== undefined || existedAt(firstSeen, handler, envelope),
   };
@@ -118,7 +118,7 @@ async function* sweepAccount(parts: SyncParts, swept: SweptAccount, how: Sweep):
   let from = Math.max(how.since ?? resume, now - RETENTION_SECONDS);
   for (let length = end - from; from <= end;) {
     const through = Math.min(from + length, end);
-    const missing = await findMissing(parts, {
+    const missing = await findMissing(services, {
       ...search,
       span: { from, through },
       limit: through > from ? SPAN_EVENTS : Infinity,
@@ -127,14 +127,14 @@ async function* sweepAccount(parts: SyncParts, swept: SweptAccount, how: Sweep):
       length = Math.floor((through - from) / 2);
       continue;
     }
-    yield* store(parts, missing);
-    if ((how.since ?? 0) <= unswept) await markSwept(parts.db, account, { since, through: Math.min(through, now) });
+    yield* store(services, missing);
+    if ((how.since ?? 0) <= unswept) await markSwept(services.db, account, { since, through: Math.min(through, now) });
     from = through + 1;
     length = Math.ceil(1.5 * length) + 1;
   }
 }
 
-async function* store({ db, monitor, workers }: SyncParts, events: NewEvent[]): AsyncGenerator<number> {
+async function* store({ db, monitor, newRuns }: Services, events: NewEvent[]): AsyncGenerator<number> {
   for (let start = 0; start < events.length; start += 100) {
     const stored = await storeEvents(db, events.slice(start, start + 100));
     const fresh = stored.flatMap((result, index) => (result === "new" ? (events[start + index]?.envelope ?? []) : []));
@@ -142,7 +142,7 @@ async function* store({ db, monitor, workers }: SyncParts, events: NewEvent[]): 
       monitor.log.info({ event: id, type }, `recovered ${id} ${type}`);
       monitor.counters.delivery("recovered");
     }
-    workers.main.wake();
+    newRuns.ring();
     yield fresh.length;
   }
 }

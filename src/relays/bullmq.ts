@@ -1,7 +1,7 @@
 import type { EventHandler } from "../handlers/on.js";
 import { relay, type RelayOptions } from "./relay.js";
 
-interface Queue {
+export interface Queue {
   add(name: string, data: object, options: { jobId: string }): Promise<unknown>;
 }
 

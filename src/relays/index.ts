@@ -1,6 +1,6 @@
-export { toBullMQ } from "./bullmq.js";
-export { toInngest } from "./inngest.js";
-export { toPgBoss } from "./pg-boss.js";
-export { toSqs } from "./sqs.js";
+export { toBullMQ, type Queue } from "./bullmq.js";
+export { toInngest, type Inngest } from "./inngest.js";
+export { toPgBoss, type PgBoss } from "./pg-boss.js";
+export { toSqs, type Sqs } from "./sqs.js";
 
 export type { RelayOptions } from "./relay.js";

@@ -1,7 +1,7 @@
 import type { EventHandler } from "../handlers/on.js";
 import { fitting, relay, type RelayOptions } from "./relay.js";
 
-interface Inngest {
+export interface Inngest {
   send(event: { id: string; name: string; data: object }): Promise<unknown>;
 }
 

@@ -2,7 +2,7 @@ import type { EventHandler } from "../handlers/on.js";
 import { asUuid, digest, storableJson } from "../util/text.js";
 import { relay, type RelayOptions } from "./relay.js";
 
-interface PgBoss {
+export interface PgBoss {
   send(
     queue: string,
     data: object,

@@ -5,7 +5,7 @@ import { InboxError } from "../util/errors.js";
 import { digest } from "../util/text.js";
 import { fitting, relay, type RelayOptions } from "./relay.js";
 
-interface Sqs {
+export interface Sqs {
   sendMessage(
     message: { QueueUrl: string; MessageBody: string; MessageGroupId?: string; MessageDeduplicationId?: string },
     options: { abortSignal: AbortSignal },

@@ -2,11 +2,9 @@ import type Stripe from "stripe";
 import type { RunContext } from "../handlers/context.js";
 import { scope } from "../handlers/scope.js";
 import { withFields } from "../monitor/logger.js";
-import type { Monitor } from "../monitor/monitor.js";
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import type { ClaimedRun } from "../store/runs.js";
-import type { Reader } from "../stripe/reader.js";
 import { waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
 import { Decision } from "./outcomes.js";
@@ -23,14 +21,7 @@ export interface Runner {
   execute(run: ClaimedRun, context: RunContext): unknown;
 }
 
-export interface AttemptParts {
-  db: Database;
-  reader: Reader;
-  monitor: Monitor;
-  leaseMs: number;
-}
-
-/** One go at a run, from its claim until the handler ends or is interrupted. */
+/** One try at a run, from its claim until the handler ends or is interrupted. */
 export class Attempt implements StepOwner {
   readonly interrupted: Promise<never>;
   readonly #controller = new AbortController();
@@ -41,7 +32,7 @@ export class Attempt implements StepOwner {
 
   constructor(
     readonly run: ClaimedRun,
-    private readonly parts: AttemptParts,
+    private readonly services: Services,
   ) {
     this.interrupted = new Promise((_, reject) => (this.#reject = reject));
   }
@@ -52,7 +43,10 @@ export class Attempt implements StepOwner {
 
   /** Resolves when the handler has succeeded, and rejects with what else ended the attempt. */
   async perform(runner: Runner): Promise<void> {
-    const { db, leaseMs } = this.parts;
+    const {
+      db,
+      settings: { leaseMs },
+    } = this.services;
     const { timeoutMs } = runner;
     const steps = new Steps(db, this, { idleMs: Math.max(leaseMs, DATABASE_TIMEOUT_MS), statementMs: timeoutMs });
     const timer = setTimeout(
@@ -88,7 +82,7 @@ export class Attempt implements StepOwner {
   }
 
   leaseUsed(): number {
-    return (Date.now() - this.#renewedAt) / this.parts.leaseMs;
+    return (Date.now() - this.#renewedAt) / this.services.settings.leaseMs;
   }
 
   async #execute(runner: Runner, steps: Steps): Promise<void> {
@@ -105,7 +99,7 @@ export class Attempt implements StepOwner {
 
   #context(steps: Steps): RunContext {
     const { run } = this;
-    const { monitor, reader } = this.parts;
+    const { monitor, reader } = this.services;
     let client: Stripe | undefined;
     // Remembered as well as thrown, so that a handler's own `catch` cannot undo it.
     const decide = (decision: Decision): never => {

@@ -1,5 +1,5 @@
+import type { Services } from "../services.js";
 import { endChore, renewChore, takeChore } from "../store/chores.js";
-import type { Database } from "../store/database.js";
 import { repeat } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
@@ -8,17 +8,16 @@ interface Chore {
   name: string;
   /** It is due when it last ended this long ago. */
   everyMs: number;
-  leaseMs: number;
   signal?: AbortSignal;
 }
 
 /** Does work that one process at a time should do. Resolves to its count, or to null if it is held or not due. */
 export async function doChore(
-  db: Database,
+  { db, settings: { leaseMs } }: Services,
   chore: Chore,
   work: (signal: AbortSignal) => Promise<number>,
 ): Promise<number | null> {
-  const { name, everyMs, leaseMs } = chore;
+  const { name, everyMs } = chore;
   const token = await takeChore(db, name, everyMs, leaseMs);
   if (!token) return null;
 

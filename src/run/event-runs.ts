@@ -1,10 +1,10 @@
 import { readEnvelope } from "../events/envelope.js";
 import type { EventContext, EventHandler } from "../handlers/on.js";
+import type { Services } from "../services.js";
 import { asTyped, fetchCurrent } from "../stripe/objects.js";
-import type { Reader } from "../stripe/reader.js";
 import type { Runner } from "./attempt.js";
 
-export function executeEvent(handler: EventHandler, reader: Reader): Runner["execute"] {
+export function executeEvent({ reader }: Services, handler: EventHandler): Runner["execute"] {
   return ({ body, account, task }, context) => {
     if (body === null || task) {
       return context.giveUp("This run has no event. It was queued by another kind of handler with the same name.");

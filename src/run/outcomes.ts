@@ -1,6 +1,6 @@
 import type { HeldRun, Outcome } from "../store/runs.js";
 import { RateLimited } from "../stripe/budget.js";
-import { InboxError } from "../util/errors.js";
+import { InboxError, type ErrorCode } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
 
@@ -18,7 +18,7 @@ export class Decision extends Error {
 }
 
 /** What no retry can mend. */
-const NOT_RETRIED = new Set(["not_fetchable", "not_found", "account_revoked", "transaction_ended_early"]);
+const NOT_RETRIED = new Set<ErrorCode>(["not_fetchable", "not_found", "account_revoked", "transaction_ended_early"]);
 
 export const DONE: Outcome = { outcome: "done", state: "done" };
 

@@ -1,7 +1,6 @@
 import pLimit from "p-limit";
 import { QUIET_MS } from "../monitor/alerts.js";
-import type { Monitor } from "../monitor/monitor.js";
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import { markAnnounced, takeUnannounced, type DeadRuns } from "../store/dead-runs.js";
 import type { Ended } from "../store/runs.js";
 import { plural } from "../util/text.js";
@@ -13,14 +12,10 @@ export class Reporter {
   readonly #quiet = new Map<string, { until: number; refusals: number }>();
   #waiting = Promise.resolve();
 
-  constructor(
-    private readonly db: Database,
-    private readonly monitor: Monitor,
-    private readonly leaseMs: number,
-  ) {}
+  constructor(private readonly services: Services) {}
 
   ended({ run, outcome, state, error, delayMs = 0 }: Ended, thrown?: unknown): void {
-    const { log, alerts, counters } = this.monitor;
+    const { log, alerts, counters } = this.services.monitor;
     const { handler } = run;
     const failed = outcome === "failed" || outcome === "crashed";
     counters.attempt(handler, outcome);
@@ -50,7 +45,11 @@ export class Reporter {
     if (this.#oneAtATime.pendingCount > 0) return this.#waiting;
     return (this.#waiting = this.#oneAtATime(async () => {
       const quiet = [...this.#quiet].filter(([, { until }]) => until > Date.now()).map(([handler]) => handler);
-      await Promise.all((await takeUnannounced(this.db, quiet, this.leaseMs)).map((dead) => this.#announce(dead)));
+      await Promise.all(
+        (await takeUnannounced(this.services.db, quiet, this.services.settings.leaseMs)).map((dead) =>
+          this.#announce(dead),
+        ),
+      );
     }));
   }
 
@@ -65,7 +64,7 @@ export class Reporter {
   async #announce({ handler, ids, eventId, lastError }: DeadRuns): Promise<void> {
     const refusals = this.#quiet.get(handler)?.refusals ?? 0;
     this.#quiet.set(handler, { until: Date.now() + QUIET_MS, refusals: 0 });
-    const taken = await this.monitor.alerts.send({
+    const taken = await this.services.monitor.alerts.send({
       kind: "run_dead",
       message: `The handler "${handler}" has given up on ${plural(ids.length, "run")}${eventId ? `, the latest for ${eventId}` : ""}. Fix the cause, then retry.`,
       count: ids.length,
@@ -73,10 +72,10 @@ export class Reporter {
       eventId: eventId ?? undefined,
       error: this.#lastThrown.get(handler) ?? new Error(lastError ?? "The run is dead."),
     });
-    if (taken) await markAnnounced(this.db, ids);
+    if (taken) await markAnnounced(this.services.db, ids);
     else
       this.#quiet.set(handler, {
-        until: Date.now() + Math.min(QUIET_MS, this.leaseMs * 2 ** refusals),
+        until: Date.now() + Math.min(QUIET_MS, this.services.settings.leaseMs * 2 ** refusals),
         refusals: refusals + 1,
       });
   }

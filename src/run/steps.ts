@@ -3,9 +3,9 @@ import type { StepName } from "../handlers/context.js";
 import { openTransaction, scope } from "../handlers/scope.js";
 import type { Database } from "../store/database.js";
 import type { ClaimedRun } from "../store/runs.js";
-import { assertHeld, finishStep, NOT_HELD, reserveOnce, type StepKey } from "../store/steps.js";
+import { assertHeld, finishStep, isRunLost, reserveOnce, type StepKey } from "../store/steps.js";
 import { commitOnce, commitOnceVia, type Bounds } from "../store/transactions.js";
-import { codeOf, InboxError } from "../util/errors.js";
+import { InboxError } from "../util/errors.js";
 import { at, textAt } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
 import type { Execute, Transaction, Via } from "../util/transaction.js";
@@ -75,7 +75,7 @@ export class Steps {
       try {
         return await finishStep(this.db, this.attempt.run, key, result);
       } catch (error) {
-        if (codeOf(error) === NOT_HELD || this.attempt.signal.aborted) throw error;
+        if (isRunLost(error) || this.attempt.signal.aborted) throw error;
         await sleep(250);
       }
     }

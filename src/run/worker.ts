@@ -1,15 +1,16 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { traceAttempt } from "../monitor/tracing.js";
+import type { Services } from "../services.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
 import { hasWork, renewLeases, rescueRuns, settleAndClaimRuns, type ClaimedRun, type Ended } from "../store/runs.js";
-import { NOT_HELD } from "../store/steps.js";
+import { isRunLost } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
-import { codeOf, InboxError } from "../util/errors.js";
-import { Attempt, type AttemptParts, type Runner } from "./attempt.js";
+import { InboxError } from "../util/errors.js";
+import { Attempt, type Runner } from "./attempt.js";
 import { Decision, DONE, outcomeOf, outcomeOfCrash } from "./outcomes.js";
 import type { Reporter } from "./reporter.js";
-import type { RetryPolicy } from "./retry.js";
+import { retryPolicy } from "./retry.js";
 
 /** Polling starts fast after any activity, and slows down while nothing happens. */
 const FASTEST_POLL_MS = 25;
@@ -17,14 +18,6 @@ const SLOWEST_POLL_MS = 1000;
 const GATHER_MS = 4;
 /** `drain` also waits for the runs that fall due within this time. */
 const SOON_MS = 1000;
-
-export interface WorkerParts extends AttemptParts {
-  reporter: Reporter;
-  runners: ReadonlyMap<string, Runner>;
-  /** For rescued runs of handlers that this code does not have. */
-  retry: RetryPolicy;
-  concurrency: number;
-}
 
 /** Narrows what a worker claims. */
 export interface Focus {
@@ -36,7 +29,7 @@ export interface Focus {
 export class Worker {
   readonly #attempts = new Set<Attempt>();
   readonly #callers = new Set<object>();
-  readonly #alarm = new Alarm();
+  readonly #alarm: Alarm;
   readonly #handlers: string[];
   /** The lanes of rescued runs, which have waited out a lease and go ahead of any backlog. */
   readonly #rescued: string[] = [];
@@ -45,10 +38,13 @@ export class Worker {
   #working: Promise<void> | undefined;
 
   constructor(
-    private readonly parts: WorkerParts,
-    private readonly focus: Focus = {},
+    private readonly services: Services,
+    private readonly runners: ReadonlyMap<string, Runner>,
+    private readonly reporter: Reporter,
+    private readonly focus?: Focus,
   ) {
-    this.#handlers = focus.handlers ?? [...parts.runners.keys()];
+    this.#handlers = focus?.handlers ?? [...runners.keys()];
+    this.#alarm = focus ? new Alarm() : services.newRuns;
   }
 
   /** Keeps the worker claiming until the returned function is called. */
@@ -86,10 +82,10 @@ export class Worker {
   /** Works until nothing is running or due, here or in another process. */
   async drain(timeoutMs: number): Promise<boolean> {
     const drained = await this.workUntil(
-      async () => !this.#busy() && !(await hasWork(this.parts.db, this.#handlers, SOON_MS)),
+      async () => !this.#busy() && !(await hasWork(this.services.db, this.#handlers, SOON_MS)),
       timeoutMs,
     );
-    await waitAtMost(1000, this.parts.reporter.announceDead());
+    await waitAtMost(1000, this.reporter.announceDead());
     return drained;
   }
 
@@ -116,9 +112,9 @@ export class Worker {
 
   async #work(): Promise<void> {
     const stopRenewing = repeat(
-      this.parts.leaseMs / 10,
+      this.services.settings.leaseMs / 10,
       () => this.#renewAndRescue(),
-      (error) => reportStoreFailure(this.parts.monitor, error),
+      (error) => reportStoreFailure(this.services.monitor, error),
     );
     let pollMs = FASTEST_POLL_MS;
     while (this.#callers.size > 0 || this.#busy()) {
@@ -126,7 +122,7 @@ export class Worker {
       try {
         if (await this.#settleAndClaim()) pollMs = FASTEST_POLL_MS;
       } catch (error) {
-        reportStoreFailure(this.parts.monitor, error);
+        reportStoreFailure(this.services.monitor, error);
         // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
         if (this.#callers.size === 0) this.#ended = [];
         else await sleep(250);
@@ -142,7 +138,8 @@ export class Worker {
   async #waitForMoreToEnd(): Promise<void> {
     await nextTurn();
     const deadline = performance.now() + GATHER_MS;
-    const full = this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= this.parts.concurrency;
+    const full =
+      this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= this.services.settings.concurrency;
     while (full && this.#attempts.size > this.#ended.length / 3 && performance.now() < deadline) {
       await this.#alarm.sleep(deadline - performance.now());
     }
@@ -150,14 +147,15 @@ export class Worker {
 
   /** Resolves to whether it claimed anything. */
   async #settleAndClaim(): Promise<boolean> {
-    const { db, concurrency, leaseMs } = this.parts;
+    const { db, settings } = this.services;
+    const { concurrency, leaseMs } = settings;
     const limit = this.#callers.size > 0 && this.#handlers.length > 0 ? concurrency - this.#attempts.size : 0;
     const ended = [...this.#ended];
     if (limit === 0 && ended.length === 0) return false;
 
     const claimedAt = Date.now();
     const rescued = this.#rescued.splice(0, limit);
-    const only = this.focus.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
+    const only = this.focus?.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
     const runs = await settleAndClaimRuns(db, ended, {
       handlers: this.#handlers,
       limit,
@@ -177,17 +175,17 @@ export class Worker {
   }
 
   async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
-    const { monitor, runners } = this.parts;
-    const runner = runners.get(run.handler);
+    const { monitor } = this.services;
+    const runner = this.runners.get(run.handler);
     if (!runner) return;
-    const attempt = new Attempt(run, this.parts);
+    const attempt = new Attempt(run, this.services);
     attempt.renewed(claimedAt);
     this.#attempts.add(attempt);
     try {
       await traceAttempt(run, () => attempt.perform(runner));
       this.#end({ run, ...DONE });
     } catch (thrown) {
-      if (codeOf(thrown) !== NOT_HELD) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);
+      if (!isRunLost(thrown)) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);
       else
         monitor.log.warn(
           { handler: run.handler, run: run.id },
@@ -201,13 +199,14 @@ export class Worker {
 
   #end(ended: Ended, thrown?: unknown): void {
     this.#ended.push(ended);
-    this.parts.reporter.ended(ended, thrown);
+    this.reporter.ended(ended, thrown);
     this.wake();
   }
 
   /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
   async #renewAndRescue(): Promise<void> {
-    const { db, leaseMs, runners, retry } = this.parts;
+    const { db, settings } = this.services;
+    const { leaseMs } = settings;
     const attempts = [...this.#attempts];
     const held = [...attempts, ...this.#ended].map(({ run }) => run);
     if (held.length > 0) {
@@ -220,19 +219,19 @@ export class Worker {
       });
       for (const attempt of attempts) {
         if (current.has(attempt.run.token)) attempt.renewed(renewedAt);
-        else attempt.interrupt(new InboxError(NOT_HELD, "This attempt no longer holds its run."));
+        else attempt.interrupt(new InboxError("run_lost", "This attempt no longer holds its run."));
       }
     }
     if (this.#callers.size === 0) return;
 
     for (const run of await rescueRuns(db, leaseMs)) {
       this.#rescued.push(run.lane);
-      this.#end({ run, ...outcomeOfCrash(run, runners.get(run.handler)?.retry ?? retry) });
+      this.#end({ run, ...outcomeOfCrash(run, this.runners.get(run.handler)?.retry ?? retryPolicy(settings.retry)) });
     }
     this.#announceDead();
   }
 
   #announceDead(): void {
-    this.parts.reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.parts.monitor, error));
+    this.reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
   }
 }

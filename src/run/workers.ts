@@ -1,21 +1,26 @@
+import type { Services } from "../services.js";
 import { waitAtMost } from "../util/async.js";
+import type { Runner } from "./attempt.js";
 import { Reporter } from "./reporter.js";
-import { Worker, type Focus, type WorkerParts } from "./worker.js";
+import { Worker, type Focus } from "./worker.js";
 
 /** The worker of a process, and the short-lived ones that run only what some caller is waiting for. */
 export class Workers {
   readonly main: Worker;
   readonly #focused = new Set<Worker>();
-  readonly #parts: WorkerParts;
+  readonly #reporter: Reporter;
 
-  constructor(parts: Omit<WorkerParts, "reporter">) {
-    this.#parts = { ...parts, reporter: new Reporter(parts.db, parts.monitor, parts.leaseMs) };
-    this.main = new Worker(this.#parts);
+  constructor(
+    private readonly services: Services,
+    private readonly runners: ReadonlyMap<string, Runner>,
+  ) {
+    this.#reporter = new Reporter(services);
+    this.main = new Worker(services, runners, this.#reporter);
   }
 
   /** Lends a worker for some handlers or lanes. Attempts that outlast `work` go on. */
   async focused<T>(focus: Focus, work: (worker: Worker) => Promise<T>): Promise<T> {
-    const worker = new Worker(this.#parts, focus);
+    const worker = new Worker(this.services, this.runners, this.#reporter, focus);
     this.#focused.add(worker);
     try {
       return await work(worker);
@@ -26,6 +31,6 @@ export class Workers {
 
   async stop(graceMs: number): Promise<void> {
     await Promise.all([this.main, ...this.#focused].map((worker) => worker.stop(graceMs)));
-    await waitAtMost(1000, this.#parts.reporter.announceLast());
+    await waitAtMost(1000, this.#reporter.announceLast());
   }
 }

@@ -1,8 +1,14 @@
+import { codeOf } from "../util/errors.js";
 import type { Database } from "./database.js";
 import type { HeldRun } from "./runs.js";
 
 /** The SQLSTATE with which the fence refuses a displaced attempt. */
-export const NOT_HELD = "SI001";
+const NOT_HELD = "SI001";
+
+/** Whether the error says that another attempt has taken the run over. */
+export function isRunLost(error: unknown): boolean {
+  return codeOf(error) === NOT_HELD || codeOf(error) === "run_lost";
+}
 
 /** A finished step is recorded under its name within the run, or under the hash of its once key. */
 export type StepKey = { name: string; once: null } | { name: null; once: string };

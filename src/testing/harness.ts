@@ -2,14 +2,14 @@ import { formatOf } from "../events/patterns.js";
 import type { RunContext } from "../handlers/context.js";
 import type { Handler } from "../handlers/handler.js";
 import { isWorthShowing } from "../handlers/refreshes.js";
-import { coreOf, createInbox, type Inbox } from "../inbox.js";
-import type { MemoryDatabase } from "../operate/test-database.js";
+import { createInbox, type Inbox } from "../inbox.js";
+import { lifecycleOf, servicesOf } from "../internals.js";
+import { allRuns, type RunSummary } from "../operate/lookup.js";
+import { makeRunsDue, type MemoryDatabase } from "../operate/test-database.js";
 import type { InboxOptions } from "../options.js";
 import { isDelay } from "../run/retry.js";
-import { makeRunsDue } from "../store/repairs.js";
-import { allRuns, type RunSummary } from "../store/reports/runs.js";
 import { InboxError } from "../util/errors.js";
-import type { FakeStripe, FakeStripeOptions } from "./fake/fake-stripe.js";
+import type { FakeStripe } from "./fake/fake-stripe.js";
 
 const POSTPONED_MS = 86_400_000;
 const SETTLE_MS = 30_000;
@@ -17,7 +17,7 @@ const SETTLE_MS = 30_000;
 const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type Handlers = Record<string, Handler>;
-export type HarnessOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
+export type TestInboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
 
 /** Gives each handler a new body, which can call the old one. */
 export function wrapHandlers(
@@ -33,7 +33,7 @@ export function wrapHandlers(
 }
 
 /** What a fake Stripe must deliver for all of these handlers to get their events. */
-export function formatFor(handlers: Handlers): FakeStripeOptions["format"] {
+export function formatFor(handlers: Handlers): FakeStripe["format"] {
   const takesThin = (handler: Handler): boolean =>
     handler.trigger === "event" && handler.patterns.every((pattern) => formatOf(pattern) === "thin");
   return Object.values(handlers).some(takesThin) ? "both" : "snapshot";
@@ -43,7 +43,7 @@ export function formatFor(handlers: Handlers): FakeStripeOptions["format"] {
 export class Harness {
   readonly inbox: Inbox;
 
-  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: HarnessOptions) {
+  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: TestInboxOptions) {
     const patient = wrapHandlers(handlers, (_, context, handle) => {
       const { retryLater } = context;
       context.retryLater = (ms) => retryLater(isDelay(ms) ? POSTPONED_MS : ms);
@@ -65,7 +65,7 @@ export class Harness {
 
   /** The handlers' runs, oldest first, and any refresh that has not succeeded. */
   async runs(): Promise<RunSummary[]> {
-    const runs = await allRuns(coreOf(this.inbox).db);
+    const runs = await allRuns(servicesOf(this.inbox).db);
     return runs.filter(isWorthShowing);
   }
 
@@ -76,9 +76,9 @@ export class Harness {
 
   /** Works until every run has ended or been postponed. Those in `again` get another attempt after the rest. */
   async settle(again: RunSummary[] = []): Promise<void> {
-    const core = coreOf(this.inbox);
+    const { services, workers } = lifecycleOf(this.inbox);
     for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]]) {
-      if ((await makeRunsDue(core.db, ids)) > 0 && !(await core.workers.main.drain(SETTLE_MS))) {
+      if ((await makeRunsDue(services.db, ids)) > 0 && !(await workers.main.drain(SETTLE_MS))) {
         throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
       }
     }

@@ -2,16 +2,16 @@ import type pg from "pg";
 import { z } from "zod";
 import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
+import type { RunSummary } from "../operate/lookup.js";
 import { openMemoryDatabase } from "../operate/test-database.js";
 import { inboxOptions } from "../options.js";
-import type { RunSummary } from "../store/reports/runs.js";
 import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { optionsObject, validate } from "../util/validate.js";
 import { fakeStripe, type FakeStripe } from "./fake/fake-stripe.js";
 import { post } from "./fake/webhooks.js";
-import { formatFor, Harness, type HarnessOptions } from "./harness.js";
+import { formatFor, Harness, type TestInboxOptions } from "./harness.js";
 
 export interface TestInbox {
   inbox: Inbox;
@@ -37,7 +37,7 @@ const testOptions = optionsObject({ handlers, mirror, logger, onAlert });
  * const { deliver, close } = await testInbox({ handlers });
  * const runs = await deliver({ type: "invoice.paid", data: { object: { object: "invoice", customer: "cus_1" } } });
  */
-export async function testInbox(options: HarnessOptions = {}): Promise<TestInbox> {
+export async function testInbox(options: TestInboxOptions = {}): Promise<TestInbox> {
   const checked = validate("testInbox()", testOptions, options);
   const database = await openMemoryDatabase();
   const stripe = await fakeStripe({ format: formatFor(checked.handlers), readsPerSecond: Infinity });

@@ -1,9 +1,40 @@
+export type ErrorCode =
+  | "account_revoked"
+  | "attempt_ended"
+  | "busy"
+  | "chore_lost"
+  | "duplicate_step"
+  | "handler_timeout"
+  | "invalid_delay"
+  | "invalid_option"
+  | "invalid_step_name"
+  | "missing_setting"
+  | "nested_step"
+  | "not_an_inbox"
+  | "not_fetchable"
+  | "not_found"
+  | "not_mirrored"
+  | "outside_transaction"
+  | "overloaded"
+  | "rate_limited"
+  | "rehearsal_failed"
+  | "run_lost"
+  | "schema_too_new"
+  | "timeout"
+  | "transaction_ended"
+  | "transaction_ended_early"
+  | "unexpected_answer"
+  | "unreachable"
+  | "usage"
+  | "version_mismatch"
+  | "wrong_database";
+
 /** An error of the inbox's own. The message says what to do next; `code` is stable. */
 export class InboxError extends Error {
   override readonly name = "InboxError";
 
   constructor(
-    readonly code: string,
+    readonly code: ErrorCode,
     message: string,
     options?: ErrorOptions,
   ) {

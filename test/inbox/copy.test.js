@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { backfill } from "../../src/copy/backfill.js";
 import { repair, verify } from "../../src/copy/verify.js";
-import { coreOf } from "../../src/inbox.js";
 import { on, onChange } from "../../src/index.js";
+import { servicesOf } from "../../src/internals.js";
 import { KINDS } from "../../src/stripe/kinds.js";
 import { SCENARIOS } from "../../src/testing/fake/scenarios.js";
 import { Random } from "../../src/testing/random.js";
@@ -23,8 +23,8 @@ const watching = async (kind, options, fake) => {
 const refreshes = (t) =>
   t.sql("select state, attempts from $s.runs where handler = 'stripe-inbox:refresh' order by id");
 const fill = async (t, kind, run = []) => {
-  await coreOf(t.inbox).ready();
-  for await (const _ of backfill(coreOf(t.inbox), { kind, account: null, run }));
+  await servicesOf(t.inbox).ready();
+  for await (const _ of backfill(servicesOf(t.inbox), { kind, account: null, run }));
 };
 
 describe("the copy and onChange", () => {
@@ -411,11 +411,11 @@ test("verify finds what is missing, stale and gone, and a repair reaches onChang
   t.stripe.delete(gone, { event: false });
   const missing = t.stripe.create("product", { status: "history", created: 1 }, { event: false }).id;
 
-  const { drift } = await verify(coreOf(t.inbox), "product", null);
+  const { drift } = await verify(servicesOf(t.inbox), "product", null);
   expect(Object.fromEntries(drift.map(({ problem, id }) => [problem, id]))).toEqual({ stale, gone, missing });
-  for (const item of drift) await repair(coreOf(t.inbox), item);
+  for (const item of drift) await repair(servicesOf(t.inbox), item);
   await t.inbox.drain();
-  expect((await verify(coreOf(t.inbox), "product", null)).drift).toEqual([]);
+  expect((await verify(servicesOf(t.inbox), "product", null)).drift).toEqual([]);
   expect(t.seen.slice(3).sort()).toEqual(["changed", "deleted b"]);
 });
 

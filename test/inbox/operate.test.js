@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { backfill } from "../../src/copy/backfill.js";
 import { verify } from "../../src/copy/verify.js";
-import { coreOf } from "../../src/inbox.js";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
+import { lifecycleOf, servicesOf } from "../../src/internals.js";
 import { lookUpSubject } from "../../src/operate/lookup.js";
 import { findNeverArrived } from "../../src/operate/never-arrived.js";
 import { prune } from "../../src/operate/prune.js";
@@ -16,7 +16,7 @@ import { eraseTraces, findTraces } from "../../src/store/retention.js";
 import { newId, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 
-const db = (t) => coreOf(t.inbox).db;
+const db = (t) => servicesOf(t.inbox).db;
 const states = async (t) => (await t.runs()).map(({ state }) => state);
 const tomorrow = () => new Date(Date.now() + 86_400_000);
 
@@ -74,7 +74,7 @@ describe("search", () => {
     t.stripe.create("subscription", { customer: "cus_other" });
     await t.inbox.start();
     const missing = async (text) =>
-      (await findNeverArrived(coreOf(t.inbox), await findSubject(db(t), text))).events.map(({ type, needed }) => [
+      (await findNeverArrived(servicesOf(t.inbox), await findSubject(db(t), text))).events.map(({ type, needed }) => [
         type,
         needed,
       ]);
@@ -104,7 +104,7 @@ test("failures are grouped by error, and a retry of one group repeats no finishe
     { dead: 2, error: expect.stringContaining("No user") },
     { dead: 1, error: "Disk full" },
   ]);
-  expect(await readStatus(coreOf(t.inbox))).toMatchObject({
+  expect(await readStatus(servicesOf(t.inbox))).toMatchObject({
     events: 3,
     attention: [{ level: "problem" }],
     handlers: [{ failed: 6, dead: 3 }],
@@ -121,7 +121,7 @@ test("failures are grouped by error, and a retry of one group repeats no finishe
 
 describe("replay", () => {
   const replay = async (t, handler, redo = []) => {
-    await doReplay(coreOf(t.inbox), { handler, since: new Date(0), until: tomorrow(), redo }, 15_000);
+    await doReplay(servicesOf(t.inbox), { handler, since: new Date(0), until: tomorrow(), redo });
     await t.inbox.drain();
   };
 
@@ -174,7 +174,7 @@ describe("replay", () => {
     );
     const t = await open({ schema: before.schema, handlers: { added: on("charge.*", () => {}) } });
     expect(
-      await planReplay(coreOf(t.inbox), { handler: "added", since: new Date(0), until: tomorrow(), redo: [] }),
+      await planReplay(servicesOf(t.inbox), { handler: "added", since: new Date(0), until: tomorrow(), redo: [] }),
     ).toMatchObject({ first: 1, again: 0 });
     expect(await t.runs()).toEqual([]);
     await replay(t, "added");
@@ -239,7 +239,7 @@ describe("pruning", () => {
     await t.sql(
       "update $s._events set received_at = now() - interval '1 day' * case when seq > 1100 then 89 else 91 end",
     );
-    await coreOf(t.inbox).doChores();
+    await lifecycleOf(t.inbox).doChores();
     expect(await t.sql("select from $s.events")).toHaveLength(100);
     await prune(db(t), new Date(Date.now() - 90 * 86_400_000));
     expect(await t.sql("select from $s._events union all select from $s._originals")).toHaveLength(200);
@@ -295,11 +295,11 @@ describe("erase", () => {
     await t.stripe.deliver();
     await t.inbox.recover({ since: new Date(0) });
     await t.inbox.sync("checkout.session", session);
-    for await (const _ of backfill(coreOf(t.inbox), { kind: "customer", account: null, run: [] }));
+    for await (const _ of backfill(servicesOf(t.inbox), { kind: "customer", account: null, run: [] }));
     await t.inbox.drain();
     expect(await everything(t)).not.toMatch(personal);
     expect(await everything(t)).toContain("stays@example.com");
-    expect([orders, (await verify(coreOf(t.inbox), "dispute", null)).drift]).toEqual([1, []]);
+    expect([orders, (await verify(servicesOf(t.inbox), "dispute", null)).drift]).toEqual([1, []]);
 
     now += 5000;
     t.stripe.create(

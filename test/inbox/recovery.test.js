@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { coreOf } from "../../src/inbox.js";
 import { on, onChange } from "../../src/index.js";
+import { lifecycleOf } from "../../src/internals.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
 const DAY = 86_400_000;
@@ -183,9 +183,9 @@ test("the worker recovers by itself, one process at a time, and then not for 15 
   const others = [await t.installedAgo(DAY), await t.installedAgo(0)];
   t.ago(300_000, () => t.stripe.create("customer"));
   const worker = await recording({ it: "*" }, { schema: t.schema, worker: true }, t.stripe);
-  await Promise.all(others.map(({ inbox }) => coreOf(inbox).doChores()));
+  await Promise.all(others.map(({ inbox }) => lifecycleOf(inbox).doChores()));
   await expect.poll(() => worker.seen).toHaveLength(1);
-  await coreOf(others[0].inbox).doChores();
+  await lifecycleOf(others[0].inbox).doChores();
   expect(t.reads("/v1/events")).toBe(1);
 });
 
@@ -193,6 +193,6 @@ test("an automatic sweep that Stripe refuses alerts", async () => {
   const t = await recording({ it: "*" });
   const later = await t.installedAgo(DAY);
   t.stripe.intercept = () => ({ status: 403 });
-  await coreOf(later.inbox).doChores();
+  await lifecycleOf(later.inbox).doChores();
   expect(later.alerts).toMatchObject([{ kind: "recovery_failed" }]);
 });

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
-import { coreOf } from "../../src/inbox.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
+import { servicesOf } from "../../src/internals.js";
 import { sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
@@ -21,7 +21,7 @@ test.each(["VERCEL", "AWS_LAMBDA_FUNCTION_NAME"])(
     await t.deliver(snapshot());
     expect(await t.runs()).toMatchObject([{ state: "done" }]);
 
-    const query = vi.spyOn(coreOf(t.inbox).db, "query");
+    const query = vi.spyOn(servicesOf(t.inbox).db, "query");
     await sleep(1200);
     expect(query).not.toHaveBeenCalled();
     await expect(createInbox({ secret: "whsec_1" }).start()).rejects.toThrow("A serverless inbox needs PostgreSQL");

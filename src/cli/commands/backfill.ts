@@ -1,11 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
-import { backfill, type Backfill } from "../../copy/backfill.js";
-import type { Core } from "../../core.js";
-import { REFRESH } from "../../handlers/refreshes.js";
+import { backfill, finishRefreshes, type Backfill } from "../../operate/copy.js";
+import type { Services } from "../../services.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, modeOption } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { usageError } from "../exit.js";
 import { print } from "../output.js";
 
@@ -17,24 +16,23 @@ export const backfillCommand = new Command("backfill")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
   .action((named, { run = [], account = null }, command) =>
-    withCore(command, async (core) => {
-      await core.ready();
-      const kinds = chooseKinds(core, named);
-      const followers = kinds.flatMap((kind) => core.registry.follows(kind)).map(({ handler }) => handler);
+    withInbox(command, async (services, { workers }) => {
+      await services.ready();
+      const kinds = chooseKinds(services, named);
+      const followers = kinds.flatMap((kind) => services.registry.follows(kind)).map(({ handler }) => handler);
       const stray = run.find((handler) => !followers.includes(handler));
       if (stray)
         throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
 
-      for (const kind of kinds) print(`${kind}: ${plural(await withProgress(core, { kind, account, run }), "object")}`);
-      const drained = await core.workers.focused({ handlers: [REFRESH, ...run] }, (worker) =>
-        worker.drain(10 * 60_000),
-      );
+      for (const kind of kinds)
+        print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
+      const drained = await finishRefreshes(workers, run, 10 * 60_000);
       if (!drained) print("Some runs are still waiting. A worker will finish them.");
     }),
   );
 
 /** Stripe gives no total, so the bar stays one page short of full, and the date tells how far back it has come. */
-async function withProgress(core: Core, job: Backfill): Promise<number> {
+async function withProgress(services: Services, job: Backfill): Promise<number> {
   const bar = new SingleBar(
     { format: `${job.kind} {bar} {value} objects, back to {day}`, clearOnComplete: true },
     Presets.shades_classic,
@@ -42,7 +40,7 @@ async function withProgress(core: Core, job: Backfill): Promise<number> {
   let count = 0;
   bar.start(100, 0, { day: "today" });
   try {
-    for await (const page of backfill(core, job)) {
+    for await (const page of backfill(services, job)) {
       count += page.length;
       bar.setTotal(count + 100);
       bar.update(count, { day: new Date(Number(page.at(-1)?.created) * 1000).toJSON()?.slice(0, 10) });

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { coreOf } from "../../inbox.js";
+import { servicesOf } from "../../internals.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { chooseInbox, loadInboxesOrDefault, using } from "../config.js";
 import { checkDatabase, checkSettings } from "../doctor/local.js";
@@ -15,8 +15,12 @@ export const doctorCommand = new Command("doctor")
   .addHelpText("after", "\nExamples:\n  stripe-inbox doctor\n  stripe-inbox doctor --url shop.example.com")
   .action(async ({ url, json }, command) =>
     using(await loadInboxesOrDefault(command), async (inboxes) => {
-      const core = coreOf(chooseInbox(inboxes, command));
-      const findings = [...(await checkDatabase(core)), ...checkSettings(core), ...(await checkStripe(core, url))];
+      const services = servicesOf(chooseInbox(inboxes, command));
+      const findings = [
+        ...(await checkDatabase(services)),
+        ...checkSettings(services),
+        ...(await checkStripe(services, url)),
+      ];
       if (findings.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
       const lines = findings.flatMap(({ level, check, message, fix }) => [
         `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ${check.padEnd(12)} ${message}`,

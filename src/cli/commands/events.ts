@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
-import type { Database } from "../../store/database.js";
-import { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../../store/reports/events.js";
-import { findSubject } from "../../store/reports/subject.js";
+import { EVENT_STATES, findEvents, findSubject, type EventFilter, type StoredEvent } from "../../operate/lookup.js";
+import type { Services } from "../../services.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { eventRow, eventSummary, printEvents } from "../event-table.js";
 import { stopSignal } from "../exit.js";
 import { cellText, print, printJson } from "../output.js";
@@ -30,7 +29,7 @@ export const eventsCommand = new Command("events")
     '\nExamples:\n  stripe-inbox events --follow\n  stripe-inbox events --type "invoice.*" --state dead --since 3d',
   )
   .action((search, { follow, json, type, state, since, until, limit }, command) =>
-    withCore(command, async ({ db }) => {
+    withInbox(command, async ({ db }) => {
       const filter = {
         type,
         state,
@@ -52,7 +51,7 @@ export const eventsCommand = new Command("events")
   );
 
 async function keepShowing(
-  db: Database,
+  db: Services["db"],
   filter: EventFilter,
   first: StoredEvent[],
   show: (event: StoredEvent) => void,

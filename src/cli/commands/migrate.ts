@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { coreOf } from "../../inbox.js";
-import { migrate, migrationSql } from "../../store/migrate.js";
+import { servicesOf } from "../../internals.js";
+import { migrate, migrationSql } from "../../operate/schema.js";
 import { plural } from "../../util/text.js";
 import { loadInboxesOrDefault } from "../config.js";
 import { print } from "../output.js";
@@ -11,7 +11,7 @@ export const migrateCommand = new Command("migrate")
   .addHelpText("after", "\nExamples:\n  stripe-inbox migrate\n  stripe-inbox migrate --sql > stripe-inbox.sql")
   .action(async ({ sql }, command) => {
     const inboxes = await loadInboxesOrDefault(command);
-    const databases = inboxes.map((inbox) => coreOf(inbox).db);
+    const databases = inboxes.map((inbox) => servicesOf(inbox).db);
     if (sql) {
       for (const script of new Set(databases.map(migrationSql))) process.stdout.write(`begin;\n${script}\ncommit;\n`);
       return;

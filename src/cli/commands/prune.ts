@@ -2,7 +2,7 @@ import { Command } from "@commander-js/extra-typings";
 import { prune, retentionCutoff } from "../../operate/prune.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { cellText, report } from "../output.js";
 
 export const pruneCommand = new Command("prune")
@@ -12,7 +12,7 @@ export const pruneCommand = new Command("prune")
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox prune\n  stripe-inbox prune --before 30d")
   .action(({ before, json }, command) =>
-    withCore(command, async ({ db, settings }) => {
+    withInbox(command, async ({ db, settings }) => {
       const cutoff = before ?? retentionCutoff(settings.retentionDays);
       const pruned = await prune(db, cutoff);
       report(json, { pruned, before: cutoff }, `Pruned ${plural(pruned, "event")} from before ${cellText(cutoff)}.`);

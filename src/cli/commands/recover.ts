@@ -1,8 +1,8 @@
 import { Command } from "@commander-js/extra-typings";
-import { recover } from "../../recovery/sweep.js";
+import { recover } from "../../operate/copy.js";
 import { plural } from "../../util/text.js";
 import { modeOption, parseTime } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { print } from "../output.js";
 
 export const recoverCommand = new Command("recover")
@@ -11,8 +11,8 @@ export const recoverCommand = new Command("recover")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox recover\n  stripe-inbox recover --since 3d")
   .action(({ since }, command) =>
-    withCore(command, async (core) => {
-      const recovered = await recover(core, core.settings.leaseMs, since);
+    withInbox(command, async (services) => {
+      const recovered = await recover(services, since);
       print(
         recovered > 0
           ? `Recovered ${plural(recovered, "event")}. A worker will run their handlers.`

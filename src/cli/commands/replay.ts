@@ -3,7 +3,7 @@ import { doReplay, planReplay } from "../../operate/replay.js";
 import { plural } from "../../util/text.js";
 import { suggest } from "../../util/validate.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { usageError } from "../exit.js";
 import { cellText, report } from "../output.js";
 
@@ -21,14 +21,14 @@ export const replayCommand = new Command("replay")
     "\nExamples:\n  stripe-inbox replay --handler receipts --since 2d\n  stripe-inbox replay --handler receipts --since 2d --redo mail --yes",
   )
   .action(({ handler, since, until = new Date(Date.now() + 60_000), redo = [], yes, json }, command) =>
-    withCore(command, async (core) => {
+    withInbox(command, async (services) => {
       const replay = { handler, since, until, redo };
-      const plan = await planReplay(core, replay);
+      const plan = await planReplay(services, replay);
       const steps = Object.keys(plan.finishedSteps);
       const unknown = redo.find((step) => !steps.includes(step));
       if (unknown) throw usageError(`None of these runs has finished a step "${unknown}". ${suggest(unknown, steps)}`);
 
-      const queued = yes ? await doReplay(core, replay, core.settings.leaseMs) : 0;
+      const queued = yes ? await doReplay(services, replay) : 0;
       report(
         json,
         { ...plan, queued },

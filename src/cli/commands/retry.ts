@@ -1,8 +1,8 @@
 import { Command } from "@commander-js/extra-typings";
-import { retryRuns } from "../../store/repairs.js";
+import { retry } from "../../operate/retry.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { report } from "../output.js";
 
@@ -16,8 +16,8 @@ export const retryCommand = new Command("retry")
   .addHelpText("after", "\nExamples:\n  stripe-inbox retry evt_123\n  stripe-inbox retry --dead --handler orders")
   .action((eventId, { dead, handler, json }, command) => {
     if (!eventId && !dead) throw usageError("Name an event, or pass --dead.");
-    return withCore(command, async ({ db }) => {
-      const retried = await retryRuns(db, { eventId, handler, deadOnly: dead });
+    return withInbox(command, async (services) => {
+      const retried = await retry(services, { eventId, handler, deadOnly: dead });
       if (retried === 0 && eventId) process.exitCode = EXIT.failed;
       report(
         json,

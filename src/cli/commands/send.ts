@@ -3,7 +3,7 @@ import { Command } from "@commander-js/extra-typings";
 import { readEnvelope } from "../../events/envelope.js";
 import { isPattern } from "../../events/patterns.js";
 import { signedHeaders } from "../../events/sign.js";
-import { coreOf } from "../../inbox.js";
+import { servicesOf } from "../../internals.js";
 import { missingToReceive, type Settings } from "../../settings.js";
 import { InboxError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
@@ -56,7 +56,7 @@ async function readSource(source: string): Promise<{ file: string; body: string 
 async function chooseSettings(command: Invocation, to = ""): Promise<Settings> {
   const [first, second] = await loadInboxesOrDefault(command);
   const wanted = to.includes(webhookPath("live")) ? "live" : "test";
-  return coreOf(second && coreOf(second).settings.mode === wanted ? second : first).settings;
+  return servicesOf(second && servicesOf(second).settings.mode === wanted ? second : first).settings;
 }
 
 async function post(url: string, body: string, secret: string): Promise<Response> {

@@ -1,6 +1,6 @@
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/access.js";
-import { coreOf, reconfigure } from "../../inbox.js";
+import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
 import { modeOption } from "../arguments.js";
@@ -19,20 +19,19 @@ export const serveCommand = new Command("serve")
     "after",
     "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n  stripe-inbox serve --forward-to http://localhost:3000/stripe/webhooks",
   )
-  .action(async ({ port, host, forwardTo }, command) =>
-    using(await (forwardTo ? loadInboxesOrDefault : loadInboxes)(command), async (inboxes) => {
+  .action(async ({ port, host, forwardTo }, command) => {
+    if (forwardTo)
+      overrideOptions(({ handlers, secrets }) => ({
+        handlers: { ...handlers, forward: forward(forwardTo, { secret: secrets[0] }) },
+      }));
+    await using(await (forwardTo ? loadInboxesOrDefault : loadInboxes)(command), async (inboxes) => {
       const stopped = stopSignal();
-      for (const inbox of inboxes) {
-        const { handlers, secrets } = coreOf(inbox).settings;
-        if (forwardTo)
-          reconfigure(inbox, { handlers: { ...handlers, forward: forward(forwardTo, { secret: secrets[0] }) } });
-      }
       await Promise.all(inboxes.map((inbox) => inbox.start()));
       const server = await listen(inboxes, port, host);
 
       const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;
       const origin = `http://${name}:${Number(at(server.address(), "port"))}`;
-      for (const { settings, db, monitor } of inboxes.map(coreOf)) {
+      for (const { settings, db, monitor } of inboxes.map(servicesOf)) {
         const url = origin + webhookPath(settings.mode);
         const dashboard = dashboardPassword() && origin + dashboardPath(inboxes, settings.mode);
         if (dashboard) monitor.alerts.dashboardUrl ??= dashboard;
@@ -47,9 +46,9 @@ export const serveCommand = new Command("serve")
 
       await stopped;
       // Handlers use their grace while the last requests are answered.
-      await Promise.all([close(server), ...inboxes.map((inbox) => coreOf(inbox).retire())]);
-    }),
-  );
+      await Promise.all([close(server), ...inboxes.map((inbox) => lifecycleOf(inbox).stopBackground())]);
+    });
+  });
 
 function parsePort(value: string): number {
   if (!/^\d+$/.test(value) || Number(value) > 65535)

@@ -1,12 +1,17 @@
 import { Command } from "@commander-js/extra-typings";
-import { lookUpEvent, lookUpSubject, type EventReport, type SubjectReport } from "../../operate/lookup.js";
+import {
+  findSubject,
+  lookUpEvent,
+  lookUpSubject,
+  type EventReport,
+  type RunDetail,
+  type SubjectReport,
+} from "../../operate/lookup.js";
 import { findNeverArrived, type NeverArrived } from "../../operate/never-arrived.js";
 import { changesOf, maskedEvent, stateOf, statusOfRun } from "../../operate/present.js";
-import type { RunDetail } from "../../store/reports/runs.js";
-import { findSubject } from "../../store/reports/subject.js";
 import { maskSecrets, plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { eventSummary, printEvents } from "../event-table.js";
 import { EXIT } from "../exit.js";
 import { cellText, print, printJson, printTable } from "../output.js";
@@ -18,17 +23,17 @@ export const showCommand = new Command("show")
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox show evt_123\n  stripe-inbox show jenny@example.com")
   .action((text, { json }, command) =>
-    withCore(command, async (core) => {
-      const subject = await findSubject(core.db, text);
-      const one = await lookUpEvent(core.db, subject.text);
+    withInbox(command, async (services) => {
+      const subject = await findSubject(services.db, text);
+      const one = await lookUpEvent(services.db, subject.text);
       if (one)
         return json
           ? printJson({ ...one, event: eventSummary(one.event), payload: maskedEvent(one.event) })
           : printEvent(one);
 
       const [story, neverArrived] = await Promise.all([
-        lookUpSubject(core.db, subject, 100),
-        findNeverArrived(core, subject),
+        lookUpSubject(services.db, subject, 100),
+        findNeverArrived(services, subject),
       ]);
       if (story.events.length + story.copies.length === 0) process.exitCode = EXIT.failed;
       if (json) {

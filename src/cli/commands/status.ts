@@ -3,7 +3,7 @@ import { relativeTime } from "../../operate/present.js";
 import { readStatus } from "../../operate/status.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { EXIT } from "../exit.js";
 import { print, printJson, printTable } from "../output.js";
 
@@ -13,8 +13,8 @@ export const statusCommand = new Command("status")
   .addOption(jsonOption())
   .addHelpText("after", "\nExample:\n  stripe-inbox status --json")
   .action(({ json }, command) =>
-    withCore(command, async (core) => {
-      const status = await readStatus(core);
+    withInbox(command, async (services) => {
+      const status = await readStatus(services);
       if (status.attention.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
       if (json) return printJson(status);
 

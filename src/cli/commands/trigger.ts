@@ -1,10 +1,9 @@
 import { Argument, Command } from "@commander-js/extra-typings";
-import type { Core } from "../../core.js";
 import { isWorthShowing } from "../../handlers/refreshes.js";
-import { coreOf, reconfigure } from "../../inbox.js";
-import { dropSchema } from "../../store/migrate.js";
-import { allRuns } from "../../store/reports/runs.js";
-import { endedWell } from "../../store/runs.js";
+import { overrideOptions, servicesOf } from "../../internals.js";
+import { allRuns, endedWell } from "../../operate/lookup.js";
+import { dropSchema } from "../../operate/schema.js";
+import type { Settings } from "../../settings.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
 import { formatFor } from "../../testing/harness.js";
@@ -20,18 +19,20 @@ export const triggerCommand = new Command("trigger")
     "after",
     "\nYour handlers really run, and write to your test inbox's database.\n\nExample:\n  stripe-inbox trigger checkout-card",
   )
-  .action(async (scenario, _, command) =>
-    using(await loadInboxes(command), async (inboxes) => {
-      const inbox = inboxes.find((candidate) => isSurelyTest(coreOf(candidate)));
+  .action(async (scenario, _, command) => {
+    const stripe = await fakeStripe();
+    // A schema of its own, so that a running server never looks for these objects at the real Stripe.
+    overrideOptions((settings) =>
+      isSurelyTest(settings)
+        ? { ...stripe.options, schema: `${settings.schema.slice(0, 55)}_trigger`, worker: false, onAlert: [] }
+        : {},
+    );
+    await using(await loadInboxes(command), async (inboxes) => {
+      const inbox = inboxes.find((candidate) => isSurelyTest(servicesOf(candidate).settings));
       if (!inbox)
         throw usageError('trigger makes up payments, so it needs an inbox with a test key or with mode: "test".');
-      const { settings } = coreOf(inbox);
-      const stripe = await fakeStripe({ format: formatFor(settings.handlers) });
-
-      // A schema of its own, so that a running server never looks for these objects at the real Stripe.
-      const schema = `${settings.schema.slice(0, 55)}_trigger`;
-      reconfigure(inbox, { ...stripe.options, schema, worker: false, onAlert: [] });
-      const { db } = coreOf(inbox);
+      const { db, settings } = servicesOf(inbox);
+      stripe.format = formatFor(settings.handlers);
       await dropSchema(db);
       stripe.endpoint = inbox;
       stripe.afterDelivery = () => inbox.drain();
@@ -45,15 +46,15 @@ export const triggerCommand = new Command("trigger")
         );
       }
       print(
-        `${plural(stripe.events.length, "event")}, ${plural(runs.length, "run")}. They are in the schema "${schema}" until the next trigger.`,
+        `${plural(stripe.events.length, "event")}, ${plural(runs.length, "run")}. They are in the schema "${db.schema}" until the next trigger.`,
       );
       if (runs.length === 0)
         print(`No handler takes any of: ${[...new Set(stripe.events.map(({ type }) => type))].join(", ")}.`);
       if (runs.some(({ state }) => !endedWell(state))) process.exitCode = EXIT.failed;
-    }),
-  );
+    });
+  });
 
 /** With a database and neither a key nor a mode, it could be production. */
-function isSurelyTest({ db, settings, options }: Core): boolean {
-  return !db.livemode && (db.embedded || settings.apiKey !== undefined || options.mode === "test");
+function isSurelyTest({ mode, noDatabase }: Settings): boolean {
+  return mode === "test" && !noDatabase;
 }

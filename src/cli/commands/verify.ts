@@ -1,10 +1,8 @@
 import { Command } from "@commander-js/extra-typings";
-import { lookAgain, repair, verify, type Drift } from "../../copy/verify.js";
-import type { Core } from "../../core.js";
-import { REFRESH } from "../../handlers/refreshes.js";
+import { repairAll, verify, type Drift } from "../../operate/copy.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, jsonOption, modeOption } from "../arguments.js";
-import { withCore } from "../config.js";
+import { withInbox } from "../config.js";
 import { EXIT } from "../exit.js";
 import { print, printJson, printTable } from "../output.js";
 
@@ -17,16 +15,16 @@ export const verifyCommand = new Command("verify")
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox verify\n  stripe-inbox verify subscription --repair")
   .action((named, options, command) =>
-    withCore(command, async (core) => {
-      await core.ready();
+    withInbox(command, async (services, { workers }) => {
+      await services.ready();
       let checked = 0;
       let drift: Drift[] = [];
-      for (const kind of chooseKinds(core, named)) {
-        const result = await verify(core, kind, options.account ?? null);
+      for (const kind of chooseKinds(services, named)) {
+        const result = await verify(services, kind, options.account ?? null);
         checked += result.checked;
         drift = drift.concat(result.drift);
       }
-      const repaired = options.repair ? await repairAll(core, drift) : 0;
+      const repaired = options.repair ? await repairAll(services, workers, drift) : 0;
       if (repaired < drift.length) process.exitCode = EXIT.failed;
 
       if (options.json) return printJson({ checked, drift, repaired });
@@ -39,12 +37,3 @@ export const verifyCommand = new Command("verify")
       print(`Checked ${plural(checked, "object")}: ${drift.length} differ from Stripe.${next}`);
     }),
   );
-
-/** Resolves to how many now agree with Stripe. */
-async function repairAll(core: Core, drift: Drift[]): Promise<number> {
-  for (const item of drift) await repair(core, item);
-  await core.workers.focused({ handlers: [REFRESH] }, (worker) => worker.drain(60_000 + 200 * drift.length));
-  let repaired = 0;
-  for (const item of drift) if (!(await lookAgain(core, item, false))) repaired++;
-  return repaired;
-}

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { coreOf, reconfigure } from "../../inbox.js";
+import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
@@ -10,15 +10,15 @@ export const workCommand = new Command("work")
     "after",
     "\nIt works even where the config says worker: false, and needs no signing secret.\n\nExample:\n  stripe-inbox work",
   )
-  .action(async (_, command) =>
-    using(await loadInboxes(command), async (inboxes) => {
+  .action(async (_, command) => {
+    overrideOptions(() => ({ worker: true, serverless: false }));
+    await using(await loadInboxes(command), async (inboxes) => {
       const stopped = stopSignal();
       for (const inbox of inboxes) {
-        reconfigure(inbox, { worker: true, serverless: false });
-        await coreOf(inbox).start();
-        const { mode, handlers } = coreOf(inbox).settings;
+        await lifecycleOf(inbox).start();
+        const { mode, handlers } = servicesOf(inbox).settings;
         print(`Working on ${mode} runs of: ${Object.keys(handlers).join(", ") || "no handlers"}.`);
       }
       await stopped;
-    }),
-  );
+    });
+  });

@@ -1,16 +1,14 @@
-import type { Core } from "../../core.js";
 import { relativeTime } from "../../operate/present.js";
+import { migrations, schemaVersion, serverFacts } from "../../operate/schema.js";
 import { workerSeenAt } from "../../operate/status.js";
-import { schemaVersion } from "../../store/migrate.js";
-import { serverFacts } from "../../store/reports/health.js";
-import { migrations } from "../../store/schema/migrations.js";
+import type { Services } from "../../services.js";
 import { describeError, plural } from "../../util/text.js";
 import { checkClock, finding, type Finding } from "./finding.js";
 
 /** A worker shows itself every minute, and a cron route whenever it is called. */
 const WORKER_SILENT_MS = { background: 3 * 60_000, serverless: 30 * 60_000 };
 
-export function checkSettings({ settings, db }: Core): Finding[] {
+export function checkSettings({ settings, db }: Services): Finding[] {
   const { secrets, apiKey, noKey, onAlert, mode } = settings;
   const whereSecret =
     "Set STRIPE_WEBHOOK_SECRET to the whsec_ value of the endpoint, or to the one that `stripe listen` prints.";
@@ -40,8 +38,8 @@ export function checkSettings({ settings, db }: Core): Finding[] {
   ];
 }
 
-export async function checkDatabase(core: Core): Promise<Finding[]> {
-  const { db, settings } = core;
+export async function checkDatabase(services: Services): Promise<Finding[]> {
+  const { db, settings } = services;
   if (settings.noDatabase) return [finding("database", "problem", "It is not set up.", settings.noDatabase.message)];
   try {
     await db.open();
@@ -58,7 +56,7 @@ export async function checkDatabase(core: Core): Promise<Finding[]> {
               "Set fsync = on.",
             )
           : finding("database", "ok", `PostgreSQL ${version} answers.`);
-    return [server, checkClock("the database", now), ...(await checkSchema(core))];
+    return [server, checkClock("the database", now), ...(await checkSchema(services))];
   } catch (error) {
     return [
       finding(
@@ -71,7 +69,7 @@ export async function checkDatabase(core: Core): Promise<Finding[]> {
   }
 }
 
-async function checkSchema({ db, settings }: Core): Promise<Finding[]> {
+async function checkSchema({ db, settings }: Services): Promise<Finding[]> {
   const version = await schemaVersion(db);
   if (version > migrations.length)
     return [finding("schema", "problem", `"${db.schema}" is newer than this code.`, "Upgrade stripe-inbox.")];

@@ -1,7 +1,7 @@
 import Stripe from "stripe";
-import type { Core } from "../../core.js";
 import { formatOf, matches } from "../../events/patterns.js";
 import { releaseOf, SDK_RELEASE } from "../../receive/api-version.js";
+import type { Services } from "../../services.js";
 import { listDestinations, type Destination } from "../../stripe/destinations.js";
 import { textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
@@ -10,17 +10,17 @@ import { checkClock, finding, type Finding } from "./finding.js";
 const SYNCHRONOUS = "issuing_authorization.request";
 
 /** With `url`, only the endpoints whose URL contains it are taken for this inbox's. */
-export async function checkStripe(core: Core, url = ""): Promise<Finding[]> {
+export async function checkStripe(services: Services, url = ""): Promise<Finding[]> {
   const issuing = finding(
     "issuing",
     "note",
     `${SYNCHRONOUS} needs its decision in the answer, so it cannot go through an inbox. Give it an endpoint of its own.`,
   );
-  if (!core.reader.hasKey) return [issuing];
+  if (!services.reader.hasKey) return [issuing];
 
   const findings: Finding[] = [];
   try {
-    const answer = await core.reader.get("/v1/events?limit=1", { account: null, patienceMs: 10_000 });
+    const answer = await services.reader.get("/v1/events?limit=1", { account: null, patienceMs: 10_000 });
     const date = textAt(answer, "lastResponse", "headers", "date");
     findings.push(
       finding("key", "ok", "Stripe accepts it."),
@@ -38,8 +38,10 @@ export async function checkStripe(core: Core, url = ""): Promise<Finding[]> {
     ];
   }
   try {
-    const destinations = (await listDestinations(core.reader)).filter((destination) => destination.url.includes(url));
-    findings.push(...checkEndpoints(core, destinations));
+    const destinations = (await listDestinations(services.reader)).filter((destination) =>
+      destination.url.includes(url),
+    );
+    findings.push(...checkEndpoints(services, destinations));
   } catch (error) {
     findings.push(
       finding(
@@ -53,7 +55,7 @@ export async function checkStripe(core: Core, url = ""): Promise<Finding[]> {
   return [...findings, issuing];
 }
 
-function checkEndpoints({ db, registry }: Core, destinations: Destination[]): Finding[] {
+function checkEndpoints({ db, registry }: Services, destinations: Destination[]): Finding[] {
   if (destinations.length === 0) {
     return [
       finding(

@@ -1,12 +1,15 @@
 import { html } from "hono/html";
 import { REFRESH } from "../../handlers/refreshes.js";
-import { lookUpSubject } from "../../operate/lookup.js";
+import {
+  endedWell,
+  findSubject,
+  lookUpSubject,
+  type CopySummary,
+  type RunDetail,
+  type StoredEvent,
+} from "../../operate/lookup.js";
 import { findNeverArrived } from "../../operate/never-arrived.js";
 import { amountOf, objectOf, stateOf, statusOfEvent, statusOfRun } from "../../operate/present.js";
-import type { StoredEvent } from "../../store/reports/events.js";
-import type { RunDetail } from "../../store/reports/runs.js";
-import { findSubject, type CopySummary } from "../../store/reports/subject.js";
-import { endedWell } from "../../store/runs.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";

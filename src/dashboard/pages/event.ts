@@ -1,8 +1,7 @@
 import { html } from "hono/html";
-import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
+import { findSubject, lookUpEvent, type EventReport } from "../../operate/lookup.js";
 import { findNeverArrived } from "../../operate/never-arrived.js";
 import { amountOf, changesOf, maskedEvent, objectOf, statusOfEvent, type Change } from "../../operate/present.js";
-import { findSubject } from "../../store/reports/subject.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";

@@ -1,8 +1,7 @@
 import { html } from "hono/html";
+import { EVENT_STATES, findEvents, findSubject, type StoredEvent } from "../../operate/lookup.js";
 import { findNeverArrived } from "../../operate/never-arrived.js";
 import { amountOf, objectOf, statusOfEvent } from "../../operate/present.js";
-import { EVENT_STATES, findEvents, type StoredEvent } from "../../store/reports/events.js";
-import { findSubject } from "../../store/reports/subject.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
 import { ago, badge, customerUrl, empty, eventUrl } from "../pieces.js";

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { failureGroups, type FailureGroup } from "../../store/reports/failures.js";
+import { failureGroups, type FailureGroup } from "../../operate/lookup.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
 import { ago, empty, eventUrl, handlerName, number, retryButton, searchLink } from "../pieces.js";

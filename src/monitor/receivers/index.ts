@@ -1,2 +1,2 @@
 export { toSlack } from "./slack.js";
-export { toPostHog, toRollbar, toSentry } from "./trackers.js";
+export { toPostHog, toRollbar, toSentry, type PostHog, type Rollbar, type Sentry } from "./trackers.js";

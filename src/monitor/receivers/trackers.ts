@@ -3,7 +3,7 @@ import type { Alert, OnAlert } from "../alerts.js";
 
 // Error trackers get the error as it was thrown, for its stack. Each rejects if its service did not take the alert.
 
-interface Sentry {
+export interface Sentry {
   captureException(
     error: unknown,
     context: { tags: Record<string, string | undefined>; extra: Record<string, unknown>; fingerprint: string[] },
@@ -19,11 +19,11 @@ interface Sentry {
     | undefined;
 }
 
-interface Rollbar {
+export interface Rollbar {
   error(message: string, error: Error, custom: object, callback: (failure: unknown) => void): unknown;
 }
 
-interface PostHog {
+export interface PostHog {
   captureExceptionImmediate(
     error: unknown,
     options: { distinctId: string; properties: Record<string, unknown> },

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import type Stripe from "stripe";
 import { z } from "zod";
 import type { Format } from "../../events/envelope.js";
 import { InboxError } from "../../util/errors.js";

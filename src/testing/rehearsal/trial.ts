@@ -1,8 +1,8 @@
 import type pg from "pg";
 import { readEnvelope } from "../../events/envelope.js";
-import { coreOf } from "../../inbox.js";
+import { servicesOf } from "../../internals.js";
+import type { RunSummary } from "../../operate/lookup.js";
 import type { MemoryDatabase } from "../../operate/test-database.js";
-import type { RunSummary } from "../../store/reports/runs.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
@@ -75,7 +75,7 @@ export async function playTrial(
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
     const envelope = readEnvelope(body);
-    const taken = envelope && coreOf(harness.inbox).registry.runsFor(envelope, body).length > 0;
+    const taken = envelope && servicesOf(harness.inbox).registry.runsFor(envelope, body).length > 0;
     const event = taken && rewrite(JSON.parse(body), stripe);
     if (!event) return new Response();
     events.push(event);

@@ -1,0 +1,178 @@
+import { reportStoreFailure } from "./monitor/monitor.js";
+import { pruneIfDue } from "./operate/prune.js";
+import { noteWorkerAlive } from "./operate/status.js";
+import { isStored, type Answer } from "./receive/answers.js";
+import { Receiver, type Delivery } from "./receive/receiver.js";
+import { recoverIfDue } from "./recovery/sweep.js";
+import { watchBacklog } from "./run/backlog.js";
+import { Workers } from "./run/workers.js";
+import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
+import type { Services } from "./services.js";
+import { repeat, waitAtMost } from "./util/async.js";
+
+const CHORES_EVERY_MS = 60_000;
+/** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
+const GRACE_MS = 8000;
+/** Where the process freezes after its response: how long it takes new runs, and then waits for those it took. */
+const BEFORE_ANSWER = { claimMs: 3000, finishMs: 5000 };
+const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
+const RUNNING = Symbol.for("stripe-inbox.running");
+
+/** What an adapter knows of the platform that a request came through. */
+export interface Platform {
+  /** The process freezes after the response. Default: the `serverless` setting. */
+  serverless?: boolean;
+  /** The platform's way to keep the process alive after the response. */
+  later?: (task: () => Promise<void>) => void;
+}
+
+/** Decides when an inbox works: in the background, or around each request where the process freezes. */
+export class Lifecycle {
+  readonly workers: Workers;
+  readonly #receiver: Receiver;
+  readonly #checkBacklog: () => Promise<void>;
+  #state: "new" | "started" | "stopped" = "new";
+  #stops = 0;
+  #stopChores = async (): Promise<void> => {};
+
+  constructor(readonly services: Services) {
+    this.workers = new Workers(services, runnersOf(services));
+    this.#receiver = new Receiver(services);
+    this.#checkBacklog = watchBacklog(services);
+  }
+
+  async receive(
+    delivery: Delivery,
+    { serverless = this.services.settings.serverless, later }: Platform = {},
+  ): Promise<Answer> {
+    const answer = await this.#receiver.receive(delivery);
+    const stored = isStored(answer.reason);
+    if (stored) {
+      // Check for overdue runs first: once the worker starts, they are no longer overdue.
+      await this.#checkBacklog().catch(() => {});
+      // Forgetting `start()` must not become a silent 200.
+      if (this.#state === "new" && !serverless) this.#startBackground();
+    }
+    const drain = stored && this.#mayWork();
+    if (later) later(() => this.#beforeFreezing({ ...AFTER_ANSWER, drain, serverless }));
+    else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
+    return answer;
+  }
+
+  /** A `stop` that is called before this has resolved wins. */
+  async start(): Promise<void> {
+    const stops = this.#stops;
+    await this.services.ready();
+    if (stops === this.#stops && this.#state !== "started") this.#startBackground();
+  }
+
+  async drain(timeoutMs: number): Promise<boolean> {
+    await this.services.ready();
+    const drained = await this.workers.main.drain(timeoutMs);
+    await this.#flush();
+    return drained;
+  }
+
+  /** For runs that a person queues: this process gets to work on them, as it would on a delivery's. */
+  async workOn<T>(queue: () => Promise<T>): Promise<T> {
+    const { serverless, noKey } = this.services.settings;
+    if (noKey || !this.#mayWork()) return queue();
+    await this.start();
+    const queued = await queue();
+    this.services.newRuns.ring();
+    if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain: true, serverless });
+    return queued;
+  }
+
+  /** What the background does every minute. Each chore knows whether it is due. */
+  async doChores(signal?: AbortSignal): Promise<void> {
+    await noteWorkerAlive(this.services.db);
+    await this.#checkBacklog();
+    await recoverIfDue(this.services, signal);
+    await pruneIfDue(this.services, signal);
+  }
+
+  /** All that the background would have done, for a scheduler to call where there is none. */
+  async workOnSchedule(
+    timeoutMs = AFTER_ANSWER.claimMs,
+    { serverless = this.services.settings.serverless }: Platform = {},
+  ): Promise<boolean> {
+    await this.services.ready();
+    const deadline = Date.now() + timeoutMs;
+    const chores = this.doChores(AbortSignal.timeout(Math.ceil(timeoutMs / 2)));
+    await Promise.all([chores, this.drain(timeoutMs)]);
+    const drained = await this.drain(deadline - Date.now());
+    await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
+    return drained;
+  }
+
+  /** Deliveries are still stored afterwards, for another process to handle. */
+  async stopBackground(graceMs = GRACE_MS): Promise<void> {
+    this.#state = "stopped";
+    this.#stops++;
+    await Promise.all([this.workers.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
+  }
+
+  async stop(graceMs = GRACE_MS): Promise<void> {
+    const { db, monitor, settings } = this.services;
+    await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
+    monitor.alerts.releaseAll();
+    await this.#flush();
+    await db.disconnect({ keepPool: typeof settings.database === "object" });
+  }
+
+  #mayWork(): boolean {
+    return this.services.settings.worker && this.#state !== "stopped";
+  }
+
+  #startBackground(): void {
+    const { settings, monitor } = this.services;
+    this.#state = "started";
+    if (!settings.worker || settings.serverless) return;
+
+    if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
+    this.workers.main.keepRunning();
+    const stopping = new AbortController();
+    const stop = repeat(
+      CHORES_EVERY_MS,
+      () => this.doChores(stopping.signal),
+      (error) => reportStoreFailure(monitor, error),
+    );
+    this.#stopChores = () => {
+      stopping.abort();
+      return stop();
+    };
+  }
+
+  /** Hot reloading makes a new inbox and never stops the old one, whose worker would go on running the old handlers. */
+  #stopReloadedInbox(): void {
+    const { database, schema, mode } = this.services.settings;
+    const running: Map<string, Lifecycle> = Reflect.get(globalThis, RUNNING) ?? new Map();
+    Reflect.set(globalThis, RUNNING, running);
+    const url = typeof database === "object" ? database.options.connectionString : database;
+    const key = JSON.stringify([url, schema, mode]);
+    const old = running.get(key);
+    running.set(key, this);
+    if (old && old !== this) void old.stopBackground(5000);
+  }
+
+  /** Takes runs for a while, lets them end, and sends what a frozen process could not. */
+  async #beforeFreezing(how: {
+    drain: boolean;
+    serverless: boolean;
+    claimMs: number;
+    finishMs: number;
+  }): Promise<void> {
+    const { main } = this.workers;
+    if (how.drain)
+      await main.drain(how.claimMs).catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
+    if (how.serverless) await waitAtMost(how.finishMs, main.idle());
+    await this.#flush(how.drain);
+  }
+
+  /** After a refused request the counts are left to their timer, so that it causes no write. */
+  #flush(saveCounts = true): Promise<void> {
+    const { counters, alerts } = this.services.monitor;
+    return waitAtMost(2000, Promise.all([saveCounts && counters.save(), alerts.sent()]));
+  }
+}

@@ -1,0 +1,14 @@
+import type { Services } from "../services.js";
+import { setPaused } from "../store/repairs.js";
+import { handlerLoads } from "../store/reports/health.js";
+import { InboxError } from "../util/errors.js";
+import { suggest } from "../util/validate.js";
+
+/** A paused handler's runs are queued and not started, in every process. */
+export async function pause({ db, registry, ready }: Services, handler: string, paused: boolean): Promise<void> {
+  // A handler can be paused before its first deploy.
+  if (registry.handlers.has(handler)) await ready();
+  if (await setPaused(db, handler, paused)) return;
+  const known = (await handlerLoads(db)).map((load) => load.handler);
+  throw new InboxError("invalid_option", `There is no handler "${handler}". ${suggest(handler, known)}`);
+}
