@@ -1,16 +1,13 @@
+import { Chores } from "./chores.js";
 import { reportStoreFailure } from "./monitor/monitor.js";
-import { pruneIfDue } from "./operate/prune.js";
-import { noteWorkerAlive } from "./operate/status.js";
 import { isStored, type Answer } from "./receive/answers.js";
 import { Receiver, type Delivery } from "./receive/receiver.js";
-import { recoverIfDue } from "./recovery/sweep.js";
-import { watchBacklog } from "./run/backlog.js";
+import { catchUp } from "./recovery/catch-up.js";
 import { Workers } from "./run/workers.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 import type { Services } from "./services.js";
-import { repeat, waitAtMost } from "./util/async.js";
+import { timeoutSignal, waitAtMost } from "./util/async.js";
 
-const CHORES_EVERY_MS = 60_000;
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
 const GRACE_MS = 8000;
 /** Where the process freezes after its response: how long it takes new runs, and then waits for those it took. */
@@ -29,16 +26,16 @@ export interface Platform {
 /** Decides when an inbox works: in the background, or around each request where the process freezes. */
 export class Lifecycle {
   readonly workers: Workers;
+  readonly chores: Chores;
   readonly #receiver: Receiver;
-  readonly #checkBacklog: () => Promise<void>;
   #state: "new" | "started" | "stopped" = "new";
   #stops = 0;
-  #stopChores = async (): Promise<void> => {};
+  #stopChores = async (): Promise<unknown> => undefined;
 
   constructor(readonly services: Services) {
     this.workers = new Workers(services, runnersOf(services));
     this.#receiver = new Receiver(services);
-    this.#checkBacklog = watchBacklog(services);
+    this.chores = new Chores(services);
   }
 
   async receive(
@@ -49,7 +46,7 @@ export class Lifecycle {
     const stored = isStored(answer.reason);
     if (stored) {
       // Check for overdue runs first: once the worker starts, they are no longer overdue.
-      await this.#checkBacklog().catch(() => {});
+      await this.chores.checkBacklogIfDue();
       // Forgetting `start()` must not become a silent 200.
       if (this.#state === "new" && !serverless) this.#startBackground();
     }
@@ -67,8 +64,9 @@ export class Lifecycle {
   }
 
   async drain(timeoutMs: number): Promise<boolean> {
-    await this.services.ready();
-    const drained = await this.workers.main.drain(timeoutMs);
+    const deadline = Date.now() + timeoutMs;
+    await catchUp(this.services, timeoutSignal(timeoutMs));
+    const drained = await this.workers.main.drain(deadline - Date.now());
     await this.#flush();
     return drained;
   }
@@ -84,14 +82,6 @@ export class Lifecycle {
     return queued;
   }
 
-  /** What the background does every minute. Each chore knows whether it is due. */
-  async doChores(signal?: AbortSignal): Promise<void> {
-    await noteWorkerAlive(this.services.db);
-    await this.#checkBacklog();
-    await recoverIfDue(this.services, signal);
-    await pruneIfDue(this.services, signal);
-  }
-
   /** All that the background would have done, for a scheduler to call where there is none. */
   async workOnSchedule(
     timeoutMs = AFTER_ANSWER.claimMs,
@@ -99,10 +89,11 @@ export class Lifecycle {
   ): Promise<boolean> {
     await this.services.ready();
     const deadline = Date.now() + timeoutMs;
-    const chores = this.doChores(AbortSignal.timeout(Math.ceil(timeoutMs / 2)));
-    await Promise.all([chores, this.drain(timeoutMs)]);
-    const drained = await this.drain(deadline - Date.now());
+    const chores = this.chores.doAll(timeoutSignal(timeoutMs / 2));
+    await Promise.all([waitAtMost(timeoutMs, chores), this.workers.main.drain(timeoutMs)]);
+    const drained = await this.workers.main.drain(deadline - Date.now());
     await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
+    await this.#flush();
     return drained;
   }
 
@@ -126,22 +117,13 @@ export class Lifecycle {
   }
 
   #startBackground(): void {
-    const { settings, monitor } = this.services;
+    const { settings } = this.services;
     this.#state = "started";
     if (!settings.worker || settings.serverless) return;
 
     if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
     this.workers.main.keepRunning();
-    const stopping = new AbortController();
-    const stop = repeat(
-      CHORES_EVERY_MS,
-      () => this.doChores(stopping.signal),
-      (error) => reportStoreFailure(monitor, error),
-    );
-    this.#stopChores = () => {
-      stopping.abort();
-      return stop();
-    };
+    this.#stopChores = this.chores.start();
   }
 
   /** Hot reloading makes a new inbox and never stops the old one, whose worker would go on running the old handlers. */
@@ -164,6 +146,7 @@ export class Lifecycle {
     finishMs: number;
   }): Promise<void> {
     const { main } = this.workers;
+    if (how.drain) await this.chores.catchUpIfDue(timeoutSignal(how.claimMs / 3));
     if (how.drain)
       await main.drain(how.claimMs).catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
     if (how.serverless) await waitAtMost(how.finishMs, main.idle());

@@ -1,9 +1,11 @@
 import { executeFollower } from "./copy/follower-runs.js";
 import { executeRefresh } from "./copy/refresh.js";
-import type { HandlerOptions } from "./handlers/options.js";
+import type { Handler } from "./handlers/handler.js";
 import { REFRESH } from "./handlers/refreshes.js";
 import type { Runner } from "./run/attempt.js";
 import { executeEvent } from "./run/event-runs.js";
+import { HandlerCode } from "./run/handler-code.js";
+import { unlessRenamed } from "./run/renames.js";
 import { retryPolicy } from "./run/retry.js";
 import type { Services } from "./services.js";
 
@@ -13,19 +15,18 @@ export const HANDLER_TIMEOUT_MS = 5 * 60_000;
 export function runnersOf(services: Services): Map<string, Runner> {
   const { settings, registry, reader } = services;
   const runners = new Map<string, Runner>();
-  const add = (name: string, execute: Runner["execute"], { retry, timeoutMs }: HandlerOptions = {}): void => {
+  const add = (name: string, execute: Runner["execute"], { retry, timeoutMs, handle }: Partial<Handler> = {}): void => {
     runners.set(name, {
       execute,
+      code: new HandlerCode(String(handle)),
       timeoutMs: timeoutMs ?? HANDLER_TIMEOUT_MS,
       retry: retryPolicy(settings.retry, retry),
     });
   };
-  for (const [name, handler] of registry.handlers)
-    add(
-      name,
-      handler.trigger === "event" ? executeEvent(services, handler) : executeFollower(services, handler),
-      handler,
-    );
+  for (const [name, handler] of registry.handlers) {
+    const execute = handler.trigger === "event" ? executeEvent(services, handler) : executeFollower(services, handler);
+    add(name, unlessRenamed(services, execute), handler);
+  }
   if (reader.hasKey) add(REFRESH, executeRefresh(services));
   return runners;
 }

@@ -1,15 +1,18 @@
 import type pg from "pg";
+import { History } from "./handlers/history.js";
+import { REFRESH } from "./handlers/refreshes.js";
 import { Registry } from "./handlers/registry.js";
 import { Alerts } from "./monitor/alerts.js";
 import { Counters } from "./monitor/counters.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
 import type { Monitor } from "./monitor/monitor.js";
+import { assertOneAccount } from "./one-account.js";
 import type { Settings } from "./settings.js";
 import { addCounts } from "./store/counts.js";
 import { Database } from "./store/database.js";
-import { registerHandlers, type FirstSeen } from "./store/handlers.js";
 import { migrate } from "./store/migrate.js";
 import { embeddedPool, postgresPool } from "./store/pools.js";
+import { ABSENCE_DAYS, registerRoutes } from "./store/routes.js";
 import { Reader } from "./stripe/reader.js";
 import { Alarm, cacheSuccess } from "./util/async.js";
 
@@ -24,8 +27,10 @@ export interface Services {
   newRuns: Alarm;
   /** Brings the schema up to date. */
   migrated: () => Promise<void>;
-  /** Also registers the handlers, which starts their history. */
-  ready: () => Promise<FirstSeen>;
+  /** Also checks the account and registers the handlers, which starts their history. */
+  ready: () => Promise<History>;
+  /** Records that this code is at work, and so that the handlers which it lacks are absent. */
+  noteWorking: () => Promise<History>;
 }
 
 /** It does no I/O. */
@@ -39,19 +44,46 @@ export function createServices(settings: Settings): Services {
     counters: new Counters((counts) => migrated().then(() => addCounts(db, counts))),
     alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl),
   };
-  const registry = new Registry(settings.handlers, settings.mirror, log);
+  const registry = new Registry(settings, log);
 
   const migrated = cacheSuccess(async () => {
     if (settings.noDatabase) throw settings.noDatabase;
     await db.open();
     await migrate(db);
   });
-  const ready = cacheSuccess(async () => {
+  let history: History;
+  const register = async (working: boolean): Promise<History> => {
+    const routes = await registerRoutes(db, registry.set, registry.routes, working);
+    for (const route of routes) if (route.returnedFrom) alertOnReturn(monitor, route.handler, route.returnedFrom);
+    return (history = new History(routes, registry.set.routeKeys));
+  };
+  const registered = cacheSuccess(async () => {
     if (settings.noKey) throw settings.noKey;
     await migrated();
-    return registerHandlers(db, registry.patterns);
+    await assertOneAccount(db, reader, settings);
+    await register(false);
   });
-  return { settings, db, reader, monitor, registry, newRuns: new Alarm(), migrated, ready };
+  return {
+    settings,
+    db,
+    reader,
+    monitor,
+    registry,
+    migrated,
+    newRuns: new Alarm(),
+    ready: () => registered().then(() => history),
+    noteWorking: () => registered().then(() => register(true)),
+  };
+}
+
+function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date): void {
+  const remedy =
+    handler === REFRESH ? "verify --repair" : `replay --handler ${handler} --since ${absentSince.toISOString()}`;
+  alerts.remind({
+    kind: "handler_returned",
+    handler,
+    message: `"${handler}" is back after more than ${ABSENCE_DAYS} days, and starts afresh. To give it what it has missed, run \`stripe-inbox ${remedy}\`.`,
+  });
 }
 
 function poolFor({ database, concurrency, noDatabase }: Settings): pg.Pool {

@@ -4,6 +4,7 @@ import { parse, populate } from "dotenv";
 import { createInbox, type Inbox } from "../inbox.js";
 import { isInbox, lifecycleOf, servicesOf } from "../internals.js";
 import type { Lifecycle } from "../lifecycle.js";
+import { assertSchemaUsable } from "../operate/schema.js";
 import type { Services } from "../services.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
@@ -67,14 +68,15 @@ export async function using(inboxes: Inbox[], work: (inboxes: Inbox[]) => Promis
   }
 }
 
-/** Does `work` with the one inbox that `--mode` means, once its schema is there. */
+/** Does `work` with the one inbox that `--mode` means. Its schema is never upgraded. */
 export async function withInbox(
   command: Invocation,
   work: (services: Services, lifecycle: Lifecycle) => Promise<void>,
+  how: { mayCreate?: boolean } = {},
 ): Promise<void> {
   return using(await loadInboxesOrDefault(command), async (inboxes) => {
     const lifecycle = lifecycleOf(chooseInbox(inboxes, command));
-    await lifecycle.services.migrated();
+    await assertSchemaUsable(lifecycle.services, how);
     await work(lifecycle.services, lifecycle);
   });
 }

@@ -7,7 +7,9 @@ export function usageError(message: string): InboxError {
 }
 
 export function exitCodeOf(error: unknown): number {
-  return ["usage", "invalid_option", "missing_setting", "version_mismatch"].includes(codeOf(error) ?? "")
+  return ["usage", "invalid_option", "missing_setting", "version_mismatch", "wrong_account"].includes(
+    codeOf(error) ?? "",
+  )
     ? EXIT.usage
     : EXIT.failed;
 }

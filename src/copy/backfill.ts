@@ -1,12 +1,12 @@
-import { refreshRun, type Follow, type Target } from "../handlers/refreshes.js";
+import type { Follow, Target } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { readFact, removeFact, writeFact } from "../store/facts.js";
 import { isErased, readCopy, writeCopy } from "../store/objects.js";
-import { queueRefresh } from "../store/refreshes.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { codeOf } from "../util/errors.js";
 import { textAt, type JsonObject } from "../util/json.js";
+import { queueRefresh } from "./queue.js";
 import { toWrite } from "./writes.js";
 
 export interface Backfill {
@@ -41,14 +41,10 @@ export async function* backfill(services: Services, job: Backfill): AsyncGenerat
 }
 
 /** A listed object may already be out of date, so it only ever fills a gap. All else is left to a refresh. */
-async function take({ db, reader }: Services, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
-  const write = toWrite(target, object, {
-    deleted: false,
-    follows,
-    keyDigest: reader.keyDigest,
-    livemode: db.livemode,
-  });
+async function take(services: Services, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
+  const { db } = services;
+  const write = toWrite(services, target, object, { follows });
   if ((await writeCopy(db, null, write)) || (await isErased(db, object))) return;
   const same = (await readCopy(db, target))?.fingerprint === write.fingerprint;
-  if (!same || write.followers.length > 0) await queueRefresh(db, target, refreshRun(target, follows));
+  if (!same || write.followers.length > 0) await queueRefresh(services, target, follows);
 }

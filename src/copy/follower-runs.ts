@@ -11,10 +11,9 @@ export function executeFollower(services: Services, handler: Follower): Runner["
     const key = { kind: handler.kind, id: run.objectId ?? "", account: run.account };
     const objects = objectsOf(services, run.account);
     const read = async <Data>() =>
-      (run.task?.kind === handler.kind && (await readCopy<Data>(services.db, key))) ||
-      context.giveUp("This run has no object. It was queued by another kind of handler with the same name.");
+      (await readCopy<Data>(services.db, key)) ?? context.giveUp("The copy of its object is gone.");
 
-    if (handler.trigger === "checkout") {
+    if (handler.trigger === "payment") {
       const { data: session } = await read<Stripe.Checkout.Session>();
       return handler.handle(Object.assign(context, { session, lineItems: session.line_items?.data ?? [], objects }));
     }

@@ -13,7 +13,7 @@ export function objectsOf({ db, registry, ready }: Services, defaultAccount: str
     }
     await ready();
     // Inside a transaction, waiting for a second connection could wait for ever.
-    return openTransaction()?.execute;
+    return openTransaction()?.read;
   }
 
   return {

@@ -1,7 +1,7 @@
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import { writeCopy } from "../store/objects.js";
 import { listObjects } from "../stripe/listing.js";
-import type { Reader, ReadOptions } from "../stripe/reader.js";
+import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { toWrite } from "./writes.js";
 
@@ -9,20 +9,15 @@ import { toWrite } from "./writes.js";
  * Access is derived from all of a customer's subscriptions, and some may be older than the inbox. Without them, the
  * end of one would take away what another pays for. Like a backfill, this only fills gaps and runs no handler.
  */
-export async function copySubscriptionsOf(
-  db: Database,
-  reader: Reader,
-  customer: string,
-  read: ReadOptions,
-): Promise<void> {
-  const how = { deleted: false, follows: [], keyDigest: reader.keyDigest, livemode: db.livemode };
+export async function copySubscriptionsOf(services: Services, customer: string, read: ReadOptions): Promise<void> {
+  const { db, reader } = services;
   try {
     for await (const page of listObjects(reader, "subscription", read, { customer })) {
       for (const object of page) {
         await writeCopy(
           db,
           null,
-          toWrite({ kind: "subscription", id: String(object.id), account: read.account }, object, how),
+          toWrite(services, { kind: "subscription", id: String(object.id), account: read.account }, object),
         );
       }
     }

@@ -15,20 +15,27 @@ import { toWrite } from "./writes.js";
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
 
+/** Format 1 has the trigger "checkout". */
 const refreshTask = z.object({
   kind: z.string().transform(parseKind),
   follows: z.array(
-    z.object({ handler: z.string(), trigger: z.enum(["change", "checkout"]), since: z.number().optional() }),
+    z.object({
+      handler: z.string(),
+      trigger: z.enum(["change", "payment"]).or(z.literal("checkout").transform(() => "payment" as const)),
+      since: z.number().optional(),
+      replayed: z.boolean().optional(),
+    }),
   ),
   gone: z.boolean(),
 });
 
 /** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
-export function executeRefresh({ db, reader }: Services): Runner["execute"] {
+export function executeRefresh(services: Services): Runner["execute"] {
+  const { db, reader } = services;
   return async (run, { signal, skip }) => {
     const { kind, follows, gone } = refreshTask.parse(run.task);
     const target = { kind, id: run.objectId ?? "", account: run.account };
-    const how = { follows, keyDigest: reader.keyDigest, livemode: db.livemode };
+    const how = { follows, handlerSet: run.handlerSet };
 
     const read = { account: run.account, patienceMs: PATIENCE_MS, signal };
     const fetched = await fetchObject(reader, kind, target.id, read).catch(async (error: Error) => {
@@ -39,9 +46,8 @@ export function executeRefresh({ db, reader }: Services): Runner["execute"] {
     });
     if (fetched && fetched.deleted !== true) {
       const customer = kind === "subscription" && referenceAt(fetched, "customer");
-      if (customer && !(await readCopy(db, target))) await copySubscriptionsOf(db, reader, customer, read);
-      if (!(await writeCopy(db, run, toWrite(target, fetched, { ...how, deleted: false }))))
-        skip("Its customer has been erased.");
+      if (customer && !(await readCopy(db, target))) await copySubscriptionsOf(services, customer, read);
+      if (!(await writeCopy(db, run, toWrite(services, target, fetched, how)))) skip("Its customer has been erased.");
       return;
     }
 
@@ -53,6 +59,6 @@ export function executeRefresh({ db, reader }: Services): Runner["execute"] {
     }
     const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
     const last = copy?.data ?? (isObject(snapshot) ? snapshot : { id: target.id, object: kind });
-    await writeCopy(db, run, toWrite(target, last, { ...how, deleted: true }));
+    await writeCopy(db, run, toWrite(services, target, last, { ...how, deleted: true }));
   };
 }

@@ -1,18 +1,18 @@
 import type Stripe from "stripe";
 import { referenceAt } from "../events/envelope.js";
-import { withoutHistory } from "../handlers/history.js";
-import { REFRESH, refreshRun, type Follow, type Target } from "../handlers/refreshes.js";
+import { REFRESH, type Follow, type Target } from "../handlers/refreshes.js";
 import { openTransaction, scope } from "../handlers/scope.js";
 import type { Workers } from "../run/workers.js";
 import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
-import { queueRefresh, runsAbout, type ObjectRun } from "../store/refreshes.js";
+import { runsAbout, type ObjectRun } from "../store/refreshes.js";
 import { endedWell, type RunState } from "../store/runs.js";
 import { Budget } from "../stripe/budget.js";
 import { isIdOf, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
+import { queueRefresh } from "./queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
 const LOOKUPS_PER_SECOND = 10;
@@ -60,7 +60,7 @@ export class Syncer {
     const synced = await this.#one<ObjectOf[K]>(
       { kind, id, account },
       deadline,
-      ({ trigger }) => trigger === "checkout",
+      ({ trigger }) => trigger === "payment",
     );
     const subscriptionId = kind === "checkout.session" ? referenceAt(synced?.object, "subscription") : null;
     if (!synced || !subscriptionId) return synced && { ...synced, subscription: null };
@@ -81,7 +81,7 @@ export class Syncer {
   /** `limited` picks the handlers that an object from before their time must not reach. */
   async #one<Data>(target: Target, deadline: number, limited: (follow: Follow) => boolean): Promise<One<Data> | null> {
     const { db, registry } = this.services;
-    const firstSeen = await this.services.ready();
+    const history = await this.services.ready();
     const mirrored = registry.mirrored.has(target.kind);
 
     // An unknown id is looked up first, so that it leaves no row behind.
@@ -91,11 +91,8 @@ export class Syncer {
     let runs: ObjectRun[] = [];
     let refreshed = true;
     if (mirrored) {
-      const refresh = await queueRefresh(
-        db,
-        target,
-        refreshRun(target, withoutHistory(registry.follows(target.kind), firstSeen, limited)),
-      );
+      const follows = history.limit(target.kind, registry.follows(target.kind), limited);
+      const refresh = await queueRefresh(this.services, target, follows);
       runs = await this.#await(target, refresh, deadline);
       refreshed = runs.some(({ id, state }) => id === refresh && state === "done");
       found = (await readCopy<Data>(db, target)) ?? found;

@@ -1,12 +1,11 @@
-import { withoutHistory } from "../handlers/history.js";
-import { refreshRun, type Target } from "../handlers/refreshes.js";
+import type { Target } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { isErased, readCopy, readFingerprints } from "../store/objects.js";
-import { queueRefresh } from "../store/refreshes.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { fetchObject } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
+import { queueRefresh } from "./queue.js";
 import { fingerprintOf } from "./writes.js";
 
 export interface Drift extends Target {
@@ -57,7 +56,7 @@ export async function lookAgain(
 
 /** Queues a refresh. `onChange` hears of an object that it knew or that is newer than it, as it would have from the event. */
 export async function repair(services: Services, { problem, ...target }: Drift): Promise<void> {
-  const limited = ({ trigger }: { trigger: string }): boolean => trigger === "checkout" || problem === "missing";
-  const follows = withoutHistory(services.registry.follows(target.kind), await services.ready(), limited);
-  await queueRefresh(services.db, target, refreshRun(target, follows, problem === "gone" && isDeletable(target.kind)));
+  const limited = ({ trigger }: { trigger: string }): boolean => trigger === "payment" || problem === "missing";
+  const follows = (await services.ready()).limit(target.kind, services.registry.follows(target.kind), limited);
+  await queueRefresh(services, target, follows, problem === "gone" && isDeletable(target.kind));
 }

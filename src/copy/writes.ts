@@ -2,6 +2,7 @@ import { stringify } from "safe-stable-stringify";
 import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
 import type { Follow, Target } from "../handlers/refreshes.js";
+import type { Services } from "../services.js";
 import type { CopyWrite, FollowerRun } from "../store/objects.js";
 import type { JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";
@@ -17,21 +18,37 @@ export function fingerprintOf(object: JsonObject): string {
 
 /** What to write for an object as it was read, with the runs that may follow. */
 export function toWrite(
+  { db, reader, registry }: Services,
   target: Target,
   data: JsonObject,
-  how: { deleted: boolean; follows: Follow[]; keyDigest: string; livemode: boolean },
+  {
+    deleted = false,
+    follows = [],
+    handlerSet = registry.set.id,
+  }: { deleted?: boolean; follows?: Follow[]; handlerSet?: string | null } = {},
 ): CopyWrite {
-  const { deleted, follows, keyDigest, livemode } = how;
   const customerId = customerOf(target.kind, data);
   const lane = `lane ${defaultLane({ customerId, paymentIntentId: referenceAt(data, "payment_intent"), objectId: target.id })}`;
 
-  const followers = follows.flatMap(({ handler, trigger, since }): FollowerRun[] => {
+  const followers = follows.flatMap(({ handler, trigger, since, replayed }): FollowerRun[] => {
     if (since !== undefined && !(Number(data.created) >= since)) return [];
-    if (trigger === "change") return [{ handler, lane }];
-    return !deleted && isPaid(data) ? [{ handler, lane, once: digest("checkout", livemode, handler, target.id) }] : [];
+    if (trigger === "change") return [{ handler, lane, replayed }];
+    return !deleted && isPaid(data)
+      ? [{ handler, lane, replayed, once: digest("checkout", db.livemode, handler, target.id) }]
+      : [];
   });
   const fingerprint = fingerprintOf(deleted ? { deleted } : data);
-  return { ...target, data, deleted, fingerprint, keyDigest, customerId, email: emailOf(data), followers };
+  return {
+    ...target,
+    data,
+    deleted,
+    fingerprint,
+    keyDigest: reader.keyDigest,
+    handlerSet,
+    customerId,
+    email: emailOf(data),
+    followers,
+  };
 }
 
 /** An allowlist, because Stripe can add statuses. A delayed payment is `complete` while still `unpaid`. */

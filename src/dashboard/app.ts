@@ -3,6 +3,8 @@ import { Hono } from "hono";
 import { z } from "zod";
 import type { Lifecycle } from "../lifecycle.js";
 import { retry } from "../operate/retry.js";
+import { assertSchemaUsable } from "../operate/schema.js";
+import { codeOf } from "../util/errors.js";
 import { describeError, storable } from "../util/text.js";
 import { refusalOf, type DashboardOptions } from "./access.js";
 import { layout, type Page, type View } from "./layout.js";
@@ -41,7 +43,7 @@ const retryQuery = z
   .refine(({ runId, group, eventId }) => runId ?? group ?? eventId);
 
 const app = new Hono<{ Bindings: View }>({ strict: false })
-  .use(({ env }, next) => env.inbox.migrated().then(next))
+  .use(({ env }, next) => assertSchemaUsable(env.inbox).then(next))
   .get("/", async ({ env }) => respond(env, await overviewPage(env)))
   .get("/events", async ({ env }) => respond(env, await eventsPage(env)))
   .get("/events/:id", async ({ env, req }) => respond(env, await eventPage(env, req.param("id"))))
@@ -56,6 +58,16 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
     ),
   )
   .onError((error, { env }) => {
+    if (codeOf(error) === "schema_missing")
+      return respond(
+        env,
+        messagePage(
+          env,
+          200,
+          "Waiting for the first event",
+          "The inbox sets itself up when it is started, or with its first delivery.",
+        ),
+      );
     env.inbox.monitor.log.error(`The dashboard failed: ${describeError(error)}`);
     return respond(
       env,

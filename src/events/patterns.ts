@@ -1,5 +1,5 @@
 import type Stripe from "stripe";
-import type { Envelope, Format } from "./envelope.js";
+import type { Format } from "./envelope.js";
 
 type Plain<Notification> = Notification extends unknown
   ? Omit<Notification, "fetchEvent" | "fetchRelatedObject" | "context"> & { context?: string | null }
@@ -37,9 +37,9 @@ export function formatOf(pattern: string): Format {
   return /^v\d+\./.test(pattern) ? "thin" : "snapshot";
 }
 
-export function matches(patterns: readonly string[], { type, format }: Pick<Envelope, "type" | "format">): boolean {
+export function matches(patterns: readonly string[], { type }: { type: string }): boolean {
   return patterns.some((pattern) => {
-    if (pattern === "*") return format === "snapshot";
+    if (pattern === "*") return formatOf(type) === "snapshot";
     return pattern.endsWith("*") ? type.startsWith(pattern.slice(0, -1)) : type === pattern;
   });
 }

@@ -28,7 +28,7 @@ export interface ChangeHandler extends HandlerOptions {
 }
 
 export interface CheckoutHandler extends HandlerOptions {
-  trigger: "checkout";
+  trigger: "payment";
   kind: "checkout.session";
   handle: (context: CheckoutContext) => unknown;
 }
@@ -70,7 +70,7 @@ export function onCheckoutPaid(
   options: HandlerOptions = {},
 ): CheckoutHandler {
   return {
-    trigger: "checkout",
+    trigger: "payment",
     kind: "checkout.session",
     ...check<CheckoutHandler["handle"]>("onCheckoutPaid()", handler, options),
   };

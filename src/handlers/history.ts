@@ -1,28 +1,52 @@
-import type { Envelope } from "../events/envelope.js";
-import { matches } from "../events/patterns.js";
-import type { FirstSeen } from "../store/handlers.js";
-import type { Follow } from "./refreshes.js";
+import type { KnownRoute } from "../store/routes.js";
+import type { Kind } from "../stripe/kinds.js";
+import { REFRESH, routeOfFollow, type Follow } from "./refreshes.js";
+import { isCovered, keyOfRoute, type Route } from "./routes.js";
 
-/** When a handler was first seen, in Unix seconds. What came before is history, and is never handled by surprise. */
-export function seenSince(firstSeen: FirstSeen, handler: string): number {
-  return Math.min(...Object.values(firstSeen.get(handler) ?? {}));
+/** Since when each handler has taken what. What came before is history, and is never handled by surprise. */
+export class History {
+  constructor(
+    readonly routes: readonly KnownRoute[],
+    private readonly ourKeys: readonly string[],
+  ) {}
+
+  /** In Unix milliseconds. Infinity for a route that has not been seen. */
+  firstSeen(route: Route): number {
+    return earliest(this.routes.filter((known) => isCovered(route, [keyOfRoute(known)])));
+  }
+
+  /** In Unix seconds, as Stripe's times are. */
+  firstSecond(route: Route): number {
+    return Math.floor(this.firstSeen(route) / 1000);
+  }
+
+  /** When the first handler was seen, in Unix seconds. */
+  get start(): number {
+    return Math.floor(earliest(this.routes) / 1000);
+  }
+
+  /**
+   * Whether an event that never arrived is for this route: it happened after the route was first seen, or in the time
+   * of a handler that has since gone. This may be that handler's new name, and nobody else would take the event.
+   */
+  owes(route: Route, created: Date, topicsOfEvent: string[]): boolean {
+    const gone = this.routes.filter(
+      (known) =>
+        known.handler !== REFRESH &&
+        !isCovered(known, this.ourKeys) &&
+        topicsOfEvent.some((topic) => topic.startsWith(known.topic)),
+    );
+    return Math.floor(Math.min(this.firstSeen(route), earliest(gone)) / 1000) * 1000 <= created.getTime();
+  }
+
+  /** Keeps the handlers that `limited` picks from objects that are older than they are. */
+  limit(kind: Kind, follows: Follow[], limited: (follow: Follow) => boolean): Follow[] {
+    return follows.map((follow) =>
+      limited(follow) ? { ...follow, since: this.firstSecond(routeOfFollow(follow, kind)) } : follow,
+    );
+  }
 }
 
-/** Whether the handler was already there for events of this type when this one happened. */
-export function existedAt(firstSeen: FirstSeen, handler: string, envelope: Envelope): boolean {
-  const patterns = Object.entries(firstSeen.get(handler) ?? {});
-  return patterns.some(
-    ([pattern, since]) => since * 1000 <= envelope.created.getTime() && matches([pattern], envelope),
-  );
-}
-
-/** Keeps the handlers that `limited` picks from objects that are older than they are. */
-export function withoutHistory(
-  follows: Follow[],
-  firstSeen: FirstSeen,
-  limited: (follow: Follow) => boolean,
-): Follow[] {
-  return follows.map((follow) =>
-    limited(follow) ? { ...follow, since: seenSince(firstSeen, follow.handler) } : follow,
-  );
+function earliest(routes: readonly KnownRoute[]): number {
+  return Math.min(...routes.map((route) => route.firstSeenMs));
 }

@@ -4,7 +4,7 @@ import type { Execute } from "../util/transaction.js";
 /** Where in a handler the calling code is. */
 interface Scope {
   lane: string;
-  transaction?: { open: boolean; execute: Execute };
+  transaction?: { open: boolean; read: Execute };
 }
 
 export const scope = new AsyncLocalStorage<Scope>();

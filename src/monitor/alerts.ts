@@ -10,6 +10,9 @@ export type AlertKind =
   | "store_unavailable"
   | "backlog_stale"
   | "unknown_handler"
+  | "handler_replaced"
+  | "handler_returned"
+  | "chore_failed"
   | "events_recovered"
   | "recovery_gap"
   | "recovery_failed"
@@ -68,8 +71,8 @@ export class Alerts {
   }
 
   /** For a state that lasts and is noticed again and again: it alerts once an hour. */
-  remind(occurrence: Occurrence): void {
-    const key = `${occurrence.kind} ${occurrence.handler}`;
+  remind(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
+    const key = `${occurrence.kind} ${cause}`;
     if (Date.now() - (this.#reminded.get(key) ?? 0) < REMIND_MS) return;
     this.#reminded.set(key, Date.now());
     void this.send(occurrence);

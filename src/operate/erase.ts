@@ -1,6 +1,6 @@
 import type { Services } from "../services.js";
+import { eraseTraces, findTraces } from "../store/erasure.js";
 import { findSubject } from "../store/reports/subject.js";
-import { eraseTraces, findTraces } from "../store/retention.js";
 import { InboxError } from "../util/errors.js";
 
 /** What an erasure removes. */

@@ -1,9 +1,20 @@
+import { queueRefresh } from "../copy/queue.js";
 import { readEnvelope } from "../events/envelope.js";
-import { runFor } from "../handlers/event-run.js";
+import type { Target } from "../handlers/refreshes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
-import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Period } from "../store/repairs.js";
+import { runsAbout } from "../store/refreshes.js";
+import {
+  addRuns,
+  reopenRuns,
+  replayableEvents,
+  replayableRuns,
+  type Period,
+  type Replayable,
+} from "../store/replays.js";
+import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
+import { at } from "../util/json.js";
 import { suggest } from "../util/validate.js";
 
 export interface Replay extends Period {
@@ -13,11 +24,13 @@ export interface Replay extends Period {
 }
 
 interface ReplayPlan {
-  /** Events that the handler has never run for. */
+  /** Events or objects that the handler has never run for. */
   first: number;
   again: number;
   /** Left alone. */
   running: number;
+  /** For each handler that this code lacks, how many of those it has taken. If it is an old name, they are done twice. */
+  takenBy: Record<string, number>;
   /** For each step name, how many of those runs have finished it. */
   finishedSteps: Record<string, number>;
 }
@@ -36,7 +49,8 @@ export async function doReplay(services: Services, replay: Replay): Promise<numb
   return queued;
 }
 
-async function walk({ db, registry, monitor }: Services, replay: Replay, act: boolean): Promise<ReplayPlan> {
+async function walk(services: Services, replay: Replay, act: boolean): Promise<ReplayPlan> {
+  const { db, registry } = services;
   const name = replay.handler;
   const handler = registry.handlers.get(name);
   if (!handler)
@@ -44,34 +58,91 @@ async function walk({ db, registry, monitor }: Services, replay: Replay, act: bo
       "invalid_option",
       `The config has no handler "${name}". ${suggest(name, [...registry.handlers.keys()])}`,
     );
-  const readPage = handler.trigger === "event" ? replayableEvents : replayableRuns;
+  if (act) await services.ready();
 
   const plan = { first: 0, again: 0, running: 0 };
-  const finishedSteps = new Map<string, number>();
-  for (let after: string | undefined = "0"; after;) {
-    const page = await readPage(db, name, replay, after);
-    const reopened: string[] = [];
-    const added: { eventSeq: string | null; lane: string }[] = [];
+  const [finishedSteps, takenBy] = [new Map<string, number>(), new Map<string, number>()];
+  const count = (counts: Map<string, number>, names: string[]): void =>
+    new Set(names).forEach((one) => counts.set(one, (counts.get(one) ?? 0) + 1));
 
-    for (const { runId, state, steps, body, eventSeq } of page) {
-      // Also where there is a run: the handler may since have stopped taking this type.
-      const envelope = body && readEnvelope(body);
-      const wanted = envelope && handler.trigger === "event" && runFor(name, handler, envelope, body, monitor.log);
-      if (handler.trigger === "event" && !wanted) continue;
-
-      if (state === "running") plan.running++;
-      else if (runId) {
-        reopened.push(runId);
-        for (const step of steps) finishedSteps.set(step, (finishedSteps.get(step) ?? 0) + 1);
-      } else if (wanted) added.push({ eventSeq, lane: wanted.lane });
+  for await (const page of (handler.trigger === "event" ? eventsFor : objectsFor)(services, replay)) {
+    const again = page.filter(({ runId, state }) => runId && state !== "running");
+    const first = page.filter(({ runId }) => !runId);
+    plan.first += first.length;
+    plan.again += again.length;
+    plan.running += page.length - first.length - again.length;
+    for (const { steps, otherHandlers } of [...first, ...again]) {
+      count(finishedSteps, steps);
+      count(
+        takenBy,
+        otherHandlers.filter((other) => !registry.handlers.has(other)),
+      );
     }
-    plan.first += added.length;
-    plan.again += reopened.length;
-    if (act) {
-      await reopenRuns(db, reopened, replay.redo);
-      await addRuns(db, name, added);
+    if (!act) continue;
+    await reopenRuns(
+      db,
+      again.flatMap(({ runId }) => runId ?? []),
+      replay.redo,
+    );
+    await addRuns(
+      db,
+      registry.set.id,
+      name,
+      first.flatMap(({ eventSeq, lane }) => (lane ? { eventSeq, lane } : [])),
+    );
+    for (const { target } of first) {
+      const follows = target && registry.follows(target.kind).filter((follow) => follow.handler === name);
+      if (follows)
+        await queueRefresh(
+          services,
+          target,
+          follows.map((follow) => ({ ...follow, replayed: true })),
+        );
     }
-    after = page.at(-1)?.position;
   }
-  return { ...plan, finishedSteps: Object.fromEntries(finishedSteps) };
+  return { ...plan, takenBy: Object.fromEntries(takenBy), finishedSteps: Object.fromEntries(finishedSteps) };
+}
+
+/** A first run needs its `lane`, or the `target` to refresh. */
+type Candidate = Replayable & { lane?: string; target?: Target };
+
+/** The period's events that the handler takes now. It may have a run for a type that it has since dropped. */
+async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGenerator<Candidate[]> {
+  for await (const page of pages((after) => replayableEvents(db, replay.handler, replay, after))) {
+    yield page.flatMap((event) => {
+      const envelope = readEnvelope(event.body ?? "");
+      if (!envelope) return [];
+      return registry
+        .runsFor(envelope, event.body ?? "", (route) => route.handler === replay.handler)
+        .map(({ lane, objectId, task }) => {
+          const kind = at(task, "kind");
+          return objectId && isKind(kind)
+            ? { ...event, target: { kind, id: objectId, account: envelope.account } }
+            : { ...event, lane };
+        });
+    });
+  }
+}
+
+/** The runs that a handler of the copy got in the period, and then the objects of its events that it has none for. */
+async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<Candidate[]> {
+  const { db } = services;
+  yield* pages((after) => replayableRuns(db, replay.handler, replay, after));
+
+  const seen = new Set<string>();
+  for await (const page of eventsFor(services, replay)) {
+    const missed: Candidate[] = [];
+    for (const event of page) {
+      const key = JSON.stringify(event.target);
+      if (!event.target || seen.has(key)) continue;
+      seen.add(key);
+      const runs = await runsAbout(db, event.target);
+      if (!runs.some(({ handler }) => handler === replay.handler)) missed.push({ ...event, runId: null, steps: [] });
+    }
+    yield missed;
+  }
+}
+
+async function* pages(read: (after: string) => Promise<Replayable[]>): AsyncGenerator<Replayable[]> {
+  for (let page = await read("0"); page.length > 0; page = await read(page.at(-1)?.position ?? "")) yield page;
 }

@@ -1,6 +1,7 @@
 import { STATUS } from "../receive/answers.js";
 import { RECOVERY } from "../recovery/sweep.js";
 import { OVERDUE_MS } from "../run/backlog.js";
+import { REPLACED } from "../run/renames.js";
 import type { Services } from "../services.js";
 import type { Database } from "../store/database.js";
 import { readFact, writeFact } from "../store/facts.js";
@@ -106,10 +107,15 @@ export async function readStatus({ db, registry, monitor }: Services): Promise<S
     workerSeenAt: await workerSeenAt(db),
     recovery: chores.find(({ name, endedAt }) => name === RECOVERY && endedAt) ?? null,
   };
-  return { ...status, attention: concernsOf(status, sum(["recovered"])) };
+  return { ...status, attention: concernsOf(status, chores, sum) };
 }
 
-function concernsOf({ handlers, refusals, signatures, recovery }: Status, recovered: number): Concern[] {
+function concernsOf(
+  { handlers, refusals, signatures }: Status,
+  chores: ChoreReport[],
+  sum: (outcomes: string[]) => number,
+): Concern[] {
+  const [recovered, replaced] = [sum(["recovered"]), sum([REPLACED])];
   const problems: Omit<Concern, "level">[] = [];
   const warnings: Omit<Concern, "level">[] = [];
   for (const { handler, dead, retrying, waiting, paused, dueSince } of handlers) {
@@ -134,7 +140,12 @@ function concernsOf({ handlers, refusals, signatures, recovery }: Status, recove
     if (!reason.startsWith("signature_"))
       warnings.push({ message: `${plural(count, "delivery", "deliveries")} refused in 24 hours: ${reason}.` });
   }
-  if (recovery?.error) problems.push({ message: `The last recovery failed: ${recovery.error}` });
+  for (const { name, error } of chores)
+    if (error) (name === RECOVERY ? problems : warnings).push({ message: `The last ${name} failed: ${error}` });
+  if (replaced > 0)
+    warnings.push({
+      message: `${plural(replaced, "run")} skipped in 24 hours, since a handler may have been renamed. If none was, use replay.`,
+    });
   if (recovered > 0)
     warnings.push({
       message: `${plural(recovered, "event")} never arrived, and had to be recovered.`,

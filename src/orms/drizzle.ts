@@ -18,7 +18,10 @@ export interface Drizzle<Tx> {
  */
 export function viaDrizzle<Tx extends DrizzleTransaction>(db: Drizzle<Tx>): Via<Tx> {
   if (isPool(db.$client)) ignoreIdleErrors(db.$client);
-  return { transact: (work) => db.transaction((tx) => work(tx, async (sql) => rowsOf(await tx.execute(sql)))) };
+  return {
+    client: db,
+    transact: (work) => db.transaction((tx) => work(tx, async (sql) => rowsOf(await tx.execute(sql)))),
+  };
 }
 
 /** postgres.js gives the rows, and the other drivers a result that has them. */

@@ -11,6 +11,7 @@ import type { Via } from "../util/transaction.js";
  */
 export function viaKysely<Tables>(db: Kysely<Tables>): Via<Transaction<Tables>> {
   return {
+    client: db,
     transact: (work) =>
       db.transaction().execute((tx) =>
         // A plugin such as CamelCasePlugin would rename the fields of Stripe's objects.

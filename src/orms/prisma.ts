@@ -16,6 +16,7 @@ export interface Prisma<Tx> {
  */
 export function viaPrisma<Tx extends PrismaTransaction>(prisma: Prisma<Tx>): Via<Tx> {
   return {
+    client: prisma,
     transact: (work, timeoutMs) =>
       prisma.$transaction((tx) => work(tx, async (sql) => tx.$queryRawUnsafe(sql)), {
         maxWait: timeoutMs,

@@ -31,7 +31,7 @@ export class Receiver {
 
   constructor(private readonly services: Services) {
     this.#bodies = new BodyReader(services.settings.maxBodyBytes);
-    this.#batcher = new Batcher(services.db, services.ready);
+    this.#batcher = new Batcher(services.db, services.registry.set.id, services.ready);
     this.#noteApiVersion = watchApiVersion(services);
     this.#missingSetting = missingToReceive(services.settings);
   }
@@ -111,7 +111,8 @@ export class Receiver {
       );
       return reason;
     } catch (error) {
-      if (codeOf(error) === "schema_too_new") return this.#refuse("not_configured", () => describeError(error));
+      if (["schema_too_new", "wrong_account"].includes(codeOf(error) ?? ""))
+        return this.#refuse("not_configured", () => describeError(error));
       reportStoreFailure(monitor, error);
       return this.#refuse(codeOf(error) === "overloaded" ? "overloaded" : "store_unavailable", () =>
         describeError(error),

@@ -1,6 +1,6 @@
 import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import { formatOf, matches } from "../events/patterns.js";
-import { REFRESH } from "../handlers/refreshes.js";
+import type { Route } from "../handlers/routes.js";
 import type { Services } from "../services.js";
 import type { NewEvent } from "../store/events.js";
 import { findKnown } from "../store/known-events.js";
@@ -16,7 +16,7 @@ export interface Search {
   read: ReadOptions;
   /** The formats in which Stripe has been delivering. */
   delivered: Format[];
-  applies(handler: string, envelope: Envelope): boolean;
+  applies(route: Route, envelope: Envelope): boolean;
   /** Past this many events, give up on the span. */
   limit: number;
 }
@@ -61,12 +61,15 @@ export async function findMissing(services: Services, search: Search): Promise<N
     if (counterpart?.source === "webhook" && counterpart.handlers.length > 0 && !delivered.includes(envelope.format))
       continue;
 
-    const served = [...(counterpart?.handlers ?? []), ...(counterpart?.source === "webhook" ? [REFRESH] : [])];
+    const isServed = ({ handler }: Route): boolean =>
+      services.registry.handlers.get(handler)?.trigger === "event"
+        ? counterpart?.handlers.includes(handler) === true
+        : counterpart?.source === "webhook";
     const runs = services.registry.runsFor(
       envelope,
       body,
-      (handler) =>
-        !served.includes(handler) && matches(wanted.get(handler) ?? [], envelope) && search.applies(handler, envelope),
+      (route) =>
+        !isServed(route) && matches(wanted.get(route.handler) ?? [], envelope) && search.applies(route, envelope),
     );
     if (runs.length === 0) continue;
     missing.push({ envelope, body, source: "recovery", runs });

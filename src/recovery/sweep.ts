@@ -1,13 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { existedAt, seenSince } from "../handlers/history.js";
+import type { Envelope } from "../events/envelope.js";
+import type { History } from "../handlers/history.js";
+import { topicsOf } from "../handlers/registry.js";
+import { isCovered, keyOfRoute, type Route } from "../handlers/routes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
-import { hasDisconnected, listAccounts, markSwept, type SweptAccount } from "../store/accounts.js";
+import {
+  hasDisconnected,
+  isLeftBehind,
+  listAccounts,
+  markSwept,
+  markTried,
+  type SweptAccount,
+} from "../store/accounts.js";
 import { storeEvents, type NewEvent } from "../store/events.js";
 import { deliveredFormats } from "../store/known-events.js";
 import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
 import { codeOf, InboxError } from "../util/errors.js";
-import { describeError, plural } from "../util/text.js";
+import { plural } from "../util/text.js";
+import { catchUp } from "./catch-up.js";
 import { findMissing } from "./missing.js";
 
 export const RECOVERY = "recovery";
@@ -37,7 +48,7 @@ export async function recover(services: Services, since?: Date): Promise<number>
       "missing_setting",
       "Recovery looks for the events that handlers need, and this inbox has no handlers.",
     );
-  await services.ready();
+  await catchUp(services);
   for (; ; await sleep(200)) {
     const recovered = await doChore(services, { name: RECOVERY, everyMs: 0 }, (signal) =>
       sweep(services, { automatic: false, since: since && Math.floor(since.getTime() / 1000), signal }),
@@ -46,20 +57,14 @@ export async function recover(services: Services, since?: Date): Promise<number>
   }
 }
 
-/** The same, if there is a key and no process has done it in the last 15 minutes. A failure alerts. */
-export async function recoverIfDue(services: Services, stop?: AbortSignal): Promise<number | null> {
-  if (!services.reader.hasKey || services.registry.patterns.size === 0) return null;
-  return doChore(services, { name: RECOVERY, everyMs: EVERY_MS, signal: stop }, (signal) =>
-    sweep(services, { automatic: true, signal }).catch((error: unknown) => {
-      if (!signal.aborted)
-        services.monitor.alerts.remind({
-          kind: "recovery_failed",
-          message: `Missed events cannot be looked for: ${describeError(error)}`,
-          error,
-        });
-      throw error;
-    }),
-  ).catch(() => null);
+/** The same, if there is a key and no process has done it for these handlers in the last 15 minutes. */
+export async function recoverIfDue(services: Services, stop?: AbortSignal): Promise<void> {
+  const { db, reader, registry } = services;
+  if (!reader.hasKey || registry.patterns.size === 0) return;
+  const behind = await isLeftBehind(db, registry.set.routeKeys, EVERY_MS / 1000 + HOLD_BACK_SECONDS);
+  await doChore(services, { name: RECOVERY, everyMs: behind ? 60_000 : EVERY_MS, signal: stop }, (signal) =>
+    sweep(services, { automatic: true, signal }),
+  );
 }
 
 async function sweep(services: Services, how: Sweep): Promise<number> {
@@ -72,7 +77,7 @@ async function sweep(services: Services, how: Sweep): Promise<number> {
       for await (const count of sweepAccount(services, account, how)) recovered += count;
     } catch (error) {
       // Its watermark stays, so that nothing is lost if access comes back.
-      if (codeOf(error) === "account_revoked") await markSwept(services.db, account.account, null);
+      if (codeOf(error) === "account_revoked") await markTried(services.db, account.account);
       else failures.push(error);
     }
   }
@@ -86,8 +91,10 @@ async function sweep(services: Services, how: Sweep): Promise<number> {
 
 /** Goes from old to new, and moves the watermark after each span, so that a crash loses no progress. */
 async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
-  const { account, sweptThrough, secondsSinceTried } = swept;
-  const firstSeen = await services.ready();
+  const { account, secondsSinceTried } = swept;
+  const { routeKeys } = services.registry.set;
+  const history = await services.ready();
+  const sweptThrough = placeOf(swept, routeKeys, history);
   const now = Math.floor(Date.now() / 1000);
   if (account && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
   if (account && (await hasDisconnected(services.db, account))) return;
@@ -97,11 +104,8 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
   const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
   const since = account && mayBeNew ? await connectedAt(services.reader, read) : (swept.since ?? 0);
 
-  const handlersSince = Math.min(
-    ...[...services.registry.patterns.keys()].map((handler) => seenSince(firstSeen, handler)),
-  );
-  const unswept = Math.floor(Math.max(handlersSince, since, sweptThrough ?? 0));
-  const resume = Math.floor(Math.max(handlersSince, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
+  const unswept = Math.floor(Math.max(history.start, since, sweptThrough ?? 0));
+  const resume = Math.floor(Math.max(history.start, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
   if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!account || sweptThrough !== null)) {
     const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
     services.monitor.alerts.raise({ kind: "recovery_gap", message });
@@ -110,8 +114,8 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
   const search = {
     read,
     delivered: await deliveredFormats(services.db),
-    applies: (handler: string, envelope: NewEvent["envelope"]) =>
-      how.since !== undefined || existedAt(firstSeen, handler, envelope),
+    applies: (route: Route, envelope: Envelope) =>
+      how.since !== undefined || history.owes(route, envelope.created, topicsOf(envelope)),
   };
   // Asked by hand, it looks a little ahead, since Stripe's clock may be ahead of ours.
   const end = how.automatic ? now - HOLD_BACK_SECONDS : now + HOLD_BACK_SECONDS;
@@ -128,15 +132,24 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
       continue;
     }
     yield* store(services, missing);
-    if ((how.since ?? 0) <= unswept) await markSwept(services.db, account, { since, through: Math.min(through, now) });
+    if ((how.since ?? 0) <= unswept)
+      await markSwept(services.db, account, routeKeys, { since, through: Math.min(through, now) });
     from = through + 1;
     length = Math.ceil(1.5 * length) + 1;
   }
 }
 
-async function* store({ db, monitor, newRuns }: Services, events: NewEvent[]): AsyncGenerator<number> {
+/** How far the account has been swept for all of these routes, in Unix seconds. */
+function placeOf({ sweptThrough, routesBehind }: SweptAccount, routeKeys: string[], history: History): number | null {
+  const places = history.routes
+    .filter((route) => isCovered(route, routeKeys))
+    .map((route) => Math.max(routesBehind[keyOfRoute(route)] ?? Infinity, route.firstSeenMs / 1000));
+  return sweptThrough && Math.min(sweptThrough, ...places);
+}
+
+async function* store({ db, monitor, newRuns, registry }: Services, events: NewEvent[]): AsyncGenerator<number> {
   for (let start = 0; start < events.length; start += 100) {
-    const stored = await storeEvents(db, events.slice(start, start + 100));
+    const stored = await storeEvents(db, registry.set.id, events.slice(start, start + 100));
     const fresh = stored.flatMap((result, index) => (result === "new" ? (events[start + index]?.envelope ?? []) : []));
     for (const { id, type } of fresh) {
       monitor.log.info({ event: id, type }, `recovered ${id} ${type}`);

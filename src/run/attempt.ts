@@ -2,11 +2,13 @@ import type Stripe from "stripe";
 import type { RunContext } from "../handlers/context.js";
 import { scope } from "../handlers/scope.js";
 import { withFields } from "../monitor/logger.js";
+import { reportStoreFailure } from "../monitor/monitor.js";
 import type { Services } from "../services.js";
-import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
-import type { ClaimedRun } from "../store/runs.js";
+import { endAsDead, type ClaimedRun } from "../store/runs.js";
 import { waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
+import { describeError } from "../util/text.js";
+import type { HandlerCode } from "./handler-code.js";
 import { Decision } from "./outcomes.js";
 import { isDelay, type RetryPolicy } from "./retry.js";
 import { Steps, type StepOwner } from "./steps.js";
@@ -18,6 +20,7 @@ const WIND_DOWN_MS = 1000;
 export interface Runner {
   retry: RetryPolicy;
   timeoutMs: number;
+  code: HandlerCode;
   execute(run: ClaimedRun, context: RunContext): unknown;
 }
 
@@ -43,12 +46,8 @@ export class Attempt implements StepOwner {
 
   /** Resolves when the handler has succeeded, and rejects with what else ended the attempt. */
   async perform(runner: Runner): Promise<void> {
-    const {
-      db,
-      settings: { leaseMs },
-    } = this.services;
     const { timeoutMs } = runner;
-    const steps = new Steps(db, this, { idleMs: Math.max(leaseMs, DATABASE_TIMEOUT_MS), statementMs: timeoutMs });
+    const steps = new Steps(this.services, this, runner);
     const timer = setTimeout(
       () => this.interrupt(new InboxError("handler_timeout", `The handler timed out after ${timeoutMs} ms.`)),
       timeoutMs,
@@ -70,6 +69,18 @@ export class Attempt implements StepOwner {
     this.#over = true;
     this.#reject(reason);
     this.#controller.abort(reason);
+  }
+
+  /** The decision is remembered as well as thrown, so that a handler's own `catch` cannot undo it. */
+  decide(decision: Decision): never {
+    throw (this.#decision ??= decision);
+  }
+
+  giveUp(error: Error): void {
+    const { db, monitor } = this.services;
+    if (!this.#over) return this.interrupt(new Decision("giveUp", error.message));
+    endAsDead(db, this.run, describeError(error)).catch((failure: unknown) => reportStoreFailure(monitor, failure));
+    monitor.log.error({ handler: this.run.handler, run: this.run.id }, error.message);
   }
 
   assertNotEnded(): void {
@@ -101,10 +112,6 @@ export class Attempt implements StepOwner {
     const { run } = this;
     const { monitor, reader } = this.services;
     let client: Stripe | undefined;
-    // Remembered as well as thrown, so that a handler's own `catch` cannot undo it.
-    const decide = (decision: Decision): never => {
-      throw (this.#decision ??= decision);
-    };
     return {
       attempt: run.attempts,
       account: run.account,
@@ -115,11 +122,11 @@ export class Attempt implements StepOwner {
       log: withFields(monitor.log, { handler: run.handler, event: run.eventId, run: run.id }),
       step: steps.step.bind(steps),
       transaction: steps.transaction.bind(steps),
-      skip: (reason) => decide(new Decision("skip", reason)),
-      giveUp: (reason) => decide(new Decision("giveUp", reason)),
+      skip: (reason) => this.decide(new Decision("skip", reason)),
+      giveUp: (reason) => this.decide(new Decision("giveUp", reason)),
       retryLater: (ms) => {
         if (!isDelay(ms)) throw new InboxError("invalid_delay", "retryLater takes milliseconds, from 0 up to a year.");
-        return decide(new Decision("retryLater", "The handler asked to be tried again later.", ms));
+        return this.decide(new Decision("retryLater", "The handler asked to be tried again later.", ms));
       },
     };
   }

@@ -5,10 +5,8 @@ import { asTyped, fetchCurrent } from "../stripe/objects.js";
 import type { Runner } from "./attempt.js";
 
 export function executeEvent({ reader }: Services, handler: EventHandler): Runner["execute"] {
-  return ({ body, account, task }, context) => {
-    if (body === null || task) {
-      return context.giveUp("This run has no event. It was queued by another kind of handler with the same name.");
-    }
+  return ({ body, account }, context) => {
+    if (body === null) return context.giveUp("Its event is gone.");
     const current: EventContext["current"] = async () => {
       const envelope = readEnvelope(body);
       const object =

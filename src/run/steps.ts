@@ -1,20 +1,30 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { StepName } from "../handlers/context.js";
 import { openTransaction, scope } from "../handlers/scope.js";
-import type { Database } from "../store/database.js";
+import type { Services } from "../services.js";
 import type { ClaimedRun } from "../store/runs.js";
-import { assertHeld, finishStep, isRunLost, reserveOnce, type StepKey } from "../store/steps.js";
-import { commitOnce, commitOnceVia, type Bounds } from "../store/transactions.js";
+import { assertHeld, finishStep, isRunLost, reserveOnce, type StepKey, type StepRecord } from "../store/steps.js";
+import {
+  boundsFor,
+  commitOnce,
+  commitOnceVia,
+  retryingConflicts,
+  type Bounds,
+  type TransactionWork,
+} from "../store/transactions.js";
 import { InboxError } from "../util/errors.js";
-import { at, textAt } from "../util/json.js";
+import { at, textAt, toJson } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
-import type { Execute, Transaction, Via } from "../util/transaction.js";
+import type { Transaction, Via } from "../util/transaction.js";
+import { FinishedSteps } from "./finished-steps.js";
+import type { HandlerCode } from "./handler-code.js";
 import { Decision } from "./outcomes.js";
 import { StartedSteps } from "./started-steps.js";
+import { WatchedQueries } from "./watched-queries.js";
 
 const MAX_NAME_LENGTH = 500;
 
-type Perform = (key: StepKey) => Promise<string | null>;
+type Perform = (step: StepRecord) => Promise<string | null>;
 
 /** What steps need from their attempt. */
 export interface StepOwner {
@@ -23,6 +33,9 @@ export interface StepOwner {
   /** Rejects when the attempt is interrupted, and otherwise never settles. */
   readonly interrupted: Promise<never>;
   assertNotEnded(): void;
+  decide(decision: Decision): never;
+  /** Ends the run as `dead`, even if the attempt is over. */
+  giveUp(error: Error): void;
   /** How much of its lease has passed, by this process's clock: 1 is all of it. */
   leaseUsed(): number;
 }
@@ -30,24 +43,25 @@ export interface StepOwner {
 /** `step` and `transaction`, for one attempt. */
 export class Steps {
   readonly started = new StartedSteps();
-  readonly #finished: Map<string, string | null>;
+  readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
 
   constructor(
-    private readonly db: Database,
+    private readonly services: Services,
     private readonly attempt: StepOwner,
-    private readonly bounds: Bounds,
+    private readonly runner: { code: HandlerCode; timeoutMs: number },
   ) {
-    this.#finished = new Map(attempt.run.steps);
+    this.#finished = new FinishedSteps(attempt.run, runner.code);
   }
 
   step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown): Promise<T> {
-    const { db, attempt } = this;
-    return this.#once(name, async (key) => {
+    const { attempt } = this;
+    // oxlint-disable-next-line typescript/unbound-method
+    return this.#once(name, this.runner.code.ofStep(fn, this.step), async (step) => {
       // Nothing can fence an outside effect, so a process that may have been frozen asks first.
-      if (attempt.leaseUsed() > 0.75) await assertHeld(db, attempt.run);
-      const result = serialise(await fn({ idempotencyKey: this.#idempotencyKey(key) }));
-      await this.#record(key, result);
+      if (attempt.leaseUsed() > 0.75) await assertHeld(this.services.db, attempt.run);
+      const result = this.#serialise(await fn({ idempotencyKey: this.#idempotencyKey(step) }));
+      await this.#record(step, result);
       return result;
     });
   }
@@ -56,63 +70,78 @@ export class Steps {
     name: StepName,
     ...how: [fn: (db: Transaction) => unknown] | [via: Via<Tx>, fn: (tx: Tx) => unknown]
   ): Promise<T> {
-    const { db, attempt, bounds } = this;
-    return this.#once(name, (key) =>
-      db.limitTransactions(() => {
-        attempt.assertNotEnded();
-        return how.length === 1
-          ? commitOnce(db, attempt.run, key, bounds, (tx, execute) => this.#inside(execute, () => how[0](tx)))
-          : commitOnceVia(db, attempt.run, key, bounds, how[0], (tx, execute) =>
-              this.#inside(execute, () => how[1](tx)),
-            );
-      }),
+    const { db, settings } = this.services;
+    const { run } = this.attempt;
+    const bounds = boundsFor(db, settings.leaseMs, this.runner.timeoutMs);
+    // oxlint-disable-next-line typescript/unbound-method
+    return this.#once(name, this.runner.code.ofStep(how.at(-1), this.transaction), (step) =>
+      retryingConflicts(() =>
+        db.limitTransactions(() => {
+          this.attempt.assertNotEnded();
+          const commit = { run, step, bounds };
+          return how.length === 1
+            ? commitOnce(db, commit, this.#inTransaction(how[0], bounds))
+            : commitOnceVia(db, commit, how[0], this.#inTransaction(how[1], bounds));
+        }),
+      ),
     );
   }
 
   /** The effect has happened, so a short outage is waited out: failing now would repeat it. */
-  async #record(key: StepKey, result: string | null): Promise<void> {
-    for (;;) {
+  async #record(step: StepRecord, result: string | null): Promise<void> {
+    const { run, signal } = this.attempt;
+    for (let tries = 0; ; tries++) {
       try {
-        return await finishStep(this.db, this.attempt.run, key, result);
+        return await finishStep(this.services.db, run, step, result);
       } catch (error) {
-        if (isRunLost(error) || this.attempt.signal.aborted) throw error;
+        if (tries % 40 === 0) {
+          this.services.monitor.log.warn(
+            { handler: run.handler, run: run.id },
+            `${run.handler} has finished a step and cannot record it. Unless it can soon, the step will repeat: ${describeError(error)}`,
+          );
+        }
+        if (isRunLost(error) || signal.aborted) throw error;
         await sleep(250);
       }
     }
   }
 
-  /** Calls a transaction's callback. If the attempt ends first, this throws, which rolls the transaction back. */
-  async #inside(execute: Execute, fn: () => unknown): Promise<string | null> {
-    const transaction = { open: true, execute };
-    try {
-      return serialise(
-        await Promise.race([
-          this.attempt.interrupted,
-          scope.run({ lane: this.attempt.run.lane, transaction }, async () => fn()),
-        ]),
-      );
-    } finally {
-      transaction.open = false;
-    }
+  /** Calls a transaction's callback. Whatever this throws rolls the transaction back. */
+  #inTransaction<Tx>(fn: (tx: Tx) => unknown, { idleMs }: Bounds): TransactionWork<Tx> {
+    const { attempt } = this;
+    return async (tx, read) => {
+      const queries = new WatchedQueries(idleMs, (error) => attempt.giveUp(error));
+      const transaction = { open: true, read: queries.watch(read) };
+      try {
+        const callback = () => scope.run({ lane: attempt.run.lane, transaction }, async () => fn(queries.watch(tx)));
+        return this.#serialise(await queries.during(callback, attempt.interrupted));
+      } finally {
+        transaction.open = false;
+      }
+    };
   }
 
-  #once<T>(name: StepName, perform: Perform): Promise<T> {
+  #once<T>(name: StepName, code: string, perform: Perform): Promise<T> {
     return this.started.add(
-      this.#storedResultOr(name, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
+      this.#storedResultOr(name, code, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
     );
   }
 
-  async #storedResultOr(name: StepName, perform: Perform): Promise<string | null> {
-    this.attempt.assertNotEnded();
+  async #storedResultOr(name: StepName, code: string, perform: Perform): Promise<string | null> {
+    const { attempt } = this;
+    attempt.assertNotEnded();
     const key = this.#use(name);
-    if (key.name !== null) return this.#finished.has(key.name) ? (this.#finished.get(key.name) ?? null) : perform(key);
+    const finished = this.#finished.askFor(key);
+    if (finished && key.name !== null) return finished.result;
 
-    for (let waitMs = 10; ; waitMs = Math.min(2 * waitMs, 1000)) {
-      const { status, result } = await reserveOnce(this.db, this.attempt.run, key.once);
+    for (let waitMs = 10; key.once !== null; waitMs = Math.min(2 * waitMs, 1000)) {
+      const { status, result } = await reserveOnce(this.services.db, attempt.run, key.once);
       if (status === "finished") return result;
-      if (status === "reserved") return perform(key);
-      await sleep(waitMs, undefined, { signal: this.attempt.signal });
+      if (status === "reserved") break;
+      await sleep(waitMs, undefined, { signal: attempt.signal });
     }
+    const problem = await this.#finished.whyNotToStart(typeof name === "string" ? name : name.once, attempt.signal);
+    return problem ? attempt.decide(new Decision("giveUp", problem)) : perform({ ...key, code });
   }
 
   #use(name: StepName): StepKey {
@@ -132,7 +161,7 @@ export class Steps {
     const key: StepKey =
       typeof name === "string"
         ? { name: storable(text), once: null }
-        : { name: null, once: digest("once", this.db.livemode, text) };
+        : { name: null, once: digest("once", this.services.db.livemode, text) };
     const used = JSON.stringify(key);
     if (this.#used.has(used)) {
       throw new InboxError(
@@ -145,23 +174,21 @@ export class Steps {
   }
 
   #idempotencyKey({ name, once }: StepKey): string {
-    const { db, attempt } = this;
-    const { handler, eventId, task, account, objectId, redone } = attempt.run;
+    const { db } = this.services;
+    const { handler, eventId, task, account, objectId, redone } = this.attempt.run;
     const subject = task ? `${account} ${objectId} ${task.version}` : eventId;
     return once
       ? digest(db.schema, once)
       : digest(db.schema, db.livemode, handler, subject, name, Number(at(redone, name ?? "")) || 0);
   }
-}
 
-function serialise(result: unknown): string | null {
-  try {
-    return JSON.stringify(result) ?? null;
-  } catch (error) {
-    // A retry would repeat the effect and fail in the same way.
-    throw new Decision(
-      "giveUp",
-      `A step's result cannot be stored as JSON (${describeError(error)}). Return plain data, or nothing.`,
-    );
+  #serialise(result: unknown): string | null {
+    try {
+      return toJson(result) ?? null;
+    } catch (error) {
+      // A retry would repeat the effect and fail in the same way.
+      const reason = `A step's result cannot be stored as JSON (${describeError(error)}). Return plain data, or nothing.`;
+      return this.attempt.decide(new Decision("giveUp", reason));
+    }
   }
 }

@@ -2,8 +2,9 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { traceAttempt } from "../monitor/tracing.js";
 import type { Services } from "../services.js";
+import { hasWork, settleAndClaimRuns, type Taken } from "../store/claims.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
-import { hasWork, renewLeases, rescueRuns, settleAndClaimRuns, type ClaimedRun, type Ended } from "../store/runs.js";
+import { renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
 import { isRunLost } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
@@ -30,7 +31,7 @@ export class Worker {
   readonly #attempts = new Set<Attempt>();
   readonly #callers = new Set<object>();
   readonly #alarm: Alarm;
-  readonly #handlers: string[];
+  readonly #taken: Taken;
   /** The lanes of rescued runs, which have waited out a lease and go ahead of any backlog. */
   readonly #rescued: string[] = [];
   #ended: Ended[] = [];
@@ -43,7 +44,7 @@ export class Worker {
     private readonly reporter: Reporter,
     private readonly focus?: Focus,
   ) {
-    this.#handlers = focus?.handlers ?? [...runners.keys()];
+    this.#taken = { handlers: focus?.handlers ?? [...runners.keys()], routes: services.registry.executes };
     this.#alarm = focus ? new Alarm() : services.newRuns;
   }
 
@@ -82,7 +83,7 @@ export class Worker {
   /** Works until nothing is running or due, here or in another process. */
   async drain(timeoutMs: number): Promise<boolean> {
     const drained = await this.workUntil(
-      async () => !this.#busy() && !(await hasWork(this.services.db, this.#handlers, SOON_MS)),
+      async () => !this.#busy() && !(await hasWork(this.services.db, this.#taken, SOON_MS)),
       timeoutMs,
     );
     await waitAtMost(1000, this.reporter.announceDead());
@@ -149,7 +150,7 @@ export class Worker {
   async #settleAndClaim(): Promise<boolean> {
     const { db, settings } = this.services;
     const { concurrency, leaseMs } = settings;
-    const limit = this.#callers.size > 0 && this.#handlers.length > 0 ? concurrency - this.#attempts.size : 0;
+    const limit = this.#callers.size > 0 && this.#taken.handlers.length > 0 ? concurrency - this.#attempts.size : 0;
     const ended = [...this.#ended];
     if (limit === 0 && ended.length === 0) return false;
 
@@ -157,7 +158,7 @@ export class Worker {
     const rescued = this.#rescued.splice(0, limit);
     const only = this.focus?.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
     const runs = await settleAndClaimRuns(db, ended, {
-      handlers: this.#handlers,
+      ...this.#taken,
       limit,
       cursor: this.#cursor,
       leaseMs,

@@ -1,4 +1,5 @@
 import type { Database } from "./database.js";
+import { REMEMBERED, ROUTE_KEY } from "./routes.js";
 
 export interface SweptAccount {
   /** Null for the key's own. */
@@ -6,6 +7,8 @@ export interface SweptAccount {
   /** In Unix seconds: when it connected, if that has been looked up, and how far it has been swept. */
   since: number | null;
   sweptThrough: number | null;
+  /** By route key, the earlier places of the routes that some sweeping code lacked. */
+  routesBehind: Record<string, number>;
   secondsSinceTried: number | null;
 }
 
@@ -25,24 +28,51 @@ export async function listAccounts(db: Database): Promise<SweptAccount[]> {
   );
   return db.query<SweptAccount>(
     `select nullif(account, '') as account, extract(epoch from since)::float8 as since,
-       extract(epoch from swept_through)::float8 as "sweptThrough", extract(epoch from now() - tried_at)::float8 as "secondsSinceTried"
+       extract(epoch from recovered_through)::float8 as "sweptThrough", routes_behind as "routesBehind",
+       extract(epoch from now() - tried_at)::float8 as "secondsSinceTried"
      from stripe_inbox._accounts a where livemode = $1 order by a.account`,
     [db.livemode],
   );
 }
 
-/** Notes that a sweep was tried, and how far it came, if anywhere. */
+/** Notes that a sweep was tried. */
+export async function markTried(db: Database, account: string | null): Promise<void> {
+  await db.query("update stripe_inbox._accounts set tried_at = now() where livemode = $1 and account = $2", [
+    db.livemode,
+    account ?? "",
+  ]);
+}
+
+/** Moves the place of these routes. Every other route keeps its own, since its events were not looked for. */
 export async function markSwept(
   db: Database,
   account: string | null,
-  progress: { since: number; through: number } | null,
+  routeKeys: string[],
+  progress: { since: number; through: number },
 ): Promise<void> {
   await db.query(
-    `update stripe_inbox._accounts
-     set tried_at = now(), since = coalesce(to_timestamp($3), since), swept_through = greatest(swept_through, to_timestamp($4))
+    `update stripe_inbox._accounts a
+     set tried_at = now(), since = to_timestamp($3), recovered_through = greatest(recovered_through, to_timestamp($4)),
+       routes_behind = (
+         select coalesce(jsonb_object_agg(key, place), '{}') from (
+           select key, greatest(
+             coalesce((a.routes_behind ->> key)::float8, extract(epoch from a.recovered_through)), floor(extract(epoch from first_seen_at)),
+             case when key ^@ any ($5) then $4 end) as place
+           from stripe_inbox._routes route, concat(${ROUTE_KEY}) as key where livemode = $1 and ${REMEMBERED}) places
+         where place < greatest(extract(epoch from a.recovered_through), $4))
      where livemode = $1 and account = $2`,
-    [db.livemode, account ?? "", progress?.since, progress?.through],
+    [db.livemode, account ?? "", progress.since, progress.through, routeKeys],
   );
+}
+
+/** Whether other code has swept the key's own account past one of these routes, by more than `seconds`. */
+export async function isLeftBehind(db: Database, routeKeys: string[], seconds: number): Promise<boolean> {
+  const found = await db.query(
+    `select from stripe_inbox._accounts, jsonb_each_text(routes_behind)
+     where livemode = $1 and account = '' and key ^@ any ($2) and value::float8 < extract(epoch from now()) - $3`,
+    [db.livemode, routeKeys, seconds],
+  );
+  return found.length > 0;
 }
 
 /** Whether Stripe has said that the account disconnected, and not since that it connected again. */

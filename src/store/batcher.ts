@@ -22,6 +22,7 @@ export class Batcher {
 
   constructor(
     private readonly db: Database,
+    private readonly handlerSet: string,
     private readonly ready: () => Promise<unknown>,
   ) {}
 
@@ -66,6 +67,7 @@ export class Batcher {
     try {
       const results = await storeEvents(
         this.db,
+        this.handlerSet,
         batch.map(({ event }) => event),
       );
       // The next write goes out first.

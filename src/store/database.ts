@@ -1,14 +1,18 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import pg from "pg";
+import { cacheSuccess } from "../util/async.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
 import type { Execute } from "../util/transaction.js";
 import { EmbeddedPool } from "./embedded/pool.js";
-import { closeIdle, DATABASE_TIMEOUT_MS, poolLike } from "./pools.js";
+import { closeIdle, DATABASE_TIMEOUT_MS, poolLike, sendScript } from "./pools.js";
 
 /** For storing, claiming and heartbeats. */
 const OWN_CONNECTIONS = 4;
 
 type Literal = string | number | boolean | null;
+
+/** By pool, since two inboxes can share one. */
+const transactionLimits = new WeakMap<pg.Pool, LimitFunction>();
 
 /** One inbox's part of a database: a schema, and within it the rows of one mode. */
 export class Database {
@@ -26,7 +30,9 @@ export class Database {
     readonly livemode: boolean,
   ) {
     this.shared = EmbeddedPool.is(pool) || pool.options.max === 1;
-    this.limitTransactions = pLimit(this.shared ? 1 : pool.options.max);
+    // One connection stays free, for the application and for a callback that queries through the pool.
+    this.limitTransactions = transactionLimits.get(pool) ?? pLimit(this.shared ? 1 : pool.options.max - 1);
+    transactionLimits.set(pool, this.limitTransactions);
     this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, OWN_CONNECTIONS));
     ignoreIdleErrors(pool);
   }
@@ -53,26 +59,17 @@ export class Database {
     });
   }
 
-  async query<Row extends object>(
-    text: string,
-    values: unknown[] = [],
-    timeoutMs = DATABASE_TIMEOUT_MS,
-  ): Promise<Row[]> {
-    // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
-    const statement = { text: this.sql(text), values, query_timeout: timeoutMs };
-    return (await this.#own.query<Row>(statement)).rows;
+  query<Row extends object>(text: string, values: unknown[] = [], timeoutMs = DATABASE_TIMEOUT_MS): Promise<Row[]> {
+    return this.#send(this.#own, this.sql(text), values, timeoutMs);
   }
 
   /** For what a person has asked for, which may be slow and must not hold up deliveries. */
-  async queryAside<Row extends object>(text: string, values: unknown[] = []): Promise<Row[]> {
-    const statement = { text: this.sql(text), values, query_timeout: 120_000 };
-    return (await this.pool.query<Row>(statement)).rows;
+  queryAside<Row extends object>(text: string, values: unknown[] = []): Promise<Row[]> {
+    return this.#send(this.pool, this.sql(text), values, 120_000);
   }
 
-  readonly execute: Execute = async <Row extends object>(text: string) => {
-    const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
-    return (await this.pool.query<Row>(statement)).rows;
-  };
+  /** For the result of `inline`. */
+  readonly execute: Execute = (text) => this.#send(this.pool, text, [], 120_000);
 
   /** For a statement that always returns one row. */
   async one<Row extends object>(text: string, values?: unknown[], timeoutMs?: number): Promise<Row> {
@@ -81,9 +78,9 @@ export class Database {
     return row;
   }
 
-  /** Lends a connection. If `work` throws, the connection is closed, which rolls back whatever it began. */
-  async withClient<T>(work: (client: pg.PoolClient) => Promise<T>): Promise<T> {
-    const client = await this.pool.connect();
+  /** Lends a connection of the pool. If `work` throws, the connection is closed, which rolls back whatever it began. */
+  async withClient<T>(work: (client: pg.PoolClient) => Promise<T>, pool = this.pool): Promise<T> {
+    const client = await pool.connect();
     let lost: Error | undefined;
     const onError = (error: Error): void => void (lost ??= error);
     client.on("error", onError);
@@ -110,4 +107,27 @@ export class Database {
     await closeIdle(this.pool);
     if (EmbeddedPool.is(this.pool)) await this.pool.close();
   }
+
+  /** Behind a pooler a connection keeps no settings. So where the defaults are unusual, each statement sets its own. */
+  async #send<Row extends object>(pool: pg.Pool, text: string, values: unknown[], timeoutMs: number): Promise<Row[]> {
+    // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
+    const statement = { text, values, query_timeout: timeoutMs };
+    if (await this.#hasUsualDefaults()) return (await pool.query<Row>(statement)).rows;
+
+    const idleTimeout = this.embedded ? "" : `; set local idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT_MS}`;
+    return this.withClient(async (client) => {
+      await sendScript(client, `begin isolation level read committed; set local datestyle = 'ISO, MDY'${idleTimeout}`);
+      const { rows } = await client.query<Row>(statement);
+      await sendScript(client, "commit");
+      return rows;
+    }, pool);
+  }
+
+  /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
+  readonly #hasUsualDefaults = cacheSuccess(async () => {
+    const text =
+      "select current_setting('transaction_isolation') = 'read committed' and current_setting('datestyle') like 'ISO%' as usual";
+    const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
+    return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;
+  });
 }

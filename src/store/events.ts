@@ -2,6 +2,7 @@ import type { Envelope } from "../events/envelope.js";
 import { twinKey } from "../events/twins.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
+import { plannedOnce } from "./planning.js";
 
 export type Source = "webhook" | "recovery";
 export type Stored = "new" | "twin" | "duplicate";
@@ -24,8 +25,66 @@ export interface NewEvent {
   trace?: string | null;
 }
 
+export const EVENT_FUNCTIONS = `
+-- A lane is a number: quick to compare, ready to lock, and free of personal data. A collision only costs parallelism.
+create or replace function stripe_inbox.lane_of(p_livemode boolean, p_name text) returns bigint
+language sql immutable as $$ select hashtextextended(p_name collate "C", p_livemode::integer) $$;
+
+-- Stores a batch of distinct events with their runs. Returns those that were not stored before.
+-- The bodies are joined by a record separator, which valid JSON cannot contain.
+create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
+returns table (event_id text, stored text) language plpgsql ${plannedOnce} as $$
+declare
+  v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
+begin
+  -- A 2xx means stored, also on a server that is set to commit lazily.
+  if current_setting('synchronous_commit') = 'off' then set local synchronous_commit = on; end if;
+
+  return query
+  with incoming as materialized (
+    select * from json_to_recordset(p_events) as (
+      n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
+      account text, object_id text, customer_id text, payment_intent_id text, email text, trace text, runs json)
+  ), upserted as (
+    -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
+    insert into stripe_inbox._events as e
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace
+    from incoming order by id collate "C"
+    on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
+      last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
+    returning e.seq, e.id, e.xmax = 0 as inserted
+  ), fresh as materialized (
+    select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted
+  ), bodies as (
+    insert into stripe_inbox._bodies (event_seq, body) select seq, v_bodies[n] from fresh
+  ), routings as (
+    insert into stripe_inbox._routings (handler_set, received_at, event_seq) select p_handler_set, now(), seq from fresh
+  ), originals as (
+    insert into stripe_inbox._originals (twin_key, livemode, event_seq)
+    select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
+    on conflict do nothing
+    returning event_seq
+  ), judged as materialized (
+    select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
+  ), queued as (
+    insert into stripe_inbox._runs
+      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
+    select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account,
+      coalesce(r."objectId", j.object_id), j.customer_id,
+      r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    -- A twin gets no second run, but is still a reason to refresh.
+    where not j.twin or r.task is not null
+    order by r."mergeKey", j.n
+    on conflict (merge_key, livemode) where merge_key is not null do nothing
+  )
+  select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+end $$;
+`;
+
 /** Stores the events and their runs in one commit. The answers are in the order of the events. */
-export async function storeEvents(db: Database, events: NewEvent[]): Promise<Stored[]> {
+export async function storeEvents(db: Database, handlerSet: string, events: NewEvent[]): Promise<Stored[]> {
   const distinct = new Map<string, ReturnType<typeof toRow>>();
   const bodies: string[] = [];
   for (const event of events) {
@@ -35,8 +94,8 @@ export async function storeEvents(db: Database, events: NewEvent[]): Promise<Sto
   }
 
   const rows = await db.query<{ event_id: string; stored: Stored }>(
-    "select * from stripe_inbox.store_events($1, $2, $3)",
-    [db.livemode, storableJson([...distinct.values()]), bodies.join("\x1e")],
+    "select * from stripe_inbox.store_events($1, $2, $3, $4)",
+    [db.livemode, handlerSet, storableJson([...distinct.values()]), bodies.join("\x1e")],
   );
 
   const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));

@@ -3,7 +3,7 @@ import type { Database } from "./database.js";
 /** Facts are small named values that outlive a process: how far a sweep has come, which alert has been sent. */
 export async function readFact(db: Database, name: string): Promise<string | null> {
   const [fact] = await db.query<{ value: string }>(
-    "select value from stripe_inbox._marks where livemode = $1 and name = $2",
+    "select value from stripe_inbox._facts where livemode = $1 and name = $2",
     [db.livemode, name],
   );
   return fact?.value ?? null;
@@ -12,7 +12,7 @@ export async function readFact(db: Database, name: string): Promise<string | nul
 /** Resolves to whether the fact changed. */
 export async function writeFact(db: Database, name: string, value: string): Promise<boolean> {
   const changed = await db.query(
-    `insert into stripe_inbox._marks as m (livemode, name, value) values ($1, $2, $3)
+    `insert into stripe_inbox._facts as m (livemode, name, value) values ($1, $2, $3)
      on conflict (livemode, name) do update set value = excluded.value where m.value <> excluded.value
      returning name`,
     [db.livemode, name, value],
@@ -21,5 +21,5 @@ export async function writeFact(db: Database, name: string, value: string): Prom
 }
 
 export async function removeFact(db: Database, name: string): Promise<void> {
-  await db.query("delete from stripe_inbox._marks where livemode = $1 and name = $2", [db.livemode, name]);
+  await db.query("delete from stripe_inbox._facts where livemode = $1 and name = $2", [db.livemode, name]);
 }

@@ -1,48 +1,99 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, InboxError } from "../util/errors.js";
 import type { Database } from "./database.js";
-import { migrations } from "./schema/migrations.js";
+import { REVISION } from "./definitions.js";
+import { createIndex, quickScript, slowScript } from "./migration-script.js";
+import { MIGRATIONS, type Migration } from "./migrations/list.js";
 
 const UNDEFINED_TABLE = "42P01";
-const MIGRATION_TIMEOUT_MS = 600_000;
+const BLOCKED = new Set(["55P03", "40P01"]);
+const SCRIPT_TIMEOUT_MS = 600_000;
+const INDEX_TIMEOUT_MS = 24 * 3600_000;
+const BLOCKED_TRIES = 60;
 
-/** A script that brings the schema up to date from any version. Any number of processes can run it at once. */
-export function migrationSql(db: Database): string {
-  const steps = migrations.map(
-    (migration, index) => `
-do $migration$ begin
-if not exists (select from stripe_inbox._migrations where version = ${index + 1}) then
-${migration}
-insert into stripe_inbox._migrations (version) values (${index + 1});
-end if;
-end $migration$;`,
-  );
-  return db.sql(`select pg_advisory_xact_lock(hashtextextended('migrate stripe_inbox', 0));
-do $$ begin
-  if current_setting('server_encoding') not in ('UTF8', 'SQL_ASCII') then
-    raise 'The database must be in UTF8 to hold Stripe''s events, and is in %.', current_setting('server_encoding');
-  end if;
-  -- Not "if not exists", which needs the right to create schemas even when this one is there.
-  if not exists (select from pg_namespace where nspname = (parse_ident('stripe_inbox'))[1]) then create schema stripe_inbox; end if;
-end $$;
-create table if not exists stripe_inbox._migrations (version integer primary key, applied_at timestamptz not null default now());
-${steps.join("\n")}`);
+export interface SchemaState {
+  version: number;
+  /** "newer" is past a breaking migration that this code does not know. Past a compatible one, it is "current". */
+  status: "missing" | "older" | "current" | "newer";
+  /** The migrations of this code whose slow part is still to do. */
+  slowPartsLeft: Migration[];
 }
 
-/** Returns how many migrations were missing. An up-to-date schema is only read, so it needs no right to change it. */
-export async function migrate(db: Database): Promise<number> {
-  const version = await schemaVersion(db);
-  if (version > migrations.length) {
-    throw new InboxError(
-      "schema_too_new",
-      `The schema "${db.schema}" is at version ${version}, newer than this release of stripe-inbox knows (${migrations.length}). Upgrade the package.`,
+export async function readSchemaState(db: Database): Promise<SchemaState> {
+  // As JSON, since format 1 lacks most of the columns.
+  const rows = await db
+    .query<{ row: { version: number; breaking?: boolean; revision?: number; slow_part_left?: boolean } }>(
+      "select to_json(m) as row from stripe_inbox._migrations m order by version",
+    )
+    .catch((error: unknown) => (codeOf(error) === UNDEFINED_TABLE ? [] : Promise.reject(error)));
+  const applied = rows.map(({ row }) => row);
+  const { version = 0, revision = 0 } = applied.at(-1) ?? {};
+  const slowPartsLeft = applied.flatMap((row) => (row.slow_part_left && MIGRATIONS[row.version - 1]) || []);
+
+  if (applied.some((row) => row.version > MIGRATIONS.length && row.breaking))
+    return { version, slowPartsLeft, status: "newer" };
+  const behind = version < MIGRATIONS.length || (version === MIGRATIONS.length && revision < REVISION);
+  return { version, slowPartsLeft, status: version === 0 ? "missing" : behind ? "older" : "current" };
+}
+
+/** Why this code cannot use the schema as it is, if there is a reason. */
+export function schemaProblem({ schema }: Database, { version, status }: SchemaState): InboxError | undefined {
+  const at = `The schema "${schema}" is at version ${version}`;
+  switch (status) {
+    case "missing":
+      return new InboxError(
+        "schema_missing",
+        `There is no inbox in the schema "${schema}" yet. Start the inbox, or run \`stripe-inbox migrate\`.`,
+      );
+    case "older":
+      return new InboxError(
+        "schema_too_old",
+        `${at}, from an older release of stripe-inbox. Use the release that is deployed, or deploy this one, which upgrades it.`,
+      );
+    case "newer":
+      return new InboxError(
+        "schema_too_new",
+        `${at}, newer than this release of stripe-inbox knows (${MIGRATIONS.length}). Upgrade the package.`,
+      );
+    case "current":
+      return undefined;
+  }
+}
+
+/** Resolves to the state that it found. A current schema is only read, so it needs no right to change it. */
+export async function migrate(db: Database): Promise<SchemaState> {
+  const found = await readSchemaState(db);
+  if (found.status === "newer") throw schemaProblem(db, found);
+  if (found.status === "current") return found;
+  await runScript(db, quickScript());
+  // With no rows yet, the slow parts are quick.
+  if (found.status === "missing") await runScript(db, slowScript());
+  return found;
+}
+
+/** Builds the indexes that migrations have left, without holding up writes. One process at a time may call it. */
+export async function doSlowParts(db: Database, migrations: Migration[]): Promise<void> {
+  const run = (sql: string) => {
+    const statement = { text: db.sql(sql), query_timeout: INDEX_TIMEOUT_MS };
+    return db.pool.query(statement);
+  };
+  for (const index of db.embedded ? [] : migrations.flatMap(({ slow }) => slow?.indexes ?? [])) {
+    const [unfinished] = await db.query<{ building: boolean }>(
+      `select exists (select from pg_stat_progress_create_index where index_relid = indexrelid) as building
+       from pg_index where indexrelid = to_regclass($1) and not indisvalid`,
+      [db.sql(`stripe_inbox.${index.name}`)],
     );
+    // The server goes on building for a process that has ended.
+    if (unfinished?.building) return;
+    if (unfinished) await run(`drop index concurrently stripe_inbox.${index.name}`);
+    await run(createIndex(index, "concurrently "));
   }
-  if (version < migrations.length) {
-    const text = `begin isolation level read committed; ${migrationSql(db)} commit`;
-    const script = { text, query_timeout: MIGRATION_TIMEOUT_MS };
-    await db.withClient((client) => client.query(script));
-  }
-  return migrations.length - version;
+  await runScript(db, slowScript());
+}
+
+/** A script that is safe to apply at any version. */
+export function migrationSql(db: Database): string {
+  return db.sql(`${quickScript()}\n\n${slowScript()}\n`);
 }
 
 export async function dropSchema(db: Database): Promise<void> {
@@ -50,14 +101,21 @@ export async function dropSchema(db: Database): Promise<void> {
   await db.query("drop schema if exists stripe_inbox cascade");
 }
 
-export async function schemaVersion(db: Database): Promise<number> {
-  try {
-    const { version } = await db.one<{ version: number }>(
-      "select coalesce(max(version), 0) as version from stripe_inbox._migrations",
-    );
-    return version;
-  } catch (error) {
-    if (codeOf(error) === UNDEFINED_TABLE) return 0;
-    throw error;
+async function runScript(db: Database, sql: string): Promise<void> {
+  const script = { text: db.sql(sql), query_timeout: SCRIPT_TIMEOUT_MS };
+  for (let tries = 1; ; tries++) {
+    try {
+      await db.withClient((client) => client.query(script));
+      return;
+    } catch (cause) {
+      if (!BLOCKED.has(codeOf(cause) ?? "")) throw cause;
+      if (tries === BLOCKED_TRIES) {
+        throw new InboxError(
+          "migration_blocked",
+          `The schema "${db.schema}" cannot be upgraded while another transaction, such as a backup, is using its tables. Try again when that has ended.`,
+        );
+      }
+      await sleep(500 + 500 * Math.random());
+    }
   }
 }

@@ -11,7 +11,7 @@ export const DATABASE_TIMEOUT_MS = 5000;
 const CONNECTING = { connectionTimeoutMillis: DATABASE_TIMEOUT_MS, keepAlive: true, allowExitOnIdle: true };
 
 export function postgresPool(url: string, max: number): pg.Pool {
-  return new pg.Pool({ ...CONNECTING, connectionString: url, max: Math.max(max, 10) });
+  return new pg.Pool({ ...CONNECTING, connectionString: url, max: Math.max(max, 10) + 1 });
 }
 
 /** Another pool with the same driver, address, credentials and hooks. */
@@ -30,4 +30,10 @@ export async function closeIdle(pool: pg.Pool): Promise<void> {
 export function embeddedPool(refusal: Error | undefined): pg.Pool {
   const folder = resolve(EMBEDDED_FOLDER);
   return new EmbeddedPool(() => (refusal ? Promise.reject(refusal) : openFolder(folder)), 100);
+}
+
+/** Sends statements that have no parameters in one round trip, and resolves to the rows of the last. */
+export async function sendScript<Row extends object>(client: pg.PoolClient, text: string): Promise<Row[]> {
+  const script = { text, query_timeout: DATABASE_TIMEOUT_MS };
+  return [await client.query<Row>(script)].flat().at(-1)?.rows ?? [];
 }

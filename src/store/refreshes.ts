@@ -16,13 +16,18 @@ export interface ObjectRun {
 }
 
 /** Queues a refresh that no event asked for, or hurries an equal one that has not started. Returns its id. */
-export async function queueRefresh(db: Database, { id, account }: ObjectKey, run: NewRun): Promise<string> {
+export async function insertRefresh(
+  db: Database,
+  handlerSet: string,
+  { id, account }: ObjectKey,
+  run: NewRun,
+): Promise<string> {
   const queued = await db.one<{ id: string }>(
-    `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, merge_key)
-     values ($1, $2, stripe_inbox.lane_of($1, $3), $4, $5, $6, $7)
+    `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, merge_key, handler_set)
+     values ($1, $2, stripe_inbox.lane_of($1, $3), $4, $5, $6, $7, $8)
      on conflict (merge_key, livemode) where merge_key is not null do update set ready = true
      returning id::text`,
-    [db.livemode, run.handler, run.lane, account, id, storableJson(run.task), run.mergeKey],
+    [db.livemode, run.handler, run.lane, account, id, storableJson(run.task), run.mergeKey, handlerSet],
   );
   return queued.id;
 }

@@ -1,9 +1,37 @@
 import type { Database } from "./database.js";
-import type { Subject } from "./reports/subject.js";
 
 /** Well beyond the 30 days in which Stripe can list or resend an event. */
 const KEEP_IDS_DAYS = 45;
 const BATCH = 500;
+
+export const RETENTION_FUNCTIONS = `
+-- Deletes runs with their attempts and steps. One that is running can commit nothing more.
+create or replace function stripe_inbox.forget_runs(p_runs bigint[]) returns void language sql as $$
+  delete from stripe_inbox._runs where id = any (p_runs);
+  delete from stripe_inbox._attempts where run_id = any (p_runs);
+  delete from stripe_inbox._steps where run_id = any (p_runs);
+$$;
+
+-- Deletes all of these events but their ids and twin keys, which keep a late delivery from being handled again.
+create or replace function stripe_inbox.forget_events(p_events bigint[]) returns void language sql as $$
+  delete from stripe_inbox._bodies where event_seq = any (p_events);
+  select stripe_inbox.forget_runs(array(select id from stripe_inbox._runs where event_seq = any (p_events)));
+  update stripe_inbox._events set object_id = null, customer_id = null, payment_intent_id = null, email = null where seq = any (p_events);
+$$;
+
+create or replace function stripe_inbox.erasure_key(p_livemode boolean, p_id text) returns bytea
+language sql immutable as $$ select sha256(convert_to(p_livemode::text || p_id, 'UTF8')) $$;
+
+-- Whether an object belongs to someone who was erased after it was created. What they create later is new data.
+create or replace function stripe_inbox.is_erased(p_livemode boolean, p_object jsonb) returns boolean language sql stable as $$
+  select exists (
+    select from stripe_inbox._erased
+    where key = any (array(
+        select stripe_inbox.erasure_key(p_livemode, p_object ->> field)
+        from unnest(array['id', 'customer', 'customer_account', 'payment_intent']) as field))
+      and extract(epoch from erased_at) >= coalesce((p_object ->> 'created')::numeric, 0))
+$$;
+`;
 
 /**
  * Looks at one batch of the events received before `cutoff`, after the event `after`. It forgets those whose runs all
@@ -60,68 +88,5 @@ export async function foldCounts(db: Database): Promise<void> {
      select $1, 'epoch', handler, outcome, sum(count) from old group by handler, outcome
      on conflict (livemode, hour, handler, outcome) do update set count = c.count + excluded.count`,
     [db.livemode],
-  );
-}
-
-/** All that is stored about someone. */
-interface Traces {
-  /** Of the customers and their objects. */
-  ids: string[];
-  events: string[];
-  runs: string[];
-  unfinished: number;
-  copies: number;
-  /** Those that have not ended. */
-  subscriptions: number;
-  email: string | null;
-}
-
-export async function findTraces(db: Database, { customerIds, email }: Subject): Promise<Traces | undefined> {
-  const [traces] = await db.queryAside<Traces>(
-    `with own (id) as (
-       select unnest($2::text[]) collate "C"
-       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events where livemode = $1 and (customer_id = any ($2) or email = $3)
-       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects where livemode = $1 and (customer_id = any ($2) or email = $3)
-     ), ids (id) as (
-       -- Refunds and disputes name no customer, but a payment.
-       select id from own where id is not null
-       union select object_id from stripe_inbox._events
-         where livemode = $1 and customer_id is null and object_id is not null and payment_intent_id = any (array(select id from own))
-       union select id from stripe_inbox._objects where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
-     ), events as (
-       select seq from stripe_inbox._events
-       where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any (array(select id from ids)))
-     ), runs as (
-       select id, state from stripe_inbox._runs
-       where event_seq = any (array(select seq from events)) or (task is not null and livemode = $1 and object_id = any (array(select id from ids)))
-     )
-     select array(select id from ids) as ids, array(select seq::text from events) as events, array(select id::text from runs) as runs,
-       (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
-       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies,
-       (select count(*)::integer from stripe_inbox.subscriptions
-        where livemode = $1 and customer_id = any ($2) and status not in ('canceled', 'incomplete_expired')) as subscriptions,
-       $3 as email`,
-    [db.livemode, customerIds, email],
-  );
-  return traces;
-}
-
-/** In this order: first no refresh may write, then those under way have ended, and only then do the copies go. */
-export async function eraseTraces(db: Database, { ids, events, runs, email }: Traces): Promise<void> {
-  await db.queryAside(
-    `insert into stripe_inbox._erased (key) select stripe_inbox.erasure_key($1, id) from unnest($2::text[]) as id
-     on conflict (key) do update set erased_at = now()`,
-    [db.livemode, ids],
-  );
-  await db.queryAside("select stripe_inbox.forget_runs($1)", [runs]);
-  await db.queryAside(
-    `with results as (
-       update stripe_inbox._once set result = null, owner = null
-       where run_id = any ($3) or owner = any (array(select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
-     ), copies as (
-       delete from stripe_inbox._objects where livemode = $1 and id = any ($2)
-     )
-     select stripe_inbox.forget_events($4)`,
-    [db.livemode, ids, runs, events, email],
   );
 }

@@ -1,4 +1,3 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
@@ -27,8 +26,22 @@ export interface ClaimedRun extends HeldRun {
   trace: string | null;
   redone: Record<string, number> | null;
   body: string | null;
-  /** The results of the steps that earlier attempts finished. */
-  steps: [name: string, result: string | null][] | null;
+  /** Of the code that queued it. Null for a run from format 1. */
+  handlerSet: string | null;
+  renameChecked: boolean;
+  /** It was queued while a handler that this code lacks was remembered. */
+  mayBeRenamed: boolean;
+  steps: FinishedStep[] | null;
+}
+
+/** A step or transaction that an earlier attempt finished. It has a name or a once key. */
+export interface FinishedStep {
+  name: string | null;
+  once: string | null;
+  result: string | null;
+  code: string | null;
+  /** A person has let the run go on without it. */
+  accepted: boolean | null;
 }
 
 /** How an attempt ended, and what that makes of its run. A `released` attempt is not counted. */
@@ -42,28 +55,6 @@ export interface Outcome {
 
 export interface Ended extends Outcome {
   run: HeldRun;
-}
-
-interface Claim {
-  handlers: string[];
-  limit: number;
-  /** The lane to start after. */
-  cursor: string;
-  leaseMs: number;
-  /** These lanes, and no others. */
-  only: string[] | undefined;
-}
-
-/** Settles attempts and claims runs, in one round trip. */
-export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<ClaimedRun[]> {
-  const outcomes = ended.map(({ run, outcome, state, delayMs = 0, error, stack }) => {
-    return { id: run.id, token: run.token, outcome, state, delay_ms: delayMs, error, stack };
-  });
-  const rows = await db.query<{ run: Omit<ClaimedRun, "body">; body: string | null }>(
-    "select * from stripe_inbox.exchange_runs($1, $2, $3, $4, $5, $6, $7)",
-    [db.livemode, storableJson(outcomes), claim.handlers, claim.limit, claim.cursor, claim.leaseMs, claim.only],
-  );
-  return rows.map(({ run, body }) => ({ ...run, body }));
 }
 
 /** Extends leases, and returns the tokens that are still current. It never waits for a lock. */
@@ -87,20 +78,18 @@ export function rescueRuns(db: Database, leaseMs: number): Promise<HeldRun[]> {
        select id from stripe_inbox._runs
        where state = 'running' and livemode = $1 and lease_until < now()
        for update skip locked))
-     returning id::text, token, handler, lane::text, attempts, attempts - forgiven as spent, failures,
+     returning id::text, token, handler, lane::text, attempts, attempts - attempts_before_retry as spent, failures,
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId"`,
     [db.livemode, leaseMs],
   );
 }
 
-/** Whether any run of these handlers is running, or will be due within `soonMs`. */
-export async function hasWork(db: Database, handlers: string[], soonMs: number): Promise<boolean> {
-  const { found } = await db.one<{ found: boolean }>(
-    `select exists (select from stripe_inbox._runs where ready and livemode = $1 and handler = any ($2))
-       or exists (select from stripe_inbox._runs where state = 'running' and livemode = $1 and handler = any ($2))
-       or exists (select from stripe_inbox._runs where state = 'pending' and not ready and livemode = $1 and handler = any ($2)
-                  and due_at < now() + $3 * interval '1 millisecond') as found`,
-    [db.livemode, handlers, soonMs],
+/** For a fault that shows only after the attempt has ended. It leaves a later attempt that is running alone. */
+export async function endAsDead(db: Database, run: HeldRun, error: string): Promise<void> {
+  await db.query(
+    `update stripe_inbox._runs
+     set state = 'dead', ready = false, token = null, lease_until = null, last_error = $3, finished_at = now(), alert_due_at = now()
+     where id = $1 and (state <> 'running' or token = $2)`,
+    [run.id, run.token, error],
   );
-  return found;
 }

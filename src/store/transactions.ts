@@ -1,14 +1,18 @@
-import type pg from "pg";
-import { InboxError } from "../util/errors.js";
+import { setTimeout as sleep } from "node:timers/promises";
+import pg from "pg";
+import { within } from "../util/async.js";
+import { codeOf, InboxError } from "../util/errors.js";
+import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import type { Execute, Transaction, Via } from "../util/transaction.js";
 import type { Database } from "./database.js";
+import { IDLE_TRANSACTION_MS } from "./embedded/wire.js";
+import { endedEarly, isEarlyEnd, OpenTransaction } from "./open-transaction.js";
 import { DATABASE_TIMEOUT_MS } from "./pools.js";
 import type { HeldRun } from "./runs.js";
-import { assertHeld, type StepKey } from "./steps.js";
+import { assertHeld, type StepRecord } from "./steps.js";
 
-/** The usual ways to end a transaction. Any other is noticed afterwards. */
-const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback)(\s+(work|transaction))?\s*;?\s*$|;\s*commit\s*;?\s*$/i;
+const CONFLICT_TRIES = 30;
 
 /** Without these bounds, a frozen process would keep the user's rows locked. */
 export interface Bounds {
@@ -16,115 +20,156 @@ export interface Bounds {
   statementMs: number;
 }
 
+/** The step that a transaction finishes. */
+interface Commit {
+  run: HeldRun;
+  step: StepRecord;
+  bounds: Bounds;
+}
+
+/** Resolves to the result to record. `read` is for the inbox's own reads while the transaction is open. */
+export type TransactionWork<Tx> = (transaction: Tx, read: Execute) => Promise<string | null>;
+
+/** The role that each ORM client connects as, once it is known to use this inbox's database. */
+const checkedClients = new WeakMap<object, { db: Database; role: string }>();
+
+export function boundsFor(db: Database, leaseMs: number, statementMs: number): Bounds {
+  return { idleMs: db.embedded ? IDLE_TRANSACTION_MS - 1000 : Math.max(leaseMs, DATABASE_TIMEOUT_MS), statementMs };
+}
+
 /** Runs `work` in a transaction whose last statement records its result, and fails unless the run is still held. */
-export function commitOnce(
+export async function commitOnce(
   db: Database,
-  run: HeldRun,
-  key: StepKey,
-  bounds: Bounds,
-  work: (transaction: Transaction, execute: Execute) => Promise<string | null>,
+  commit: Commit,
+  work: TransactionWork<Transaction>,
 ): Promise<string | null> {
-  return db.withClient(async (client) => {
-    const send = (text: string) => {
-      const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
-      return client.query(statement);
-    };
-    await send(`begin; ${beginSql(db, run, bounds)}`);
-    const lent = lend(client);
-    const execute = async <Row extends object>(sql: string) => (await lent.transaction.query<Row>(sql)).rows;
-    const result = await work(lent.transaction, execute).finally(lent.takeBack);
-    await lent.quiet();
-    await send(`${finishSql(db, run, key, result)}; commit`).catch(explainEarlyEnd);
-    return result;
+  const outcome = await db.withClient(async (client) => {
+    const open = new OpenTransaction(client, settingsSql(db, commit));
+    try {
+      const result = await work(
+        open.handle,
+        readerFor(db, open.execute, () => open.role),
+      ).catch(async (error: unknown) => {
+        throw open.close() && (await hasEnded(open.send, commit.run)) ? endedEarly() : error;
+      });
+      await open.commit(`select ${finishSql(db, commit, result)}`).catch(explainEarlyEnd);
+      return { result };
+    } catch (error) {
+      // The connection is kept, unless even this fails.
+      await open.send("rollback").catch(() => Promise.reject(error));
+      return { error };
+    }
   });
+  if ("error" in outcome) throw outcome.error;
+  return outcome.result;
 }
 
 /** The same within a transaction of the user's ORM. */
 export async function commitOnceVia<Tx>(
   db: Database,
-  run: HeldRun,
-  key: StepKey,
-  bounds: Bounds,
+  commit: Commit,
   via: Via<Tx>,
-  work: (transaction: Tx, execute: Execute) => Promise<string | null>,
+  work: TransactionWork<Tx>,
 ): Promise<string | null> {
   try {
+    const role = await checkClient(db, commit, via);
     return await via.transact(async (transaction, execute) => {
-      await assertSameDatabase(db, run, execute);
-      await execute(beginSql(db, run, bounds));
-      const result = await work(transaction, execute);
-      await execute(finishSql(db, run, key, result)).catch(explainEarlyEnd);
+      for (const setting of settingsSql(db, commit)) await execute(setting);
+      const result = await work(
+        transaction,
+        readerFor(db, execute, () => role),
+      ).catch(async (error: unknown) => {
+        throw (await hasEnded(execute, commit.run)) ? endedEarly() : error;
+      });
+      const finish = `begin set local role ${pg.escapeLiteral(role)}; perform ${finishSql(db, commit, result)}; end`;
+      await execute(`do ${pg.escapeLiteral(finish)}`).catch(explainEarlyEnd);
       return result;
-    }, bounds.statementMs);
+    }, commit.bounds.statementMs);
   } catch (error) {
     // An ORM wraps the fence's refusal in an error of its own.
-    await assertHeld(db, run);
+    await assertHeld(db, commit.run);
     throw error;
   }
 }
 
-async function assertSameDatabase(db: Database, run: HeldRun, execute: Execute): Promise<void> {
-  const sql = db.inline("select 1 as held from stripe_inbox._runs where id = $1 and token = $2", [run.id, run.token]);
-  const rows = await execute(sql).catch((error: unknown) =>
-    /does not exist/.test(describeError(error)) ? [] : Promise.reject(error),
-  );
-  if (rows.length > 0) return;
-  throw new InboxError(
-    "wrong_database",
-    `The ORM is connected to another database than the inbox${db.embedded ? ", which is on its embedded one" : ""}. ` +
-      "Your writes and the inbox's record must commit together: give both the same database, or use step().",
-  );
+/** Above `read committed`, PostgreSQL rolls one of two conflicting transactions back and expects it to be tried again. */
+export async function retryingConflicts<T>(transact: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await transact();
+    } catch (error) {
+      const conflict =
+        [error, at(error, "cause")].some((one) => ["40001", "P2034"].includes(codeOf(one) ?? "")) ||
+        /could not serialize access/.test(describeError(error));
+      if (!conflict || tries === CONFLICT_TRIES) throw error;
+      await sleep(10 * tries * Math.random());
+    }
+  }
 }
 
-function beginSql(db: Database, run: HeldRun, { idleMs, statementMs }: Bounds): string {
+/** Only `SET`, since after any query the callback could no longer choose its isolation level. */
+function settingsSql(db: Database, { run, bounds }: Commit): string[] {
+  const token = `set local inbox.token = ${pg.escapeLiteral(run.token)}`;
   // A timeout that fires in the embedded database hangs it. Its socket server ends idle transactions instead.
-  if (db.embedded) return db.inline("select set_config('inbox.token', $1, true)", [run.token]);
-  return db.inline(
-    `select set_config('inbox.token', $1, true) || set_config('idle_in_transaction_session_timeout', $2, true)
-       || set_config('statement_timeout', $3, true)`,
-    [run.token, idleMs, statementMs],
-  );
+  if (db.embedded) return [token];
+  // The server waits a little longer than this process, which can say more about the cause.
+  const idleMs = Math.min(bounds.idleMs + 1000, 2 ** 31 - 1);
+  return [
+    token,
+    `set local idle_in_transaction_session_timeout = ${idleMs}`,
+    `set local statement_timeout = ${bounds.statementMs}`,
+  ];
 }
 
-function finishSql(db: Database, run: HeldRun, key: StepKey, result: string | null): string {
-  return db.inline("select 1 as finished from stripe_inbox.finish_transaction($1, $2, $3, $4, $5)", [
+function finishSql(db: Database, { run, step }: Commit, result: string | null): string {
+  return db.inline("stripe_inbox.finish_transaction($1, $2, $3, $4, $5, $6)", [
     run.id,
     run.token,
-    key.name,
-    key.once,
+    step.name,
+    step.once,
     result,
+    step.code,
   ]);
 }
 
-function explainEarlyEnd(error: unknown): never {
-  throw describeError(error).includes("The transaction was ended early.") ? endedEarly() : error;
-}
-
-/** No retry follows this error, since each would commit the same writes again. */
-function endedEarly(): InboxError {
-  return new InboxError(
-    "transaction_ended_early",
-    "The transaction was ended early. Leave COMMIT and ROLLBACK to transaction().",
-  );
-}
-
-/** A handle on the connection that queues its queries, and stops working once the callback is over. */
-function lend(client: pg.PoolClient) {
-  let last: Promise<unknown> = Promise.resolve();
-  let lent = true;
-  const transaction: Transaction = {
-    query<Row extends pg.QueryResultRow>(statement: string | pg.QueryConfig<unknown[]>, values?: unknown[]) {
-      if (!lent) {
-        return Promise.reject(
-          new InboxError("transaction_ended", "This transaction has ended. Await every query inside its callback."),
-        );
-      }
-      if (ENDS_TRANSACTION.test(typeof statement === "string" ? statement : statement.text))
-        return Promise.reject(endedEarly());
-      const answer = last.then(() => client.query<Row>(statement, values));
-      last = answer.catch(() => {});
-      return answer;
-    },
+/** A second connection could be waited for in vain, so it is used only if the callback's role may not read the copy. */
+function readerFor(db: Database, execute: Execute, ownRole: () => string): Execute {
+  return async (sql) => {
+    const [current] = await execute<{ role: string }>("select current_setting('role') as role");
+    return current?.role === ownRole() || db.shared ? execute(sql) : db.execute(sql);
   };
-  return { transaction, takeBack: () => void (lent = false), quiet: () => last };
+}
+
+/** In a transaction of its own, and once for each client. Resolves to the client's role. */
+async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<Tx>): Promise<string> {
+  const checked = checkedClients.get(via.client ?? via);
+  if (checked?.db === db) return checked.role;
+
+  const sql = db.inline("select current_setting('role') as role from stripe_inbox._runs where id = $1 and token = $2", [
+    run.id,
+    run.token,
+  ]);
+  const [found] = await via
+    .transact((_, execute) => execute<{ role: string }>(sql), bounds.statementMs)
+    .catch((error: unknown) => (/does not exist/.test(describeError(error)) ? [] : Promise.reject(error)));
+  if (!found) {
+    throw new InboxError(
+      "wrong_database",
+      `The ORM is connected to another database than the inbox${db.embedded ? ", which is on its embedded one" : ""}. ` +
+        "Your writes and the inbox's record must commit together: give both the same database, or use step().",
+    );
+  }
+  checkedClients.set(via.client ?? via, { db, role: found.role });
+  return found.role;
+}
+
+/** Whether a callback that has thrown had ended its transaction. After a failed query it cannot be asked, and has not. */
+async function hasEnded(execute: Execute, run: HeldRun): Promise<boolean> {
+  const asked = execute<{ token: string | null }>("select current_setting('inbox.token', true) as token");
+  const [current] = await within(DATABASE_TIMEOUT_MS, "Asking", asked).catch(() => []);
+  return current !== undefined && current.token !== run.token;
+}
+
+function explainEarlyEnd(error: unknown): never {
+  throw isEarlyEnd(error) ? endedEarly() : error;
 }

@@ -64,3 +64,8 @@ export function repeat(ms: number, work: () => Promise<void>, onError: (error: u
     return loop;
   };
 }
+
+/** As `AbortSignal.timeout`, for any number of milliseconds. */
+export function timeoutSignal(ms: number): AbortSignal {
+  return AbortSignal.timeout(Math.min(Math.max(0, Math.ceil(ms)), 2 ** 31 - 1));
+}

@@ -8,6 +8,8 @@ export type ErrorCode =
   | "invalid_delay"
   | "invalid_option"
   | "invalid_step_name"
+  | "migration_blocked"
+  | "missing_await"
   | "missing_setting"
   | "nested_step"
   | "not_an_inbox"
@@ -19,14 +21,18 @@ export type ErrorCode =
   | "rate_limited"
   | "rehearsal_failed"
   | "run_lost"
+  | "schema_missing"
   | "schema_too_new"
+  | "schema_too_old"
   | "timeout"
   | "transaction_ended"
   | "transaction_ended_early"
+  | "transaction_idle"
   | "unexpected_answer"
   | "unreachable"
   | "usage"
   | "version_mismatch"
+  | "wrong_account"
   | "wrong_database";
 
 /** An error of the inbox's own. The message says what to do next; `code` is stable. */

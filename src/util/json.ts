@@ -15,21 +15,32 @@ export function textAt(value: unknown, ...path: string[]): string | null {
   return typeof found === "string" && found !== "" ? found : null;
 }
 
-/** What is left of a `T` after `JSON.stringify` and `JSON.parse`: a `Date` is a string, a method is gone. */
+/** As `JSON.stringify`, but of a query's result it keeps only the rows and their count. */
+export function toJson(value: unknown): string | undefined {
+  return JSON.stringify(value, (_, part: unknown) =>
+    isObject(part) && "command" in part && "rowCount" in part && Array.isArray(part.rows) && Array.isArray(part.fields)
+      ? { rows: part.rows, rowCount: part.rowCount }
+      : part,
+  );
+}
+
+/** What is left of a `T` after `toJson` and `JSON.parse`: a `Date` is a string, a method is gone. */
 export type Jsonified<T> = unknown extends T
   ? T
-  : T extends { toJSON(): infer Json }
-    ? Jsonified<Json>
-    : T extends string | number | boolean | null | undefined | void
-      ? T
-      : T extends bigint | symbol | Function
-        ? never
-        : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
-          ? Record<string, never>
-          : T extends readonly unknown[]
-            ? {
-                [Index in keyof T]: undefined extends T[Index]
-                  ? Jsonified<NonNullable<T[Index]>> | null
-                  : Jsonified<T[Index]>;
-              }
-            : { [Key in keyof T as T[Key] extends Function ? never : Key]: Jsonified<T[Key]> };
+  : T extends { command: unknown; fields: unknown[]; rows: infer Rows; rowCount: infer Count }
+    ? { rows: Jsonified<Rows>; rowCount: Count }
+    : T extends { toJSON(): infer Json }
+      ? Jsonified<Json>
+      : T extends string | number | boolean | null | undefined | void
+        ? T
+        : T extends bigint | symbol | Function
+          ? never
+          : T extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+            ? Record<string, never>
+            : T extends readonly unknown[]
+              ? {
+                  [Index in keyof T]: undefined extends T[Index]
+                    ? Jsonified<NonNullable<T[Index]>> | null
+                    : Jsonified<T[Index]>;
+                }
+              : { [Key in keyof T as T[Key] extends Function ? never : Key]: Jsonified<T[Key]> };

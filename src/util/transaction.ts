@@ -14,5 +14,7 @@ export interface Transaction {
 
 /** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle` and `viaKysely` give it. */
 export interface Via<Tx> {
+  /** The ORM's client, so that its database is checked only once. */
+  client?: object;
   transact<T>(work: (transaction: Tx, execute: Execute) => Promise<T>, timeoutMs: number): Promise<T>;
 }

@@ -250,7 +250,7 @@ describe("an object that cannot be read", () => {
     const t = await watching("product");
     const { id } = t.stripe.create("product");
     await t.stripe.deliver();
-    await t.sql("update $s._objects set key_mark = 'another'");
+    await t.sql("update $s._objects set key_digest = 'another'");
     t.stripe.update(id, { name: "x" });
     t.stripe.delete(id, { event: false });
     await t.stripe.deliver();

@@ -8,11 +8,11 @@ import { findNeverArrived } from "../../src/operate/never-arrived.js";
 import { prune } from "../../src/operate/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { readStatus } from "../../src/operate/status.js";
+import { eraseTraces, findTraces } from "../../src/store/erasure.js";
 import { retryRuns, setPaused } from "../../src/store/repairs.js";
 import { findEvents } from "../../src/store/reports/events.js";
 import { failureGroups } from "../../src/store/reports/failures.js";
 import { findSubject } from "../../src/store/reports/subject.js";
-import { eraseTraces, findTraces } from "../../src/store/retention.js";
 import { newId, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 
@@ -239,7 +239,7 @@ describe("pruning", () => {
     await t.sql(
       "update $s._events set received_at = now() - interval '1 day' * case when seq > 1100 then 89 else 91 end",
     );
-    await lifecycleOf(t.inbox).doChores();
+    await lifecycleOf(t.inbox).chores.doAll();
     expect(await t.sql("select from $s.events")).toHaveLength(100);
     await prune(db(t), new Date(Date.now() - 90 * 86_400_000));
     expect(await t.sql("select from $s._events union all select from $s._originals")).toHaveLength(200);

@@ -22,10 +22,7 @@ async function recording(types, options, fake) {
   };
   /** As if the handlers had been there for a while. */
   const installedAgo = async (ms) => {
-    await t.sql(
-      "update $s._handlers set first_seen = (select jsonb_object_agg(key, value::bigint - $1) from jsonb_each(first_seen))",
-      [ms / 1000],
-    );
+    await t.sql("update $s._routes set first_seen_at = first_seen_at - $1 * interval '1 second'", [ms / 1000]);
     const again = await open({ ...t.stripe.options, worker: false, handlers, schema: t.schema });
     await again.inbox.start();
     return again;
@@ -92,11 +89,11 @@ test("a sweep that fails midway keeps what it had done, and goes on from there",
   const t = await recording({ it: "*" }, {}, { readsPerSecond: Infinity });
   const later = await t.installedAgo(10 * DAY);
   for (const days of [9, 1]) t.ago(days * DAY, () => Array.from({ length: 1050 }, () => t.stripe.create("customer")));
-  t.stripe.intercept = () => t.reads() === 35 && { status: 500 };
+  t.stripe.intercept = () => t.reads("events") === 35 && { status: 500 };
   await expect(later.inbox.recover()).rejects.toThrow();
   expect(await t.sql("select from $s.events")).toHaveLength(1050);
   expect(await later.inbox.recover()).toEqual({ recovered: 1050 });
-  expect(t.reads()).toBe(35 + 11);
+  expect(t.reads("events")).toBe(35 + 11);
 });
 
 test("more than 20 types are recovered, and no others", async () => {
@@ -183,9 +180,9 @@ test("the worker recovers by itself, one process at a time, and then not for 15 
   const others = [await t.installedAgo(DAY), await t.installedAgo(0)];
   t.ago(300_000, () => t.stripe.create("customer"));
   const worker = await recording({ it: "*" }, { schema: t.schema, worker: true }, t.stripe);
-  await Promise.all(others.map(({ inbox }) => lifecycleOf(inbox).doChores()));
+  await Promise.all(others.map(({ inbox }) => lifecycleOf(inbox).chores.doAll()));
   await expect.poll(() => worker.seen).toHaveLength(1);
-  await lifecycleOf(others[0].inbox).doChores();
+  await lifecycleOf(others[0].inbox).chores.doAll();
   expect(t.reads("/v1/events")).toBe(1);
 });
 
@@ -193,6 +190,6 @@ test("an automatic sweep that Stripe refuses alerts", async () => {
   const t = await recording({ it: "*" });
   const later = await t.installedAgo(DAY);
   t.stripe.intercept = () => ({ status: 403 });
-  await lifecycleOf(later.inbox).doChores();
+  await lifecycleOf(later.inbox).chores.doAll();
   expect(later.alerts).toMatchObject([{ kind: "recovery_failed" }]);
 });

@@ -51,7 +51,7 @@ describe("the cron route", () => {
     age = 120_000;
     before.stripe.create("customer", { id: "cus_missed" });
     await before.sql(`update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now() where object_id = 'cus_frozen';
-      update $s._handlers set first_seen = jsonb_build_object('*', extract(epoch from now())::bigint - 3600)`);
+      update $s._routes set first_seen_at = now() - interval '1 hour'`);
 
     const t = await open({ ...before.stripe.options, handlers, schema: before.schema, serverless: true });
     expect(await (await call(t, "Bearer s3cret")).json()).toEqual({ drained: true });

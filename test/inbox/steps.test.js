@@ -56,7 +56,7 @@ describe("transaction", () => {
 
   test("is waited for when the handler forgets to", async () => {
     const t = await openWith(
-      ({ transaction }) => void transaction("record", async (db) => (await sleep(50), void t.write(db, "kept"))),
+      ({ transaction }) => void transaction("record", async (db) => (await sleep(50), t.write(db, "kept"))),
     );
     await t.handle(snapshot());
     expect(await t.effects()).toEqual(["kept"]);
@@ -85,11 +85,7 @@ describe("transaction", () => {
 
   test.each([
     ["statement by statement", async (db, write) => (await db.query("begin"), await write(), db.query("commit")), []],
-    [
-      "in a way that is noticed only afterwards",
-      async (db, write) => (await write(), db.query("commit; select 1")),
-      ["x"],
-    ],
+    ["among other statements", async (db, write) => (await write(), db.query("commit; select 1")), []],
   ])("that is committed by its callback, %s, is not repeated", async (_, helper, effects) => {
     const t = await openWith(({ transaction }) => transaction("record", (db) => helper(db, () => t.write(db, "x"))));
     await t.handle(snapshot());
@@ -161,6 +157,7 @@ describe("step", () => {
       }),
     );
     await t.handle(snapshot());
+    expect(t.log.text()).toContain("cannot record it");
     expect([mails, await t.attempts()]).toEqual([1, ["done"]]);
   });
 

@@ -77,7 +77,7 @@ async function exportsOfPackage() {
   return Object.keys(await import("../../src/index.js")).join(", ");
 }
 
-async function newDatabase() {
+export async function newDatabase() {
   const url = new URL(inject("postgresUrl"));
   const name = newId("test");
   const admin = new pg.Pool({ connectionString: url.href });

@@ -108,5 +108,9 @@ export async function openWithStripe(options = {}, fake = {}) {
   const t = await open({ ...stripe.options, ...options });
   stripe.endpoint = t.inbox;
   stripe.afterDelivery = () => t.inbox.drain();
-  return { ...t, stripe, reads: (part = "") => stripe.requests.filter(({ path }) => path.includes(part)).length };
+  return {
+    ...t,
+    stripe,
+    reads: (part = "") => stripe.requests.filter(({ path }) => path.includes(part) && path !== "/v1/account").length,
+  };
 }

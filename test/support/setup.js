@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { PGlite } from "@electric-sql/pglite";
 import { startPostgres } from "../../scripts/postgres.js";
 import { available, leftOut } from "./available.js";
+import { unpackReleases } from "./releases.js";
 
 export default async function setup({ provide }) {
   const notice = leftOut.map((what) => `Left out: ${what}`).join("\n");
@@ -15,6 +16,7 @@ export default async function setup({ provide }) {
   const cluster =
     available.postgres && !process.env.TEST_DATABASE_URL ? await startPostgres({ fsync: "off" }) : undefined;
   await template;
+  unpackReleases();
 
   provide("scratch", scratch);
   provide("postgresUrl", process.env.TEST_DATABASE_URL ?? cluster?.url);

@@ -16,19 +16,23 @@ export const backfillCommand = new Command("backfill")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
   .action((named, { run = [], account = null }, command) =>
-    withInbox(command, async (services, { workers }) => {
-      await services.ready();
-      const kinds = chooseKinds(services, named);
-      const followers = kinds.flatMap((kind) => services.registry.follows(kind)).map(({ handler }) => handler);
-      const stray = run.find((handler) => !followers.includes(handler));
-      if (stray)
-        throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
+    withInbox(
+      command,
+      async (services, { workers }) => {
+        await services.ready();
+        const kinds = chooseKinds(services, named);
+        const followers = kinds.flatMap((kind) => services.registry.follows(kind)).map(({ handler }) => handler);
+        const stray = run.find((handler) => !followers.includes(handler));
+        if (stray)
+          throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
 
-      for (const kind of kinds)
-        print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
-      const drained = await finishRefreshes(workers, run, 10 * 60_000);
-      if (!drained) print("Some runs are still waiting. A worker will finish them.");
-    }),
+        for (const kind of kinds)
+          print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
+        const drained = await finishRefreshes(workers, run, 10 * 60_000);
+        if (!drained) print("Some runs are still waiting. A worker will finish them.");
+      },
+      { mayCreate: true },
+    ),
   );
 
 /** Stripe gives no total, so the bar stays one page short of full, and the date tells how far back it has come. */

@@ -1,8 +1,8 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@commander-js/extra-typings";
 import { servicesOf } from "../../internals.js";
-import { migrate, migrationSql } from "../../operate/schema.js";
-import { plural } from "../../util/text.js";
-import { loadInboxesOrDefault } from "../config.js";
+import { finishUpgrade, migrate, migrationSql } from "../../operate/schema.js";
+import { loadInboxesOrDefault, using } from "../config.js";
 import { print } from "../output.js";
 
 export const migrateCommand = new Command("migrate")
@@ -11,15 +11,20 @@ export const migrateCommand = new Command("migrate")
   .addHelpText("after", "\nExamples:\n  stripe-inbox migrate\n  stripe-inbox migrate --sql > stripe-inbox.sql")
   .action(async ({ sql }, command) => {
     const inboxes = await loadInboxesOrDefault(command);
-    const databases = inboxes.map((inbox) => servicesOf(inbox).db);
     if (sql) {
-      for (const script of new Set(databases.map(migrationSql))) process.stdout.write(`begin;\n${script}\ncommit;\n`);
+      for (const script of new Set(inboxes.map((inbox) => migrationSql(servicesOf(inbox).db))))
+        process.stdout.write(script);
       return;
     }
-    for (const db of databases) {
-      const applied = await migrate(db).finally(() => db.disconnect());
-      print(
-        applied > 0 ? `Applied ${plural(applied, "migration")} to "${db.schema}".` : `"${db.schema}" is up to date.`,
-      );
-    }
+    await using(inboxes, async () => {
+      for (const services of inboxes.map(servicesOf)) {
+        const { db } = services;
+        await db.open();
+        const { status } = await migrate(db);
+        while (!(await finishUpgrade(services))) await sleep(500);
+        print(
+          `"${db.schema}" ${status === "current" ? "is up to date" : status === "missing" ? "has been created" : "has been upgraded"}.`,
+        );
+      }
+    });
   });

@@ -16,13 +16,17 @@ function switchCommand(name: "pause" | "resume", description: string) {
     .addOption(jsonOption())
     .addHelpText("after", `\nExample:\n  stripe-inbox ${name} orders`)
     .action((handler, { json }, command) =>
-      withInbox(command, async (services) => {
-        await pause(services, handler, paused);
-        report(
-          json,
-          { handler, paused },
-          paused ? `${handler} is paused. Attempts under way will finish.` : `${handler} is running again.`,
-        );
-      }),
+      withInbox(
+        command,
+        async (services) => {
+          await pause(services, handler, paused);
+          report(
+            json,
+            { handler, paused },
+            paused ? `${handler} is paused. Attempts under way will finish.` : `${handler} is running again.`,
+          );
+        },
+        { mayCreate: true },
+      ),
     );
 }

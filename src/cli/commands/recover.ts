@@ -11,12 +11,16 @@ export const recoverCommand = new Command("recover")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox recover\n  stripe-inbox recover --since 3d")
   .action(({ since }, command) =>
-    withInbox(command, async (services) => {
-      const recovered = await recover(services, since);
-      print(
-        recovered > 0
-          ? `Recovered ${plural(recovered, "event")}. A worker will run their handlers.`
-          : "No event is missing.",
-      );
-    }),
+    withInbox(
+      command,
+      async (services) => {
+        const recovered = await recover(services, since);
+        print(
+          recovered > 0
+            ? `Recovered ${plural(recovered, "event")}. A worker will run their handlers.`
+            : "No event is missing.",
+        );
+      },
+      { mayCreate: true },
+    ),
   );

@@ -38,6 +38,10 @@ export const replayCommand = new Command("replay")
         ...Object.entries(plan.finishedSteps).map(
           ([step, count]) => `    "${step}" ${redo.includes(step) ? "is DONE AGAIN" : "stays finished"} in ${count}`,
         ),
+        ...Object.entries(plan.takenBy).map(
+          ([other, count]) =>
+            `  ${count} of these went to "${other}". If that is this handler's old name, they are DONE AGAIN`,
+        ),
         ...(plan.running > 0 ? [`  ${plural(plan.running, "run")} under way, left alone`] : []),
         yes ? `Queued ${plural(queued, "run")} for a worker.` : "Nothing has changed. Add --yes to do it.",
       );

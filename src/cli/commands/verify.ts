@@ -15,25 +15,32 @@ export const verifyCommand = new Command("verify")
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox verify\n  stripe-inbox verify subscription --repair")
   .action((named, options, command) =>
-    withInbox(command, async (services, { workers }) => {
-      await services.ready();
-      let checked = 0;
-      let drift: Drift[] = [];
-      for (const kind of chooseKinds(services, named)) {
-        const result = await verify(services, kind, options.account ?? null);
-        checked += result.checked;
-        drift = drift.concat(result.drift);
-      }
-      const repaired = options.repair ? await repairAll(services, workers, drift) : 0;
-      if (repaired < drift.length) process.exitCode = EXIT.failed;
+    withInbox(
+      command,
+      async (services, { workers }) => {
+        let checked = 0;
+        let drift: Drift[] = [];
+        for (const kind of chooseKinds(services, named)) {
+          const result = await verify(services, kind, options.account ?? null);
+          checked += result.checked;
+          drift = drift.concat(result.drift);
+        }
+        const repaired = options.repair ? await repairAll(services, workers, drift) : 0;
+        if (repaired < drift.length) process.exitCode = EXIT.failed;
 
-      if (options.json) return printJson({ checked, drift, repaired });
-      if (drift.length > 0)
-        printTable(
-          ["kind", "id", "problem"],
-          drift.map(({ kind, id, problem }) => [kind, id, problem]),
-        );
-      const next = options.repair ? ` Repaired ${repaired}.` : drift.length > 0 ? " Add --repair to refresh them." : "";
-      print(`Checked ${plural(checked, "object")}: ${drift.length} differ from Stripe.${next}`);
-    }),
+        if (options.json) return printJson({ checked, drift, repaired });
+        if (drift.length > 0)
+          printTable(
+            ["kind", "id", "problem"],
+            drift.map(({ kind, id, problem }) => [kind, id, problem]),
+          );
+        const next = options.repair
+          ? ` Repaired ${repaired}.`
+          : drift.length > 0
+            ? " Add --repair to refresh them."
+            : "";
+        print(`Checked ${plural(checked, "object")}: ${drift.length} differ from Stripe.${next}`);
+      },
+      { mayCreate: true },
+    ),
   );

@@ -1,5 +1,5 @@
 import { relativeTime } from "../../operate/present.js";
-import { migrations, schemaVersion, serverFacts } from "../../operate/schema.js";
+import { readSchemaState, schemaProblem, serverFacts } from "../../operate/schema.js";
 import { workerSeenAt } from "../../operate/status.js";
 import type { Services } from "../../services.js";
 import { describeError, plural } from "../../util/text.js";
@@ -70,19 +70,9 @@ export async function checkDatabase(services: Services): Promise<Finding[]> {
 }
 
 async function checkSchema({ db, settings }: Services): Promise<Finding[]> {
-  const version = await schemaVersion(db);
-  if (version > migrations.length)
-    return [finding("schema", "problem", `"${db.schema}" is newer than this code.`, "Upgrade stripe-inbox.")];
-  if (version < migrations.length) {
-    return [
-      finding(
-        "schema",
-        "warning",
-        `"${db.schema}" is not ${version === 0 ? "there yet" : "up to date"}.`,
-        "Start the inbox, or run `stripe-inbox migrate`.",
-      ),
-    ];
-  }
+  const state = await readSchemaState(db);
+  const problem = schemaProblem(db, state);
+  if (problem) return [finding("schema", state.status === "newer" ? "problem" : "warning", problem.message)];
 
   const seen = await workerSeenAt(db);
   const alive =

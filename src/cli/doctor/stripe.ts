@@ -128,7 +128,7 @@ function unsubscribed(patterns: string[], destinations: Destination[]): string[]
   const isSubscribed = (pattern: string): boolean =>
     destinations.some(
       ({ format, types }) =>
-        format === formatOf(pattern) && types.some((type) => type === "*" || matches([pattern], { type, format })),
+        format === formatOf(pattern) && types.some((type) => type === "*" || matches([pattern], { type })),
     );
   const formats = [...new Set(patterns.map(formatOf))];
   const lacking = formats.map((format) =>

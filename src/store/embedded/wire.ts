@@ -4,7 +4,7 @@ import type { PGlite } from "@electric-sql/pglite";
 import pLimit from "p-limit";
 import { waitAtMost } from "../../util/async.js";
 
-const IDLE_TRANSACTION_MS = 15_000;
+export const IDLE_TRANSACTION_MS = 15_000;
 const [QUERY, SYNC, TERMINATE, READY, IDLE] = Buffer.from("QSXZI");
 /** AuthenticationOk, then ReadyForQuery. Whoever can open the socket can also read the folder. */
 const WELCOME = Buffer.from("520000000800000000" + "5a0000000549", "hex");

@@ -33,6 +33,7 @@ export function read(ledger: Ledger, url: URL, account: string | null): JsonObje
     return entry;
   };
 
+  if (pathname === "/v1/account") return { id: account ?? ledger.accountId, object: "account" };
   if (pathname === "/v1/events")
     return page(
       url,
@@ -103,9 +104,7 @@ function listed(
   return ledger.happenings
     .filter(({ created, ...happening }) => {
       const name = happening[parseTime === isoTime ? "thin" : "snapshot"].type;
-      const wanted = type
-        ? matches([type], { type: name, format: "snapshot" })
-        : types.length === 0 || types.includes(name);
+      const wanted = type ? matches([type], { type: name }) : types.length === 0 || types.includes(name);
       return (
         happening.account === account && created > gt && created >= oldest && created < lt && created <= lte && wanted
       );

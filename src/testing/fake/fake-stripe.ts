@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Format } from "../../events/envelope.js";
 import { InboxError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/json.js";
+import { digest } from "../../util/text.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { Random } from "../random.js";
 import { FakeAccount } from "./account.js";
@@ -69,14 +70,14 @@ export class FakeStripe extends FakeAccount {
   #close = async (): Promise<void> => {};
 
   private constructor({ format, seed, now }: Required<FakeStripeOptions>) {
-    super(new Ledger(new Random(seed), () => Math.floor(now() / 1000)), format);
+    super(new Ledger(new Random(seed), () => Math.floor(now() / 1000), `acct_${digest(seed).slice(0, 16)}`), format);
     this.#chance = new Random(`faults ${seed}`);
   }
 
   static async start(options: Required<FakeStripeOptions>): Promise<FakeStripe> {
     const fake = new FakeStripe(options);
     const server = await startServer({
-      apiKey: fake.options.apiKey,
+      apiKey: () => fake.options.apiKey,
       readsPerSecond: options.readsPerSecond,
       requests: fake.requests,
       fault: (request) => fake.intercept(request),

@@ -47,6 +47,8 @@ export class Ledger {
   constructor(
     private readonly random: Random,
     readonly now: () => number,
+    /** Of the account that the API key belongs to. */
+    readonly accountId: string,
   ) {}
 
   newId(prefix: string): string {

@@ -21,7 +21,7 @@ export interface Fault {
 }
 
 interface ServerParts {
-  apiKey: string;
+  apiKey(): string;
   readsPerSecond: number;
   requests: FakeRequest[];
   fault(request: FakeRequest): Fault | false | undefined | void;
@@ -32,7 +32,7 @@ export async function startServer(parts: ServerParts): Promise<{ port: number; c
   const recent = new Map<string | null, number[]>();
 
   function decide(request: FakeRequest, incoming: IncomingMessage, fault: Fault): object {
-    if (incoming.headers.authorization !== `Bearer ${parts.apiKey}`)
+    if (incoming.headers.authorization !== `Bearer ${parts.apiKey()}`)
       throw new Refusal(401, "Invalid API Key provided.");
     const times = (recent.get(request.account) ?? []).filter((time) => time > Date.now() - 1000);
     if (fault.status === 429 || times.length >= parts.readsPerSecond)

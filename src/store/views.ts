@@ -1,6 +1,6 @@
 /** What users may read with SQL. Columns can be added, and none removed. */
-export const views = `
-create view stripe_inbox.events as
+export const VIEWS = `
+create or replace view stripe_inbox.events as
 select e.id, e.type, e.livemode, e.account, e.object_id, e.customer_id, e.created_at, e.received_at, e.source,
   e.deliveries, b.body,
   (select original.id
@@ -9,23 +9,23 @@ select e.id, e.type, e.livemode, e.account, e.object_id, e.customer_id, e.create
 from stripe_inbox._events e
 join stripe_inbox._bodies b on b.event_seq = e.seq;
 
-create view stripe_inbox.runs as
+create or replace view stripe_inbox.runs as
 select r.id, e.id as event_id, r.livemode, r.handler, r.object_id, r.customer_id, r.state, r.attempts, r.last_error,
   r.created_at, case when r.state = 'pending' then nullif(r.due_at, 'infinity') end as due_at, r.finished_at
 from stripe_inbox._runs r
 left join stripe_inbox._events e on e.seq = r.event_seq;
 
-create view stripe_inbox.attempts as
+create or replace view stripe_inbox.attempts as
 select run_id, number, outcome, error, started_at, finished_at from stripe_inbox._attempts
 union all
 select id, attempts, 'running', null, started_at, null from stripe_inbox._runs where state = 'running';
 
-create view stripe_inbox.objects as
+create or replace view stripe_inbox.objects as
 select kind, id, livemode, nullif(account, '') as account, customer_id, data, deleted, fetched_at
 from stripe_inbox._objects;
 
 -- Since the basil release of the API, each item has a period of its own. The subscription's ends with the first.
-create view stripe_inbox.subscriptions as
+create or replace view stripe_inbox.subscriptions as
 select id, livemode, account, customer_id, data ->> 'status' as status, items.prices,
   to_timestamp(coalesce((data ->> 'current_period_end')::bigint, items.period_end)) as current_period_end,
   (data ->> 'cancel_at_period_end')::boolean as cancel_at_period_end, fetched_at

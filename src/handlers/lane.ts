@@ -1,20 +1,11 @@
 import type { Envelope } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import { matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
-import type { NewRun } from "../store/events.js";
 import { describeError } from "../util/text.js";
 import type { EventHandler } from "./on.js";
 
-/** The run that an `on` handler gets for an event, if the event is one of its own. */
-export function runFor(
-  name: string,
-  handler: EventHandler,
-  envelope: Envelope,
-  body: string,
-  log: Logger,
-): NewRun | null {
-  if (!matches(handler.patterns, envelope)) return null;
+/** The lane of an `on` handler's run for this event. */
+export function laneFor(name: string, handler: EventHandler, envelope: Envelope, body: string, log: Logger): string {
   let lane = handler.lane === false ? null : defaultLane(envelope);
   if (handler.lane) {
     try {
@@ -26,6 +17,6 @@ export function runFor(
       );
     }
   }
-  // Having no lane is having a lane of one's own.
-  return { handler: name, lane: lane === null ? `alone ${name} ${envelope.id}` : `lane ${lane}` };
+  // A run with no lane gets one of its own.
+  return lane === null ? `alone ${name} ${envelope.id}` : `lane ${lane}`;
 }

@@ -1,5 +1,5 @@
-/** Tables are private, and change with migrations. Users read the views. */
-export const tables = `
+/** Released in 0.1.0. */
+export const firstTables = `
 create table stripe_inbox._events (
   seq bigint generated always as identity primary key,
   created_at timestamptz not null,

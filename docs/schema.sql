@@ -1,0 +1,783 @@
+-- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
+-- Version 2. Functions and views: revision 1, digest b0ab24be.
+-- If the digest of a released revision changes, raise REVISION.
+
+CREATE TABLE stripe_inbox._accounts (
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  since timestamp with time zone,
+  recovered_through timestamp with time zone,
+  tried_at timestamp with time zone,
+  routes_behind jsonb NOT NULL DEFAULT '{}'::jsonb,
+  CONSTRAINT _accounts_pkey PRIMARY KEY (livemode, account)
+);
+
+CREATE TABLE stripe_inbox._attempts (
+  run_id bigint NOT NULL,
+  started_at timestamp with time zone NOT NULL,
+  finished_at timestamp with time zone NOT NULL DEFAULT now(),
+  number integer NOT NULL,
+  outcome text NOT NULL,
+  error text,
+  stack text,
+  CONSTRAINT _attempts_pkey PRIMARY KEY (run_id, started_at, number)
+);
+
+CREATE TABLE stripe_inbox._bodies (
+  event_seq bigint NOT NULL,
+  body text NOT NULL,
+  CONSTRAINT _bodies_pkey PRIMARY KEY (event_seq)
+);
+
+CREATE TABLE stripe_inbox._chores (
+  livemode boolean NOT NULL,
+  name text COLLATE "C" NOT NULL,
+  token uuid NOT NULL,
+  lease_until timestamp with time zone NOT NULL,
+  ended_at timestamp with time zone,
+  count integer,
+  error text,
+  CONSTRAINT _chores_pkey PRIMARY KEY (livemode, name)
+);
+
+CREATE TABLE stripe_inbox._counts (
+  livemode boolean NOT NULL,
+  hour timestamp with time zone NOT NULL,
+  handler text COLLATE "C" NOT NULL,
+  outcome text COLLATE "C" NOT NULL,
+  count bigint NOT NULL,
+  CONSTRAINT _counts_pkey PRIMARY KEY (livemode, hour, handler, outcome)
+);
+
+CREATE TABLE stripe_inbox._credentials (
+  livemode boolean NOT NULL,
+  digest text COLLATE "C" NOT NULL,
+  account text,
+  CONSTRAINT _credentials_pkey PRIMARY KEY (livemode, digest)
+);
+
+CREATE TABLE stripe_inbox._erased (
+  key bytea NOT NULL,
+  erased_at timestamp with time zone NOT NULL DEFAULT now(),
+  CONSTRAINT _erased_pkey PRIMARY KEY (key)
+);
+
+CREATE TABLE stripe_inbox._events (
+  seq bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+  created_at timestamp with time zone NOT NULL,
+  received_at timestamp with time zone NOT NULL DEFAULT now(),
+  last_delivered_at timestamp with time zone,
+  twin_key uuid,
+  deliveries integer NOT NULL,
+  livemode boolean NOT NULL,
+  id text COLLATE "C" NOT NULL,
+  type text COLLATE "C" NOT NULL,
+  source text NOT NULL,
+  account text COLLATE "C",
+  object_id text COLLATE "C",
+  customer_id text COLLATE "C",
+  payment_intent_id text COLLATE "C",
+  email text COLLATE "C",
+  trace text,
+  CONSTRAINT _events_pkey PRIMARY KEY (seq),
+  CONSTRAINT an_event_is_stored_once UNIQUE (id, livemode),
+  CONSTRAINT source_is_known CHECK ((source = ANY (ARRAY['webhook'::text, 'recovery'::text])))
+);
+CREATE INDEX events_by_account ON stripe_inbox._events USING btree (livemode, account) WHERE (account IS NOT NULL);
+CREATE INDEX events_by_customer ON stripe_inbox._events USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE INDEX events_by_email ON stripe_inbox._events USING btree (email) WHERE (email IS NOT NULL);
+CREATE INDEX events_by_object ON stripe_inbox._events USING btree (object_id);
+CREATE INDEX events_by_payment ON stripe_inbox._events USING btree (payment_intent_id) WHERE ((customer_id IS NULL) AND (payment_intent_id IS NOT NULL));
+CREATE INDEX events_by_time ON stripe_inbox._events USING btree (livemode, received_at);
+CREATE INDEX events_by_type ON stripe_inbox._events USING btree (livemode, type, received_at);
+CREATE INDEX events_recovered ON stripe_inbox._events USING btree (livemode, received_at) WHERE (source = 'recovery'::text);
+
+CREATE TABLE stripe_inbox._facts (
+  livemode boolean NOT NULL,
+  name text COLLATE "C" NOT NULL,
+  value text NOT NULL,
+  CONSTRAINT _facts_pkey PRIMARY KEY (livemode, name)
+);
+
+CREATE TABLE stripe_inbox._handler_sets (
+  id uuid NOT NULL,
+  livemode boolean NOT NULL,
+  route_keys text[] NOT NULL,
+  CONSTRAINT _handler_sets_pkey PRIMARY KEY (id)
+);
+
+CREATE TABLE stripe_inbox._handlers (
+  livemode boolean NOT NULL,
+  name text COLLATE "C" NOT NULL,
+  paused boolean NOT NULL DEFAULT false,
+  CONSTRAINT _handlers_pkey PRIMARY KEY (livemode, name)
+);
+
+CREATE TABLE stripe_inbox._migrations (
+  version integer NOT NULL,
+  applied_at timestamp with time zone NOT NULL DEFAULT now(),
+  breaking boolean NOT NULL DEFAULT true,
+  revision integer NOT NULL DEFAULT 0,
+  slow_part_left boolean NOT NULL DEFAULT false,
+  CONSTRAINT _migrations_pkey PRIMARY KEY (version)
+);
+
+CREATE TABLE stripe_inbox._objects (
+  id text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  fetched_at timestamp with time zone NOT NULL DEFAULT now(),
+  fingerprint uuid NOT NULL,
+  version integer NOT NULL DEFAULT 1,
+  deleted boolean NOT NULL,
+  key_digest text NOT NULL,
+  customer_id text COLLATE "C",
+  email text COLLATE "C",
+  queued_versions jsonb NOT NULL DEFAULT '{}'::jsonb,
+  data jsonb NOT NULL,
+  CONSTRAINT _objects_pkey PRIMARY KEY (id, kind, livemode, account)
+);
+CREATE INDEX objects_by_customer ON stripe_inbox._objects USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE INDEX objects_by_email ON stripe_inbox._objects USING btree (email) WHERE (email IS NOT NULL);
+CREATE INDEX objects_by_kind ON stripe_inbox._objects USING btree (livemode, kind, account);
+
+CREATE TABLE stripe_inbox._once (
+  key uuid NOT NULL,
+  run_id bigint,
+  token uuid,
+  finished_at timestamp with time zone,
+  owner bytea,
+  result text,
+  code text,
+  CONSTRAINT _once_pkey PRIMARY KEY (key)
+);
+CREATE INDEX once_by_owner ON stripe_inbox._once USING btree (owner) WHERE (owner IS NOT NULL);
+CREATE INDEX once_by_run ON stripe_inbox._once USING btree (run_id) WHERE (run_id IS NOT NULL);
+
+CREATE TABLE stripe_inbox._originals (
+  twin_key uuid NOT NULL,
+  event_seq bigint NOT NULL,
+  livemode boolean NOT NULL,
+  CONSTRAINT _originals_pkey PRIMARY KEY (twin_key, livemode)
+);
+
+CREATE TABLE stripe_inbox._routes (
+  livemode boolean NOT NULL,
+  handler text COLLATE "C" NOT NULL,
+  topic text COLLATE "C" NOT NULL,
+  first_seen_at timestamp with time zone NOT NULL DEFAULT now(),
+  absent_since timestamp with time zone,
+  CONSTRAINT _routes_pkey PRIMARY KEY (livemode, handler, topic)
+);
+
+CREATE TABLE stripe_inbox._routings (
+  handler_set uuid NOT NULL,
+  received_at timestamp with time zone NOT NULL,
+  event_seq bigint NOT NULL,
+  CONSTRAINT _routings_pkey PRIMARY KEY (handler_set, received_at, event_seq)
+);
+
+CREATE TABLE stripe_inbox._runs (
+  id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+  event_seq bigint,
+  lane bigint NOT NULL,
+  created_at timestamp with time zone NOT NULL DEFAULT now(),
+  due_at timestamp with time zone NOT NULL DEFAULT now(),
+  started_at timestamp with time zone,
+  lease_until timestamp with time zone,
+  finished_at timestamp with time zone,
+  alert_due_at timestamp with time zone,
+  token uuid,
+  merge_key uuid,
+  attempts integer NOT NULL DEFAULT 0,
+  attempts_before_retry integer NOT NULL DEFAULT 0,
+  failures integer NOT NULL DEFAULT 0,
+  livemode boolean NOT NULL,
+  ready boolean NOT NULL DEFAULT true,
+  state text NOT NULL DEFAULT 'pending'::text,
+  handler text COLLATE "C" NOT NULL,
+  account text COLLATE "C",
+  object_id text COLLATE "C",
+  customer_id text COLLATE "C",
+  last_error text,
+  task jsonb,
+  redone jsonb,
+  handler_set uuid,
+  rename_checked boolean NOT NULL DEFAULT false,
+  taken_by text,
+  steps_accepted_at timestamp with time zone,
+  CONSTRAINT _runs_pkey PRIMARY KEY (id),
+  CONSTRAINT only_ended_runs_have_an_end CHECK (((state = ANY (ARRAY['pending'::text, 'running'::text])) = (finished_at IS NULL))),
+  CONSTRAINT only_pending_runs_are_ready CHECK (((state = 'pending'::text) OR (NOT ready))),
+  CONSTRAINT only_running_runs_are_held CHECK (((state = 'running'::text) = (token IS NOT NULL))),
+  CONSTRAINT state_is_known CHECK ((state = ANY (ARRAY['pending'::text, 'running'::text, 'done'::text, 'skipped'::text, 'dead'::text])))
+);
+CREATE UNIQUE INDEX equal_refreshes_merge ON stripe_inbox._runs USING btree (merge_key, livemode) WHERE (merge_key IS NOT NULL);
+CREATE UNIQUE INDEX one_run_holds_a_lane ON stripe_inbox._runs USING btree (lane) WHERE (state = 'running'::text);
+CREATE INDEX runs_by_event ON stripe_inbox._runs USING btree (event_seq);
+CREATE INDEX runs_by_object ON stripe_inbox._runs USING btree (object_id) WHERE (task IS NOT NULL);
+CREATE INDEX runs_dead ON stripe_inbox._runs USING btree (livemode, alert_due_at) WHERE (state = 'dead'::text);
+CREATE INDEX runs_ready ON stripe_inbox._runs USING btree (livemode, lane, id) WHERE ready;
+CREATE INDEX runs_waiting ON stripe_inbox._runs USING btree (livemode, due_at) WHERE ((state = 'pending'::text) AND (NOT ready));
+
+CREATE TABLE stripe_inbox._steps (
+  run_id bigint NOT NULL,
+  finished_at timestamp with time zone NOT NULL DEFAULT now(),
+  name text COLLATE "C" NOT NULL,
+  result text,
+  code text,
+  CONSTRAINT _steps_pkey PRIMARY KEY (run_id, name)
+);
+
+CREATE VIEW stripe_inbox.attempts AS
+ SELECT _attempts.run_id,
+    _attempts.number,
+    _attempts.outcome,
+    _attempts.error,
+    _attempts.started_at,
+    _attempts.finished_at
+   FROM stripe_inbox._attempts
+UNION ALL
+ SELECT _runs.id AS run_id,
+    _runs.attempts AS number,
+    'running'::text AS outcome,
+    NULL::text AS error,
+    _runs.started_at,
+    NULL::timestamp with time zone AS finished_at
+   FROM stripe_inbox._runs
+  WHERE _runs.state = 'running'::text;
+
+CREATE VIEW stripe_inbox.events AS
+ SELECT e.id,
+    e.type,
+    e.livemode,
+    e.account,
+    e.object_id,
+    e.customer_id,
+    e.created_at,
+    e.received_at,
+    e.source,
+    e.deliveries,
+    b.body,
+    ( SELECT original.id
+           FROM stripe_inbox._originals o
+             JOIN stripe_inbox._events original ON original.seq = o.event_seq
+          WHERE o.twin_key = e.twin_key AND o.livemode = e.livemode AND o.event_seq <> e.seq) AS twin_of
+   FROM stripe_inbox._events e
+     JOIN stripe_inbox._bodies b ON b.event_seq = e.seq;
+
+CREATE VIEW stripe_inbox.objects AS
+ SELECT kind,
+    id,
+    livemode,
+    NULLIF(account, ''::text) AS account,
+    customer_id,
+    data,
+    deleted,
+    fetched_at
+   FROM stripe_inbox._objects;
+
+CREATE VIEW stripe_inbox.runs AS
+ SELECT r.id,
+    e.id AS event_id,
+    r.livemode,
+    r.handler,
+    r.object_id,
+    r.customer_id,
+    r.state,
+    r.attempts,
+    r.last_error,
+    r.created_at,
+        CASE
+            WHEN r.state = 'pending'::text THEN NULLIF(r.due_at, 'infinity'::timestamp with time zone)
+            ELSE NULL::timestamp with time zone
+        END AS due_at,
+    r.finished_at
+   FROM stripe_inbox._runs r
+     LEFT JOIN stripe_inbox._events e ON e.seq = r.event_seq;
+
+CREATE VIEW stripe_inbox.subscriptions AS
+ SELECT objects.id,
+    objects.livemode,
+    objects.account,
+    objects.customer_id,
+    objects.data ->> 'status'::text AS status,
+    items.prices,
+    to_timestamp(COALESCE((objects.data ->> 'current_period_end'::text)::bigint, items.period_end)::double precision) AS current_period_end,
+    (objects.data ->> 'cancel_at_period_end'::text)::boolean AS cancel_at_period_end,
+    objects.fetched_at
+   FROM stripe_inbox.objects,
+    LATERAL ( SELECT COALESCE(array_agg(COALESCE(item.item #>> '{price,id}'::text[], item.item #>> '{plan,id}'::text[])), '{}'::text[]) AS prices,
+            min((item.item ->> 'current_period_end'::text)::bigint) AS period_end
+           FROM jsonb_path_query(objects.data, '$."items"."data"[*]'::jsonpath) item(item)) items
+  WHERE objects.kind = 'subscription'::text AND NOT objects.deleted;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.admit_credentials(p_livemode boolean, p_digests text[], p_account text)
+ RETURNS text
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_owner text;
+begin
+  perform pg_advisory_xact_lock(hashtextextended('credentials "stripe_inbox"', p_livemode::integer));
+  select min(account) into v_owner from "stripe_inbox"._credentials where livemode = p_livemode and account <> '';
+  if v_owner is not null and p_account is distinct from '' and not exists (
+    select from "stripe_inbox"._credentials where livemode = p_livemode and (digest = any (p_digests) or account = p_account)
+  ) then return v_owner; end if;
+
+  insert into "stripe_inbox"._credentials as c (livemode, digest, account) select distinct p_livemode, unnest(p_digests), p_account
+  on conflict (livemode, digest) do update set account = coalesce(c.account, excluded.account);
+  return null;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment text, p_types text[])
+ RETURNS text
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_run "stripe_inbox"._runs;
+  v_key text;
+  v_other text;
+begin
+  perform "stripe_inbox".hold_run(p_run, p_token);
+  select * into v_run from "stripe_inbox"._runs where id = p_run;
+  select (r.handler || ': ' || case
+    when r.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
+    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
+    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
+    else 'change ' || (r.task ->> 'kind') end || ';') into v_key from "stripe_inbox"._runs r where id = p_run;
+  perform pg_advisory_xact_lock(hashtextextended('rename ' || coalesce(v_run.object_id, v_run.event_seq::text), 0));
+
+  select other.handler into v_other from "stripe_inbox"._runs other
+  where other.id = any (array(
+      select id from "stripe_inbox"._runs where event_seq = v_run.event_seq
+      union all
+      select id from "stripe_inbox"._runs
+      where task is not null and object_id = coalesce(p_payment, v_run.object_id) and account is not distinct from v_run.account
+        and case when p_payment is null then task -> 'version' = v_run.task -> 'version' else task ->> 'version' is null end
+      union all
+      select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq
+      where e.object_id = p_payment and e.type = any (p_types) and r.task is null))
+    and other.livemode = v_run.livemode and not coalesce(other.task ? 'follows', false)
+    and other.handler_set is distinct from v_run.handler_set
+    and other.taken_by is null and (other.id < p_run or other.rename_checked)
+    and not exists (select from "stripe_inbox"._handler_sets where id = coalesce(v_run.handler_set, p_set) and (other.handler || ': ' || case
+    when other.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = other.event_seq)
+    when other.task ? 'follows' then 'refresh ' || (other.task ->> 'kind')
+    when other.task ->> 'version' is null then 'payment ' || (other.task ->> 'kind')
+    else 'change ' || (other.task ->> 'kind') end || ';') ^@ any (route_keys))
+    and not exists (select from "stripe_inbox"._handler_sets where id = other.handler_set and v_key ^@ any (route_keys))
+  order by other.id limit 1;
+
+  update "stripe_inbox"._runs set taken_by = v_other, rename_checked = v_other is null where id = p_run;
+  return v_other;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id text)
+ RETURNS bytea
+ LANGUAGE sql
+ IMMUTABLE
+AS $function$ select sha256(convert_to(p_livemode::text || p_id, 'UTF8')) $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.finish_step(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text DEFAULT NULL::text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  perform "stripe_inbox".hold_run(p_run, p_token);
+  if p_once is null then
+    insert into "stripe_inbox"._steps (run_id, name, result, code) values (p_run, p_name, p_result, p_code);
+  else
+    update "stripe_inbox"._once set finished_at = now(), result = p_result, code = p_code where key = p_once;
+  end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.finish_transaction(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text DEFAULT NULL::text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  if current_setting('inbox.token', true) is distinct from p_token::text then
+    raise 'The transaction was ended early.';
+  end if;
+  perform "stripe_inbox".finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.forget_events(p_events bigint[])
+ RETURNS void
+ LANGUAGE sql
+AS $function$
+  delete from "stripe_inbox"._bodies where event_seq = any (p_events);
+  select "stripe_inbox".forget_runs(array(select id from "stripe_inbox"._runs where event_seq = any (p_events)));
+  update "stripe_inbox"._events set object_id = null, customer_id = null, payment_intent_id = null, email = null where seq = any (p_events);
+$function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.forget_runs(p_runs bigint[])
+ RETURNS void
+ LANGUAGE sql
+AS $function$
+  delete from "stripe_inbox"._runs where id = any (p_runs);
+  delete from "stripe_inbox"._attempts where run_id = any (p_runs);
+  delete from "stripe_inbox"._steps where run_id = any (p_runs);
+$function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.hold_run(p_run bigint, p_token uuid)
+ RETURNS void
+ LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
+AS $function$
+begin
+  perform from "stripe_inbox"._runs where id = p_run and token = p_token for key share;
+  if not found then raise 'This attempt no longer holds its run.' using errcode = 'SI001'; end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.is_erased(p_livemode boolean, p_object jsonb)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select exists (
+    select from "stripe_inbox"._erased
+    where key = any (array(
+        select "stripe_inbox".erasure_key(p_livemode, p_object ->> field)
+        from unnest(array['id', 'customer', 'customer_account', 'payment_intent']) as field))
+      and extract(epoch from erased_at) >= coalesce((p_object ->> 'created')::numeric, 0))
+$function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.lane_of(p_livemode boolean, p_name text)
+ RETURNS bigint
+ LANGUAGE sql
+ IMMUTABLE
+AS $function$ select hashtextextended(p_name collate "C", p_livemode::integer) $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handlers text[], p_routes text[], p_after bigint, p_through bigint, p_limit integer)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $function$
+begin
+  return array(
+    with recursive hop (lane) as (
+      (select r.lane from "stripe_inbox"._runs r
+       where r.ready and r.livemode = p_livemode and r.lane > p_after and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+    when r.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
+    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
+    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
+    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
+       order by r.lane limit 1)
+      union all
+      select (select r.lane from "stripe_inbox"._runs r
+              where r.ready and r.livemode = p_livemode and r.lane > hop.lane and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+    when r.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
+    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
+    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
+    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
+              order by r.lane limit 1)
+      from hop where hop.lane is not null
+    )
+    select lane from hop
+    where case when not exists (select from "stripe_inbox"._runs r where r.lane = hop.lane and r.state = 'running')
+      then pg_try_advisory_xact_lock(lane) end
+    limit p_limit
+  );
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.register_routes(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_working boolean)
+ RETURNS TABLE(route_handler text, route_topic text, first_seen timestamp with time zone, returned_from timestamp with time zone)
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_returned jsonb;
+begin
+  perform pg_advisory_xact_lock(hashtextextended('routes "stripe_inbox"', p_livemode::integer));
+  insert into "stripe_inbox"._handler_sets (id, livemode, route_keys) values (p_set, p_livemode, p_keys) on conflict do nothing;
+  insert into "stripe_inbox"._handlers (livemode, name)
+  select distinct p_livemode, handler from json_to_recordset(p_routes) as (handler text) on conflict do nothing;
+
+  select jsonb_object_agg(route.handler || ': ' || route.topic, absent_since) into v_returned from "stripe_inbox"._routes route
+  where livemode = p_livemode and route.handler || ': ' || route.topic ^@ any (p_keys) and not coalesce(route.absent_since, now()) >= now() - interval '7 days';
+
+  -- A handler that has become narrower has had its new route for as long as the wider one.
+  insert into "stripe_inbox"._routes (livemode, handler, topic, first_seen_at)
+  select p_livemode, ours.handler, ours.topic, least(now(), (
+    select min(first_seen_at) from "stripe_inbox"._routes route
+    where livemode = p_livemode and route.handler = ours.handler and ours.topic ^@ route.topic and coalesce(route.absent_since, now()) >= now() - interval '7 days'))
+  from json_to_recordset(p_routes) as ours (handler text, topic text)
+  on conflict do nothing;
+
+  update "stripe_inbox"._routes route set absent_since = null, first_seen_at = case when coalesce(route.absent_since, now()) >= now() - interval '7 days' then first_seen_at else now() end
+  where livemode = p_livemode and absent_since is not null and route.handler || ': ' || route.topic ^@ any (p_keys);
+  update "stripe_inbox"._routes route set absent_since = now()
+  where p_working and livemode = p_livemode and absent_since is null and not route.handler || ': ' || route.topic ^@ any (p_keys);
+
+  return query
+  select handler::text collate "default", topic::text collate "default", first_seen_at, (v_returned ->> (route.handler || ': ' || route.topic))::timestamptz
+  from "stripe_inbox"._routes route where livemode = p_livemode and coalesce(route.absent_since, now()) >= now() - interval '7 days';
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid)
+ RETURNS TABLE(status text, result text)
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_once "stripe_inbox"._once;
+begin
+  perform "stripe_inbox".hold_run(p_run, p_token);
+  insert into "stripe_inbox"._once (key) values (p_key) on conflict do nothing;
+  select * into v_once from "stripe_inbox"._once where key = p_key for update;
+
+  if v_once.finished_at is not null then
+    return query select 'finished', v_once.result;
+  elsif exists (select from "stripe_inbox"._runs where id = v_once.run_id and token = v_once.token and token <> p_token) then
+    return query select 'busy', null;
+  else
+    update "stripe_inbox"._once
+    set run_id = p_run, token = p_token, owner = (
+      select "stripe_inbox".erasure_key(livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq)))
+      from "stripe_inbox"._runs where id = p_run)
+    where key = p_key;
+    return query select 'reserved', null;
+  end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim_runs(p_livemode boolean, p_outcomes json, p_handlers text[], p_routes text[], p_limit integer, p_cursor bigint, p_lease_ms integer, p_only bigint[])
+ RETURNS TABLE(run json, body text)
+ LANGUAGE plpgsql
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+ SET lock_timeout TO '5s'
+AS $function$
+declare
+  v_lanes bigint[];
+  v_paused text[];
+  v_renames_until timestamptz;
+begin
+  perform "stripe_inbox".settle_runs(p_outcomes);
+  if p_limit = 0 then return; end if;
+
+  update "stripe_inbox"._runs set ready = true where id = any (array(
+    select id from "stripe_inbox"._runs
+    where livemode = p_livemode and state = 'pending' and not ready and due_at <= now()
+    order by due_at limit 500 for no key update skip locked));
+
+  -- The lock makes a resume wait, so that it sees every run that is parked here.
+  v_paused := array(select name from "stripe_inbox"._handlers where livemode = p_livemode and paused for share);
+  for round in 1..20 loop
+    if p_only is not null then
+      v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
+    else
+      v_lanes := "stripe_inbox".lock_lanes(p_livemode, p_handlers, p_routes, p_cursor, 9223372036854775807, p_limit);
+      if cardinality(v_lanes) < p_limit then
+        v_lanes := v_lanes
+          || "stripe_inbox".lock_lanes(p_livemode, p_handlers, p_routes, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
+      end if;
+    end if;
+    exit when v_paused = '{}';
+
+    -- The runs of paused handlers are parked as they are met, so that no later claim has to step over them.
+    update "stripe_inbox"._runs set ready = false, due_at = 'infinity'
+    where ready and livemode = p_livemode and lane = any (v_lanes) and handler = any (v_paused);
+    exit when not found;
+  end loop;
+
+  if v_lanes = '{}' then return; end if;
+
+  -- While a handler that this code lacks is remembered, one of ours may be its other name.
+  select max(coalesce(absent_since, 'infinity')) + interval '7 days' into v_renames_until
+  from "stripe_inbox"._routes route where livemode = p_livemode and not route.handler || ': ' || route.topic ^@ any (p_routes);
+
+  -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
+  -- The attempt is counted here, so a handler that kills its process still runs out of attempts.
+  return query
+  with claimed as (
+    update "stripe_inbox"._runs r set
+      state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1, merge_key = null,
+      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond'
+    where r.finished_at is null and r.id = any (array(
+      select (select oldest.id from "stripe_inbox"._runs oldest
+              where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane
+                and oldest.handler = any (p_handlers) and (oldest.handler || ': ' || case
+    when oldest.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = oldest.event_seq)
+    when oldest.task ? 'follows' then 'refresh ' || (oldest.task ->> 'kind')
+    when oldest.task ->> 'version' is null then 'payment ' || (oldest.task ->> 'kind')
+    else 'change ' || (oldest.task ->> 'kind') end || ';') ^@ any (p_routes) and oldest.handler <> all (v_paused)
+              order by oldest.id limit 1)
+      from unnest(v_lanes) as locked (lane)
+      where not exists (select from "stripe_inbox"._runs other where other.lane = locked.lane and other.state = 'running')))
+    returning r.*
+  )
+  select
+    json_build_object(
+      'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
+      'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
+      'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
+      'account', c.account, 'objectId', c.object_id, 'task', c.task,
+      'handlerSet', c.handler_set, 'renameChecked', c.rename_checked, 'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
+      'steps', (select json_agg(s) from (
+        select name, null::uuid as once, result, code, finished_at <= c.steps_accepted_at as accepted
+        from "stripe_inbox"._steps where run_id = c.id
+        union all
+        select null, key, null, code, finished_at <= c.steps_accepted_at
+        from "stripe_inbox"._once where run_id = c.id and finished_at is not null) s)),
+    (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq)
+  from claimed c left join "stripe_inbox"._events e on e.seq = c.event_seq
+  order by c.lane <= p_cursor, c.lane; -- The last lane is the next cursor.
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.settle_runs(p_outcomes json)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  with held as (
+    select o.*, r.attempts, r.started_at
+    from json_to_recordset(p_outcomes) as o (
+      id bigint, token uuid, outcome text, state text, delay_ms float8, error text, stack text)
+    join "stripe_inbox"._runs r on r.id = o.id and r.token = o.token
+    -- The strongest row lock, which waits for a commit that has already passed the fence.
+    for update of r
+  ), recorded as (
+    insert into "stripe_inbox"._attempts (run_id, number, started_at, outcome, error, stack)
+    select id, attempts, started_at, outcome, error, stack from held on conflict do nothing
+  )
+  update "stripe_inbox"._runs r set
+    state = h.state, token = null, lease_until = null, last_error = h.error,
+    attempts = r.attempts - (h.outcome = 'released')::integer,
+    failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
+    ready = h.state = 'pending' and h.delay_ms = 0,
+    due_at = now() + h.delay_ms * interval '1 millisecond',
+    alert_due_at = case when h.state = 'dead' then now() end,
+    finished_at = case when h.state <> 'pending' then now() end
+  from held h where r.id = h.id;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
+ RETURNS TABLE(event_id text, stored text)
+ LANGUAGE plpgsql
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
+ SET enable_bitmapscan TO 'off'
+ SET enable_hashjoin TO 'off'
+ SET enable_mergejoin TO 'off'
+ SET lock_timeout TO '5s'
+AS $function$
+declare
+  v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
+begin
+  -- A 2xx means stored, also on a server that is set to commit lazily.
+  if current_setting('synchronous_commit') = 'off' then set local synchronous_commit = on; end if;
+
+  return query
+  with incoming as materialized (
+    select * from json_to_recordset(p_events) as (
+      n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
+      account text, object_id text, customer_id text, payment_intent_id text, email text, trace text, runs json)
+  ), upserted as (
+    -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
+    insert into "stripe_inbox"._events as e
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace
+    from incoming order by id collate "C"
+    on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
+      last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
+    returning e.seq, e.id, e.xmax = 0 as inserted
+  ), fresh as materialized (
+    select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted
+  ), bodies as (
+    insert into "stripe_inbox"._bodies (event_seq, body) select seq, v_bodies[n] from fresh
+  ), routings as (
+    insert into "stripe_inbox"._routings (handler_set, received_at, event_seq) select p_handler_set, now(), seq from fresh
+  ), originals as (
+    insert into "stripe_inbox"._originals (twin_key, livemode, event_seq)
+    select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
+    on conflict do nothing
+    returning event_seq
+  ), judged as materialized (
+    select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
+  ), queued as (
+    insert into "stripe_inbox"._runs
+      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
+    select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane), j.account,
+      coalesce(r."objectId", j.object_id), j.customer_id,
+      r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    -- A twin gets no second run, but is still a reason to refresh.
+    where not j.twin or r.task is not null
+    order by r."mergeKey", j.n
+    on conflict (merge_key, livemode) where merge_key is not null do nothing
+  )
+  select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.write_copy(p_livemode boolean, p_run bigint, p_token uuid, p_handler_set uuid, p_copy jsonb, p_followers jsonb)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_copy "stripe_inbox"._objects := jsonb_populate_record(null::"stripe_inbox"._objects, p_copy);
+  v_follower record;
+  v_lane bigint;
+begin
+  if p_run is not null then
+    perform "stripe_inbox".hold_run(p_run, p_token);
+  elsif exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode) then
+    return false;
+  end if;
+  -- Money that arrives after an erasure is new data, and its order must not be lost.
+  if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
+    select from "stripe_inbox"._runs r, jsonb_to_recordset(p_followers) as f (once uuid)
+    where r.id = p_run and r.event_seq is not null and f.once is not null and not exists (select from "stripe_inbox"._once where key = f.once)
+  ) then return false; end if;
+
+  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest)
+  values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,
+    v_copy.fingerprint, v_copy.key_digest)
+  on conflict (id, kind, livemode, account) do update set
+    customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
+    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, fetched_at = now(),
+    version = o.version + (o.fingerprint <> excluded.fingerprint)::integer
+  where p_run is not null
+  returning * into v_copy;
+  if not found then return false; end if;
+
+  for v_follower in select * from jsonb_to_recordset(p_followers) as (handler text, lane text, once uuid, replayed boolean) loop
+    if v_follower.once is not null then
+      insert into "stripe_inbox"._once (key, finished_at) values (v_follower.once, now()) on conflict do nothing;
+    else
+      -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
+      update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version)
+      where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account
+        and coalesce((queued_versions ->> v_follower.handler)::integer, 0) < version;
+    end if;
+    continue when not found;
+
+    -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
+    with earlier as (
+      select id, lane, state from "stripe_inbox"._runs
+      where task ->> 'kind' = v_copy.kind and task is not null and object_id = v_copy.id and livemode = p_livemode
+        and handler = v_follower.handler and coalesce(account, '') = v_copy.account and state in ('pending', 'running', 'dead')
+    ), superseded as (
+      update "stripe_inbox"._runs set state = 'skipped', ready = false, finished_at = now(), alert_due_at = null,
+        last_error = 'A newer run has taken its place.'
+      where id in (select id from earlier) and state in ('pending', 'dead')
+    )
+    select lane into v_lane from earlier where state <> 'dead' order by id desc limit 1;
+
+    insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked)
+    values (p_livemode, p_handler_set, (select event_seq from "stripe_inbox"._runs where id = p_run), v_follower.handler,
+      coalesce(v_lane, "stripe_inbox".lane_of(p_livemode, v_follower.lane)), nullif(v_copy.account, ''), v_copy.id, v_copy.customer_id,
+      jsonb_build_object('kind', v_copy.kind, 'version', case when v_follower.once is null then v_copy.version end),
+      v_follower.replayed is true);
+  end loop;
+  return true;
+end $function$;

@@ -1,0 +1,119 @@
+import type { AlertKind } from "./monitor/alerts.js";
+import { reportStoreFailure } from "./monitor/monitor.js";
+import { assertOneAccount } from "./one-account.js";
+import { pruneIfDue } from "./operate/prune.js";
+import { finishUpgrade } from "./operate/schema.js";
+import { noteWorkerAlive } from "./operate/status.js";
+import { catchUp } from "./recovery/catch-up.js";
+import { recoverIfDue } from "./recovery/sweep.js";
+import { alertOnBacklog } from "./run/backlog.js";
+import type { Services } from "./services.js";
+import { repeat } from "./util/async.js";
+import { describeError } from "./util/text.js";
+
+/** Work that no event asks for. Each knows whether it is due, and runs and fails on its own. */
+interface Chore {
+  name: string;
+  /** How often a long-lived process calls it. Default: every minute. */
+  everyMs?: number;
+  /** Default: `chore_failed`. */
+  alert?: AlertKind;
+  /** What is at stake while it fails. */
+  stake: string;
+  work(signal?: AbortSignal): Promise<unknown>;
+}
+
+const CATCH_UP_EVERY_MS = 15_000;
+
+export class Chores {
+  readonly #backlog: Chore;
+  readonly #catchUp: Chore;
+  readonly #all: Chore[];
+  readonly #startedAt = new Map<Chore, number>();
+
+  constructor(private readonly services: Services) {
+    const { db, reader, settings } = services;
+    this.#backlog = {
+      name: "backlog check",
+      stake: "Overdue runs raise no alert.",
+      work: () => alertOnBacklog(services),
+    };
+    this.#catchUp = {
+      name: "catch-up",
+      everyMs: CATCH_UP_EVERY_MS,
+      stake: "Events that other code received wait for this code's handlers.",
+      work: (signal) => catchUp(services, signal),
+    };
+    this.#all = [
+      this.#backlog,
+      this.#catchUp,
+      { name: "heartbeat", stake: "The worker looks stopped.", work: () => noteWorkerAlive(db) },
+      {
+        name: "recovery",
+        alert: "recovery_failed",
+        stake: "Missed events are not looked for.",
+        work: (signal) => recoverIfDue(services, signal),
+      },
+      { name: "pruning", stake: "Old events are kept.", work: (signal) => pruneIfDue(services, signal) },
+      {
+        name: "index build",
+        stake: "The last upgrade is unfinished: run `stripe-inbox migrate`.",
+        work: () => finishUpgrade(services),
+      },
+      {
+        name: "account check",
+        stake: "A second Stripe account may not be noticed.",
+        work: () => assertOneAccount(db, reader, settings),
+      },
+    ];
+  }
+
+  /** Repeats each until the returned function is called. */
+  start(): () => Promise<unknown> {
+    const stopping = new AbortController();
+    const stops = this.#all.map((chore) =>
+      repeat(
+        chore.everyMs ?? 60_000,
+        () => this.#do(chore, stopping.signal),
+        () => {},
+      ),
+    );
+    return () => {
+      stopping.abort();
+      return Promise.all(stops.map((stop) => stop()));
+    };
+  }
+
+  async doAll(signal?: AbortSignal): Promise<void> {
+    await Promise.all(this.#all.map((chore) => this.#do(chore, signal)));
+  }
+
+  /** Deliveries call these two, since there may be no background. They can be called often. */
+  checkBacklogIfDue(): Promise<void> {
+    return this.#doIfDue(this.#backlog);
+  }
+
+  catchUpIfDue(signal: AbortSignal): Promise<void> {
+    return this.#doIfDue(this.#catchUp, signal);
+  }
+
+  async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<void> {
+    if (Date.now() - (this.#startedAt.get(chore) ?? 0) >= (chore.everyMs ?? 60_000)) await this.#do(chore, signal);
+  }
+
+  async #do(chore: Chore, signal?: AbortSignal): Promise<void> {
+    const { db, monitor } = this.services;
+    this.#startedAt.set(chore, Date.now());
+    try {
+      await chore.work(signal);
+    } catch (error) {
+      if (signal?.aborted) return;
+      const message = `The ${chore.name} failed (${describeError(error)}). ${chore.stake}`;
+      // When the database is down every chore fails, and one alert says it better.
+      await db.query("select").then(
+        () => monitor.alerts.remind({ kind: chore.alert ?? "chore_failed", message, error }, chore.name),
+        () => reportStoreFailure(monitor, error),
+      );
+    }
+  }
+}

@@ -1,0 +1,91 @@
+import { storableJson } from "../util/text.js";
+import type { Database } from "./database.js";
+import { REOPEN } from "./repairs.js";
+import type { RunState } from "./runs.js";
+
+export interface Period {
+  since: Date;
+  until: Date;
+}
+
+export interface Replayable {
+  /** The next page starts after this. */
+  position: string;
+  eventSeq: string | null;
+  body: string | null;
+  runId: string | null;
+  state: RunState | null;
+  steps: string[];
+  /** The handlers that have taken the same event or object. */
+  otherHandlers: string[];
+}
+
+/** A page of the period's events, twins aside, each with the handler's run if it has one. */
+export function replayableEvents(
+  db: Database,
+  handler: string,
+  { since, until }: Period,
+  after: string,
+): Promise<Replayable[]> {
+  return db.queryAside<Replayable>(
+    `select e.seq::text as position, e.seq::text as "eventSeq", b.body, r.id::text as "runId", r.state,
+       array(select name from stripe_inbox._steps where run_id = r.id) as steps,
+       array(select handler from stripe_inbox._runs where event_seq = e.seq and taken_by is null and not coalesce(task ? 'follows', false)) as "otherHandlers"
+     from stripe_inbox._events e
+     join stripe_inbox._bodies b on b.event_seq = e.seq
+     left join stripe_inbox._runs r on r.event_seq = e.seq and r.handler = $2 and r.task is null
+     where e.livemode = $1 and e.received_at >= $3 and e.received_at < $4 and e.seq > $5
+       and (e.twin_key is null or exists (select from stripe_inbox._originals o where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq = e.seq))
+     order by e.seq limit 500`,
+    [db.livemode, handler, since, until, after],
+  );
+}
+
+/** A page of the runs that a handler which follows the copy got in the period. Of an object's, only the newest counts. */
+export function replayableRuns(
+  db: Database,
+  handler: string,
+  { since, until }: Period,
+  after: string,
+): Promise<Replayable[]> {
+  return db.queryAside<Replayable>(
+    `select id::text as position, null as "eventSeq", null as body, id::text as "runId", state,
+       array(select name from stripe_inbox._steps where run_id = r.id) as steps, array_remove(array[taken_by], null) as "otherHandlers"
+     from stripe_inbox._runs r
+     where livemode = $1 and task is not null and handler = $2 and created_at >= $3 and created_at < $4 and id > $5
+       and not exists (select from stripe_inbox._runs newer where newer.task is not null and newer.object_id = r.object_id
+         and newer.handler = r.handler and newer.livemode = $1 and newer.account is not distinct from r.account and newer.id > r.id)
+     order by r.id limit 500`,
+    [db.livemode, handler, since, until, after],
+  );
+}
+
+/** Runs these again. The steps named in `redo` are forgotten, and get a new idempotency key. */
+export async function reopenRuns(db: Database, runIds: string[], redo: string[]): Promise<void> {
+  await db.queryAside(
+    `with reopened as (
+       update stripe_inbox._runs r set ${REOPEN}, rename_checked = true, taken_by = null,
+         redone = coalesce(redone, '{}') || (select coalesce(jsonb_object_agg(name, coalesce((redone ->> name)::integer, 0) + 1), '{}') from unnest($2::text[]) as name)
+       where id = any ($1) and state <> 'running'
+       returning id
+     )
+     delete from stripe_inbox._steps where run_id in (select id from reopened) and name = any ($2)`,
+    [runIds, redo],
+  );
+}
+
+export async function addRuns(
+  db: Database,
+  handlerSet: string,
+  handler: string,
+  runs: { eventSeq: string | null; lane: string }[],
+): Promise<void> {
+  await db.queryAside(
+    `insert into stripe_inbox._runs (livemode, event_seq, handler, lane, account, object_id, customer_id, handler_set, rename_checked)
+     select $1, e.seq, $2, stripe_inbox.lane_of($1, run.lane), e.account, e.object_id, e.customer_id, $4, true
+     from json_to_recordset($3) as run ("eventSeq" bigint, lane text) join stripe_inbox._events e on e.seq = run."eventSeq"
+     where not exists (select from stripe_inbox._runs where event_seq = e.seq and handler = $2 and task is null)
+     order by e.seq`,
+    [db.livemode, handler, storableJson(runs), handlerSet],
+  );
+}
