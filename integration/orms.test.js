@@ -1,7 +1,7 @@
 import { on, onChange } from "stripe-inbox";
 import { fakeStripe } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { delivery, snapshot } from "../test/support/events.js";
+import { delivery, newId, snapshot } from "../test/support/events.js";
 import { orms } from "./fixtures/orms.js";
 import { newDatabase, open, start } from "./support/helpers.js";
 
@@ -51,6 +51,58 @@ describe.each(Object.keys(orms))("%s", (name) => {
     await t.handle(snapshot());
     expect(await t.runs()).toMatchObject([{ last_error: expect.stringContaining("another database than the inbox") }]);
     expect(await other.sql("select from orders")).toEqual([]);
+  });
+
+  test("a forgotten await commits nothing, and is named", async () => {
+    const database = await withOrders();
+    const { via, insert } = orms[name](database.url);
+    const book = (tx) =>
+      ["a", "b"].forEach(async (item) => {
+        await insert(tx, `debit ${item}`);
+        await insert(tx, `credit ${item}`);
+      });
+    const t = await open(
+      { handlers: { it: on("*", ({ transaction }) => transaction("record", via, book)) } },
+      database,
+    );
+    await t.handle(snapshot());
+    expect(await t.runs()).toMatchObject([{ last_error: expect.stringContaining("await is missing") }]);
+    expect(await t.sql("select from orders")).toEqual([]);
+  });
+
+  test("its transaction can choose an isolation level and a role", async () => {
+    const [database, role] = [await withOrders(), newId("tenant")];
+    await database.sql(`create role ${role}; grant all on orders to ${role};
+      alter table orders add seen text default current_user || ' ' || current_setting('transaction_isolation')`);
+    const { via, insert, raw } = orms[name](database.url);
+    const it = on("*", ({ transaction }) =>
+      transaction("record", via, async (tx) => {
+        await raw(tx, "set transaction isolation level serializable");
+        await raw(tx, `set local role ${role}`);
+        await insert(tx, "a");
+      }),
+    );
+    const t = await open({ handlers: { it } }, database);
+    await t.handle(snapshot());
+    expect(await t.sql("select seen from orders")).toEqual([{ seen: `${role} serializable` }]);
+  });
+
+  test("a COMMIT of the callback's own, and then a throw, is not repeated", async () => {
+    const database = await withOrders();
+    const { via, insert, raw } = orms[name](database.url);
+    const it = on("*", ({ transaction }) =>
+      transaction("record", via, async (tx) => {
+        await insert(tx, "a");
+        await raw(tx, "commit");
+        throw new Error("afterwards");
+      }),
+    );
+    const t = await open({ handlers: { it } }, database);
+    await t.handle(snapshot());
+    expect([await t.runs(), await t.sql("select id from orders")]).toMatchObject([
+      [{ state: "dead", attempts: 1 }],
+      [{ id: "a" }],
+    ]);
   });
 
   test("results with awkward text, and the copy, pass through its transaction unchanged", async () => {

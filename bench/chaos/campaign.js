@@ -31,10 +31,10 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   const fleet = new Fleet();
   const timeoutMs = Math.max(2 * leaseMs, 5000);
   const journalFile = join(scratch, `journal-${database.port}`);
-  const envOf = (url) => ({
+  const envOf = (url, version = fleet.version) => ({
     DATABASE_URL: url,
     JOURNAL: journalFile,
-    SHOP: JSON.stringify({ leaseMs, timeoutMs, stripeConfig: stripe.options.stripeConfig, audits: fleet.audits }),
+    SHOP: JSON.stringify({ leaseMs, timeoutMs, stripeConfig: stripe.options.stripeConfig, version }),
   });
   await database.sql(createTables);
   await subject.prepare(database, envOf(database.url));
@@ -55,10 +55,11 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   }
   await traffic.allAnswered();
 
-  // A last deploy, of the version that has every handler.
+  // A last deploy, of the newest version. As the runbook says, a worker with the old name finishes that name's runs.
   await fleet.allThawed();
   network.cutCommits(0);
-  fleet.audits = true;
+  fleet.version = 2;
+  subject.keepOldWorker(envOf(database.url, 1));
   await fleet.allUp();
   await Promise.all(fleet.members.map(({ process }) => process.kill("SIGTERM")));
   const settle = () =>

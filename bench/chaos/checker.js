@@ -9,8 +9,10 @@ export async function unhandled({ sql }) {
 export async function check(database, traffic, journal) {
   const [counted] = await database.sql(`select
     (select count(*) - count(distinct event) from credits)::int
-      + (select count(*) - count(distinct session) from orders)::int
-      + (select count(*) - count(distinct invoice) from audits)::int as doubled,
+      + (select count(*) - count(distinct invoice) from audits)::int
+      + (select count(*) - count(distinct charge) from ledger)::int as doubled,
+    (select count(*) - count(distinct session) from orders)::int as "shippedTwice",
+    (select count(*) from ledger where as_refund <> (type = 'charge.refunded'))::int as misbooked,
     (select count(distinct event) - count(distinct invoice) from credits)::int as twinned,
     (select count(*) - count(distinct (customer, position)) from credits)::int as overlaps,
     (select count(*) from (select version < lag(version) over (partition by subscription order by n) as back from plans) p
@@ -24,8 +26,12 @@ export async function check(database, traffic, journal) {
   );
   const credited = await database.sql("select distinct invoice from credits");
   const dropped = [...traffic.payments].filter((id) => !traffic.acknowledged.has(id));
+  const had = new Set(
+    (await database.sql("select invoice as id from audits union select charge from ledger")).map(({ id }) => id),
+  );
   return {
     ...counted,
+    neverGiven: [...traffic.owed.audits, ...traffic.owed.ledger].filter((id) => !had.has(id)).length,
     stale: traffic.versions.size - current.length,
     neverFound: dropped.filter(await unhandled(database)).length,
     dropped: dropped.length,

@@ -1,6 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../support/stage.js";
 
+/** Each deploy replaces one process. Every other one is a rollback. */
+const VERSIONS = [1, 0, 2, 0];
+
 const times = (count, name) => Array.from({ length: count }, () => name);
 
 /** One round. The database is left in peace for a while after the crashes, so that their takeover can be timed. */
@@ -9,7 +12,7 @@ export function roundOf(random) {
     ...times(6, "kill -9"),
     ...times(2, "SIGSTOP past the lease"),
     ...times(2, "SIGSTOP during a read from Stripe"),
-    ...times(2, "SIGTERM deploy"),
+    ...times(4, "SIGTERM deploy"),
   ];
   const database = [
     ...times(4, "cuts during COMMIT"),
@@ -28,6 +31,8 @@ export function roundOf(random) {
 
 /** Each strikes in the middle of a burst, and resolves when the next may. */
 export function faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record }) {
+  let deploys = 0;
+
   async function victim() {
     const draw = random.next();
     const able = () => fleet.members.filter(({ up, frozen }) => up && !frozen);
@@ -79,8 +84,13 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
     },
 
     async "SIGTERM deploy"() {
-      fleet.audits = !fleet.audits;
+      await fleet.allUp();
+      fleet.version = VERSIONS[deploys++ % VERSIONS.length];
       await (await victim()).process.kill("SIGTERM");
+      if (deploys > 1) return;
+      await sleep(100);
+      await fleet.allUp();
+      traffic.widened = true;
     },
 
     "handler exits": () => traffic.poison("exits"),

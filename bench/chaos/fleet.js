@@ -6,7 +6,7 @@ import { afterwards, node, until } from "../support/stage.js";
 export class Fleet {
   members = [];
   /** The version that the next process to start is given. */
-  audits = false;
+  version = 0;
   #stopped = false;
 
   async start(args, urls, envOf) {

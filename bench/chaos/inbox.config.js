@@ -1,7 +1,7 @@
 import { createInbox, on, onChange, onCheckoutPaid } from "../../dist/index.js";
 import * as shop from "./shop.js";
 
-const { leaseMs, timeoutMs, stripeConfig, audits } = JSON.parse(process.env.SHOP);
+const { leaseMs, timeoutMs, stripeConfig, version } = JSON.parse(process.env.SHOP);
 
 const credits = on(
   "invoice.paid",
@@ -19,6 +19,7 @@ const credits = on(
   { timeoutMs },
 );
 
+// Version 1 adds `audits` and widens `ledger`. Version 2 renames `orders` too.
 export default createInbox({
   apiKey: "sk_test_fake",
   stripeConfig,
@@ -32,15 +33,24 @@ export default createInbox({
       ({ object, transaction }) => transaction("save", (db) => shop.savePlan(db, object)),
       { timeoutMs },
     ),
-    orders: onCheckoutPaid(({ session, transaction }) => transaction("record", (db) => shop.fulfil(db, session)), {
-      timeoutMs,
-    }),
+    [version >= 2 ? "fulfil" : "orders"]: onCheckoutPaid(
+      ({ session, transaction }) => transaction("record", (db) => shop.fulfil(db, session)),
+      {
+        timeoutMs,
+      },
+    ),
     poison: on("customer.created", ({ event }) => shop.poison(event.data.object), {
       timeoutMs: 2000,
       retry: { maxAttempts: shop.POISON_ATTEMPTS },
     }),
-    // Every other deploy has this one.
-    ...(audits && {
+    ledger: on(
+      version >= 1 ? ["charge.succeeded", "charge.refunded"] : "charge.succeeded",
+      // The first version takes whatever it gets for a payment.
+      ({ event, transaction }) =>
+        transaction("book", (db) => shop.book(db, event, version >= 1 && event.type === "charge.refunded")),
+      { timeoutMs },
+    ),
+    ...(version >= 1 && {
       audits: on(
         "invoice.paid",
         ({ event, transaction }) => transaction("audit", (db) => shop.audit(db, event.data.object)),

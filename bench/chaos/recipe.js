@@ -5,7 +5,7 @@ import { PgBoss } from "pg-boss";
 import Stripe from "stripe";
 import * as shop from "./shop.js";
 
-const { timeoutMs, audits } = JSON.parse(process.env.SHOP);
+const { timeoutMs, version } = JSON.parse(process.env.SHOP);
 const connection = {
   connectionString: process.env.DATABASE_URL,
   query_timeout: timeoutMs,
@@ -33,11 +33,13 @@ async function handle(event, attempt) {
   if (event.type === "invoice.paid") {
     await transaction(async (db) => {
       await shop.credit(db, event, attempt);
-      if (audits) await shop.audit(db, object);
+      if (version >= 1) await shop.audit(db, object);
     });
     shop.mail(object, event.id);
     shop.failAfterwards(object, attempt);
   } else if (event.type === "checkout.session.completed") await shop.fulfil(pool, object);
+  else if (event.type.startsWith("charge."))
+    await shop.book(pool, event, version >= 1 && event.type === "charge.refunded");
   else if (event.type === "customer.created") await shop.poison(object);
   else await shop.savePlan(pool, object);
 }

@@ -10,6 +10,7 @@ export const createTables = `
   create table credits (invoice text, event text, customer text, position integer);
   create index on credits (customer, position);
   create table audits (invoice text);
+  create table ledger (charge text, type text, as_refund boolean);
   create table orders (session text);
   create table plans (n bigint generated always as identity, subscription text, version integer)`;
 
@@ -38,6 +39,9 @@ export function failAfterwards({ metadata }, attempt) {
 }
 
 export const audit = (db, { id }) => db.query("insert into audits values ($1)", [id]);
+
+export const book = (db, { type, data }, asRefund) =>
+  db.query("insert into ledger values ($1, $2, $3)", [data.object.id, type, asRefund]);
 
 export const fulfil = (db, { id }) => db.query("insert into orders values ($1)", [id]);
 

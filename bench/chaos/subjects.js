@@ -14,6 +14,7 @@ export const inbox = {
   args: [COMMAND, "serve", ...config],
   prepare: (_, env) => command("migrate", env),
   unfinished: "select count(*)::int from stripe_inbox.runs where finished_at is null",
+  keepOldWorker: (env) => node([COMMAND, "work", ...config], env),
   recover: (env) => command("recover", env),
   visiblyStuck: (_, journal) =>
     journal
@@ -28,6 +29,7 @@ export const recipe = {
     await (await new PgBoss(url).start()).stop();
   },
   unfinished: "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
+  keepOldWorker() {},
   recover() {},
   visiblyStuck: async ({ sql }) =>
     (await sql("select from pgboss.job where state = 'failed' and data ->> 'type' = 'customer.created'")).length,
@@ -47,7 +49,18 @@ export const MUTATIONS = {
     sql:
       "drop index stripe_inbox.one_run_holds_a_lane;" +
       rewrite("lock_lanes", "r.state = 'running'", "false") +
-      rewrite("exchange_runs", "other.state = 'running'", "false"),
+      rewrite("settle_and_claim_runs", "other.state = 'running'", "false"),
     breaks: "overlaps",
   },
+  "catch-up": {
+    sql: rewrite("store_events", "now(), seq from fresh", "now(), seq from fresh where false"),
+    breaks: "neverGiven",
+  },
+  "route-check": {
+    sql: ["lock_lanes", "settle_and_claim_runs"]
+      .map((name) => rewrite(name, "';') ^@ any (p_routes)", "';') is not null"))
+      .join(""),
+    breaks: "misbooked",
+  },
+  "rename-check": { sql: rewrite("check_rename", "return v_other", "return null"), breaks: "shippedTwice" },
 };

@@ -14,6 +14,9 @@ export class Traffic {
   payments = new Set();
   acknowledged = new Set();
   versions = new Map();
+  /** Whether the version that adds and widens handlers has been seen, and what those have been owed since. */
+  widened = false;
+  owed = { audits: new Set(), ledger: new Set() };
   poisoned = 0;
   deliveries = 0;
   #queue = [];
@@ -68,10 +71,16 @@ export class Traffic {
     } else if (draw < 0.11) {
       const paid = { customer: `cus_${pick(CUSTOMERS)}`, mode: "payment", status: "complete", payment_status: "paid" };
       this.payments.add(stripe.create("checkout.session", paid, { event: "checkout.session.completed" }).id);
+    } else if (draw < 0.21) {
+      const event = random.chance(0.5) ? "charge.succeeded" : "charge.refunded";
+      const { id } = stripe.create("charge", { customer: `cus_${pick(CUSTOMERS)}` }, { event });
+      if (this.widened || event === "charge.succeeded") this.owed.ledger.add(id);
     } else {
       const fails = random.chance(0.01) ? (random.chance(0.5) ? "before the commit" : "after the commit") : null;
       const paid = { customer: `cus_${pick(CUSTOMERS, 0.2)}`, status_transitions: { paid_at: 1 }, metadata: { fails } };
-      this.payments.add(stripe.create("invoice", paid, { event: "invoice.paid" }).id);
+      const { id } = stripe.create("invoice", paid, { event: "invoice.paid" });
+      this.payments.add(id);
+      if (this.widened) this.owed.audits.add(id);
     }
   }
 

@@ -5,7 +5,7 @@ import { rateOf, topUpInbox } from "./runs.js";
 import { CONFIG, newDatabase, serve } from "./setup.js";
 
 /** 90 days of 50,000 customers, written straight into the tables. Each event has one of 1,000 real bodies, and a run. One in 1,000 is dead. */
-const HISTORY = `
+export const HISTORY = `
   set synchronous_commit = off;
   insert into stripe_inbox._events (livemode, id, type, created_at, received_at, source, deliveries, twin_key, object_id, customer_id, email)
   select false, 'evt_' || md5(n::text), (array['invoice.paid', 'invoice.created', 'charge.succeeded'])[1 + n % 3], at, at, 'webhook', 1,
