@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest b0ab24be.
+-- Version 2. Functions and views: revision 1, digest 06ca3e53.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -99,6 +99,18 @@ CREATE TABLE stripe_inbox._facts (
   CONSTRAINT _facts_pkey PRIMARY KEY (livemode, name)
 );
 
+CREATE TABLE stripe_inbox._finished_states (
+  id text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  handler text COLLATE "C" NOT NULL,
+  run_id bigint,
+  data jsonb,
+  data_before jsonb,
+  CONSTRAINT _finished_states_pkey PRIMARY KEY (id, kind, livemode, account, handler)
+);
+
 CREATE TABLE stripe_inbox._handler_sets (
   id uuid NOT NULL,
   livemode boolean NOT NULL,
@@ -112,6 +124,17 @@ CREATE TABLE stripe_inbox._handlers (
   paused boolean NOT NULL DEFAULT false,
   CONSTRAINT _handlers_pkey PRIMARY KEY (livemode, name)
 );
+
+CREATE TABLE stripe_inbox._links (
+  id text COLLATE "C" NOT NULL,
+  name text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  customer_id text COLLATE "C",
+  value jsonb NOT NULL,
+  CONSTRAINT _links_pkey PRIMARY KEY (id, name, livemode, account)
+);
+CREATE INDEX links_by_customer ON stripe_inbox._links USING btree (customer_id) WHERE (customer_id IS NOT NULL);
 
 CREATE TABLE stripe_inbox._migrations (
   version integer NOT NULL,
@@ -136,9 +159,12 @@ CREATE TABLE stripe_inbox._objects (
   email text COLLATE "C",
   queued_versions jsonb NOT NULL DEFAULT '{}'::jsonb,
   data jsonb NOT NULL,
+  changed_at timestamp with time zone,
+  expanded text[],
   CONSTRAINT _objects_pkey PRIMARY KEY (id, kind, livemode, account)
 );
 CREATE INDEX objects_by_customer ON stripe_inbox._objects USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE INDEX objects_by_customer_account ON stripe_inbox._objects USING btree (((data ->> 'customer_account'::text))) WHERE ((data ->> 'customer_account'::text) IS NOT NULL);
 CREATE INDEX objects_by_email ON stripe_inbox._objects USING btree (email) WHERE (email IS NOT NULL);
 CREATE INDEX objects_by_kind ON stripe_inbox._objects USING btree (livemode, kind, account);
 
@@ -150,6 +176,8 @@ CREATE TABLE stripe_inbox._once (
   owner bytea,
   result text,
   code text,
+  name text,
+  redone integer NOT NULL DEFAULT 0,
   CONSTRAINT _once_pkey PRIMARY KEY (key)
 );
 CREATE INDEX once_by_owner ON stripe_inbox._once USING btree (owner) WHERE (owner IS NOT NULL);
@@ -161,6 +189,28 @@ CREATE TABLE stripe_inbox._originals (
   livemode boolean NOT NULL,
   CONSTRAINT _originals_pkey PRIMARY KEY (twin_key, livemode)
 );
+
+CREATE TABLE stripe_inbox._payments (
+  id text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  handler text COLLATE "C" NOT NULL,
+  run_id bigint,
+  amount bigint NOT NULL,
+  paid_at timestamp with time zone NOT NULL,
+  currency text,
+  customer_id text COLLATE "C",
+  payment_intent_id text COLLATE "C",
+  state text,
+  reason text,
+  user_id text COLLATE "C",
+  CONSTRAINT _payments_pkey PRIMARY KEY (id, kind, livemode, account, handler)
+);
+CREATE INDEX payments_by_customer ON stripe_inbox._payments USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE INDEX payments_by_intent ON stripe_inbox._payments USING btree (payment_intent_id) WHERE (payment_intent_id IS NOT NULL);
+CREATE INDEX payments_by_run ON stripe_inbox._payments USING btree (run_id) WHERE (run_id IS NOT NULL);
+CREATE INDEX payments_by_time ON stripe_inbox._payments USING btree (livemode, paid_at);
 
 CREATE TABLE stripe_inbox._routes (
   livemode boolean NOT NULL,
@@ -177,6 +227,13 @@ CREATE TABLE stripe_inbox._routings (
   event_seq bigint NOT NULL,
   CONSTRAINT _routings_pkey PRIMARY KEY (handler_set, received_at, event_seq)
 );
+
+CREATE TABLE stripe_inbox._run_users (
+  run_id bigint NOT NULL,
+  user_id text COLLATE "C" NOT NULL,
+  CONSTRAINT _run_users_pkey PRIMARY KEY (run_id)
+);
+CREATE INDEX runs_by_user ON stripe_inbox._run_users USING btree (user_id);
 
 CREATE TABLE stripe_inbox._runs (
   id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
@@ -207,6 +264,8 @@ CREATE TABLE stripe_inbox._runs (
   rename_checked boolean NOT NULL DEFAULT false,
   taken_by text,
   steps_accepted_at timestamp with time zone,
+  waits_for text,
+  waiting_since timestamp with time zone,
   CONSTRAINT _runs_pkey PRIMARY KEY (id),
   CONSTRAINT only_ended_runs_have_an_end CHECK (((state = ANY (ARRAY['pending'::text, 'running'::text])) = (finished_at IS NULL))),
   CONSTRAINT only_pending_runs_are_ready CHECK (((state = 'pending'::text) OR (NOT ready))),
@@ -229,6 +288,13 @@ CREATE TABLE stripe_inbox._steps (
   code text,
   CONSTRAINT _steps_pkey PRIMARY KEY (run_id, name)
 );
+
+CREATE TABLE stripe_inbox._waits (
+  about text COLLATE "C" NOT NULL,
+  run_id bigint NOT NULL,
+  CONSTRAINT _waits_pkey PRIMARY KEY (about, run_id)
+);
+CREATE INDEX waits_by_run ON stripe_inbox._waits USING btree (run_id);
 
 CREATE VIEW stripe_inbox.attempts AS
  SELECT _attempts.run_id,
@@ -278,6 +344,29 @@ CREATE VIEW stripe_inbox.objects AS
     fetched_at
    FROM stripe_inbox._objects;
 
+CREATE VIEW stripe_inbox.payments AS
+ SELECT p.kind,
+    p.id,
+    p.livemode,
+    NULLIF(p.account, ''::text) AS account,
+    p.customer_id,
+    COALESCE(u.user_id, p.user_id) AS user_id,
+    p.amount,
+    p.currency,
+    p.paid_at,
+    p.handler,
+    p.run_id,
+        CASE COALESCE(r.state, p.state)
+            WHEN 'done'::text THEN 'handled'::text
+            WHEN 'pending'::text THEN 'waiting'::text
+            WHEN 'running'::text THEN 'waiting'::text
+            ELSE COALESCE(r.state, p.state)
+        END AS status,
+    COALESCE(r.last_error, p.reason) AS reason
+   FROM stripe_inbox._payments p
+     LEFT JOIN stripe_inbox._runs r ON r.id = p.run_id
+     LEFT JOIN stripe_inbox._run_users u ON u.run_id = p.run_id;
+
 CREATE VIEW stripe_inbox.runs AS
  SELECT r.id,
     e.id AS event_id,
@@ -293,7 +382,14 @@ CREATE VIEW stripe_inbox.runs AS
             WHEN r.state = 'pending'::text THEN NULLIF(r.due_at, 'infinity'::timestamp with time zone)
             ELSE NULL::timestamp with time zone
         END AS due_at,
-    r.finished_at
+    r.finished_at,
+    ( SELECT _run_users.user_id
+           FROM stripe_inbox._run_users
+          WHERE _run_users.run_id = r.id) AS user_id,
+        CASE
+            WHEN r.state = 'pending'::text THEN r.waits_for
+            ELSE NULL::text
+        END AS waits_for
    FROM stripe_inbox._runs r
      LEFT JOIN stripe_inbox._events e ON e.seq = r.event_seq;
 
@@ -306,9 +402,15 @@ CREATE VIEW stripe_inbox.subscriptions AS
     items.prices,
     to_timestamp(COALESCE((objects.data ->> 'current_period_end'::text)::bigint, items.period_end)::double precision) AS current_period_end,
     (objects.data ->> 'cancel_at_period_end'::text)::boolean AS cancel_at_period_end,
-    objects.fetched_at
+    objects.fetched_at,
+    to_timestamp(((objects.data ->> 'cancel_at'::text)::bigint)::double precision) AS cancel_at,
+    to_timestamp(((objects.data ->> 'ended_at'::text)::bigint)::double precision) AS ended_at,
+    to_timestamp(((objects.data ->> 'trial_end'::text)::bigint)::double precision) AS trial_end,
+    (objects.data ->> 'status'::text) = 'paused'::text OR (objects.data ->> 'pause_collection'::text) IS NOT NULL AS paused,
+    items.quantities
    FROM stripe_inbox.objects,
     LATERAL ( SELECT COALESCE(array_agg(COALESCE(item.item #>> '{price,id}'::text[], item.item #>> '{plan,id}'::text[])), '{}'::text[]) AS prices,
+            COALESCE(array_agg((item.item ->> 'quantity'::text)::integer), '{}'::integer[]) AS quantities,
             min((item.item ->> 'current_period_end'::text)::bigint) AS period_end
            FROM jsonb_path_query(objects.data, '$."items"."data"[*]'::jsonpath) item(item)) items
   WHERE objects.kind = 'subscription'::text AND NOT objects.deleted;
@@ -331,39 +433,52 @@ begin
   return null;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment text, p_types text[])
+CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_run bigint, p_about text[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_run "stripe_inbox"._runs;
+begin
+  select * into v_run from "stripe_inbox"._runs where id = p_run;
+  insert into "stripe_inbox"._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
+  if exists (select from "stripe_inbox"._events where customer_id = any (p_about) and received_at > v_run.started_at)
+    or exists (select from "stripe_inbox"._runs where task is not null and object_id = any (p_about) and finished_at > v_run.started_at)
+  then
+    update "stripe_inbox"._runs set ready = true, due_at = now() where id = p_run;
+  end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment jsonb)
  RETURNS text
  LANGUAGE plpgsql
 AS $function$
 declare
   v_run "stripe_inbox"._runs;
   v_key text;
+  v_related bigint[];
   v_other text;
 begin
   perform "stripe_inbox".hold_run(p_run, p_token);
   select * into v_run from "stripe_inbox"._runs where id = p_run;
   select (r.handler || ': ' || case
+    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
     when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
     else 'change ' || (r.task ->> 'kind') end || ';') into v_key from "stripe_inbox"._runs r where id = p_run;
-  perform pg_advisory_xact_lock(hashtextextended('rename ' || coalesce(v_run.object_id, v_run.event_seq::text), 0));
+  v_related := "stripe_inbox".related_runs(v_run, p_payment);
+  v_related := array(select id from "stripe_inbox"._runs
+    where id = any (v_related) and handler_set is distinct from v_run.handler_set);
+  -- Two such runs can be in different lanes, so their checks take turns.
+  if v_related <> '{}' then perform pg_advisory_xact_lock(hashtextextended('rename "stripe_inbox"', v_run.livemode::integer)); end if;
 
   select other.handler into v_other from "stripe_inbox"._runs other
-  where other.id = any (array(
-      select id from "stripe_inbox"._runs where event_seq = v_run.event_seq
-      union all
-      select id from "stripe_inbox"._runs
-      where task is not null and object_id = coalesce(p_payment, v_run.object_id) and account is not distinct from v_run.account
-        and case when p_payment is null then task -> 'version' = v_run.task -> 'version' else task ->> 'version' is null end
-      union all
-      select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq
-      where e.object_id = p_payment and e.type = any (p_types) and r.task is null))
-    and other.livemode = v_run.livemode and not coalesce(other.task ? 'follows', false)
-    and other.handler_set is distinct from v_run.handler_set
+  where other.id = any (v_related) and other.livemode = v_run.livemode and not coalesce(other.task ? 'follows', false)
     and other.taken_by is null and (other.id < p_run or other.rename_checked)
     and not exists (select from "stripe_inbox"._handler_sets where id = coalesce(v_run.handler_set, p_set) and (other.handler || ': ' || case
+    when other.account is null or other.task ? 'follows' then '' when other.account like '%/%' then 'nested ' else 'account ' end || case
     when other.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = other.event_seq)
     when other.task ? 'follows' then 'refresh ' || (other.task ->> 'kind')
@@ -406,6 +521,14 @@ begin
   perform "stripe_inbox".finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.first_second(p_livemode boolean, p_handler text, p_topic text)
+ RETURNS double precision
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select floor(extract(epoch from first_seen_at))::float8 from "stripe_inbox"._routes where livemode = p_livemode and handler = p_handler and topic = p_topic
+$function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.forget_events(p_events bigint[])
  RETURNS void
  LANGUAGE sql
@@ -419,7 +542,13 @@ CREATE OR REPLACE FUNCTION stripe_inbox.forget_runs(p_runs bigint[])
  RETURNS void
  LANGUAGE sql
 AS $function$
+  update "stripe_inbox"._payments p set run_id = null, state = r.state, reason = r.last_error,
+    user_id = (select user_id from "stripe_inbox"._run_users where run_id = r.id)
+  from "stripe_inbox"._runs r where p.run_id = any (p_runs) and r.id = p.run_id;
+  update "stripe_inbox"._once set name = null where run_id = any (p_runs);
   delete from "stripe_inbox"._runs where id = any (p_runs);
+  delete from "stripe_inbox"._waits where run_id = any (p_runs);
+  delete from "stripe_inbox"._run_users where run_id = any (p_runs);
   delete from "stripe_inbox"._attempts where run_id = any (p_runs);
   delete from "stripe_inbox"._steps where run_id = any (p_runs);
 $function$;
@@ -462,6 +591,7 @@ begin
     with recursive hop (lane) as (
       (select r.lane from "stripe_inbox"._runs r
        where r.ready and r.livemode = p_livemode and r.lane > p_after and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
@@ -471,6 +601,7 @@ begin
       union all
       select (select r.lane from "stripe_inbox"._runs r
               where r.ready and r.livemode = p_livemode and r.lane > hop.lane and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
@@ -484,6 +615,34 @@ begin
       then pg_try_advisory_xact_lock(lane) end
     limit p_limit
   );
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_lane bigint;
+  v_run bigint;
+begin
+  -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
+  with earlier as (
+    select id, lane, state from "stripe_inbox"._runs
+    where task ->> 'kind' = p_copy.kind and task is not null and object_id = p_copy.id and livemode = p_copy.livemode
+      and handler = p_handler and coalesce(account, '') = p_copy.account and state in ('pending', 'running', 'dead')
+      and task ->> 'version' is not null and p_version is not null
+  ), superseded as (
+    update "stripe_inbox"._runs set state = 'skipped', ready = false, finished_at = now(), alert_due_at = null,
+      last_error = 'A newer run has taken its place.'
+    where id in (select id from earlier) and state in ('pending', 'dead')
+  )
+  select lane into v_lane from earlier where state <> 'dead' order by id desc limit 1;
+
+  insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked)
+  values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, "stripe_inbox".lane_of(p_copy.livemode, p_lane)),
+    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true)
+  returning id into v_run;
+  return v_run;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.register_routes(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_working boolean)
@@ -519,8 +678,51 @@ begin
   from "stripe_inbox"._routes route where livemode = p_livemode and coalesce(route.absent_since, now()) >= now() - interval '7 days';
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid)
- RETURNS TABLE(status text, result text)
+CREATE OR REPLACE FUNCTION stripe_inbox.related_runs(p_run stripe_inbox._runs, p_payment jsonb)
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+declare
+  v_event "stripe_inbox"._events := (select e from "stripe_inbox"._events e where seq = p_run.event_seq);
+  v_paid "stripe_inbox"._payments := (select p from "stripe_inbox"._payments p where run_id = p_run.id);
+  v_intent text := coalesce(v_paid.payment_intent_id, v_event.payment_intent_id);
+  v_time timestamptz := coalesce(v_paid.paid_at, v_event.created_at);
+  v_once boolean := p_payment -> 'onlyOnce';
+begin
+  return array(
+    select id from "stripe_inbox"._runs where event_seq = p_run.event_seq
+    union all
+    -- Followers of the same object: for this payment, this version, or a state that is as new as this event.
+    select id from "stripe_inbox"._runs
+    where task is not null and object_id = p_run.object_id and account is not distinct from p_run.account and case
+      when task ->> 'version' is null then p_payment is not null
+      when p_run.task is null then created_at >= v_event.created_at
+      else task -> 'version' = p_run.task -> 'version' end
+    union all
+    -- Other events of the same object: of this payment, in the other format, or that this handler took in its place.
+    select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq and r.task is null
+    where e.object_id = p_run.object_id and (
+      (p_payment -> 'types' ? e.type and (v_once or p_payment -> 'ownTypes' ? e.type))
+      or (abs(extract(epoch from e.created_at - v_event.created_at)) <= 5
+        and (r.handler = p_run.handler or 'v1.' || e.type = v_event.type or e.type = 'v1.' || v_event.type)))
+    union all
+    -- The same payment as another kind of object. An invoice does not name its PaymentIntent, so time has to tell.
+    select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq
+    where p_payment is not null and p_payment -> 'types' ? e.type and not p_payment -> 'ownTypes' ? e.type
+      and (e.customer_id = p_run.customer_id or e.object_id = v_intent or (e.customer_id is null and e.payment_intent_id = v_intent))
+      and coalesce(e.payment_intent_id = v_intent, true)
+      and (abs(extract(epoch from e.created_at - v_time)) <= 60 or (v_once and e.payment_intent_id = v_intent))
+    union all
+    select run_id from "stripe_inbox"._payments p
+    where p_payment is not null and p_payment -> 'kinds' ? p.kind and p.kind <> p_payment ->> 'kind'
+      and (p.customer_id = p_run.customer_id or p.payment_intent_id = v_intent)
+      and coalesce(p.payment_intent_id = v_intent, true)
+      and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid, p_name text DEFAULT NULL::text)
+ RETURNS TABLE(status text, result text, times_redone integer)
  LANGUAGE plpgsql
 AS $function$
 declare
@@ -531,16 +733,16 @@ begin
   select * into v_once from "stripe_inbox"._once where key = p_key for update;
 
   if v_once.finished_at is not null then
-    return query select 'finished', v_once.result;
+    return query select 'finished', v_once.result, v_once.redone;
   elsif exists (select from "stripe_inbox"._runs where id = v_once.run_id and token = v_once.token and token <> p_token) then
-    return query select 'busy', null;
+    return query select 'busy', null, v_once.redone;
   else
     update "stripe_inbox"._once
-    set run_id = p_run, token = p_token, owner = (
+    set run_id = p_run, token = p_token, name = p_name, owner = (
       select "stripe_inbox".erasure_key(livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq)))
       from "stripe_inbox"._runs where id = p_run)
     where key = p_key;
-    return query select 'reserved', null;
+    return query select 'reserved', null, v_once.redone;
   end if;
 end $function$;
 
@@ -605,6 +807,7 @@ begin
       select (select oldest.id from "stripe_inbox"._runs oldest
               where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane
                 and oldest.handler = any (p_handlers) and (oldest.handler || ': ' || case
+    when oldest.account is null or oldest.task ? 'follows' then '' when oldest.account like '%/%' then 'nested ' else 'account ' end || case
     when oldest.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = oldest.event_seq)
     when oldest.task ? 'follows' then 'refresh ' || (oldest.task ->> 'kind')
@@ -620,13 +823,20 @@ begin
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
+      'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
+      'inCustomerLane', c.lane = "stripe_inbox".lane_of(p_livemode, 'lane ' || c.customer_id),
+      'waitsFor', c.waits_for, 'waitedMs', 1000 * extract(epoch from now() - c.waiting_since),
+      'stepsAccepted', c.steps_accepted_at is not null,
+      'stepsOfOthers', (select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
+        from "stripe_inbox"._runs other join "stripe_inbox"._steps s on s.run_id = other.id
+        where other.event_seq = c.event_seq and other.handler <> c.handler),
       'account', c.account, 'objectId', c.object_id, 'task', c.task,
       'handlerSet', c.handler_set, 'renameChecked', c.rename_checked, 'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
       'steps', (select json_agg(s) from (
         select name, null::uuid as once, result, code, finished_at <= c.steps_accepted_at as accepted
         from "stripe_inbox"._steps where run_id = c.id
         union all
-        select null, key, null, code, finished_at <= c.steps_accepted_at
+        select name, key, null, code, finished_at <= c.steps_accepted_at
         from "stripe_inbox"._once where run_id = c.id and finished_at is not null) s)),
     (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq)
   from claimed c left join "stripe_inbox"._events e on e.seq = c.event_seq
@@ -637,27 +847,55 @@ CREATE OR REPLACE FUNCTION stripe_inbox.settle_runs(p_outcomes json)
  RETURNS void
  LANGUAGE plpgsql
 AS $function$
+declare
+  v_settled record;
 begin
-  with held as (
-    select o.*, r.attempts, r.started_at
-    from json_to_recordset(p_outcomes) as o (
-      id bigint, token uuid, outcome text, state text, delay_ms float8, error text, stack text)
-    join "stripe_inbox"._runs r on r.id = o.id and r.token = o.token
-    -- The strongest row lock, which waits for a commit that has already passed the fence.
-    for update of r
-  ), recorded as (
-    insert into "stripe_inbox"._attempts (run_id, number, started_at, outcome, error, stack)
-    select id, attempts, started_at, outcome, error, stack from held on conflict do nothing
-  )
-  update "stripe_inbox"._runs r set
-    state = h.state, token = null, lease_until = null, last_error = h.error,
-    attempts = r.attempts - (h.outcome = 'released')::integer,
-    failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
-    ready = h.state = 'pending' and h.delay_ms = 0,
-    due_at = now() + h.delay_ms * interval '1 millisecond',
-    alert_due_at = case when h.state = 'dead' then now() end,
-    finished_at = case when h.state <> 'pending' then now() end
-  from held h where r.id = h.id;
+  for v_settled in
+    with held as (
+      select o.*, r.attempts, r.started_at, r.waits_for as waited_for, o.outcome in ('released', 'deferred') as interrupted
+      from json_to_recordset(p_outcomes) as o (
+        id bigint, token uuid, outcome text, state text, delay_ms float8, error text, stack text,
+        waits_for text, about text[], user_id text, lane text)
+      join "stripe_inbox"._runs r on r.id = o.id and r.token = o.token
+      -- The strongest row lock, which waits for a commit that has already passed the fence.
+      for update of r
+    ), recorded as (
+      insert into "stripe_inbox"._attempts (run_id, number, started_at, outcome, error, stack)
+      select id, attempts, started_at, outcome, error, stack from held
+      -- A wait is recorded when it begins, and not each time that the run looks again.
+      where outcome <> 'deferred' and (outcome <> 'waiting' or waits_for is distinct from waited_for)
+      on conflict do nothing
+    ), users as (
+      insert into "stripe_inbox"._run_users (run_id, user_id) select id, user_id from held where user_id is not null
+      on conflict (run_id) do update set user_id = excluded.user_id
+    ), settled as (
+      update "stripe_inbox"._runs r set
+        state = h.state, token = null, lease_until = null,
+        last_error = case when h.outcome = 'deferred' then r.last_error else h.error end,
+        attempts = r.attempts - (h.interrupted or h.outcome = 'waiting')::integer,
+        failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
+        ready = h.state = 'pending' and h.delay_ms = 0,
+        due_at = now() + h.delay_ms * interval '1 millisecond',
+        lane = coalesce("stripe_inbox".lane_of(r.livemode, h.lane), r.lane),
+        waits_for = case when h.interrupted then r.waits_for else h.waits_for end,
+        waiting_since = case when h.interrupted or h.waits_for = r.waits_for then r.waiting_since when h.waits_for is not null then now() end,
+        alert_due_at = case when h.state = 'dead' then now() end,
+        finished_at = case when h.state <> 'pending' then now() end
+      from held h where r.id = h.id
+      returning r.id, r.livemode, r.state, r.customer_id, r.object_id, h.about, h.waited_for is not null and not h.interrupted as waited
+    )
+    -- Few runs have anything to do with a wait.
+    select * from settled
+    where waited or about is not null
+      or (state in ('done', 'skipped') and exists (select from "stripe_inbox"._waits w where w.about = any (array[customer_id, object_id])))
+  loop
+    delete from "stripe_inbox"._waits where run_id = v_settled.id;
+    if v_settled.about is not null then
+      perform "stripe_inbox".begin_wait(v_settled.id, v_settled.about);
+    elsif v_settled.state in ('done', 'skipped') then
+      perform "stripe_inbox".wake_runs(v_settled.livemode, array[v_settled.customer_id, v_settled.object_id]);
+    end if;
+  end loop;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
@@ -681,7 +919,7 @@ begin
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, payment_intent_id text, email text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
     insert into "stripe_inbox"._events as e
@@ -697,6 +935,10 @@ begin
     insert into "stripe_inbox"._bodies (event_seq, body) select seq, v_bodies[n] from fresh
   ), routings as (
     insert into "stripe_inbox"._routings (handler_set, received_at, event_seq) select p_handler_set, now(), seq from fresh
+  ), aliases as (
+    insert into "stripe_inbox"._links (id, name, livemode, account, customer_id, value)
+    select customer_account, 'customer', p_livemode, coalesce(account, ''), customer_id, 'true' from fresh
+    where customer_account <> customer_id order by 1 on conflict do nothing
   ), originals as (
     insert into "stripe_inbox"._originals (twin_key, livemode, event_seq)
     select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
@@ -717,6 +959,23 @@ begin
     on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
   select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+
+  if exists (select from "stripe_inbox"._waits) then
+    perform "stripe_inbox".wake_runs(p_livemode, array(
+      select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
+  end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.wake_runs(p_livemode boolean, p_about text[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  update "stripe_inbox"._runs set ready = true, due_at = now() where id = any (array(
+    select id from "stripe_inbox"._runs
+    where id = any (array(select run_id from "stripe_inbox"._waits where about = any (p_about)))
+      and livemode = p_livemode and finished_at is null and token is null and not ready and waits_for is not null and due_at <> 'infinity'
+    for no key update skip locked));
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.write_copy(p_livemode boolean, p_run bigint, p_token uuid, p_handler_set uuid, p_copy jsonb, p_followers jsonb)
@@ -725,59 +984,74 @@ CREATE OR REPLACE FUNCTION stripe_inbox.write_copy(p_livemode boolean, p_run big
 AS $function$
 declare
   v_copy "stripe_inbox"._objects := jsonb_populate_record(null::"stripe_inbox"._objects, p_copy);
+  v_old "stripe_inbox"._objects;
+  v_event "stripe_inbox"._events;
   v_follower record;
-  v_lane bigint;
+  v_queued integer;
+  v_first float8;
 begin
   if p_run is not null then
     perform "stripe_inbox".hold_run(p_run, p_token);
+    select * into v_event from "stripe_inbox"._events where seq = (select event_seq from "stripe_inbox"._runs where id = p_run);
   elsif exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode) then
     return false;
   end if;
-  -- Money that arrives after an erasure is new data, and its order must not be lost.
+  -- Money that moves after an erasure is new data, and its order must not be lost.
   if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
-    select from "stripe_inbox"._runs r, jsonb_to_recordset(p_followers) as f (once uuid)
-    where r.id = p_run and r.event_seq is not null and f.once is not null and not exists (select from "stripe_inbox"._once where key = f.once)
+    select from jsonb_to_recordset(p_followers) as f (handler text, topic text, lane text, "time" float8, limited boolean, replayed boolean,
+    once uuid, amount bigint, currency text, "paymentIntentId" text)
+    where f.once is not null and not exists (select from "stripe_inbox"._once where key = f.once)
+      and ((v_event.seq is not null and f.limited is not true) or not "stripe_inbox".is_erased(p_livemode, v_copy.data || jsonb_build_object('created', f.time)))
   ) then return false; end if;
 
-  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest)
+  select * into v_old from "stripe_inbox"._objects where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
+  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,
-    v_copy.fingerprint, v_copy.key_digest)
+    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded)
   on conflict (id, kind, livemode, account) do update set
     customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
-    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, fetched_at = now(),
-    version = o.version + (o.fingerprint <> excluded.fingerprint)::integer
+    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = now(),
+    version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
+    changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
   where p_run is not null
   returning * into v_copy;
   if not found then return false; end if;
 
-  for v_follower in select * from jsonb_to_recordset(p_followers) as (handler text, lane text, once uuid, replayed boolean) loop
+  -- Format 1 did not keep what a handler had finished with. It is the copy that is being replaced.
+  insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
+  select v_copy.id, v_copy.kind, p_livemode, v_copy.account, jsonb_object_keys(v_old.queued_versions), v_old.data on conflict do nothing;
+
+  for v_follower in select * from jsonb_to_recordset(p_followers) as (handler text, topic text, lane text, "time" float8, limited boolean, replayed boolean,
+    once uuid, amount bigint, currency text, "paymentIntentId" text) loop
+    v_first := "stripe_inbox".first_second(p_livemode, v_follower.handler, v_follower.topic);
     if v_follower.once is not null then
+      continue when v_follower.limited and v_follower.time < v_first;
       insert into "stripe_inbox"._once (key, finished_at) values (v_follower.once, now()) on conflict do nothing;
+      continue when not found;
+      insert into "stripe_inbox"._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
+      values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler, v_copy.customer_id, v_follower."paymentIntentId",
+        v_follower.amount, v_follower.currency,
+        -- These two know only when they were made. The event that reports the payment knows better.
+        greatest(to_timestamp(v_follower.time),
+          case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
+        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed))
+      on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
     else
       -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
-      update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version)
-      where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account
-        and coalesce((queued_versions ->> v_follower.handler)::integer, 0) < version;
+      v_queued := v_copy.queued_versions ->> v_follower.handler;
+      continue when v_queued >= v_copy.version and v_follower.replayed is not true;
+      continue when v_queued is null and v_follower.limited and greatest(v_follower.time, extract(epoch from v_copy.changed_at)) < v_first;
+      update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version) where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
+      -- A new object that was copied ahead of its first event has no earlier state.
+      insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
+      values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
+        case when v_old.version < v_copy.version or (v_copy.data ->> 'created')::float8 < v_first then v_old.data end)
+      on conflict do nothing;
+      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed);
     end if;
-    continue when not found;
-
-    -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
-    with earlier as (
-      select id, lane, state from "stripe_inbox"._runs
-      where task ->> 'kind' = v_copy.kind and task is not null and object_id = v_copy.id and livemode = p_livemode
-        and handler = v_follower.handler and coalesce(account, '') = v_copy.account and state in ('pending', 'running', 'dead')
-    ), superseded as (
-      update "stripe_inbox"._runs set state = 'skipped', ready = false, finished_at = now(), alert_due_at = null,
-        last_error = 'A newer run has taken its place.'
-      where id in (select id from earlier) and state in ('pending', 'dead')
-    )
-    select lane into v_lane from earlier where state <> 'dead' order by id desc limit 1;
-
-    insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked)
-    values (p_livemode, p_handler_set, (select event_seq from "stripe_inbox"._runs where id = p_run), v_follower.handler,
-      coalesce(v_lane, "stripe_inbox".lane_of(p_livemode, v_follower.lane)), nullif(v_copy.account, ''), v_copy.id, v_copy.customer_id,
-      jsonb_build_object('kind', v_copy.kind, 'version', case when v_follower.once is null then v_copy.version end),
-      v_follower.replayed is true);
   end loop;
+
+  -- A thin event names no customer, so it could not wake these.
+  perform "stripe_inbox".wake_runs(p_livemode, array[v_copy.customer_id]);
   return true;
 end $function$;

@@ -2,7 +2,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { drizzle } from "drizzle-orm/node-postgres";
-import { fakeStripe, rehearse } from "stripe-inbox/testing";
+import { fakeStripe, rehearse, testInbox } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { createHandlers } from "../examples/nextjs/lib/handlers.ts";
 import { createTables } from "../examples/nextjs/lib/schema.ts";
@@ -31,30 +31,62 @@ describe("the Next.js example", () => {
     listen(next, (port) => [command, "--port", port, "--hostname", "127.0.0.1"], { cwd, env: { ...quiet, ...env } });
 
   function signUp(stripe, customer) {
-    const subscription = stripe.create("subscription", { customer, status: "active" }).id;
+    const subscription = stripe.create("subscription", {
+      customer,
+      status: "active",
+      items: [{ id: "si_1", quantity: 2 }],
+    }).id;
     const fields = {
       customer,
       subscription,
       mode: "subscription",
       status: "complete",
       payment_status: "paid",
-      client_reference_id: "user_1",
+      client_reference_id: customer === "cus_page" ? "user_1" : `user_${customer}`,
     };
     return stripe.create("checkout.session", fields, { event: "checkout.session.completed" }).id;
   }
 
   test.each([
-    ["subscription-lifecycle", false],
-    ["payment-failure", true],
-  ])("has handlers that pass a rehearsal of %s", async (scenario, paid) => {
-    let pool;
-    const { observed } = await rehearse({
-      handlers: createHandlers(async () => drizzle(pool)),
-      scenario,
-      setup: (db) => (pool = db).query(createTables),
-      observe: async (db) => (await db.query("select user_id, paid from members")).rows,
+    ["subscription-lifecycle", { seats: 0, balance: 200, goodbyes: 1 }],
+    ["subscription-trial", { seats: 0, balance: 250, goodbyes: 1 }],
+    ["payment-failure", { seats: 1, balance: 200, goodbyes: 0 }],
+  ])(
+    "has handlers that pass a rehearsal of %s",
+    async (scenario, expected) => {
+      let pool;
+      const mails = new Map();
+      const { observed } = await rehearse({
+        handlers: createHandlers(
+          async () => drizzle(pool),
+          (_, text, key) => void mails.set(key, text),
+        ),
+        scenario,
+        setup: (db) => (mails.clear(), (pool = db).query(createTables)),
+        // A reminder that is late for a paid invoice is rightly left out, so those are not compared.
+        observe: async (db) => ({
+          ...(await db.query("select user_id, seats, (select sum(amount)::int from credits) as balance from members"))
+            .rows[0],
+          goodbyes: [...mails.values()].filter((text) => text.startsWith("Sorry")).length,
+        }),
+      });
+      expect(observed).toEqual({ user_id: "user_1", ...expected });
+    },
+    240_000,
+  );
+
+  test("reminds its user of each failed payment", async () => {
+    const mails = [];
+    const t = await testInbox({
+      handlers: createHandlers(
+        async () => drizzle(t.db),
+        (userId, text) => void mails.push(`${userId} ${text}`),
+      ),
     });
-    expect(observed).toEqual([{ user_id: "user_1", paid }]);
+    onTestFinished(t.close);
+    await t.db.query(createTables);
+    await t.stripe.play("payment-failure");
+    expect(mails).toEqual(Array(2).fill(expect.stringContaining("user_1 Your payment has failed")));
   });
 
   test("builds with no secrets set", async () => {
@@ -66,7 +98,7 @@ describe("the Next.js example", () => {
     const [{ stripe, env }, { url, sql }] = [await withStripe(), await newDatabase()];
     const { origin } = await serve("start", { ...env, DATABASE_URL: url, VERCEL: "1", CRON_SECRET: "s3cret" });
     const paid = () =>
-      sql("select customer from members where paid and user_id = 'user_1' order by 1").then(
+      sql("select customer from members where seats = 2 order by 1").then(
         (rows) => rows.map((row) => row.customer),
         () => [],
       );
@@ -86,6 +118,7 @@ describe("the Next.js example", () => {
     expect(await page(`${origin}/success?session_id=${signUp(stripe, "cus_page")}`)).toContain(
       "Your subscription is active",
     );
+    expect(await page(origin)).toContain("2 seats, 0 credits");
     expect((await fetch(`${origin}/success?session_id=cs_test_guess`)).status).toBe(404);
   });
 
@@ -106,7 +139,7 @@ describe("the Next.js example", () => {
     const dev = await serve("dev", env);
     stripe.endpoint = `${dev.origin}/api/stripe`;
     const subscribe = async (customer) => {
-      stripe.create("subscription", { customer, status: "active" });
+      signUp(stripe, customer);
       await stripe.retry();
       return dev.output();
     };

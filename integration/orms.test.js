@@ -70,6 +70,41 @@ describe.each(Object.keys(orms))("%s", (name) => {
     expect(await t.sql("select from orders")).toEqual([]);
   });
 
+  test("a write that is built and never sent is named too", async () => {
+    const database = await withOrders();
+    const { via, insert, build } = orms[name](database.url);
+    const book = async (tx) => {
+      await insert(tx, "order");
+      ["a", "b"].forEach((line) => build(tx, line));
+    };
+    const t = await open(
+      { handlers: { it: on("*", ({ transaction }) => transaction("record", via, book)) } },
+      database,
+    );
+    await t.handle(snapshot());
+    expect([await t.runs(), await t.sql("select from orders")]).toMatchObject([
+      [{ last_error: expect.stringContaining("await is missing") }],
+      [],
+    ]);
+  });
+
+  test.runIf(name === "drizzle")("a forgotten await in a nested transaction writes nothing", async () => {
+    const database = await withOrders();
+    const { via, insert } = orms[name](database.url);
+    const book = (tx) =>
+      tx.transaction(async (nested) =>
+        [1, 2].forEach(async () => {
+          for (let n = 0; n < 5; n++) await insert(nested, "line");
+        }),
+      );
+    const t = await open(
+      { handlers: { it: on("*", ({ transaction }) => transaction("record", via, book)) } },
+      database,
+    );
+    await t.handle(snapshot());
+    expect([await t.runs(), await t.sql("select from orders")]).toMatchObject([[{ state: "dead" }], []]);
+  });
+
   test("its transaction can choose an isolation level and a role", async () => {
     const [database, role] = [await withOrders(), newId("tenant")];
     await database.sql(`create role ${role}; grant all on orders to ${role};

@@ -4,6 +4,7 @@ import { assertOneAccount } from "./one-account.js";
 import { pruneIfDue } from "./operate/prune.js";
 import { finishUpgrade } from "./operate/schema.js";
 import { noteWorkerAlive } from "./operate/status.js";
+import { reconcileIfDue, RECONCILIATION } from "./payments/daily-round.js";
 import { catchUp } from "./recovery/catch-up.js";
 import { recoverIfDue } from "./recovery/sweep.js";
 import { alertOnBacklog } from "./run/backlog.js";
@@ -53,6 +54,11 @@ export class Chores {
         alert: "recovery_failed",
         stake: "Missed events are not looked for.",
         work: (signal) => recoverIfDue(services, signal),
+      },
+      {
+        name: RECONCILIATION,
+        stake: "A payment that raised no event is not found.",
+        work: (signal) => reconcileIfDue(services, signal),
       },
       { name: "pruning", stake: "Old events are kept.", work: (signal) => pruneIfDue(services, signal) },
       {

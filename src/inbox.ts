@@ -6,13 +6,15 @@ import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
 import type { Objects } from "./handlers/objects.js";
 import { settingsFor, withInternals } from "./internals.js";
 import { Lifecycle } from "./lifecycle.js";
+import { reconcile, type ReconcileOptions, type Reconciliation } from "./operate/reconcile.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { recover } from "./recovery/sweep.js";
 import { createServices } from "./services.js";
 import { missingToReceive } from "./settings.js";
 import type { Kind, ObjectOf } from "./stripe/kinds.js";
-import { optionsObject, validate } from "./util/validate.js";
+import { isObject } from "./util/json.js";
+import { aFunction, optionsObject, validate } from "./util/validate.js";
 
 export interface Inbox {
   /** The webhook endpoint. It is bound, so it can be passed as it is: `export const POST = inbox.fetch`. */
@@ -34,6 +36,13 @@ export interface Inbox {
   /** Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into history. */
   recover: (options?: { since?: Date }) => Promise<{ recovered: number }>;
   /**
+   * Lists from Stripe what was paid, refunded or lost in a period, and says what became of each. It depends on no event.
+   *
+   * @example
+   * const { ok, totals, payments } = await inbox.reconcile({ since: new Date("2026-12-01") });
+   */
+  reconcile: (options?: ReconcileOptions) => Promise<Reconciliation>;
+  /**
    * The dashboard, as a handler to mount under any path. With neither `authorize` nor `STRIPE_INBOX_DASHBOARD_PASSWORD`, it is off.
    *
    * @example
@@ -46,9 +55,15 @@ export interface Inbox {
   readonly pool: pg.Pool;
 }
 
-const timeout = z.union([z.number().nonnegative(), z.literal(Infinity)], "expected milliseconds, 0 or more").optional();
+const timeout = z.union([z.number(), z.literal(Infinity)], "expected milliseconds").optional();
 const waitOptions = optionsObject({ timeoutMs: timeout });
 const syncOptions = optionsObject({ timeoutMs: timeout, account: z.string().nullish() });
+const reconcileOptions = optionsObject({
+  since: z.date().optional(),
+  until: z.date().optional(),
+  repair: z.boolean().optional(),
+  onPage: aFunction<ReconcileOptions["onPage"]>().optional(),
+});
 const recoverOptions = optionsObject({ since: z.date().optional() });
 
 /**
@@ -71,8 +86,9 @@ export function createInbox(options: InboxOptions = {}): Inbox {
       await lifecycle.start();
     },
     async stop(how) {
-      // It can be passed as a listener, as in `process.on("SIGTERM", inbox.stop)`, and then gets the signal's name.
-      await lifecycle.stop(validate("stop()", waitOptions, typeof how === "string" ? {} : (how ?? {})).timeoutMs);
+      // It can be passed as a listener, and then gets a signal's name, the exit code 0 or a framework's instance.
+      const asListener = !how || typeof how === "string" || (isObject(how) && how.constructor?.name !== "Object");
+      await lifecycle.stop(asListener ? undefined : validate("stop()", waitOptions, how).timeoutMs);
     },
     async drain(how = {}) {
       return { drained: await lifecycle.drain(validate("drain()", waitOptions, how).timeoutMs ?? 30_000) };
@@ -81,6 +97,7 @@ export function createInbox(options: InboxOptions = {}): Inbox {
     async recover(how = {}) {
       return { recovered: await recover(services, validate("recover()", recoverOptions, how).since) };
     },
+    reconcile: async (how = {}) => reconcile(services, validate("reconcile()", reconcileOptions, how)),
     dashboard(how = {}) {
       const checked = validate("dashboard()", dashboardOptions, how);
       // Loaded on first use, since most processes never show it.

@@ -2,22 +2,42 @@ export { toCronHandler } from "./adapters/cron.js";
 export { createInbox, type Inbox } from "./inbox.js";
 export { forward } from "./relays/forward.js";
 export { on } from "./handlers/on.js";
-export { onChange, onCheckoutPaid } from "./handlers/followers.js";
+export { onChange } from "./handlers/on-change.js";
+export { onCheckoutPaid, onDisputeLost, onInvoicePaid, onPaymentSucceeded, onRefund } from "./handlers/on-payment.js";
 export { InboxError, type ErrorCode } from "./util/errors.js";
 
 export type { CronOptions } from "./adapters/cron.js";
 export type { SyncOptions, Synced } from "./copy/sync.js";
 export type { DashboardOptions } from "./dashboard/access.js";
 export type { AnyEvent, EventOf, EventPattern, ObjectOfEvent, ThinEvent } from "./events/patterns.js";
-export type { RunContext, StepName } from "./handlers/context.js";
-export type { ChangeContext, ChangeHandler, CheckoutContext, CheckoutHandler } from "./handlers/followers.js";
+export type { FindUser, FoundUser, RunContext, StepName, UserClues } from "./handlers/context.js";
+export type { ChangeContext, ChangeHandler } from "./handlers/on-change.js";
+export type {
+  CheckoutContext,
+  DisputeContext,
+  InvoiceContext,
+  PaymentContext,
+  PaymentHandler,
+  PaymentIntentContext,
+  Purchase,
+  RefundContext,
+} from "./handlers/on-payment.js";
 export type { Handler } from "./handlers/handler.js";
 export type { InAccount, Objects } from "./handlers/objects.js";
 export type { EventContext, EventHandler, EventHandlerOptions } from "./handlers/on.js";
 export type { HandlerOptions, RetryOptions } from "./handlers/options.js";
 export type { Alert, AlertKind, OnAlert } from "./monitor/alerts.js";
 export type { Logger, LogMethod } from "./monitor/logger.js";
+export type {
+  PaymentStatus,
+  PaymentTotal,
+  ReconciledPayment,
+  ReconcileOptions,
+  Reconciliation,
+} from "./operate/reconcile.js";
 export type { InboxOptions, StripeConfig } from "./options.js";
+export type { PaymentProgress } from "./payments/progress.js";
+export type { PaymentKind } from "./payments/rules.js";
 export type { ForwardOptions } from "./relays/forward.js";
 export type { RelayOptions } from "./relays/relay.js";
 export type { RunState } from "./store/runs.js";

@@ -1,6 +1,7 @@
 import type pg from "pg";
 import type Stripe from "stripe";
 import { z } from "zod";
+import type { FindUser } from "./handlers/context.js";
 import type { Handler } from "./handlers/handler.js";
 import { retryOptions, type RetryOptions } from "./handlers/options.js";
 import type { OnAlert } from "./monitor/alerts.js";
@@ -29,6 +30,10 @@ export interface InboxOptions {
   handlers?: Record<string, Handler>;
   /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
   mirror?: readonly Kind[];
+  /** By kind, the fields to expand in the copy and in what handlers get: `{ "checkout.session": ["line_items.data.price.product"] }`. */
+  expand?: Partial<Record<Kind, readonly string[]>>;
+  /** Gives `user()` your own id for whoever an event or object is about. Default: the `reference`. */
+  findUser?: FindUser;
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
   /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google and Azure. */
@@ -68,7 +73,7 @@ export const inboxOptions = optionsObject({
       z.string().regex(/^(?!stripe-inbox:)\P{C}{1,100}$/u),
       z.custom<Handler>(
         (value) => at(value, "trigger") !== undefined,
-        "expected a handler, made by on(), onChange() or onCheckoutPaid()",
+        "expected a handler, made by on(), onChange() or a payment handler such as onCheckoutPaid()",
       ),
       {
         error: (issue) =>
@@ -79,6 +84,20 @@ export const inboxOptions = optionsObject({
     )
     .default({}),
   mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
+  expand: z
+    .record(
+      z.string(),
+      z.array(
+        z
+          .string()
+          .regex(/^\w+(\.\w+){0,3}$/, "expected a path of up to four fields, such as line_items.data.price.product"),
+      ),
+    )
+    .superRefine((expand, context) => {
+      for (const kind of Object.keys(expand)) if (!isKind(kind)) context.addIssue(whyNotAKind(kind));
+    })
+    .default({}),
+  findUser: aFunction<FindUser>().optional(),
   worker: z.boolean().default(true),
   serverless: z.boolean().optional(),
   concurrency: z.int().positive().max(1000).default(10),

@@ -37,7 +37,7 @@ export interface Services {
 export function createServices(settings: Settings): Services {
   const { mode } = settings;
   const db = new Database(poolFor(settings), settings.schema, mode === "live");
-  const reader = new Reader(settings.apiKey, settings.stripeConfig);
+  const reader = new Reader(settings.apiKey, settings.stripeConfig, settings.expand);
   const log = withFields(settings.logger ?? defaultLogger(), { mode });
   const monitor = {
     log,

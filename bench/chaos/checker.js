@@ -12,6 +12,8 @@ export async function check(database, traffic, journal) {
       + (select count(*) - count(distinct invoice) from audits)::int
       + (select count(*) - count(distinct charge) from ledger)::int as doubled,
     (select count(*) - count(distinct session) from orders)::int as "shippedTwice",
+    (select count(*) from balances back where amount < 0
+       and not exists (select from balances where id = back.purchase and n < back.n))::int as "refundedFirst",
     (select count(*) from ledger where as_refund <> (type = 'charge.refunded'))::int as misbooked,
     (select count(distinct event) - count(distinct invoice) from credits)::int as twinned,
     (select count(*) - count(distinct (customer, position)) from credits)::int as overlaps,
@@ -26,11 +28,15 @@ export async function check(database, traffic, journal) {
   );
   const credited = await database.sql("select distinct invoice from credits");
   const dropped = [...traffic.payments].filter((id) => !traffic.acknowledged.has(id));
+  const sums = await database.sql("select member, sum(amount)::int from balances group by 1");
+  const balances = new Map(sums.map(({ member, sum }) => [member, sum]));
   const had = new Set(
     (await database.sql("select invoice as id from audits union select charge from ledger")).map(({ id }) => id),
   );
   return {
     ...counted,
+    wrongBalances: [...traffic.members.balances].filter(([member, amount]) => balances.get(member) !== amount).length,
+    movements: traffic.members.movements,
     neverGiven: [...traffic.owed.audits, ...traffic.owed.ledger].filter((id) => !had.has(id)).length,
     stale: traffic.versions.size - current.length,
     neverFound: dropped.filter(await unhandled(database)).length,

@@ -1,4 +1,4 @@
-import { createInbox, on, onChange, onCheckoutPaid } from "../../dist/index.js";
+import { createInbox, on, onChange, onCheckoutPaid, onDisputeLost, onInvoicePaid, onRefund } from "../../dist/index.js";
 import * as shop from "./shop.js";
 
 const { leaseMs, timeoutMs, stripeConfig, version } = JSON.parse(process.env.SHOP);
@@ -19,6 +19,14 @@ const credits = on(
   { timeoutMs },
 );
 
+/** Books a payment, a refund or a dispute for its user. */
+const moving = (name, amountOf) => async (context) => {
+  const { [name]: object, purchase = object, user, transaction } = context;
+  if (!amountOf(object)) return;
+  const member = await user();
+  await transaction("move", (db) => shop.move(db, object.id, purchase.id, member, amountOf(object)));
+};
+
 // Version 1 adds `audits` and widens `ledger`. Version 2 renames `orders` too.
 export default createInbox({
   apiKey: "sk_test_fake",
@@ -38,6 +46,22 @@ export default createInbox({
       {
         timeoutMs,
       },
+    ),
+    bought: onCheckoutPaid(
+      moving("session", ({ mode, amount_total }) => mode === "payment" && amount_total),
+      { timeoutMs },
+    ),
+    billed: onInvoicePaid(
+      moving("invoice", ({ amount_paid }) => amount_paid),
+      { timeoutMs },
+    ),
+    refunded: onRefund(
+      moving("refund", ({ amount }) => -amount),
+      { timeoutMs },
+    ),
+    disputed: onDisputeLost(
+      moving("dispute", ({ amount }) => -amount),
+      { timeoutMs },
     ),
     poison: on("customer.created", ({ event }) => shop.poison(event.data.object), {
       timeoutMs: 2000,

@@ -41,7 +41,7 @@ async function handle(event, attempt) {
   else if (event.type.startsWith("charge."))
     await shop.book(pool, event, version >= 1 && event.type === "charge.refunded");
   else if (event.type === "customer.created") await shop.poison(object);
-  else await shop.savePlan(pool, object);
+  else if (event.type.startsWith("customer.subscription.")) await shop.savePlan(pool, object);
 }
 
 await boss.createQueue("stripe", {

@@ -26,7 +26,12 @@ const FINDINGS = {
   backwards: "5. Subscriptions set back in time",
   stale: "5. Subscriptions stale at the end",
   neverFound: "6. Dropped payments never found",
+  wrongBalances: "7. Members whose balance ends wrong",
+  refundedFirst: "7. Refunds and disputes booked before their purchase",
 };
+
+/** The recipe has no handlers for members. */
+const NOT_IN_RECIPE = ["wrongBalances", "refundedFirst"];
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -50,12 +55,16 @@ async function compare() {
     ...FINDINGS,
     mailsRepeated: "Mails repeated under one key",
     dropped: "Payments dropped on the way",
+    movements: "Payments, refunds and disputes of members",
     deliveries: "Requests",
     cuts: "Connections cut",
   };
   printTable(
     ["Promise", ...Object.keys(results)],
-    Object.entries(rows).map(([key, label]) => [label, ...columns.map((found) => found[key])]),
+    Object.entries(rows).map(([key, label]) => [
+      label,
+      ...columns.map((found) => (found === results.recipe && NOT_IN_RECIPE.includes(key) ? "-" : found[key])),
+    ]),
   );
   if (!results.inbox) return true;
 

@@ -11,6 +11,7 @@ export const createTables = `
   create index on credits (customer, position);
   create table audits (invoice text);
   create table ledger (charge text, type text, as_refund boolean);
+  create table balances (n bigint generated always as identity, id text, purchase text, member text, amount integer);
   create table orders (session text);
   create table plans (n bigint generated always as identity, subscription text, version integer)`;
 
@@ -42,6 +43,14 @@ export const audit = (db, { id }) => db.query("insert into audits values ($1)", 
 
 export const book = (db, { type, data }, asRefund) =>
   db.query("insert into ledger values ($1, $2, $3)", [data.object.id, type, asRefund]);
+
+export const move = (db, id, purchase, member, amount) =>
+  db.query("insert into balances (id, purchase, member, amount) values ($1, $2, $3, $4)", [
+    id,
+    purchase,
+    member,
+    amount,
+  ]);
 
 export const fulfil = (db, { id }) => db.query("insert into orders values ($1)", [id]);
 

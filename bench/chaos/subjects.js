@@ -5,17 +5,17 @@ import { COMMAND, node } from "../support/stage.js";
 
 const config = ["--config", join(import.meta.dirname, "inbox.config.js")];
 
-async function command(name, env) {
-  const { code } = await node([COMMAND, name, ...config], env).exited;
+async function command(name, env, ...flags) {
+  const { code } = await node([COMMAND, name, ...flags, ...config], env).exited;
   if (code !== 0) throw new Error(`stripe-inbox ${name} failed.`);
 }
 
 export const inbox = {
   args: [COMMAND, "serve", ...config],
   prepare: (_, env) => command("migrate", env),
-  unfinished: "select count(*)::int from stripe_inbox.runs where finished_at is null",
+  unfinished: "select count(*)::int from stripe_inbox.runs where finished_at is null and waits_for is null",
   keepOldWorker: (env) => node([COMMAND, "work", ...config], env),
-  recover: (env) => command("recover", env),
+  recover: (env) => command("recover", env).then(() => command("reconcile", env, "--repair")),
   visiblyStuck: (_, journal) =>
     journal
       .filter(({ kind, handler }) => kind === "run_dead" && handler === "poison")
@@ -61,6 +61,14 @@ export const MUTATIONS = {
       .map((name) => rewrite(name, "';') ^@ any (p_routes)", "';') is not null"))
       .join(""),
     breaks: "misbooked",
+  },
+  reconciliation: {
+    sql: rewrite(
+      "write_copy",
+      "continue when v_follower.limited and v_follower.time < v_first",
+      "continue when v_follower.limited",
+    ),
+    breaks: "wrongBalances",
   },
   "rename-check": { sql: rewrite("check_rename", "return v_other", "return null"), breaks: "shippedTwice" },
 };

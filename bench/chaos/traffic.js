@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { post } from "../support/deliveries.js";
+import { Members } from "./members.js";
 import { until } from "../support/stage.js";
 
 const SENDERS = 48;
@@ -24,7 +25,7 @@ export class Traffic {
   #senders = 0;
 
   constructor(stripe, fleet, random) {
-    Object.assign(this, { stripe, fleet, random });
+    Object.assign(this, { stripe, fleet, random, members: new Members(stripe, random) });
   }
 
   /** Starts on `count` new events, and resolves when half have been sent. */
@@ -58,6 +59,8 @@ export class Traffic {
   }
 
   allAnswered() {
+    this.members.finish();
+    this.#send(this.stripe.pending.splice(0));
     return until("every delivery to get a 2xx", () => this.#unanswered === 0, 600_000);
   }
 
@@ -71,6 +74,8 @@ export class Traffic {
     } else if (draw < 0.11) {
       const paid = { customer: `cus_${pick(CUSTOMERS)}`, mode: "payment", status: "complete", payment_status: "paid" };
       this.payments.add(stripe.create("checkout.session", paid, { event: "checkout.session.completed" }).id);
+    } else if (draw < 0.13) {
+      this.members.act();
     } else if (draw < 0.21) {
       const event = random.chance(0.5) ? "charge.succeeded" : "charge.refunded";
       const { id } = stripe.create("charge", { customer: `cus_${pick(CUSTOMERS)}` }, { event });

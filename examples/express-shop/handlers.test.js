@@ -7,9 +7,9 @@ import { createHandlers, createTables } from "./handlers.js";
 const parcels = new Map();
 const warehouse = { ship: (items, { idempotencyKey }) => void parcels.set(idempotencyKey, items.length) };
 
-const refunds = { "checkout-card": [], "checkout-delayed-payment": [], "refund-and-dispute": [{ amount: 2000 }] };
+const scenarios = { "checkout-card": 0, "checkout-delayed-payment": 0, "refund-and-dispute": 4200 };
 
-for (const [scenario, refunded] of Object.entries(refunds)) {
+for (const [scenario, returned] of Object.entries(scenarios)) {
   await test(`the shop ships one order through a bad day of ${scenario}`, async () => {
     const { observed } = await rehearse({
       handlers: createHandlers(warehouse),
@@ -19,11 +19,10 @@ for (const [scenario, refunded] of Object.entries(refunds)) {
         await db.query(createTables);
       },
       observe: async (db) => ({
-        orders: (await db.query("select total from orders order by id")).rows,
-        refunded: (await db.query("select amount from refunded order by payment_intent")).rows,
+        orders: (await db.query("select total, returned from orders order by id")).rows,
         parcels: parcels.size,
       }),
     });
-    assert.deepEqual(observed, { orders: [{ total: 4200 }], refunded, parcels: 1 });
+    assert.deepEqual(observed, { orders: [{ total: 4200, returned }], parcels: 1 });
   });
 }

@@ -26,7 +26,8 @@ app.post("/checkout", async (request, response) => {
 app.get("/success", async (request, response) => {
   const order = await inbox.sync("checkout.session", request.query.session_id);
   if (!order) response.status(404).send("No such order.");
-  else if (order.object.payment_status === "unpaid") response.send("We will ship when your payment has arrived.");
+  else if (order.payment === "failed") response.send("Your payment has failed. Please order again.");
+  else if (order.payment !== "paid") response.send("We will ship when your payment has arrived.");
   else response.send(order.settled ? "Your teapot is on its way." : "We are preparing your order.");
 });
 

@@ -9,6 +9,7 @@ import { initCommand } from "./commands/init.js";
 import { migrateCommand } from "./commands/migrate.js";
 import { pauseCommand, resumeCommand } from "./commands/pause.js";
 import { pruneCommand } from "./commands/prune.js";
+import { reconcileCommand } from "./commands/reconcile.js";
 import { recoverCommand } from "./commands/recover.js";
 import { replayCommand } from "./commands/replay.js";
 import { retryCommand } from "./commands/retry.js";
@@ -47,7 +48,7 @@ const groups = {
   "Trying:": [sendCommand, triggerCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, doctorCommand],
   "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],
-  "Keeping up with Stripe:": [recoverCommand, backfillCommand, verifyCommand],
+  "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],
   "Removing:": [pruneCommand, eraseCommand],
 };
 for (const [heading, commands] of Object.entries(groups)) {

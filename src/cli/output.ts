@@ -28,11 +28,13 @@ export function cellText(cell: Cell): string {
 }
 
 /** JSON.stringify leaves some control codes as they are. */
-export function printJson(value: unknown, indent = 2): void {
+export function jsonText(value: unknown, indent: number): string {
   const escape = (code: string): string => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  process.stdout.write(
-    `${maskSecrets(JSON.stringify(value, null, indent)).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape)}\n`,
-  );
+  return maskSecrets(JSON.stringify(value, null, indent)).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape);
+}
+
+export function printJson(value: unknown, indent = 2): void {
+  process.stdout.write(`${jsonText(value, indent)}\n`);
 }
 
 /** Prints `value` if JSON was asked for, and otherwise the lines. */

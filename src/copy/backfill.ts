@@ -1,11 +1,12 @@
 import type { Follow, Target } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { readFact, removeFact, writeFact } from "../store/facts.js";
-import { isErased, readCopy, writeCopy } from "../store/objects.js";
+import { hasExpansions, isErased, readCopy } from "../store/objects.js";
+import { writeCopy } from "../store/write-copy.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
-import { codeOf } from "../util/errors.js";
-import { textAt, type JsonObject } from "../util/json.js";
+import type { ReadOptions } from "../stripe/reader.js";
+import type { JsonObject } from "../util/json.js";
 import { queueRefresh } from "./queue.js";
 import { toWrite } from "./writes.js";
 
@@ -20,31 +21,35 @@ export interface Backfill {
 export async function* backfill(services: Services, job: Backfill): AsyncGenerator<JsonObject[]> {
   const { db, reader, registry } = services;
   const { kind, account, run } = job;
-  const follows = registry.follows(kind).filter(({ handler }) => run.includes(handler));
-  const place = `backfill ${JSON.stringify([kind, account, follows])}`;
-  const after = await readFact(db, place);
+  const follows = registry
+    .follows(kind, account)
+    .filter(({ handler }) => run.includes(handler))
+    // An `onChange` handler runs on each, changed or not. A payment handler never runs twice.
+    .map((follow) => ({ ...follow, replayed: follow.trigger === "change" }));
+  const fact = `backfill place ${JSON.stringify([kind, account, run])}`;
+  const place = JSON.parse((await readFact(db, fact)) ?? "null") ?? undefined;
 
-  try {
-    for await (const page of listObjects(reader, kind, patientRead(account), after ? { starting_after: after } : {})) {
-      for (const object of page) await take(services, { kind, id: String(object.id), account }, object, follows);
-      const last = textAt(page.at(-1), "id");
-      if (last) await writeFact(db, place, last);
-      yield page;
-    }
-    await removeFact(db, place);
-  } catch (error) {
-    if (!after || codeOf(error) !== "resource_missing") throw error;
-    // The object that it stopped at has been deleted since.
-    await removeFact(db, place);
-    yield* backfill(services, job);
+  const read = patientRead(account);
+  for await (const page of listObjects(reader, { kind, read, livemode: db.livemode, place })) {
+    for (const object of page.objects)
+      await take(services, { kind, id: String(object.id), account }, object, { read, follows });
+    await writeFact(db, fact, JSON.stringify(page.place));
+    yield page.objects;
   }
+  await removeFact(db, fact);
 }
 
 /** A listed object may already be out of date, so it only ever fills a gap. All else is left to a refresh. */
-async function take(services: Services, target: Target, object: JsonObject, follows: Follow[]): Promise<void> {
+async function take(
+  services: Services,
+  target: Target,
+  object: JsonObject,
+  how: { read: ReadOptions; follows: Follow[] },
+): Promise<void> {
   const { db } = services;
-  const write = toWrite(services, target, object, { follows });
+  const write = await toWrite(services, target, object, how);
   if ((await writeCopy(db, null, write)) || (await isErased(db, object))) return;
-  const same = (await readCopy(db, target))?.fingerprint === write.fingerprint;
-  if (!same || write.followers.length > 0) await queueRefresh(services, target, follows);
+  const copy = await readCopy(db, target);
+  const same = copy?.fingerprint === write.fingerprint && hasExpansions(copy, write.expanded ?? []);
+  if (!same || write.followers.length > 0) await queueRefresh(services, target, { follows: how.follows });
 }

@@ -1,4 +1,5 @@
 import type { InAccount, Objects } from "../handlers/objects.js";
+import { platformOf } from "../handlers/registry.js";
 import { openTransaction } from "../handlers/scope.js";
 import type { Services } from "../services.js";
 import { listCopies, readCopy } from "../store/objects.js";
@@ -6,7 +7,7 @@ import { parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 
-export function objectsOf({ db, registry, ready }: Services, defaultAccount: string | null): Objects {
+export function objectsOf({ db, registry, ready, settings }: Services, defaultAccount: string | null): Objects {
   async function prepare(kind: Kind) {
     if (!registry.mirrored.has(parseKind(kind))) {
       throw new InboxError("not_mirrored", `The inbox keeps no copy of "${kind}". Add it to the mirror option.`);
@@ -19,7 +20,8 @@ export function objectsOf({ db, registry, ready }: Services, defaultAccount: str
   return {
     async get<K extends Kind>(kind: K, id: string, { account = defaultAccount }: InAccount = {}) {
       const execute = await prepare(kind);
-      const copy = typeof id === "string" ? await readCopy<ObjectOf[K]>(db, { kind, id, account }, execute) : null;
+      const key = { kind, id, account: kind === "account" ? platformOf(account, settings.apiKey) : account };
+      const copy = typeof id === "string" ? await readCopy<ObjectOf[K]>(db, key, execute) : null;
       return copy && !copy.deleted ? copy.data : null;
     },
 

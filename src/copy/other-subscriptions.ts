@@ -1,27 +1,58 @@
+import { referenceAt } from "../events/envelope.js";
+import { limited, type Target } from "../handlers/refreshes.js";
+import type { Decide } from "../run/attempt.js";
+import { Decision } from "../run/outcomes.js";
 import type { Services } from "../services.js";
-import { writeCopy } from "../store/objects.js";
-import { listObjects } from "../stripe/listing.js";
+import { isErased, readCopy } from "../store/objects.js";
+import type { ClaimedRun } from "../store/runs.js";
+import { writeCopy } from "../store/write-copy.js";
+import { listWhole } from "../stripe/lists.js";
+import { completeObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { codeOf } from "../util/errors.js";
-import { toWrite } from "./writes.js";
+import type { JsonObject } from "../util/json.js";
+import { queueRefresh } from "./queue.js";
+import { fingerprintOf, toWrite } from "./writes.js";
+
+/** A subscription waits no longer than this for another's refresh, which may be failing. That alerts by itself. */
+const MAX_WAIT_MS = 60_000;
 
 /**
- * Access is derived from all of a customer's subscriptions, and some may be older than the inbox. Without them, the
- * end of one would take away what another pays for. Like a backfill, this only fills gaps and runs no handler.
+ * Access is derived from all of a customer's subscriptions. Some may be older than the inbox, and a replacement's
+ * event may be late. So when one is new to the copy or stops giving access, the others are brought up to date first.
  */
-export async function copySubscriptionsOf(services: Services, customer: string, read: ReadOptions): Promise<void> {
-  const { db, reader } = services;
-  try {
-    for await (const page of listObjects(reader, "subscription", read, { customer })) {
-      for (const object of page) {
-        await writeCopy(
-          db,
-          null,
-          toWrite(services, { kind: "subscription", id: String(object.id), account: read.account }, object),
-        );
-      }
+export async function bringOtherSubscriptions(
+  services: Services,
+  run: ClaimedRun,
+  subscription: JsonObject,
+  read: ReadOptions,
+  decide: Decide,
+): Promise<void> {
+  const { db, reader, registry } = services;
+  const { account } = read;
+  const customer = referenceAt(subscription, "customer");
+  const targetOf = ({ id }: JsonObject): Target => ({ kind: "subscription", id: String(id), account });
+  const copy = await readCopy(db, targetOf(subscription));
+  const ends = !givesAccess(subscription) && copy?.fingerprint !== fingerprintOf(subscription);
+  if (!customer || (copy && !ends)) return;
+
+  let late = false;
+  for (const listed of await listWhole(reader, "subscription", { customer, status: "all" }, read)) {
+    if (listed.id === subscription.id) continue;
+    const target = targetOf(listed);
+    const known = await readCopy(db, target);
+    if (!known) {
+      // Like a backfill, this only fills a gap and runs no handler.
+      const other = await completeObject(reader, "subscription", listed, read, []);
+      if (await writeCopy(db, null, await toWrite(services, target, other, { read, expanded: [] }))) continue;
     }
-  } catch (error) {
-    if (codeOf(error) !== "resource_missing") throw error; // Otherwise the customer has been deleted.
+    if (!ends || !givesAccess(listed) || (known && givesAccess(known.data)) || (await isErased(db, listed))) continue;
+    await queueRefresh(services, target, { follows: registry.follows("subscription", account).map(limited) });
+    late = true;
   }
+  if (late && run.ageMs < MAX_WAIT_MS)
+    decide(new Decision("defer", "Another subscription's copy is late.", 250 + run.ageMs / 4));
+}
+
+function givesAccess({ status, pause_collection }: JsonObject): boolean {
+  return (status === "active" || status === "trialing") && !pause_collection;
 }

@@ -1,13 +1,14 @@
-import type { Follow, Target } from "../handlers/refreshes.js";
+import type { RefreshTask, Target } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { insertRefresh } from "../store/refreshes.js";
 
 /** Queues a refresh that no event asked for. Resolves to its run's id. */
-export function queueRefresh(
-  { db, registry }: Services,
+export async function queueRefresh(
+  { db, registry, newRuns }: Services,
   target: Target,
-  follows: Follow[],
-  gone = false,
+  task: Omit<RefreshTask, "kind">,
 ): Promise<string> {
-  return insertRefresh(db, registry.set.id, target, registry.refreshRun(target, follows, gone));
+  const id = await insertRefresh(db, registry.set.id, target, registry.refreshRun(target, task));
+  newRuns.ring();
+  return id;
 }

@@ -1,64 +1,127 @@
 import { z } from "zod";
-import { referenceAt } from "../events/envelope.js";
-import type { Runner } from "../run/attempt.js";
+import { readEnvelope } from "../events/envelope.js";
+import { limited, type Follow, type RefreshTask } from "../handlers/refreshes.js";
+import { linksOfSession } from "../payments/links.js";
+import type { Decide, Runner } from "../run/attempt.js";
+import { Decision } from "../run/outcomes.js";
 import type { Services } from "../services.js";
 import { hasDisconnected } from "../store/accounts.js";
-import { readCopy, writeCopy } from "../store/objects.js";
+import { writeLinks } from "../store/links.js";
+import { readCopy } from "../store/objects.js";
+import { insertRefresh } from "../store/refreshes.js";
+import type { ClaimedRun } from "../store/runs.js";
+import { writeCopy } from "../store/write-copy.js";
+import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
 import { fetchObject, notFound } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
+import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
-import { at, isObject } from "../util/json.js";
-import { copySubscriptionsOf } from "./other-subscriptions.js";
+import { at, isObject, type JsonObject } from "../util/json.js";
+import { describeError } from "../util/text.js";
+import { bringOtherSubscriptions } from "./other-subscriptions.js";
 import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
+/** Checkout makes a subscription's first invoice only after its payment. Until then, that looks like a payment of its own. */
+const INVOICE_LAG_MS = 10_000;
 
-/** Format 1 has the trigger "checkout". */
+/** Format 1 has the trigger "checkout", and `since` for `limited`. */
+const follow = z
+  .object({
+    handler: z.string(),
+    trigger: z.string().transform((trigger) => (trigger === "change" ? trigger : ("payment" as const))),
+    since: z.number().optional(),
+    limited: z.boolean().optional(),
+    paidAt: z.number().optional(),
+    replayed: z.boolean().optional(),
+  })
+  .transform(({ since, ...rest }): Follow => (since === undefined ? rest : limited(rest)));
+
 const refreshTask = z.object({
   kind: z.string().transform(parseKind),
-  follows: z.array(
-    z.object({
-      handler: z.string(),
-      trigger: z.enum(["change", "payment"]).or(z.literal("checkout").transform(() => "payment" as const)),
-      since: z.number().optional(),
-      replayed: z.boolean().optional(),
-    }),
-  ),
+  follows: z.array(follow),
   gone: z.boolean(),
+  search: z.boolean().default(false),
+  expand: z.array(z.string()).default([]),
 });
 
-/** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
 export function executeRefresh(services: Services): Runner["execute"] {
-  const { db, reader } = services;
-  return async (run, { signal, skip }) => {
-    const { kind, follows, gone } = refreshTask.parse(run.task);
-    const target = { kind, id: run.objectId ?? "", account: run.account };
-    const how = { follows, handlerSet: run.handlerSet };
-
-    const read = { account: run.account, patienceMs: PATIENCE_MS, signal };
-    const fetched = await fetchObject(reader, kind, target.id, read).catch(async (error: Error) => {
+  return async (run, context, { decide }) => {
+    const task = refreshTask.parse(run.task);
+    const read = { account: run.account, patienceMs: PATIENCE_MS, signal: context.signal };
+    try {
+      await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
+    } catch (error) {
       // Another platform's key is refused in the same words, so a handler's run is dropped only on Stripe's own word.
       const revoked =
-        codeOf(error) === "account_revoked" && (follows.length === 0 || (await hasDisconnected(db, run.account)));
-      return revoked ? skip(error.message) : Promise.reject(error);
-    });
-    if (fetched && fetched.deleted !== true) {
-      const customer = kind === "subscription" && referenceAt(fetched, "customer");
-      if (customer && !(await readCopy(db, target))) await copySubscriptionsOf(services, customer, read);
-      if (!(await writeCopy(db, run, toWrite(services, target, fetched, how)))) skip("Its customer has been erased.");
-      return;
+        codeOf(error) === "account_revoked" &&
+        (task.follows.length === 0 || (await hasDisconnected(services.db, run.account)));
+      throw revoked ? new Decision("skip", describeError(error)) : error;
     }
-
-    // Another account's key gets a 404 too, so that alone proves a deletion only to the key that saw the object.
-    const copy = await readCopy(db, target);
-    if (!fetched && !gone && copy?.keyDigest !== reader.keyDigest) {
-      if (!isDeletable(kind)) throw notFound(kind, target.id);
-      skip(`Stripe has no ${kind} ${target.id} for this API key, which has never seen it.`);
-    }
-    const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
-    const last = copy?.data ?? (isObject(snapshot) ? snapshot : { id: target.id, object: kind });
-    await writeCopy(db, run, toWrite(services, target, last, { ...how, deleted: true }));
   };
+}
+
+/** Fetches and writes while it holds the object's lane, so a slow fetch cannot overwrite a newer one. */
+async function refresh(
+  services: Services,
+  run: ClaimedRun,
+  task: RefreshTask,
+  read: ReadOptions,
+  decide: Decide,
+): Promise<void> {
+  const { db, reader } = services;
+  const { kind, follows, gone } = task;
+  const target = { kind, id: run.objectId ?? "", account: run.account };
+  const expanded = [...new Set([...reader.expansionsOf(kind), ...(task.expand ?? [])])];
+  const how = { read, follows, expanded, handlerSet: run.handlerSet };
+
+  const fetched = await fetchObject(reader, kind, target.id, read, expanded);
+  if (fetched && fetched.deleted !== true) {
+    if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide);
+    if (kind === "checkout.session") await writeLinks(db, run.account, linksOfSession(fetched));
+    if (mayPrecedeItsInvoice(run, fetched, follows))
+      decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));
+    if (!(await writeCopy(db, run, await toWrite(services, target, fetched, how))))
+      decide(new Decision("skip", "Its customer has been erased."));
+    return;
+  }
+
+  // Another account's key gets a 404 too, so that alone proves a deletion only to the key that saw the object.
+  const copy = await readCopy(db, target);
+  if (!fetched && !gone && copy?.keyDigest !== reader.keyDigest) {
+    if (!isDeletable(kind)) throw notFound(kind, target.id);
+    decide(new Decision("skip", `Stripe has no ${kind} ${target.id} for this API key, which has never seen it.`));
+  }
+  const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
+  const last =
+    copy?.data ?? (isObject(snapshot) && snapshot.id === target.id ? snapshot : { id: target.id, object: kind });
+  await writeCopy(db, run, await toWrite(services, target, last, { ...how, deleted: true }));
+}
+
+/** Finds the objects that the run's event has changed without naming them, and queues their refreshes. */
+async function queueChanged(
+  { db, reader, registry }: Services,
+  run: ClaimedRun,
+  task: RefreshTask,
+  read: ReadOptions,
+): Promise<void> {
+  const envelope = readEnvelope(run.body ?? "");
+  if (!envelope) return;
+  for (const id of await findChanged(reader, envelope, task.kind, { ...read, account: envelope.account })) {
+    const target = { kind: task.kind, id, account: run.account };
+    await insertRefresh(db, run.handlerSet, target, registry.refreshRun(target, { ...task, search: false }), run.id);
+  }
+}
+
+function mayPrecedeItsInvoice(run: ClaimedRun, object: JsonObject, follows: Follow[]): boolean {
+  const likeASignUp =
+    object.object === "payment_intent" && object.status === "succeeded" && object.setup_future_usage === "off_session";
+  return (
+    likeASignUp &&
+    run.eventId !== null &&
+    run.ageMs < INVOICE_LAG_MS &&
+    follows.some(({ trigger }) => trigger === "payment")
+  );
 }

@@ -1,21 +1,29 @@
 import type Stripe from "stripe";
 import { referenceAt } from "../events/envelope.js";
-import { REFRESH, type Follow, type Target } from "../handlers/refreshes.js";
+import { limited, REFRESH, type Follow, type Target } from "../handlers/refreshes.js";
 import { openTransaction, scope } from "../handlers/scope.js";
+import { progressOf, type PaymentProgress } from "../payments/progress.js";
+import { paymentFollows, paymentRow } from "../payments/rows.js";
+import { isPaymentKind } from "../payments/rules.js";
 import type { Workers } from "../run/workers.js";
 import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
-import { runsAbout, type ObjectRun } from "../store/refreshes.js";
+import { tracePayments } from "../store/payments.js";
+import { eventRunsAbout, runsAbout, type ObjectRun } from "../store/refreshes.js";
 import { endedWell, type RunState } from "../store/runs.js";
 import { Budget } from "../stripe/budget.js";
-import { isIdOf, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
+import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
+import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf, InboxError } from "../util/errors.js";
-import { at } from "../util/json.js";
+import { at, type JsonObject } from "../util/json.js";
+import { describeError } from "../util/text.js";
 import { queueRefresh } from "./queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
 const LOOKUPS_PER_SECOND = 10;
+/** Users can choose the ids of these. Any other is made by Stripe, and what does not look so costs no read. */
+const OWN_IDS: Kind[] = ["customer", "product", "price", ENTITLEMENTS];
 
 export interface SyncOptions {
   /** How long to wait for the handlers. Default: 5 s. */
@@ -29,13 +37,21 @@ export interface Synced<Data> {
   deleted: boolean;
   /** The subscription of a Checkout Session. */
   subscription: Stripe.Subscription | null;
-  /** The newest run of each `onChange` and `onCheckoutPaid` handler, for the object and its subscription. */
+  /** For a Checkout Session, an invoice or a PaymentIntent. Otherwise null. */
+  payment: PaymentProgress | null;
+  /** What the object has caused: each handler's newest run for it, its subscription and its invoice, and their events' runs. */
   runs: { handler: string; objectId: string; state: RunState }[];
-  /** Whether the object was read just now, and all of those runs are done or skipped. */
+  /** Whether it was read just now, is paid if it is a payment, and has runs, which are all done or skipped. */
   settled: boolean;
 }
 
-type One<Data> = Omit<Synced<Data>, "subscription">;
+/** An object that is being brought up to date. */
+interface Part {
+  target: Target;
+  found: { data: JsonObject; deleted: boolean };
+  /** The id of its refresh, if it has a copy. */
+  refresh?: string;
+}
 
 /** `inbox.sync`: brings one object up to date now, for a visitor who cannot wait for the webhook. */
 export class Syncer {
@@ -51,81 +67,87 @@ export class Syncer {
     id: unknown,
     { timeoutMs = 5000, account = null }: SyncOptions = {},
   ): Promise<Synced<ObjectOf[K]> | null> {
-    this.services.reader.requireKey("sync()");
+    const { reader, registry } = this.services;
+    reader.requireKey("sync()");
     if (openTransaction())
       throw new InboxError("nested_step", "sync() was called inside a transaction. Call it before or after.");
-    if (!isIdOf(parseKind(kind), id)) return null;
+    if (!isId(id) || !(OWN_IDS.includes(parseKind(kind)) || /^\w+$/.test(id))) return null;
     const deadline = Date.now() + timeoutMs;
+    await this.services.ready();
 
-    const synced = await this.#one<ObjectOf[K]>(
-      { kind, id, account },
-      deadline,
-      ({ trigger }) => trigger === "payment",
+    const main = await this.#begin({ kind, id, account }, deadline, ({ trigger }) => trigger === "payment");
+    if (!main) return null;
+    // An old copy may not name what the payment has made.
+    await this.#workOn([main], [], deadline, ({ id: run }) => run === main.refresh);
+
+    const made = (field: string): string | null =>
+      kind === "checkout.session" ? referenceAt(main.found.data, field) : null;
+    const begin = async (other: Kind): Promise<Part | null> => {
+      const otherId = made(other);
+      return otherId === null ? null : this.#begin({ kind: other, id: otherId, account }, deadline, () => true);
+    };
+    const [subscription, invoice] = await Promise.all([
+      begin("subscription"),
+      registry.mirrored.has("invoice") ? begin("invoice") : null,
+    ]);
+    const parts = [main, subscription, invoice].flatMap((part) => part ?? []);
+    const ids = [id, ...["subscription", "invoice", "payment_intent"].flatMap((field) => made(field) ?? [])];
+    const all = await this.#workOn(parts, ids, deadline, () => true);
+
+    const refreshed = parts.every(
+      ({ refresh }) => !refresh || all.some((run) => run.id === refresh && run.state === "done"),
     );
-    const subscriptionId = kind === "checkout.session" ? referenceAt(synced?.object, "subscription") : null;
-    if (!synced || !subscriptionId) return synced && { ...synced, subscription: null };
-
-    const other = await this.#one<Stripe.Subscription>(
-      { kind: "subscription", id: subscriptionId, account },
-      deadline,
-      () => true,
+    const runs = [...(await this.#prunedRuns(parts, all)), ...all.filter(({ handler }) => handler !== REFRESH)];
+    const payment = await progressOf(this.services, main.found.data, readUntil(account, deadline)).catch(
+      () => "pending" as const,
     );
     return {
-      ...synced,
-      subscription: other?.object ?? null,
-      runs: [...synced.runs, ...(other?.runs ?? [])],
-      settled: synced.settled && other?.settled === true,
+      object: asTyped(main.found.data),
+      deleted: main.found.deleted,
+      subscription: subscription && asTyped(subscription.found.data),
+      payment,
+      runs: runs.map(({ handler, objectId, state }) => ({ handler, objectId, state })),
+      settled:
+        refreshed && (payment ?? "paid") === "paid" && runs.length > 0 && runs.every(({ state }) => endedWell(state)),
     };
   }
 
-  /** `limited` picks the handlers that an object from before their time must not reach. */
-  async #one<Data>(target: Target, deadline: number, limited: (follow: Follow) => boolean): Promise<One<Data> | null> {
+  /** `isLimited` picks the handlers that an object from before their time must not reach. */
+  async #begin(target: Target, deadline: number, isLimited: (follow: Follow) => boolean): Promise<Part | null> {
     const { db, registry } = this.services;
-    const history = await this.services.ready();
     const mirrored = registry.mirrored.has(target.kind);
-
     // An unknown id is looked up first, so that it leaves no row behind.
-    let found = (mirrored && (await readCopy<Data>(db, target))) || (await this.#lookUp<Data>(target, deadline));
-    if (!found) return null;
-
-    let runs: ObjectRun[] = [];
-    let refreshed = true;
-    if (mirrored) {
-      const follows = history.limit(target.kind, registry.follows(target.kind), limited);
-      const refresh = await queueRefresh(this.services, target, follows);
-      runs = await this.#await(target, refresh, deadline);
-      refreshed = runs.some(({ id, state }) => id === refresh && state === "done");
-      found = (await readCopy<Data>(db, target)) ?? found;
-    }
-
-    const newest = new Map(runs.filter(({ handler }) => handler !== REFRESH).map((run) => [run.handler, run.state]));
-    return {
-      object: found.data,
-      deleted: found.deleted,
-      runs: [...newest].map(([handler, state]) => ({ handler, objectId: target.id, state })),
-      settled: refreshed && [...newest.values()].every(endedWell),
-    };
+    const found = (mirrored && (await readCopy(db, target))) || (await this.#lookUp(target, deadline));
+    if (!found || !mirrored) return found && { target, found };
+    const follows = registry
+      .follows(target.kind, target.account)
+      .map((follow) => (isLimited(follow) ? limited(follow) : follow));
+    return { target, found, refresh: await queueRefresh(this.services, target, { follows }) };
   }
 
-  async #lookUp<Data>(
-    { kind, id, account }: Target,
-    deadline: number,
-  ): Promise<{ data: Data; deleted: boolean } | null> {
+  async #lookUp({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
     await this.#lookups.take(deadline + 1000);
     try {
-      const object = await fetchObject(this.services.reader, kind, id, {
-        account,
-        patienceMs: Math.max(1000, deadline - Date.now()),
-      });
-      return object && { data: asTyped(object), deleted: object.deleted === true };
+      const object = await fetchObject(this.services.reader, kind, id, readUntil(account, deadline));
+      return object && { data: object, deleted: object.deleted === true };
     } catch (error) {
-      if (at(error, "statusCode") === 400 || codeOf(error) === "account_revoked") return null;
+      const badId = at(error, "statusCode") === 400 && !/expand/i.test(describeError(error));
+      if (badId || codeOf(error) === "account_revoked") return null;
       throw error;
     }
   }
 
-  /** Works on the lanes of the object's runs, in case no other worker does, until none is left to wait for. */
-  async #await(target: Target, refresh: string, deadline: number): Promise<ObjectRun[]> {
+  /**
+   * Works on the lanes of the parts' runs, and of the runs for events about `ids`, in case no other worker does.
+   * It ends when none that `awaits` picks is left to wait for, and resolves to them all.
+   */
+  async #workOn(
+    parts: Part[],
+    ids: string[],
+    deadline: number,
+    awaits: (run: ObjectRun) => boolean,
+  ): Promise<ObjectRun[]> {
+    const { db } = this.services;
     const lanes = new Set<string>();
     // The lane of a handler that called sync() cannot move until that handler has returned.
     const ownLane = scope.getStore()?.lane;
@@ -133,13 +155,40 @@ export class Syncer {
 
     await this.workers.focused({ lanes }, (worker) =>
       worker.workUntil(async () => {
-        runs = await runsAbout(this.services.db, target, refresh);
-        const awaited = runs.filter(({ imminent, lane }) => imminent && lane !== ownLane);
+        const before = JSON.stringify(runs);
+        runs = ids.length > 0 ? await eventRunsAbout(db, parts[0]?.target.account ?? null, ids) : [];
+        for (const { target, refresh } of parts) runs.push(...(await runsAbout(db, target, refresh)));
+        const awaited = runs.filter((run) => run.imminent && run.lane !== ownLane && awaits(run));
         for (const { lane } of awaited) lanes.add(lane);
         worker.wake();
-        return awaited.length === 0;
+        // One run's end can wake another that has just been looked at.
+        return (
+          awaited.length === 0 &&
+          (before === JSON.stringify(runs) || runs.every((run) => endedWell(run.state) || !awaits(run)))
+        );
       }, deadline - Date.now()),
     );
+    for (const part of parts) if (part.refresh) part.found = (await readCopy(db, part.target)) ?? part.found;
     return runs;
   }
+
+  /** A payment that was handled long ago has no run left to show it. */
+  async #prunedRuns(parts: Part[], runs: ObjectRun[]): Promise<Synced<unknown>["runs"]> {
+    const { db } = this.services;
+    const pruned: Synced<unknown>["runs"] = [];
+    for (const { target, found } of parts) {
+      const { kind, id, account } = target;
+      if (!isPaymentKind(kind)) continue;
+      for (const { handler } of paymentFollows(this.services, kind, account)) {
+        if (runs.some((run) => run.handler === handler && run.objectId === id)) continue;
+        const [trace] = await tracePayments(db, kind, account, [paymentRow(db.livemode, handler, kind, found.data)]);
+        if (trace?.queued) pruned.push({ handler, objectId: id, state: trace.state ?? "done" });
+      }
+    }
+    return pruned;
+  }
+}
+
+function readUntil(account: string | null, deadline: number): ReadOptions {
+  return { account, patienceMs: Math.max(1000, deadline - Date.now()) };
 }

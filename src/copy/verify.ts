@@ -1,16 +1,20 @@
-import type { Target } from "../handlers/refreshes.js";
+import { limited, routeOfFollow, type Target } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
-import { isErased, readCopy, readFingerprints } from "../store/objects.js";
-import type { Kind } from "../stripe/kinds.js";
+import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "../store/objects.js";
+import { isKind, type Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { fetchObject } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
+import { isObject, type JsonObject } from "../util/json.js";
 import { queueRefresh } from "./queue.js";
-import { fingerprintOf } from "./writes.js";
+import { fingerprintOf, lastKnownChange } from "./writes.js";
 
 export interface Drift extends Target {
-  /** Not in the copy; different in the copy; or in the copy, and no longer at Stripe. */
-  problem: "missing" | "stale" | "gone";
+  /**
+   * Not in the copy; different in the copy; in the copy, and no longer at Stripe; or right in the copy, but newer than
+   * what an `onChange` handler has been given.
+   */
+  problem: "missing" | "stale" | "gone" | "unhandled";
 }
 
 /** Compares the copy of a kind with Stripe. */
@@ -19,44 +23,96 @@ export async function verify(
   kind: Kind,
   account: string | null,
 ): Promise<{ checked: number; drift: Drift[] }> {
-  const unlisted = await readFingerprints(services.db, kind, account);
-  const suspects: string[] = [];
+  const { db, reader } = services;
+  await services.ready();
+  const unlisted = await listCopiedIds(db, kind, account);
+  const suspects: Target[] = [];
   let listed = 0;
-  for await (const page of listObjects(services.reader, kind, patientRead(account))) {
-    for (const object of page) {
-      const id = String(object.id);
-      if (unlisted.get(id) !== fingerprintOf(object) && !(await isErased(services.db, object))) suspects.push(id);
-      unlisted.delete(id);
-      listed++;
-    }
+  for await (const { objects } of listObjects(reader, { kind, read: patientRead(account), livemode: db.livemode })) {
+    suspects.push(...(await comparePage(services, kind, account, objects)));
+    for (const { id } of objects) unlisted.delete(String(id));
+    listed += objects.length;
   }
 
   const drift: Drift[] = [];
-  for (const id of [...suspects, ...unlisted.keys()]) {
+  for (const id of [...suspects.map((suspect) => suspect.id), ...unlisted]) {
     const problem = await lookAgain(services, { kind, id, account }, !unlisted.has(id));
     if (problem) drift.push({ kind, id, account, problem });
   }
   return { checked: listed + unlisted.size, drift };
 }
 
-/** An object may have changed while the list was being read. That is not drift. */
+/** What looks wrong in one listed page. An object may only have changed since it was listed. */
+export async function comparePage(
+  services: Services,
+  kind: Kind,
+  account: string | null,
+  objects: JsonObject[],
+): Promise<Drift[]> {
+  const copies = await readCopies(
+    services.db,
+    kind,
+    account,
+    objects.map(({ id }) => String(id)),
+  );
+  const drift: Drift[] = [];
+  for (const object of objects) {
+    const target = { kind, id: String(object.id), account };
+    const problem = await problemOf(services, target, object, copies.get(target.id));
+    if (problem && !(await isErased(services.db, object))) drift.push({ ...target, problem });
+  }
+  return drift;
+}
+
+/** Compares one object with a new read of it. */
 export async function lookAgain(
-  { db, reader }: Services,
+  services: Services,
   target: Target,
   wasListed: boolean,
 ): Promise<Drift["problem"] | null> {
+  const { db, reader } = services;
   if (wasListed && !(await readCopy(db, target))) return "missing";
 
   const object = await fetchObject(reader, target.kind, target.id, patientRead(target.account));
   const copy = await readCopy(db, target);
   if (!object || object.deleted === true) return copy && !copy.deleted ? "gone" : null;
-  if (copy?.fingerprint === fingerprintOf(object)) return null;
-  return copy ? "stale" : "missing";
+  return problemOf(services, target, object, copy);
 }
 
-/** Queues a refresh. `onChange` hears of an object that it knew or that is newer than it, as it would have from the event. */
+/** Queues a refresh. A handler hears of it if it would have from the event, had that come. */
 export async function repair(services: Services, { problem, ...target }: Drift): Promise<void> {
-  const limited = ({ trigger }: { trigger: string }): boolean => trigger === "payment" || problem === "missing";
-  const follows = (await services.ready()).limit(target.kind, services.registry.follows(target.kind), limited);
-  await queueRefresh(services, target, follows, problem === "gone" && isDeletable(target.kind));
+  const follows = services.registry.follows(target.kind, target.account).map(limited);
+  await queueRefresh(services, target, { follows, gone: problem === "gone" && isDeletable(target.kind) });
+}
+
+async function problemOf(
+  services: Services,
+  target: Target,
+  object: JsonObject,
+  copy?: StoredCopy | null,
+): Promise<Drift["problem"] | null> {
+  if (!copy) return "missing";
+  const same =
+    !copy.deleted && (copy.fingerprint === fingerprintOf(object) || ownState(copy.data) === ownState(object));
+  if (!same || !hasExpansions(copy, services.settings.expand[target.kind] ?? [])) return "stale";
+
+  const history = await services.ready();
+  const behind = services.registry.follows(target.kind, target.account).some((follow) => {
+    if (follow.trigger !== "change") return false;
+    const queued = copy.queuedVersions[follow.handler];
+    const changedAt = Math.max(lastKnownChange(object), copy.changedAt ?? 0);
+    return queued === undefined
+      ? changedAt >= history.firstSecond(routeOfFollow(follow, target))
+      : queued < copy.version;
+  });
+  return behind ? "unhandled" : null;
+}
+
+/** An object that is embedded in another, as a price is in a subscription, changes with no event of the outer one. */
+function ownState(object: JsonObject): string {
+  const isEmbedded = (value: unknown): value is JsonObject =>
+    value !== object && isObject(value) && (isKind(value.object) || value.object === "plan");
+  return fingerprintOf(
+    JSON.parse(JSON.stringify(object, (_, value: unknown) => (isEmbedded(value) ? value.id : value))),
+  );
 }

@@ -1,9 +1,13 @@
 import { stringify } from "safe-stable-stringify";
-import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
+import { customerOf, emailOf, paymentOf } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import type { Follow, Target } from "../handlers/refreshes.js";
+import { routeOfFollow, type Follow, type Target } from "../handlers/refreshes.js";
+import { PaymentLinks } from "../payments/links.js";
+import { paymentRow } from "../payments/rows.js";
+import { isPaymentKind, PAYMENT_RULES, type PaymentKind } from "../payments/rules.js";
 import type { Services } from "../services.js";
-import type { CopyWrite, FollowerRun } from "../store/objects.js";
+import type { CopyWrite, FollowerRun } from "../store/write-copy.js";
+import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";
 
@@ -16,34 +20,48 @@ export function fingerprintOf(object: JsonObject): string {
   return asUuid(digest(stringify(Object.fromEntries(steady)) ?? ""));
 }
 
-/** What to write for an object as it was read, with the runs that may follow. */
-export function toWrite(
-  { db, reader, registry }: Services,
-  target: Target,
-  data: JsonObject,
-  {
-    deleted = false,
-    follows = [],
-    handlerSet = registry.set.id,
-  }: { deleted?: boolean; follows?: Follow[]; handlerSet?: string | null } = {},
-): CopyWrite {
-  const customerId = customerOf(target.kind, data);
-  const lane = `lane ${defaultLane({ customerId, paymentIntentId: referenceAt(data, "payment_intent"), objectId: target.id })}`;
+/** The last time at which an object itself says that something happened to it, in Unix seconds. */
+export function lastKnownChange({ created, canceled_at, ended_at }: JsonObject): number {
+  return Math.max(0, ...[created, canceled_at, ended_at].filter((time) => typeof time === "number"));
+}
 
-  const followers = follows.flatMap(({ handler, trigger, since, replayed }): FollowerRun[] => {
-    if (since !== undefined && !(Number(data.created) >= since)) return [];
-    if (trigger === "change") return [{ handler, lane, replayed }];
-    return !deleted && isPaid(data)
-      ? [{ handler, lane, replayed, once: digest("checkout", db.livemode, handler, target.id) }]
-      : [];
-  });
+interface Reading {
+  read: ReadOptions;
+  deleted?: boolean;
+  follows?: Follow[];
+  /** Defaults: this code's. */
+  handlerSet?: string | null;
+  expanded?: string[];
+}
+
+/** What to write for an object as it was read, with the runs that may follow. */
+export async function toWrite(services: Services, target: Target, data: JsonObject, how: Reading): Promise<CopyWrite> {
+  const { db, reader, registry } = services;
+  const { kind, id } = target;
+  const { deleted = false, follows = [], handlerSet = registry.set.id, expanded = reader.expansionsOf(kind) } = how;
+  const links = new PaymentLinks(services, how.read);
+  const moneyBack = isPaymentKind(kind) && PAYMENT_RULES[kind].direction === "back";
+  const customerId = customerOf(kind, data) ?? (moneyBack ? await links.payerOf(data) : null);
+  const lane = `lane ${defaultLane({ customerId, paymentIntentId: paymentOf(kind, data), objectId: id })}`;
+
+  const followers: FollowerRun[] = [];
+  for (const follow of follows) {
+    const run = { ...follow, ...routeOfFollow(follow, target), lane };
+    if (follow.trigger === "change") followers.push({ ...run, time: lastKnownChange(data) });
+    else if (!deleted && isPaymentKind(kind) && (await isPayment(links, kind, data))) {
+      const { key, paidAt, ...payment } = paymentRow(db.livemode, follow.handler, kind, data);
+      followers.push({ ...run, ...payment, once: key, time: follow.paidAt ?? paidAt });
+    }
+  }
   const fingerprint = fingerprintOf(deleted ? { deleted } : data);
+  const { keyDigest } = reader;
   return {
     ...target,
     data,
     deleted,
     fingerprint,
-    keyDigest: reader.keyDigest,
+    keyDigest,
+    expanded,
     handlerSet,
     customerId,
     email: emailOf(data),
@@ -51,9 +69,10 @@ export function toWrite(
   };
 }
 
-/** An allowlist, because Stripe can add statuses. A delayed payment is `complete` while still `unpaid`. */
-function isPaid({ status, payment_status, mode }: JsonObject): boolean {
-  return (
-    status === "complete" && (payment_status === "paid" || payment_status === "no_payment_required") && mode !== "setup"
-  );
+/** The PaymentIntent of a Checkout Session or an invoice is not a payment of its own. */
+async function isPayment(links: PaymentLinks, kind: PaymentKind, data: JsonObject): Promise<boolean> {
+  if (!PAYMENT_RULES[kind].isPaid(data)) return false;
+  if (kind !== "payment_intent") return true;
+  const { sessionId, invoiceIds } = await links.makersOf(String(data.id), customerOf(kind, data), true);
+  return sessionId === null && invoiceIds.length === 0;
 }

@@ -13,10 +13,10 @@ export function runList(view: View, runs: RunDetail[], back: string, eventId?: s
     return html`<li class="stack tight">
       <div class="row">
         <h3>${handlerName(run.handler)}</h3>${badge(status)}
-        <small>${plural(run.attempts, "attempt")}${run.state === "pending" && (run.dueAt ? html`, due ${ago(run.dueAt)}` : ", paused")}${cause(view, run, eventId)}</small>
+        <small>${plural(run.attempts, "attempt")}${run.userId !== null && `, user ${run.userId}`}${run.state === "pending" && (run.dueAt ? html`, due ${ago(run.dueAt)}` : ", paused")}${cause(view, run, eventId)}</small>
         ${retry && retryButton(view, status === "dead" ? "Retry" : "Retry now", { runId: run.id }, back)}
       </div>
-      ${run.error && html`<pre class="${run.state === "skipped" ? "" : "failed"}">${run.error}</pre>`}
+      ${run.error && html`<pre class="${run.state === "skipped" || run.waitsFor ? "" : "failed"}">${run.error}</pre>`}
       ${run.steps.map(step)}
       ${run.history.length > 0 && history(run)}
     </li>`;

@@ -18,6 +18,9 @@ export interface Envelope {
   kind: string | null;
   objectId: string | null;
   customerId: string | null;
+  /** The other id of a customer that is modelled as an account. */
+  customerAccount: string | null;
+  /** For a refund or dispute of a charge that has no PaymentIntent, the charge. */
   paymentIntentId: string | null;
   email: string | null;
   /** The event as parsed. */
@@ -54,7 +57,8 @@ export function readEnvelope(body: string): Envelope | null {
     objectId: idAt(object, "id"),
     // A payment method that has been detached names its customer only as what it was.
     customerId: customerOf(kind, object) ?? referenceAt(at(event, "data", "previous_attributes"), "customer"),
-    paymentIntentId: kind === "payment_intent" ? idAt(object, "id") : referenceAt(object, "payment_intent"),
+    customerAccount: referenceAt(object, "customer_account"),
+    paymentIntentId: paymentOf(kind, object),
     email: emailOf(object),
     event,
   };
@@ -63,6 +67,11 @@ export function readEnvelope(body: string): Envelope | null {
 export function customerOf(kind: string | null, object: unknown): string | null {
   if (kind === "customer") return idAt(object, "id");
   return referenceAt(object, "customer") ?? referenceAt(object, "customer_account");
+}
+
+export function paymentOf(kind: string | null, object: unknown): string | null {
+  if (kind === "payment_intent") return idAt(object, "id");
+  return referenceAt(object, "payment_intent") ?? referenceAt(object, "charge");
 }
 
 /** In lower case, for search. */

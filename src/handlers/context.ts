@@ -6,6 +6,23 @@ import type { Transaction, Via } from "../util/transaction.js";
 /** A name within the run, or `{ once: key }` for once ever, across events and handlers. */
 export type StepName = string | { once: string };
 
+/** What is known of whoever an event or object is about. */
+export interface UserClues {
+  customerId: string | null;
+  /** The `client_reference_id` of the Checkout Session that the object came from. */
+  reference: string | null;
+  /** The object's own, over that of its subscription or purchase. */
+  metadata: Record<string, string>;
+  /** In lower case. */
+  email: string | null;
+  /** The connected account, or null. */
+  account: string | null;
+}
+
+/** The user's id; null for "not yet", which makes the run wait; or false for "not ours", which skips it. */
+export type FoundUser = string | number | null | undefined | false;
+export type FindUser = (clues: UserClues) => FoundUser | Promise<FoundUser>;
+
 /** What every handler gets. */
 export interface RunContext {
   /** Counted from 1. */
@@ -17,6 +34,12 @@ export interface RunContext {
   account: string | null;
   /** A client for that account. It needs the API key. */
   stripe: Stripe;
+
+  /**
+   * Your own id for whoever this is about, as `findUser` gives it. While nobody is found, the run waits, and then
+   * starts again from the top.
+   */
+  user: () => Promise<string>;
 
   /**
    * Writes that commit once, through any crash, retry or duplicate. A retry gets the stored result.

@@ -1,5 +1,9 @@
-import type { Follower } from "./followers.js";
 import type { EventHandler } from "./on.js";
+import type { ChangeHandler } from "./on-change.js";
+import type { PaymentHandler } from "./on-payment.js";
 
-/** What `on`, `onChange` and `onCheckoutPaid` return. */
+/** A handler that follows the copy, and not the events. */
+export type Follower = ChangeHandler | PaymentHandler;
+
+/** What `on`, `onChange` and the payment handlers return. */
 export type Handler = EventHandler | Follower;

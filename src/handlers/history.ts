@@ -1,6 +1,5 @@
 import type { KnownRoute } from "../store/routes.js";
-import type { Kind } from "../stripe/kinds.js";
-import { REFRESH, routeOfFollow, type Follow } from "./refreshes.js";
+import { REFRESH } from "./refreshes.js";
 import { isCovered, keyOfRoute, type Route } from "./routes.js";
 
 /** Since when each handler has taken what. What came before is history, and is never handled by surprise. */
@@ -20,6 +19,12 @@ export class History {
     return Math.floor(this.firstSeen(route) / 1000);
   }
 
+  /** When the newest of a handler's routes was first seen, in Unix seconds. */
+  lastAdded(handler: string): number {
+    const own = this.routes.filter((route) => route.handler === handler && isCovered(route, this.ourKeys));
+    return Math.floor(Math.max(...own.map((route) => route.firstSeenMs)) / 1000);
+  }
+
   /** When the first handler was seen, in Unix seconds. */
   get start(): number {
     return Math.floor(earliest(this.routes) / 1000);
@@ -37,13 +42,6 @@ export class History {
         topicsOfEvent.some((topic) => topic.startsWith(known.topic)),
     );
     return Math.floor(Math.min(this.firstSeen(route), earliest(gone)) / 1000) * 1000 <= created.getTime();
-  }
-
-  /** Keeps the handlers that `limited` picks from objects that are older than they are. */
-  limit(kind: Kind, follows: Follow[], limited: (follow: Follow) => boolean): Follow[] {
-    return follows.map((follow) =>
-      limited(follow) ? { ...follow, since: this.firstSecond(routeOfFollow(follow, kind)) } : follow,
-    );
   }
 }
 

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { aFunction, milliseconds, optionsObject } from "../util/validate.js";
+import { aFunction, milliseconds, optionsObject, validate } from "../util/validate.js";
 
 export interface RetryOptions {
   /** After this many attempts a run is `dead`. Default: 25, which takes about three days. */
@@ -13,6 +13,8 @@ export interface HandlerOptions {
   retry?: RetryOptions;
   /** An attempt that takes longer fails. Default: 5 minutes. */
   timeoutMs?: number;
+  /** Whose events it takes. A connected account can create any payment that it likes. Default: `"own"`. */
+  accounts?: "own" | "connected" | "all";
 }
 
 export const retryOptions = optionsObject({
@@ -20,4 +22,17 @@ export const retryOptions = optionsObject({
   delayMs: aFunction<(attempt: number) => number>().optional(),
 });
 
-export const handlerOptions = { retry: retryOptions.optional(), timeoutMs: milliseconds.optional() };
+export const handlerOptions = {
+  retry: retryOptions.optional(),
+  timeoutMs: milliseconds.optional(),
+  accounts: z.enum(["own", "connected", "all"]).optional(),
+};
+
+export function checkHandler<Handle>(
+  where: string,
+  handler: unknown,
+  options: unknown,
+): HandlerOptions & { handle: Handle } {
+  const checked = validate(where, z.object({ options: optionsObject(handlerOptions) }), { options });
+  return { ...checked.options, handle: validate(where, aFunction<Handle>(), handler) };
+}

@@ -1,6 +1,6 @@
 import type { RunState } from "../store/runs.js";
 import type { Kind } from "../stripe/kinds.js";
-import { objectTopic, type Route } from "./routes.js";
+import { objectTopic, scopeOf, type Route } from "./routes.js";
 
 export interface Target {
   kind: Kind;
@@ -12,14 +12,35 @@ export interface Target {
 export interface Follow {
   handler: string;
   trigger: "change" | "payment";
-  /** Only if the object was created at or after this Unix time. */
-  since?: number;
-  /** A person has asked for it, so it runs even if a handler that may be its old name has taken the object. */
+  /** Only if it was paid, or changed, after the handler was first seen. */
+  limited?: boolean;
+  /** When it was paid, in Unix seconds, where that is known better than the object tells. */
+  paidAt?: number;
+  /** A person has asked for it. It runs even if nothing has changed, or a possible old name of the handler took it. */
   replayed?: boolean;
 }
 
-export function routeOfFollow({ handler, trigger }: Follow, kind: Kind): Route {
-  return { handler, topic: objectTopic(trigger, kind) };
+/** What a refresh is stored with. */
+export interface RefreshTask {
+  kind: Kind;
+  follows: Follow[];
+  /** There is other evidence of deletion, so a 404 can be believed. */
+  gone?: boolean;
+  /** The run's object is the event's own. It looks for the objects of `kind` that the event has changed. */
+  search?: boolean;
+  /** What the code that queued it expands. */
+  expand?: string[];
+}
+
+export function routeOfFollow(
+  { handler, trigger }: Follow,
+  { kind, account }: Pick<Target, "kind" | "account">,
+): Route {
+  return { handler, topic: objectTopic(scopeOf(account), trigger, kind) };
+}
+
+export function limited(follow: Follow): Follow {
+  return { ...follow, limited: true };
 }
 
 /** The name of the built-in handler that writes the copy. */

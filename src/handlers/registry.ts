@@ -1,19 +1,38 @@
-import { referenceAt, type Envelope } from "../events/envelope.js";
+import type { Envelope } from "../events/envelope.js";
 import { matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
+import { isPaymentKind, reportsPayment } from "../payments/rules.js";
 import type { NewRun } from "../store/events.js";
 import type { HandlerSet } from "../store/routes.js";
-import { isIdOf, isKind, KINDS, type Kind } from "../stripe/kinds.js";
+import { changedBy, eventsNeededFor } from "../stripe/changes.js";
+import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
 import { isDeletable } from "../stripe/paths.js";
-import { at } from "../util/json.js";
+import { isOrganisationKey } from "../stripe/reader.js";
 import { digest } from "../util/text.js";
 import type { Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
-import { REFRESH, routeOfFollow, type Follow, type Target } from "./refreshes.js";
-import { eventTopic, handlerSetOf, keyOfRoute, objectTopic, type Route } from "./routes.js";
+import { limited, REFRESH, routeOfFollow, type Follow, type RefreshTask, type Target } from "./refreshes.js";
+import {
+  eventTopic,
+  handlerSetOf,
+  keyOfRoute,
+  objectTopic,
+  scopeOf,
+  scopesFor,
+  type Route,
+  type Scope,
+} from "./routes.js";
 
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. */
 const GATHER_MS = 300;
+
+interface Declared {
+  handlers: Record<string, Handler>;
+  mirror: readonly Kind[];
+  expand: Partial<Record<Kind, string[]>>;
+  mode: string;
+  apiKey?: string;
+}
 
 /** The handlers of this code, and the runs that an event gets from them. */
 export class Registry {
@@ -25,23 +44,29 @@ export class Registry {
   readonly set: HandlerSet;
   /** The runs that this code executes: its handlers', and any refresh of a kind that it knows. */
   readonly executes: string[];
+  readonly #scopes = new Map<string, Scope[]>();
 
   constructor(
-    { handlers, mirror, mode }: { handlers: Record<string, Handler>; mirror: readonly Kind[]; mode: string },
+    private readonly declared: Declared,
     private readonly log: Logger,
   ) {
+    const { handlers, mirror, mode, apiKey } = declared;
     this.handlers = new Map(Object.entries(handlers));
     this.mirrored = new Set([
       ...mirror,
       ...Object.values(handlers).flatMap((handler) => (handler.trigger === "event" ? [] : handler.kind)),
     ]);
     for (const [name, handler] of this.handlers) {
-      this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsOf(handler.kind));
-      const topics =
-        handler.trigger === "event" ? handler.patterns.map(eventTopic) : [objectTopic(handler.trigger, handler.kind)];
-      this.routes.push(...[...new Set(topics)].map((topic) => ({ handler: name, topic })));
+      // A connected account's own object belongs to its platform.
+      const ofAccounts = handler.trigger === "change" && handler.kind === "account";
+      const scopes = scopesFor(ofAccounts ? "all" : handler.accounts, isOrganisationKey(apiKey));
+      this.#scopes.set(name, scopes);
+      this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsNeededFor(handler.kind));
+      this.routes.push(
+        ...scopes.flatMap((scope) => topicsOfHandler(handler, scope)).map((topic) => ({ handler: name, topic })),
+      );
     }
-    if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsOf));
+    if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsNeededFor));
     this.executes = [...this.routes, ...Object.keys(KINDS).filter(isKind).map(refreshRoute)].map(keyOfRoute);
     this.routes.push(...[...this.mirrored].map(refreshRoute));
     this.set = handlerSetOf(mode === "live", this.routes.map(keyOfRoute));
@@ -51,57 +76,99 @@ export class Registry {
   runsFor(envelope: Envelope, body: string, applies: (route: Route) => boolean = () => true): NewRun[] {
     const runs: NewRun[] = [];
     for (const [name, handler] of this.handlers) {
-      if (handler.trigger !== "event" || !matches(handler.patterns, envelope)) continue;
-      if (applies({ handler: name, topic: eventTopic(envelope.type) }))
+      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.#takes(name, envelope.account))
+        continue;
+      if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
         runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log) });
     }
-
-    for (const { kind, id } of changedBy(envelope)) {
-      if (!this.mirrored.has(kind)) continue;
-      const follows = this.follows(kind).filter((follow) => applies(routeOfFollow(follow, kind)));
-      if (follows.length === 0 && !applies(refreshRoute(kind))) continue;
-      const gone = isDeletable(kind) && envelope.type.replace(/^v1\./, "") === `${kind}.deleted`;
-      runs.push({ ...this.refreshRun({ kind, id, account: envelope.account }, follows, gone), delayMs: GATHER_MS });
+    for (const { target, task } of this.refreshesFor(envelope)) {
+      const follows = task.follows.filter((follow) => applies(routeOfFollow(follow, target)));
+      if (follows.length > 0 || applies(refreshRoute(target.kind)))
+        runs.push({ ...this.refreshRun(target, { ...task, follows }), delayMs: GATHER_MS });
     }
     return runs;
   }
 
-  /** `gone` says that there is other evidence of deletion, so a 404 can be believed. Equal refreshes merge until one starts. */
-  refreshRun({ kind, id, account }: Target, follows: Follow[], gone = false): NewRun {
-    const task = { kind, follows, gone };
-    const lane = `refresh ${account} ${kind} ${id}`;
-    return { handler: REFRESH, lane, objectId: id, task, mergeKey: digest(this.set.id, lane, JSON.stringify(task)) };
+  refreshesFor(envelope: Envelope): { target: Target; task: RefreshTask }[] {
+    if (this.mirrored.size === 0) return [];
+    return changedBy(envelope, (kind) => this.mirrored.has(kind)).map(({ kind, id }) => {
+      const account = kind === "account" ? platformOf(envelope.account, this.declared.apiKey) : envelope.account;
+      // An invoice that was paid last year must not be handled because its description has changed.
+      const isNews = isPaymentKind(kind) && reportsPayment(kind, envelope);
+      const follows = this.follows(kind, account).map((follow) =>
+        follow.trigger === "payment" && !isNews ? limited(follow) : follow,
+      );
+      const gone = isDeletable(kind) && snapshotTypeOf(envelope.type) === `${kind}.deleted`;
+      return {
+        target: { kind, account, id: id ?? envelope.objectId ?? envelope.id },
+        task: { kind, follows, gone, search: id === null },
+      };
+    });
   }
 
-  follows(kind: Kind): Follow[] {
+  /** Equal refreshes merge until one starts. */
+  refreshRun(
+    { kind, id, account }: Target,
+    { follows, gone = false, search = false, expand = this.declared.expand[kind] }: Omit<RefreshTask, "kind">,
+  ): NewRun {
+    const task = { kind, follows, gone, search, expand };
+    const lane = `refresh ${account} ${kind} ${id}`;
+    return {
+      handler: REFRESH,
+      lane,
+      objectId: id,
+      account,
+      task,
+      mergeKey: digest(this.set.id, lane, JSON.stringify(task)),
+    };
+  }
+
+  /** The handlers that follow this kind in this account. */
+  follows(kind: Kind, account: string | null): Follow[] {
     return [...this.handlers].flatMap(([name, handler]) =>
-      handler.trigger !== "event" && handler.kind === kind ? { handler: name, trigger: handler.trigger } : [],
+      handler.trigger !== "event" && handler.kind === kind && this.#takes(name, account)
+        ? { handler: name, trigger: handler.trigger }
+        : [],
     );
+  }
+
+  /** The handlers that miss this event only because they have not said whose events they take. */
+  undecidedFor(envelope: Envelope): string[] {
+    if (envelope.account === null) return [];
+    const wants = (handler: Handler): boolean =>
+      handler.trigger === "event"
+        ? matches(handler.patterns, envelope)
+        : changedBy(envelope, (kind) => kind === handler.kind).some(({ id }) => id);
+    return [...this.handlers].flatMap(([name, handler]) =>
+      !handler.accounts && !this.#takes(name, envelope.account) && wants(handler) ? name : [],
+    );
+  }
+
+  #takes(handler: string, account: string | null): boolean {
+    return this.#scopes.get(handler)?.includes(scopeOf(account)) === true;
   }
 }
 
 /** Every topic under which some handler could take this event. */
 export function topicsOf(envelope: Envelope): string[] {
-  const ofObjects = changedBy(envelope).flatMap(({ kind }) => [
-    objectTopic("change", kind),
-    objectTopic("payment", kind),
+  const scope = scopeOf(envelope.account);
+  const ofObjects = changedBy(envelope, () => true).flatMap(({ kind }) => [
+    objectTopic(scope, "change", kind),
+    objectTopic(scope, "payment", kind),
   ]);
-  return [eventTopic(envelope.type), ...ofObjects];
+  return [eventTopic(scope, envelope.type), ...ofObjects];
 }
 
-function changedBy(envelope: Envelope): { kind: Kind; id: string }[] {
-  const changed = [{ kind: envelope.kind, id: envelope.objectId }];
-  // A dispute changes its charge, and no snapshot event of the charge says so.
-  if (envelope.type === "charge.dispute.created")
-    changed.push({ kind: "charge", id: referenceAt(at(envelope.event, "data", "object"), "charge") });
-  return changed.flatMap(({ kind, id }) => (isKind(kind) && isIdOf(kind, id) ? { kind, id } : []));
+function topicsOfHandler(handler: Handler, scope: Scope): string[] {
+  if (handler.trigger !== "event") return [objectTopic(scope, handler.trigger, handler.kind)];
+  return [...new Set(handler.patterns)].map((pattern) => eventTopic(scope, pattern));
 }
 
 function refreshRoute(kind: Kind): Route {
-  return { handler: REFRESH, topic: objectTopic("refresh", kind) };
+  return { handler: REFRESH, topic: objectTopic("", "refresh", kind) };
 }
 
-function eventsOf(kind: Kind): string[] {
-  const own = KINDS[kind].events.flatMap((type) => [type, `v1.${type}`]);
-  return kind === "charge" ? [...own, "charge.dispute.created", "v1.charge.disputed"] : own;
+/** The account under which a connected account is read and copied. */
+export function platformOf(account: string | null, apiKey: string | undefined): string | null {
+  return isOrganisationKey(apiKey) ? (account?.split("/")[0] ?? null) : null;
 }

@@ -2,10 +2,13 @@ import { formatOf } from "../events/patterns.js";
 import type { HandlerSet } from "../store/routes.js";
 import type { Kind } from "../stripe/kinds.js";
 import { asUuid, digest } from "../util/text.js";
+import type { HandlerOptions } from "./options.js";
 
 /**
  * That a handler takes a topic. A topic is an event's type with its format, or a kind with the way it is followed:
  * `snapshot invoice.paid;`, `thin v1.invoice.paid;`, `change invoice;`, `payment invoice;`, `refresh invoice;`.
+ *
+ * A connected account's topics start with their scope.
  *
  * A pattern's topic has no `;`. So a route covers all that starts with it, here and in SQL.
  */
@@ -14,12 +17,26 @@ export interface Route {
   topic: string;
 }
 
-export function eventTopic(typeOrPattern: string): string {
-  return `${formatOf(typeOrPattern)} ${typeOrPattern.endsWith("*") ? typeOrPattern.slice(0, -1) : `${typeOrPattern};`}`;
+/** Whose an event is, as far as its account's id shows: the key's own, one account's, or an account's within another. */
+export type Scope = "" | "account " | "nested ";
+
+export function scopeOf(account: string | null): Scope {
+  return account === null ? "" : account.includes("/") ? "nested " : "account ";
 }
 
-export function objectTopic(how: "change" | "payment" | "refresh", kind: Kind): string {
-  return `${how} ${kind};`;
+/** An organisation's members are its own accounts, and their connected accounts are nested. */
+export function scopesFor(accounts: HandlerOptions["accounts"] = "own", organisation: boolean): Scope[] {
+  const own: Scope[] = organisation ? ["", "account "] : [""];
+  const connected: Scope[] = organisation ? ["nested "] : ["account ", "nested "];
+  return { own, connected, all: [...own, ...connected] }[accounts];
+}
+
+export function eventTopic(scope: Scope, typeOrPattern: string): string {
+  return `${scope}${formatOf(typeOrPattern)} ${typeOrPattern.endsWith("*") ? typeOrPattern.slice(0, -1) : `${typeOrPattern};`}`;
+}
+
+export function objectTopic(scope: Scope, how: "change" | "payment" | "refresh", kind: Kind): string {
+  return `${scope}${how} ${kind};`;
 }
 
 export function keyOfRoute({ handler, topic }: Route): string {

@@ -13,6 +13,9 @@ export type AlertKind =
   | "handler_replaced"
   | "handler_returned"
   | "chore_failed"
+  | "user_unknown"
+  | "payment_missed"
+  | "connected_event_ignored"
   | "events_recovered"
   | "recovery_gap"
   | "recovery_failed"
@@ -34,7 +37,7 @@ export interface Alert {
 }
 
 export type OnAlert = (alert: Alert) => unknown;
-type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
+export type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
 
 /** After an alert, others with its cause are held for this long, and then sent as one. */
 export const QUIET_MS = 5 * 60_000;

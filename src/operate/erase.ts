@@ -1,5 +1,5 @@
 import type { Services } from "../services.js";
-import { eraseTraces, findTraces } from "../store/erasure.js";
+import { eraseTraces, findCustomersOfAccount, findTraces } from "../store/erasure.js";
 import { findSubject } from "../store/reports/subject.js";
 import { InboxError } from "../util/errors.js";
 
@@ -19,9 +19,14 @@ export interface Erasure {
 /** Finds all that is stored about a customer id or an email address and, if `act` is true, removes it. */
 export async function erase({ db }: Services, customer: string, act: boolean): Promise<Erasure> {
   const subject = await findSubject(db, customer);
-  const traces = (subject.email || subject.customerIds.length > 0) && (await findTraces(db, subject));
+  if (subject.text.startsWith("acct_")) subject.customerIds.push(...(await findCustomersOfAccount(db, subject.text)));
+  const traces =
+    (subject.email || subject.customerIds.length + subject.objectIds.length > 0) && (await findTraces(db, subject));
   if (!traces)
-    throw new InboxError("invalid_option", "erase takes a customer id, which starts with cus_, or an email address.");
+    throw new InboxError(
+      "invalid_option",
+      `Nothing is stored for a customer or user "${subject.text}". erase takes a customer's id, your own user id or an email address.`,
+    );
   if (act) await eraseTraces(db, traces);
   const { events, runs, copies, unfinished, subscriptions } = traces;
   return {

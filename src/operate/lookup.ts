@@ -13,7 +13,10 @@ export interface EventReport {
 }
 
 export async function lookUpEvent(db: Database, id: string): Promise<EventReport | null> {
-  const found = await findEvents(db, { subject: { text: storable(id), email: null, customerIds: [] }, limit: 1 });
+  const found = await findEvents(db, {
+    subject: { text: storable(id), email: null, customerIds: [], objectIds: [] },
+    limit: 1,
+  });
   const event = found.find((candidate) => candidate.id === id);
   if (!event) return null;
   const [twins, runs] = await Promise.all([

@@ -12,10 +12,15 @@ import { maskSecrets, plural } from "../util/text.js";
 const NO_DECIMALS = new Set("bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf".split(" "));
 const THREE_DECIMALS = new Set("bhd jod kwd omr tnd".split(" "));
 
-export function formatAmount(amount: number, currency: string): string {
-  const decimals = NO_DECIMALS.has(currency) ? 0 : THREE_DECIMALS.has(currency) ? 3 : 2;
+export function decimalsOf(currency: string | null): number {
+  return NO_DECIMALS.has(currency ?? "") ? 0 : THREE_DECIMALS.has(currency ?? "") ? 3 : 2;
+}
+
+export function formatAmount(amount: number, currency: string | null): string {
+  const decimals = decimalsOf(currency);
   const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  return new Intl.NumberFormat("en-US", { style: "currency", currency, ...digits }).format(amount / 10 ** decimals);
+  const style = currency && /^[a-z]{3}$/i.test(currency) ? { style: "currency" as const, currency } : {};
+  return new Intl.NumberFormat("en-US", { ...style, ...digits }).format(amount / 10 ** decimals);
 }
 
 /** The main amount of an object, if it has one. */

@@ -12,27 +12,34 @@ import {
   type Period,
   type Replayable,
 } from "../store/replays.js";
-import { isKind } from "../stripe/kinds.js";
+import { endedWell } from "../store/runs.js";
 import { InboxError } from "../util/errors.js";
-import { at } from "../util/json.js";
 import { suggest } from "../util/validate.js";
 
 export interface Replay extends Period {
   handler: string;
-  /** The steps and transactions to do again. */
+  /** The steps, transactions and once keys to do again. */
   redo: string[];
+  /** Only the runs that are dead or waiting. */
+  unfinished?: boolean;
 }
 
 interface ReplayPlan {
   /** Events or objects that the handler has never run for. */
   first: number;
   again: number;
+  /** Of those, the dead and waiting ones. */
+  unfinished: number;
   /** Left alone. */
   running: number;
   /** For each handler that this code lacks, how many of those it has taken. If it is an old name, they are done twice. */
   takenBy: Record<string, number>;
   /** For each step name, how many of those runs have finished it. */
   finishedSteps: Record<string, number>;
+  /** The once keys that they have spent, by what `redo` calls them: `credits:*`, or `once` for any. */
+  onceKeys: Record<string, { spent: number; redone: number }>;
+  /** The names in `redo` that are no finished step and no once key of theirs. */
+  unmatched: string[];
 }
 
 export function planReplay(services: Services, replay: Replay): Promise<ReplayPlan> {
@@ -60,23 +67,37 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
     );
   if (act) await services.ready();
 
-  const plan = { first: 0, again: 0, running: 0 };
+  const plan = { first: 0, again: 0, unfinished: 0, running: 0 };
   const [finishedSteps, takenBy] = [new Map<string, number>(), new Map<string, number>()];
   const count = (counts: Map<string, number>, names: string[]): void =>
     new Set(names).forEach((one) => counts.set(one, (counts.get(one) ?? 0) + 1));
 
-  for await (const page of (handler.trigger === "event" ? eventsFor : objectsFor)(services, replay)) {
+  const onceKeys = new Map<string, { spent: number; redone: number }>();
+  const unmatched = new Set(replay.redo);
+
+  for await (const all of (handler.trigger === "event" ? eventsFor : objectsFor)(services, replay)) {
+    const isUnfinished = ({ state }: Candidate): boolean => state !== null && !endedWell(state);
+    const page = replay.unfinished ? all.filter(isUnfinished) : all;
     const again = page.filter(({ runId, state }) => runId && state !== "running");
     const first = page.filter(({ runId }) => !runId);
     plan.first += first.length;
     plan.again += again.length;
+    plan.unfinished += again.filter(isUnfinished).length;
     plan.running += page.length - first.length - again.length;
     for (const { steps, otherHandlers } of [...first, ...again]) {
       count(finishedSteps, steps);
+      for (const step of steps) unmatched.delete(step);
       count(
         takenBy,
         otherHandlers.filter((other) => !registry.handlers.has(other)),
       );
+    }
+    for (const { name: key, finished } of again.flatMap((run) => run.onceKeys)) {
+      const naming = replay.redo.filter((asked) => namesOnceKey(asked, key));
+      for (const asked of naming) unmatched.delete(asked);
+      const label = key?.includes(":") ? `${key.split(":")[0]}:*` : "once";
+      const { spent = 0, redone = 0 } = onceKeys.get(label) ?? {};
+      if (finished) onceKeys.set(label, { spent: spent + 1, redone: redone + Number(naming.length > 0) });
     }
     if (!act) continue;
     await reopenRuns(
@@ -90,17 +111,21 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       name,
       first.flatMap(({ eventSeq, lane }) => (lane ? { eventSeq, lane } : [])),
     );
-    for (const { target } of first) {
-      const follows = target && registry.follows(target.kind).filter((follow) => follow.handler === name);
-      if (follows)
-        await queueRefresh(
-          services,
-          target,
-          follows.map((follow) => ({ ...follow, replayed: true })),
-        );
-    }
+    const follows = handler.trigger === "event" ? [] : [{ handler: name, trigger: handler.trigger, replayed: true }];
+    for (const { target } of first) if (target) await queueRefresh(services, target, { follows });
   }
-  return { ...plan, takenBy: Object.fromEntries(takenBy), finishedSteps: Object.fromEntries(finishedSteps) };
+  return {
+    ...plan,
+    takenBy: Object.fromEntries(takenBy),
+    finishedSteps: Object.fromEntries(finishedSteps),
+    onceKeys: Object.fromEntries(onceKeys),
+    unmatched: [...unmatched],
+  };
+}
+
+/** As `reopenRuns` decides it. */
+function namesOnceKey(asked: string, key: string | null): boolean {
+  return asked === "once" || asked === key || (asked.endsWith("*") && key?.startsWith(asked.slice(0, -1)) === true);
 }
 
 /** A first run needs its `lane`, or the `target` to refresh. */
@@ -109,17 +134,23 @@ type Candidate = Replayable & { lane?: string; target?: Target };
 /** The period's events that the handler takes now. It may have a run for a type that it has since dropped. */
 async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGenerator<Candidate[]> {
   for await (const page of pages((after) => replayableEvents(db, replay.handler, replay, after))) {
-    yield page.flatMap((event) => {
+    yield page.flatMap((event): Candidate[] => {
       const envelope = readEnvelope(event.body ?? "");
       if (!envelope) return [];
-      return registry
+      const runs = registry
         .runsFor(envelope, event.body ?? "", (route) => route.handler === replay.handler)
-        .map(({ lane, objectId, task }) => {
-          const kind = at(task, "kind");
-          return objectId && isKind(kind)
-            ? { ...event, target: { kind, id: objectId, account: envelope.account } }
-            : { ...event, lane };
-        });
+        .filter(({ task }) => !task);
+      // A payment counts in the period in which it was reported, and not in every one in which its object changed.
+      const refreshes = registry
+        .refreshesFor(envelope)
+        .filter(
+          ({ task }) =>
+            !task.search && task.follows.some(({ handler, limited }) => handler === replay.handler && !limited),
+        );
+      return [
+        ...runs.map(({ lane }) => ({ ...event, lane })),
+        ...refreshes.map(({ target }) => ({ ...event, target })),
+      ];
     });
   }
 }
@@ -137,7 +168,8 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
       if (!event.target || seen.has(key)) continue;
       seen.add(key);
       const runs = await runsAbout(db, event.target);
-      if (!runs.some(({ handler }) => handler === replay.handler)) missed.push({ ...event, runId: null, steps: [] });
+      if (!runs.some(({ handler }) => handler === replay.handler))
+        missed.push({ ...event, runId: null, state: null, steps: [], onceKeys: [] });
     }
     yield missed;
   }

@@ -1,3 +1,4 @@
+import { RECONCILIATION } from "../payments/daily-round.js";
 import { STATUS } from "../receive/answers.js";
 import { RECOVERY } from "../recovery/sweep.js";
 import { OVERDUE_MS } from "../run/backlog.js";
@@ -141,7 +142,10 @@ function concernsOf(
       warnings.push({ message: `${plural(count, "delivery", "deliveries")} refused in 24 hours: ${reason}.` });
   }
   for (const { name, error } of chores)
-    if (error) (name === RECOVERY ? problems : warnings).push({ message: `The last ${name} failed: ${error}` });
+    if (error)
+      (name === RECOVERY || name === RECONCILIATION ? problems : warnings).push({
+        message: `The last ${name} failed: ${error}`,
+      });
   if (replaced > 0)
     warnings.push({
       message: `${plural(replaced, "run")} skipped in 24 hours, since a handler may have been renamed. If none was, use replay.`,

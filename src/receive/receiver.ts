@@ -7,8 +7,8 @@ import { Batcher } from "../store/batcher.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
-import { watchApiVersion } from "./api-version.js";
 import { BodyReader, type BodySource } from "./body.js";
+import { Notices } from "./notices.js";
 import { checkSignature } from "./signature.js";
 
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
@@ -26,13 +26,13 @@ export class Receiver {
   readonly #refusals = new Map<Reason, { minute: number; logged: number; cause: string }>();
   readonly #bodies: BodyReader;
   readonly #batcher: Batcher;
-  readonly #noteApiVersion: (envelope: Envelope) => Promise<void>;
+  readonly #notices: Notices;
   readonly #missingSetting: Error | undefined;
 
   constructor(private readonly services: Services) {
     this.#bodies = new BodyReader(services.settings.maxBodyBytes);
     this.#batcher = new Batcher(services.db, services.registry.set.id, services.ready);
-    this.#noteApiVersion = watchApiVersion(services);
+    this.#notices = new Notices(services);
     this.#missingSetting = missingToReceive(services.settings);
   }
 
@@ -101,8 +101,9 @@ export class Receiver {
       const stored = await traceDelivery(envelope, (trace) =>
         this.#batcher.store({ envelope, body, source: "webhook", runs, trace }),
       );
-      if (runs.length > 0) newRuns.ring();
-      await this.#noteApiVersion(envelope);
+      // An event that has no runs of its own can still wake one that waits for its customer.
+      if (runs.length > 0 || envelope.customerId) newRuns.ring();
+      await this.#notices.check(envelope);
 
       const reason = stored === "new" ? "stored" : stored;
       monitor.log.info(

@@ -37,11 +37,11 @@ export async function findMissing(services: Services, search: Search): Promise<N
   // Only the thin event names its counterpart, so it is listed also to learn what has come in that form.
   const counterparts = delivered.includes("thin") ? snapshotPatterns.map((pattern) => `v1.${pattern}`) : [];
 
-  const snapshots = await list(services, search, "snapshot", snapshotPatterns, span);
+  const snapshots = await listSpan(services, search, "snapshot", snapshotPatterns, span);
   const margin = snapshotPatterns.length > 0 ? COUNTERPART_SECONDS : 0;
   const wider = { from: span.from - margin, through: span.through + margin };
   const thins =
-    snapshots && (await list(services, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
+    snapshots && (await listSpan(services, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
   if (!snapshots || !thins) return null;
 
   const counterpartOf = new Map<string, string>();
@@ -78,19 +78,25 @@ export async function findMissing(services: Services, search: Search): Promise<N
   return missing.sort((a, b) => secondOf(a.envelope) - secondOf(b.envelope));
 }
 
-/** A handler that either format serves is recovered in the one that Stripe delivers, so that a late retry is a duplicate. */
+/**
+ * A handler that either format serves is recovered in the one that Stripe delivers, so that a late retry is a
+ * duplicate. Events of v2 resources come in one format only.
+ */
 function wantedPatterns({ registry }: Services, delivered: Format[]): Map<string, string[]> {
   const formats: Format[] = delivered.length > 0 ? delivered : ["snapshot"];
   return new Map(
     [...registry.patterns].map(([handler, patterns]) => {
       const eitherFormat = new Set(patterns.map(formatOf)).size > 1;
-      return [handler, eitherFormat ? formats.flatMap((format) => ofFormat(patterns, format)) : patterns];
+      return [
+        handler,
+        patterns.filter((pattern) => !eitherFormat || pattern.startsWith("v2.") || formats.includes(formatOf(pattern))),
+      ];
     }),
   );
 }
 
 /** Oldest first. Null past the limit. */
-async function list(
+async function listSpan(
   { reader, db }: Services,
   search: Search,
   format: Format,

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Envelope } from "../events/envelope.js";
 import type { History } from "../handlers/history.js";
 import { topicsOf } from "../handlers/registry.js";
-import { isCovered, keyOfRoute, type Route } from "../handlers/routes.js";
+import { isCovered, keyOfRoute, scopeOf, scopesFor, type Route } from "../handlers/routes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
 import {
@@ -16,10 +16,12 @@ import {
 import { storeEvents, type NewEvent } from "../store/events.js";
 import { deliveredFormats } from "../store/known-events.js";
 import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
+import { isOrganisationKey } from "../stripe/reader.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
 import { catchUp } from "./catch-up.js";
 import { findMissing } from "./missing.js";
+import { inDeliveredVersion } from "./versions.js";
 
 export const RECOVERY = "recovery";
 const EVERY_MS = 15 * 60_000;
@@ -96,17 +98,21 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
   const history = await services.ready();
   const sweptThrough = placeOf(swept, routeKeys, history);
   const now = Math.floor(Date.now() / 1000);
-  if (account && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
-  if (account && (await hasDisconnected(services.db, account))) return;
+  // An organisation's key has no account of its own. Its members are swept as often as an own account is.
+  const organisation = isOrganisationKey(services.settings.apiKey);
+  if (organisation && account === null) return;
+  const connected = !scopesFor("own", organisation).includes(scopeOf(account));
+  if (connected && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
+  if (connected && (await hasDisconnected(services.db, account))) return;
 
   const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
   // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
   const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
-  const since = account && mayBeNew ? await connectedAt(services.reader, read) : (swept.since ?? 0);
+  const since = connected && mayBeNew ? await connectedAt(services.reader, read) : (swept.since ?? 0);
 
   const unswept = Math.floor(Math.max(history.start, since, sweptThrough ?? 0));
   const resume = Math.floor(Math.max(history.start, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
-  if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!account || sweptThrough !== null)) {
+  if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!connected || sweptThrough !== null)) {
     const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
     services.monitor.alerts.raise({ kind: "recovery_gap", message });
   }
@@ -131,7 +137,7 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
       length = Math.floor((through - from) / 2);
       continue;
     }
-    yield* store(services, missing);
+    yield* store(services, await inDeliveredVersion(services, missing, read));
     if ((how.since ?? 0) <= unswept)
       await markSwept(services.db, account, routeKeys, { since, through: Math.min(through, now) });
     from = through + 1;

@@ -30,8 +30,8 @@ export function relay(
   options: RelayOptions,
   send: (context: EventContext) => Promise<unknown>,
 ): EventHandler {
-  const { types, timeoutMs = 30_000, ...rest } = validate(where, relayOptions, options);
-  return { trigger: "event", patterns: types, handle: send, timeoutMs, ...rest };
+  const { types, timeoutMs = 30_000, accounts = "all", ...rest } = validate(where, relayOptions, options);
+  return { trigger: "event", patterns: types, handle: send, timeoutMs, accounts, ...rest };
 }
 
 /** The event, or for one that no queue would take, all but its snapshot, marked `truncated`. */

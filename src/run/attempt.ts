@@ -16,12 +16,24 @@ import { Steps, type StepOwner } from "./steps.js";
 /** How long an interrupted attempt keeps its run, for a step that is about to finish. */
 const WIND_DOWN_MS = 1000;
 
+/** What the attempt gives every handler. Its runner adds the rest. */
+export type BaseContext = Omit<RunContext, "user">;
+
+/** Ends the attempt, even if the handler catches what it throws. */
+export type Decide = (decision: Decision) => never;
+
+export interface AttemptControl {
+  decide: Decide;
+  /** Calls `work` once the handler and all its steps have succeeded, or it has called `skip`. */
+  whenFinished: (work: () => Promise<void>) => void;
+}
+
 /** A handler as the worker sees it. */
 export interface Runner {
   retry: RetryPolicy;
   timeoutMs: number;
   code: HandlerCode;
-  execute(run: ClaimedRun, context: RunContext): unknown;
+  execute(run: ClaimedRun, context: BaseContext, control: AttemptControl): unknown;
 }
 
 /** One try at a run, from its claim until the handler ends or is interrupted. */
@@ -97,18 +109,24 @@ export class Attempt implements StepOwner {
   }
 
   async #execute(runner: Runner, steps: Steps): Promise<void> {
+    let finish = async (): Promise<void> => {};
+    const control: AttemptControl = {
+      decide: (decision) => this.decide(decision),
+      whenFinished: (work) => (finish = work),
+    };
     try {
-      await runner.execute(this.run, this.#context(steps));
+      await runner.execute(this.run, this.#context(steps), control);
       await steps.started.finish();
     } catch (error) {
       // An effect that is under way gets recorded, or the retry would repeat it.
       await steps.started.allEnded();
-      throw this.#decision ?? error;
+      if (!this.#decision) throw error;
     }
+    if (!this.#over && (this.#decision?.kind ?? "skip") === "skip") await finish();
     if (this.#decision) throw this.#decision;
   }
 
-  #context(steps: Steps): RunContext {
+  #context(steps: Steps): BaseContext {
     const { run } = this;
     const { monitor, reader } = this.services;
     let client: Stripe | undefined;

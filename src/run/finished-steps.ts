@@ -2,7 +2,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { STEPS_CHANGED } from "../store/repairs.js";
 import type { ClaimedRun, FinishedStep } from "../store/runs.js";
 import type { StepKey } from "../store/steps.js";
-import { at } from "../util/json.js";
 import { asUuid } from "../util/text.js";
 import type { HandlerCode } from "./handler-code.js";
 
@@ -20,8 +19,9 @@ export class FinishedSteps {
     this.#notAskedFor = new Set(run.steps);
   }
 
-  askFor({ name, once }: StepKey): FinishedStep | undefined {
-    const step = this.run.steps?.find((one) => (once ? one.once === asUuid(once) : one.name === name));
+  askFor({ name, once }: StepKey, text: string): FinishedStep | undefined {
+    this.code.noteName(text);
+    const step = this.run.steps?.find((one) => (once ? one.once === asUuid(once) : !one.once && one.name === name));
     if (step) this.#notAskedFor.delete(step);
     return step;
   }
@@ -30,10 +30,15 @@ export class FinishedSteps {
    * Why a new step must not start, if there is a reason: other code has finished a step that this code has not asked
    * for. The new one may be that step under another name, and would repeat its effect.
    */
-  async whyNotToStart(name: string, signal: AbortSignal): Promise<string | undefined> {
-    if (at(this.run.redone, name) !== undefined) return undefined;
+  async whyNotToStart(name: string, code: string, signal: AbortSignal): Promise<string | undefined> {
+    const moved =
+      !this.run.stepsAccepted &&
+      this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayBeMoved(other, code));
+    if (moved)
+      return `${STEPS_CHANGED} "${name}" may have moved here from "${moved.handler}", which has finished it for this event. If it should run again, retry.`;
+
     const passedOver = (): FinishedStep | undefined =>
-      [...this.#notAskedFor].find(({ accepted, code }) => !accepted && !this.code.isCurrent(code));
+      [...this.#notAskedFor].find((step) => !step.accepted && this.code.mayBeRenamed(step, code));
     for (const deadline = Date.now() + WAIT_FOR_OTHERS_MS; passedOver() && Date.now() < deadline;)
       await sleep(10, undefined, { signal });
 

@@ -1,4 +1,4 @@
-import type { HeldRun, Outcome } from "../store/runs.js";
+import type { ClaimedRun, HeldRun, Outcome, Wait } from "../store/runs.js";
 import { RateLimited } from "../stripe/budget.js";
 import { InboxError, type ErrorCode } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
@@ -9,12 +9,23 @@ export class Decision extends Error {
   override readonly name = "Decision";
 
   constructor(
-    readonly kind: "skip" | "retryLater" | "giveUp" | "release",
+    readonly kind: "skip" | "retryLater" | "giveUp" | "release" | "defer" | "wait",
     reason: string,
     readonly delayMs = 0,
+    readonly details: Pick<Outcome, "wait" | "lane"> = {},
   ) {
     super(reason);
   }
+}
+
+/** How long a run has been waiting for this. */
+export function waitedFor(run: ClaimedRun, what: Wait["for"]): number {
+  return run.waitsFor === what ? (run.waitedMs ?? 0) : 0;
+}
+
+/** News wakes a waiting run. Without any, it looks again after as long as it has waited: from 5 s up to an hour. */
+export function waiting(run: ClaimedRun, wait: Wait, reason: string, atMostMs = 3600_000): Decision {
+  return new Decision("wait", reason, Math.min(Math.max(waitedFor(run, wait.for), 5000), atMostMs), { wait });
 }
 
 /** What no retry can mend. */
@@ -26,7 +37,7 @@ export const DONE: Outcome = { outcome: "done", state: "done" };
 export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Outcome {
   const error = describeError(thrown);
   const state = run.spent < retry.maxAttempts ? "pending" : "dead";
-  if (thrown instanceof RateLimited) return { outcome: "released", state: "pending", error, delayMs: thrown.waitMs };
+  if (thrown instanceof RateLimited) return { outcome: "deferred", state: "pending", delayMs: thrown.waitMs };
   if (thrown instanceof InboxError && NOT_RETRIED.has(thrown.code)) return { outcome: "failed", state: "dead", error };
   if (!(thrown instanceof Decision)) {
     return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
@@ -38,6 +49,10 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
       return { outcome: "failed", state: "dead", error };
     case "retryLater":
       return { outcome: "postponed", state, error, delayMs: thrown.delayMs };
+    case "defer":
+      return { outcome: "deferred", state: "pending", delayMs: thrown.delayMs, ...thrown.details };
+    case "wait":
+      return { outcome: "waiting", state: "pending", error, delayMs: thrown.delayMs, ...thrown.details };
     case "release":
       return { outcome: "released", state: "pending", error, delayMs: thrown.delayMs };
   }

@@ -1,29 +1,34 @@
 import { readEnvelope } from "../events/envelope.js";
-import { paidEventsOf } from "../payments/rules.js";
+import { eventsAboutPayment, PAYMENT_KINDS, PAYMENT_RULES } from "../payments/rules.js";
 import type { Services } from "../services.js";
 import { checkRename, type SamePayment } from "../store/renames.js";
 import type { ClaimedRun } from "../store/runs.js";
+import { snapshotTypeOf } from "../stripe/kinds.js";
 import type { Runner } from "./attempt.js";
 
 /**
  * Skips a run whose event or payment was taken by a handler that this code lacks: ours may be its new name. It is
  * decided just before the handler first starts, so it holds however the two runs were queued.
  */
-export function unlessRenamed({ db, registry, monitor }: Services, execute: Runner["execute"]): Runner["execute"] {
-  return async (run, context) => {
+export function unlessRenamed(
+  { db, registry, monitor, ready }: Services,
+  execute: Runner["execute"],
+): Runner["execute"] {
+  return async (run, context, control) => {
     // A payment can come up again at any time, so its handlers always look.
     const due = !run.renameChecked && (run.mayBeRenamed || isPaymentRun(run));
-    const other = due && (await checkRename(db, run, registry.set.id, paymentOf(run)));
-    if (!other) return execute(run, context);
+    const other = due && (await checkRename(db, run, registry.set.id, samePaymentAs(run)));
+    if (!other) return execute(run, context, control);
 
     const { handler, eventId } = run;
     const reason = `"${other}" took it in other code, and may be the same handler.`;
+    const sinceSeconds = (await ready()).lastAdded(handler);
     monitor.counters.attempt(handler, REPLACED);
     monitor.alerts.raise({
       kind: "handler_replaced",
       handler,
       eventId: eventId ?? undefined,
-      message: `A run of "${handler}" was skipped: ${reason} If it is not, run \`stripe-inbox replay --handler ${handler}\`.`,
+      message: `A run of "${handler}" was skipped: ${reason} If it is not, run \`stripe-inbox replay --handler ${handler} --since ${sinceSeconds}\`.`,
     });
     return context.skip(`${reason} If it is not, use replay.`);
   };
@@ -36,9 +41,21 @@ function isPaymentRun({ task }: ClaimedRun): boolean {
   return task !== null && typeof task.version !== "number";
 }
 
-function paymentOf(run: ClaimedRun): SamePayment | null {
+function samePaymentAs(run: ClaimedRun): SamePayment | null {
   const envelope = run.task ? null : readEnvelope(run.body ?? "");
-  const types = paidEventsOf(run.task?.kind ?? envelope?.kind);
-  const aboutPayment = isPaymentRun(run) || types.includes(envelope?.type ?? "");
-  return aboutPayment && run.objectId ? { objectId: run.objectId, types } : null;
+  const kind = isPaymentRun(run)
+    ? PAYMENT_KINDS.find((one) => one === run.task?.kind)
+    : PAYMENT_KINDS.findLast((one) => eventsAboutPayment(one).includes(envelope?.type ?? ""));
+  if (!kind) return null;
+
+  const { direction } = PAYMENT_RULES[kind];
+  const kinds = direction === "in" ? PAYMENT_KINDS.filter((one) => PAYMENT_RULES[one].direction === "in") : [kind];
+  const types = kinds.flatMap(eventsAboutPayment);
+  const ownKind = envelope?.kind ?? kind;
+  const ownTypes = types.filter((type) =>
+    snapshotTypeOf(type)
+      .replace(/^charge\.(?=refund\.|dispute\.)/, "")
+      .startsWith(`${ownKind}.`),
+  );
+  return { kind: ownKind, kinds, types, ownTypes, onlyOnce: direction === "in" };
 }

@@ -15,6 +15,7 @@ export class Reporter {
   constructor(private readonly services: Services) {}
 
   ended({ run, outcome, state, error, delayMs = 0 }: Ended, thrown?: unknown): void {
+    if (outcome === "deferred") return;
     const { log, alerts, counters } = this.services.monitor;
     const { handler } = run;
     const failed = outcome === "failed" || outcome === "crashed";

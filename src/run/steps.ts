@@ -8,7 +8,7 @@ import {
   boundsFor,
   commitOnce,
   commitOnceVia,
-  retryingConflicts,
+  isConflict,
   type Bounds,
   type TransactionWork,
 } from "../store/transactions.js";
@@ -24,7 +24,7 @@ import { WatchedQueries } from "./watched-queries.js";
 
 const MAX_NAME_LENGTH = 500;
 
-type Perform = (step: StepRecord) => Promise<string | null>;
+type Perform = (step: StepRecord, redone: number) => Promise<string | null>;
 
 /** What steps need from their attempt. */
 export interface StepOwner {
@@ -57,10 +57,10 @@ export class Steps {
   step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown): Promise<T> {
     const { attempt } = this;
     // oxlint-disable-next-line typescript/unbound-method
-    return this.#once(name, this.runner.code.ofStep(fn, this.step), async (step) => {
+    return this.#once(name, this.runner.code.ofStep(fn, this.step), async (step, redone) => {
       // Nothing can fence an outside effect, so a process that may have been frozen asks first.
       if (attempt.leaseUsed() > 0.75) await assertHeld(this.services.db, attempt.run);
-      const result = this.#serialise(await fn({ idempotencyKey: this.#idempotencyKey(step) }));
+      const result = this.#serialise(await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
       await this.#record(step, result);
       return result;
     });
@@ -75,15 +75,20 @@ export class Steps {
     const bounds = boundsFor(db, settings.leaseMs, this.runner.timeoutMs);
     // oxlint-disable-next-line typescript/unbound-method
     return this.#once(name, this.runner.code.ofStep(how.at(-1), this.transaction), (step) =>
-      retryingConflicts(() =>
-        db.limitTransactions(() => {
+      db
+        .limitTransactions(() => {
           this.attempt.assertNotEnded();
           const commit = { run, step, bounds };
           return how.length === 1
             ? commitOnce(db, commit, this.#inTransaction(how[0], bounds))
             : commitOnceVia(db, commit, how[0], this.#inTransaction(how[1], bounds));
+        })
+        .catch(async (error: unknown) => {
+          if (!isConflict(error)) throw error;
+          await assertHeld(db, run);
+          // From the top, and not just the callback, which may have used up what the handler gave it.
+          return this.attempt.decide(new Decision("defer", "A transaction met a conflict.", 100 * Math.random()));
         }),
-      ),
     );
   }
 
@@ -131,17 +136,20 @@ export class Steps {
     const { attempt } = this;
     attempt.assertNotEnded();
     const key = this.#use(name);
-    const finished = this.#finished.askFor(key);
+    const text = typeof name === "string" ? name : name.once;
+    const finished = this.#finished.askFor(key, text);
     if (finished && key.name !== null) return finished.result;
 
+    let redone = key.once === null ? Number(at(attempt.run.redone, key.name)) || 0 : 0;
     for (let waitMs = 10; key.once !== null; waitMs = Math.min(2 * waitMs, 1000)) {
-      const { status, result } = await reserveOnce(this.services.db, attempt.run, key.once);
-      if (status === "finished") return result;
-      if (status === "reserved") break;
+      const once = await reserveOnce(this.services.db, attempt.run, key.once, text);
+      if (once.status === "finished") return once.result;
+      redone = once.redone;
+      if (once.status === "reserved") break;
       await sleep(waitMs, undefined, { signal: attempt.signal });
     }
-    const problem = await this.#finished.whyNotToStart(typeof name === "string" ? name : name.once, attempt.signal);
-    return problem ? attempt.decide(new Decision("giveUp", problem)) : perform({ ...key, code });
+    const problem = redone === 0 && (await this.#finished.whyNotToStart(text, code, attempt.signal));
+    return problem ? attempt.decide(new Decision("giveUp", problem)) : perform({ ...key, code }, redone);
   }
 
   #use(name: StepName): StepKey {
@@ -173,13 +181,13 @@ export class Steps {
     return key;
   }
 
-  #idempotencyKey({ name, once }: StepKey): string {
+  #idempotencyKey({ name, once }: StepKey, redone: number): string {
     const { db } = this.services;
-    const { handler, eventId, task, account, objectId, redone } = this.attempt.run;
+    const { handler, eventId, task, account, objectId } = this.attempt.run;
     const subject = task ? `${account} ${objectId} ${task.version}` : eventId;
     return once
-      ? digest(db.schema, once)
-      : digest(db.schema, db.livemode, handler, subject, name, Number(at(redone, name ?? "")) || 0);
+      ? digest(db.schema, once, ...(redone > 0 ? [redone] : []))
+      : digest(db.schema, db.livemode, handler, subject, name, redone);
   }
 
   #serialise(result: unknown): string | null {

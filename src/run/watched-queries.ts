@@ -7,13 +7,30 @@ const NO_ANSWER: object = new Proxy(() => {}, { get: () => NO_ANSWER, apply: () 
 /** As deep as `tx.query.orders.findMany()`. */
 const PROPERTY_DEPTH = 2;
 
+/** An ORM's methods that begin a write. It is sent only when it is awaited. */
+const WRITES = /^(insert|update|delete|upsert|create|merge|replace|execute|\$executeRaw)/;
+/** These take a query for use in another, or for later. */
+const USES_QUERY = /^(getSQL|toSQL|toOperationNode|compile|prepare|as)$/;
+
+/** Where a watched value comes from. */
+interface Source {
+  /** How many levels of its properties are watched too. It is negative for what a method has returned. */
+  depth?: number;
+  /** For a method: its object, and its name. */
+  owner?: object;
+  name?: string;
+  /** Stands for the chain of calls that is building a write. */
+  write?: object;
+}
+
 /**
  * Knows which queries of a transaction's callback are under way, whichever driver or ORM makes them. Without that, a
  * forgotten `await` would commit the first half of the writes.
  */
 export class WatchedQueries {
   readonly #underWay = new Set<Promise<void>>();
-  readonly #originals = new WeakMap<object, object>();
+  readonly #unsent = new Set<object | undefined>();
+  readonly #originals = new WeakMap<object, { value: object; write?: object }>();
   #state: "open" | "committing" | "closed" = "open";
   #idle: NodeJS.Timeout | undefined;
 
@@ -31,7 +48,7 @@ export class WatchedQueries {
       const result = await Promise.race([interrupted, idle, callback()]);
       // An ORM starts a query some promises after it is awaited.
       await new Promise((resolve) => process.nextTick(resolve));
-      if (this.#underWay.size > 0) throw missingAwait("so nothing was committed");
+      if (this.#underWay.size + this.#unsent.size > 0) throw missingAwait("so nothing was committed");
       this.#state = "committing";
       return result;
     } catch (error) {
@@ -44,23 +61,23 @@ export class WatchedQueries {
   }
 
   /** The same value, with every promise that comes from its methods counted as a query. */
-  watch<T>(value: T, depth = PROPERTY_DEPTH, owner?: object): T {
+  watch<T>(value: T, source: Source = { depth: PROPERTY_DEPTH }): T {
     if (!(typeof value === "function" || (isObject(value) && !Object.isFrozen(value)))) return value;
+    const { depth = 0, write } = source;
     const watched = new Proxy(value, {
-      apply: (_, __, args) => this.#call(value, owner, args),
+      apply: (_, __, args) => this.#call(value, source, args),
       get: (_, key) => {
         const property: unknown = Reflect.get(value, key);
-        const isMethod = typeof property === "function" && key !== "constructor";
-        return isMethod || (depth > 0 && isObject(property))
-          ? this.watch(property, isMethod ? 0 : depth - 1, value)
-          : property;
+        if (typeof property === "function" && key !== "constructor")
+          return this.watch(property, { owner: value, name: String(key), write, depth: Math.min(depth, 0) });
+        return depth > 0 ? this.watch(property, { depth: depth - 1 }) : property;
       },
     });
-    this.#originals.set(watched, value);
+    this.#originals.set(watched, { value, write });
     return watched;
   }
 
-  #call(method: unknown, owner: object | undefined, args: unknown[]): unknown {
+  #call(method: unknown, { owner, name = "", write, depth }: Source, args: unknown[]): unknown {
     if (this.#state !== "open" || typeof method !== "function") {
       if (this.#state === "committing")
         this.onLateQuery(
@@ -72,11 +89,25 @@ export class WatchedQueries {
     const result: unknown = Reflect.apply(
       method,
       owner,
-      args.map((arg) => this.#originals.get(Object(arg)) ?? arg),
+      args.map((arg) => this.#passOn(arg, name)),
     );
+    if (result instanceof Promise || USES_QUERY.test(name)) this.#unsent.delete(write);
     if (result instanceof Promise) return this.#count(result);
-    const isPlainData = isObject(result) && result.constructor === Object && !("then" in result);
-    return isPlainData ? result : this.watch(result, 0);
+    if (!isObject(result) || (result.constructor === Object && !("then" in result))) return result;
+
+    const begins = !write && depth === 0 && WRITES.test(name);
+    if (begins) this.#unsent.add(result);
+    return this.watch(result, { depth: -1, write: begins ? result : write });
+  }
+
+  /** The driver gets its own objects back. The callback of a nested transaction gets a watched one. */
+  #passOn(arg: unknown, method: string): unknown {
+    const original = this.#originals.get(Object(arg));
+    this.#unsent.delete(original?.write);
+    if (original) return original.value;
+    return typeof arg === "function" && /transaction/i.test(method)
+      ? (nested: unknown) => arg(this.watch(nested))
+      : arg;
   }
 
   #count(query: Promise<unknown>): Promise<unknown> {
@@ -93,7 +124,7 @@ export class WatchedQueries {
 function missingAwait(consequence: string): InboxError {
   return new InboxError(
     "missing_await",
-    `An await is missing in a transaction, as in forEach(async …): use for…of. Its callback returned before one of its queries, ${consequence}.`,
+    `An await is missing in a transaction, as in forEach(async …): use for…of. Its callback returned before one of its queries had run, ${consequence}.`,
   );
 }
 

@@ -86,3 +86,12 @@ export async function hasDisconnected(db: Database, account: string | null): Pro
   );
   return latest?.type.endsWith(".deauthorized") ?? false;
 }
+
+/** When an account connected, in Unix seconds, if recovery has looked that up. */
+export async function readConnectedSince(db: Database, account: string): Promise<number | null> {
+  const [found] = await db.query<{ since: number | null }>(
+    "select extract(epoch from since)::float8 as since from stripe_inbox._accounts where livemode = $1 and account = $2",
+    [db.livemode, account],
+  );
+  return found?.since ?? null;
+}

@@ -1,8 +1,8 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import { plannedOnce } from "./planning.js";
 import { ABSENCE_DAYS, ROUTE_KEY, routeKeyOfRun } from "./routes.js";
 import type { ClaimedRun, Ended } from "./runs.js";
+import { outcomesJson } from "./settle.js";
 
 /** The name alone is not enough: in a deploy, old and new code can give one name to different handlers. */
 function takes(run: string, handlers = "p_handlers", routes = "p_routes"): string {
@@ -10,31 +10,6 @@ function takes(run: string, handlers = "p_handlers", routes = "p_routes"): strin
 }
 
 export const CLAIM_FUNCTIONS = `
--- Ends attempts. One whose token is no longer current changes nothing.
-create or replace function stripe_inbox.settle_runs(p_outcomes json) returns void language plpgsql as $$
-begin
-  with held as (
-    select o.*, r.attempts, r.started_at
-    from json_to_recordset(p_outcomes) as o (
-      id bigint, token uuid, outcome text, state text, delay_ms float8, error text, stack text)
-    join stripe_inbox._runs r on r.id = o.id and r.token = o.token
-    -- The strongest row lock, which waits for a commit that has already passed the fence.
-    for update of r
-  ), recorded as (
-    insert into stripe_inbox._attempts (run_id, number, started_at, outcome, error, stack)
-    select id, attempts, started_at, outcome, error, stack from held on conflict do nothing
-  )
-  update stripe_inbox._runs r set
-    state = h.state, token = null, lease_until = null, last_error = h.error,
-    attempts = r.attempts - (h.outcome = 'released')::integer,
-    failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
-    ready = h.state = 'pending' and h.delay_ms = 0,
-    due_at = now() + h.delay_ms * interval '1 millisecond',
-    alert_due_at = case when h.state = 'dead' then now() end,
-    finished_at = case when h.state <> 'pending' then now() end
-  from held h where r.id = h.id;
-end $$;
-
 -- Locks up to p_limit lanes that have a ready run and no running one. It hops from lane to lane, so a long
 -- backlog in one lane costs no more than a short one.
 create or replace function stripe_inbox.lock_lanes(p_livemode boolean, p_handlers text[], p_routes text[], p_after bigint, p_through bigint, p_limit integer)
@@ -124,13 +99,20 @@ begin
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
+      'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
+      'inCustomerLane', c.lane = stripe_inbox.lane_of(p_livemode, 'lane ' || c.customer_id),
+      'waitsFor', c.waits_for, 'waitedMs', 1000 * extract(epoch from now() - c.waiting_since),
+      'stepsAccepted', c.steps_accepted_at is not null,
+      'stepsOfOthers', (select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
+        from stripe_inbox._runs other join stripe_inbox._steps s on s.run_id = other.id
+        where other.event_seq = c.event_seq and other.handler <> c.handler),
       'account', c.account, 'objectId', c.object_id, 'task', c.task,
       'handlerSet', c.handler_set, 'renameChecked', c.rename_checked, 'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
       'steps', (select json_agg(s) from (
         select name, null::uuid as once, result, code, finished_at <= c.steps_accepted_at as accepted
         from stripe_inbox._steps where run_id = c.id
         union all
-        select null, key, null, code, finished_at <= c.steps_accepted_at
+        select name, key, null, code, finished_at <= c.steps_accepted_at
         from stripe_inbox._once where run_id = c.id and finished_at is not null) s)),
     (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq)
   from claimed c left join stripe_inbox._events e on e.seq = c.event_seq
@@ -155,14 +137,11 @@ interface Claim extends Taken {
 
 /** Settles attempts and claims runs, in one round trip. */
 export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<ClaimedRun[]> {
-  const outcomes = ended.map(({ run, outcome, state, delayMs = 0, error, stack }) => {
-    return { id: run.id, token: run.token, outcome, state, delay_ms: delayMs, error, stack };
-  });
   const rows = await db.query<{ run: Omit<ClaimedRun, "body">; body: string | null }>(
     "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4, $5, $6, $7, $8)",
     [
       db.livemode,
-      storableJson(outcomes),
+      outcomesJson(ended),
       claim.handlers,
       claim.routes,
       claim.limit,

@@ -1,12 +1,14 @@
 import { CLAIM_FUNCTIONS } from "./claims.js";
 import { CREDENTIAL_FUNCTIONS } from "./credentials.js";
 import { EVENT_FUNCTIONS } from "./events.js";
-import { COPY_FUNCTIONS } from "./objects.js";
 import { RENAME_FUNCTIONS } from "./renames.js";
 import { RETENTION_FUNCTIONS } from "./retention.js";
 import { ROUTE_FUNCTIONS } from "./routes.js";
+import { SETTLE_FUNCTIONS } from "./settle.js";
 import { STEP_FUNCTIONS } from "./steps.js";
 import { VIEWS } from "./views.js";
+import { WAIT_FUNCTIONS } from "./waits.js";
+import { COPY_FUNCTIONS } from "./write-copy.js";
 
 /**
  * Raise it with any change to a released function or view. They are replaced when it rises, and never downgraded, so
@@ -18,7 +20,9 @@ export const REVISION = 1;
 export const DEFINITIONS = [
   ROUTE_FUNCTIONS,
   CREDENTIAL_FUNCTIONS,
+  WAIT_FUNCTIONS,
   EVENT_FUNCTIONS,
+  SETTLE_FUNCTIONS,
   CLAIM_FUNCTIONS,
   STEP_FUNCTIONS,
   RENAME_FUNCTIONS,

@@ -14,12 +14,16 @@ interface Traces {
   email: string | null;
 }
 
-export async function findTraces(db: Database, { customerIds, email }: Subject): Promise<Traces | undefined> {
+export async function findTraces(
+  db: Database,
+  { customerIds, objectIds, email }: Subject,
+): Promise<Traces | undefined> {
   const [traces] = await db.queryAside<Traces>(
     `with own (id) as (
-       select unnest($2::text[]) collate "C"
-       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events where livemode = $1 and (customer_id = any ($2) or email = $3)
-       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects where livemode = $1 and (customer_id = any ($2) or email = $3)
+       select unnest($2::text[] || $4::text[]) collate "C"
+       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any ($4))
+       union select id from stripe_inbox._links where livemode = $1 and customer_id = any ($2)
+       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
      ), ids (id) as (
        -- Refunds and disputes name no customer, but a payment.
        select id from own where id is not null
@@ -39,7 +43,7 @@ export async function findTraces(db: Database, { customerIds, email }: Subject):
        (select count(*)::integer from stripe_inbox.subscriptions
         where livemode = $1 and customer_id = any ($2) and status not in ('canceled', 'incomplete_expired')) as subscriptions,
        $3 as email`,
-    [db.livemode, customerIds, email],
+    [db.livemode, customerIds, email, objectIds],
   );
   return traces;
 }
@@ -54,12 +58,30 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
   await db.queryAside("select stripe_inbox.forget_runs($1)", [runs]);
   await db.queryAside(
     `with results as (
-       update stripe_inbox._once set result = null, owner = null
+       update stripe_inbox._once set result = null, owner = null, name = null
        where run_id = any ($3) or owner = any (array(select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
+     ), payments as (
+       delete from stripe_inbox._payments where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+     ), links as (
+       delete from stripe_inbox._links where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+     ), states as (
+       delete from stripe_inbox._finished_states where livemode = $1 and id = any ($2)
      ), copies as (
        delete from stripe_inbox._objects where livemode = $1 and id = any ($2)
      )
      select stripe_inbox.forget_events($4)`,
     [db.livemode, ids, runs, events, email],
   );
+}
+
+/** Format 1 did not index this id, so it reads every event. Only for an id that nothing else knows. */
+export async function findCustomersOfAccount(db: Database, customerAccount: string): Promise<string[]> {
+  const rows = await db.queryAside<{ id: string }>(
+    `select distinct customer_id as id from stripe_inbox._events e join stripe_inbox._bodies on event_seq = seq
+     where livemode = $1 and customer_id is not null and strpos(body, $2) > 0
+       and received_at <= (select to_timestamp(value::float8 + 1) from stripe_inbox._facts where livemode = $1 and name = 'format 1 until')
+       and strpos(replace(body, ': ', ':'), '"customer_account":' || $2) > 0`,
+    [db.livemode, JSON.stringify(customerAccount)],
+  );
+  return rows.map((row) => row.id);
 }

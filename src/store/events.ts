@@ -12,6 +12,7 @@ export interface NewRun {
   lane: string;
   /** The rest is for a refresh. */
   objectId?: string;
+  account?: string | null;
   task?: object;
   mergeKey?: string;
   delayMs?: number;
@@ -44,7 +45,7 @@ begin
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, payment_intent_id text, email text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
     insert into stripe_inbox._events as e
@@ -60,6 +61,10 @@ begin
     insert into stripe_inbox._bodies (event_seq, body) select seq, v_bodies[n] from fresh
   ), routings as (
     insert into stripe_inbox._routings (handler_set, received_at, event_seq) select p_handler_set, now(), seq from fresh
+  ), aliases as (
+    insert into stripe_inbox._links (id, name, livemode, account, customer_id, value)
+    select customer_account, 'customer', p_livemode, coalesce(account, ''), customer_id, 'true' from fresh
+    where customer_account <> customer_id order by 1 on conflict do nothing
   ), originals as (
     insert into stripe_inbox._originals (twin_key, livemode, event_seq)
     select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
@@ -70,16 +75,22 @@ begin
   ), queued as (
     insert into stripe_inbox._runs
       (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
-    select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane), j.account,
+    select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane),
+      case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
       r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n
     on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
   select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+
+  if exists (select from stripe_inbox._waits) then
+    perform stripe_inbox.wake_runs(p_livemode, array(
+      select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
+  end if;
 end $$;
 `;
 
@@ -118,6 +129,7 @@ function toRow({ envelope, source, runs, trace }: NewEvent, n: number) {
     account: envelope.account,
     object_id: envelope.objectId,
     customer_id: envelope.customerId,
+    customer_account: envelope.customerAccount,
     payment_intent_id: envelope.paymentIntentId,
     email: envelope.email,
     trace,

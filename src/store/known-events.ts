@@ -1,4 +1,4 @@
-import type { Envelope, Format } from "../events/envelope.js";
+import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import type { Database } from "./database.js";
 import type { Source } from "./events.js";
 
@@ -40,4 +40,14 @@ export async function cameAsThin(db: Database, { type, objectId, created }: Enve
     [db.livemode, objectId, type, created],
   );
   return found.length > 0;
+}
+
+/** The API version of the newest snapshot event that Stripe has delivered. */
+export async function deliveredVersion(db: Database): Promise<string | null> {
+  const [newest] = await db.queryAside<{ body: string }>(
+    `select body from stripe_inbox._events e, lateral (select body from stripe_inbox._bodies where event_seq = e.seq limit 1) b
+     where livemode = $1 and source = 'webhook' and type < 'v1.' order by received_at desc limit 1`,
+    [db.livemode],
+  );
+  return readEnvelope(newest?.body ?? "")?.apiVersion ?? null;
 }

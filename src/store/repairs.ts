@@ -6,7 +6,7 @@ export const STEPS_CHANGED = "The steps have changed.";
 
 /** Makes a run due now, with a whole retry budget. */
 export const REOPEN = `state = 'pending', ready = true, due_at = now(), finished_at = null, alert_due_at = null,
-  attempts_before_retry = r.attempts, failures = 0,
+  attempts_before_retry = r.attempts, failures = 0, waits_for = null, waiting_since = null,
   steps_accepted_at = case when r.state = 'dead' and r.last_error ^@ '${STEPS_CHANGED}' then now() else r.steps_accepted_at end`;
 
 export interface RetryFilter {
@@ -26,7 +26,7 @@ export async function retryRuns(
 ): Promise<number> {
   const retried = await db.queryAside(
     `update stripe_inbox._runs r set ${REOPEN}
-     where livemode = $1 and (state = 'dead' or (not $6 and state = 'pending' and not ready and attempts > 0))
+     where livemode = $1 and (state = 'dead' or (not $6 and state = 'pending' and not ready and (attempts > 0 or waits_for is not null)))
        and ($2::bigint is null or id = $2)
        and ($3::text is null or id in (
          select about.id from stripe_inbox._events e

@@ -16,9 +16,15 @@ export interface Replayable {
   runId: string | null;
   state: RunState | null;
   steps: string[];
+  /** The once keys that its run has spent or reserved. Format 1 kept no name. */
+  onceKeys: { name: string | null; finished: boolean }[];
   /** The handlers that have taken the same event or object. */
   otherHandlers: string[];
 }
+
+const STEPS_OF_RUN = `array(select name from stripe_inbox._steps where run_id = r.id) as steps,
+  (select coalesce(json_agg(json_build_object('name', name, 'finished', finished_at is not null)), '[]')
+   from stripe_inbox._once where run_id = r.id) as "onceKeys"`;
 
 /** A page of the period's events, twins aside, each with the handler's run if it has one. */
 export function replayableEvents(
@@ -29,7 +35,7 @@ export function replayableEvents(
 ): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
     `select e.seq::text as position, e.seq::text as "eventSeq", b.body, r.id::text as "runId", r.state,
-       array(select name from stripe_inbox._steps where run_id = r.id) as steps,
+       ${STEPS_OF_RUN},
        array(select handler from stripe_inbox._runs where event_seq = e.seq and taken_by is null and not coalesce(task ? 'follows', false)) as "otherHandlers"
      from stripe_inbox._events e
      join stripe_inbox._bodies b on b.event_seq = e.seq
@@ -50,7 +56,7 @@ export function replayableRuns(
 ): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
     `select id::text as position, null as "eventSeq", null as body, id::text as "runId", state,
-       array(select name from stripe_inbox._steps where run_id = r.id) as steps, array_remove(array[taken_by], null) as "otherHandlers"
+       ${STEPS_OF_RUN}, array_remove(array[taken_by], null) as "otherHandlers"
      from stripe_inbox._runs r
      where livemode = $1 and task is not null and handler = $2 and created_at >= $3 and created_at < $4 and id > $5
        and not exists (select from stripe_inbox._runs newer where newer.task is not null and newer.object_id = r.object_id
@@ -60,14 +66,25 @@ export function replayableRuns(
   );
 }
 
-/** Runs these again. The steps named in `redo` are forgotten, and get a new idempotency key. */
+/**
+ * Runs these again. The steps and once keys that `redo` names are forgotten and get a new idempotency key, and each
+ * run's attempts say so. `once` names every once key, and a name that ends in `*` those that start with it.
+ */
 export async function reopenRuns(db: Database, runIds: string[], redo: string[]): Promise<void> {
   await db.queryAside(
     `with reopened as (
        update stripe_inbox._runs r set ${REOPEN}, rename_checked = true, taken_by = null,
          redone = coalesce(redone, '{}') || (select coalesce(jsonb_object_agg(name, coalesce((redone ->> name)::integer, 0) + 1), '{}') from unnest($2::text[]) as name)
        where id = any ($1) and state <> 'running'
-       returning id
+       returning id, attempts
+     ), freed as (
+       update stripe_inbox._once o set finished_at = null, result = null, token = null, redone = redone + 1
+       where run_id = any (array(select id from reopened)) and exists (
+         select from unnest($2::text[]) as asked
+         where asked in ('once', o.name) or (asked like '%*' and o.name ^@ left(asked, -1)))
+     ), recorded as (
+       insert into stripe_inbox._attempts (run_id, number, started_at, outcome, error)
+       select id, attempts, now(), 'replayed', 'With --redo ' || array_to_string($2, ' ') from reopened where $2 <> '{}'
      )
      delete from stripe_inbox._steps where run_id in (select id from reopened) and name = any ($2)`,
     [runIds, redo],

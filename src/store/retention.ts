@@ -6,8 +6,15 @@ const BATCH = 500;
 
 export const RETENTION_FUNCTIONS = `
 -- Deletes runs with their attempts and steps. One that is running can commit nothing more.
+-- A payment keeps how its run ended.
 create or replace function stripe_inbox.forget_runs(p_runs bigint[]) returns void language sql as $$
+  update stripe_inbox._payments p set run_id = null, state = r.state, reason = r.last_error,
+    user_id = (select user_id from stripe_inbox._run_users where run_id = r.id)
+  from stripe_inbox._runs r where p.run_id = any (p_runs) and r.id = p.run_id;
+  update stripe_inbox._once set name = null where run_id = any (p_runs);
   delete from stripe_inbox._runs where id = any (p_runs);
+  delete from stripe_inbox._waits where run_id = any (p_runs);
+  delete from stripe_inbox._run_users where run_id = any (p_runs);
   delete from stripe_inbox._attempts where run_id = any (p_runs);
   delete from stripe_inbox._steps where run_id = any (p_runs);
 $$;

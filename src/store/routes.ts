@@ -10,6 +10,7 @@ export const ROUTE_KEY = "route.handler || ': ' || route.topic";
 /** The route that a row of `_runs` needs. An expression, because a function would cost a call for each run. */
 export function routeKeyOfRun(run: string): string {
   return `(${run}.handler || ': ' || case
+    when ${run}.account is null or ${run}.task ? 'follows' then '' when ${run}.account like '%/%' then 'nested ' else 'account ' end || case
     when ${run}.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from stripe_inbox._events where seq = ${run}.event_seq)
     when ${run}.task ? 'follows' then 'refresh ' || (${run}.task ->> 'kind')

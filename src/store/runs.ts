@@ -17,12 +17,20 @@ export interface HeldRun {
   spent: number;
   failures: number;
   eventId: string | null;
+  /** Set once `user()` has found one. It is stored when the attempt ends. */
+  userId?: string;
 }
 
 export interface ClaimedRun extends HeldRun {
   account: string | null;
   objectId: string | null;
   task: { kind: string; version?: number | null } | null;
+  customerId: string | null;
+  inCustomerLane: boolean | null;
+  /** Since it was queued. */
+  ageMs: number;
+  waitsFor: Wait["for"] | null;
+  waitedMs: number | null;
   trace: string | null;
   redone: Record<string, number> | null;
   body: string | null;
@@ -32,9 +40,13 @@ export interface ClaimedRun extends HeldRun {
   /** It was queued while a handler that this code lacks was remembered. */
   mayBeRenamed: boolean;
   steps: FinishedStep[] | null;
+  /** What other handlers have finished for the same event. */
+  stepsOfOthers: { handler: string; name: string; code: string | null }[] | null;
+  /** A person has let it go on after its steps had changed. */
+  stepsAccepted: boolean;
 }
 
-/** A step or transaction that an earlier attempt finished. It has a name or a once key. */
+/** A step or transaction that an earlier attempt finished. Of a once key, format 1 kept no name. */
 export interface FinishedStep {
   name: string | null;
   once: string | null;
@@ -44,13 +56,25 @@ export interface FinishedStep {
   accepted: boolean | null;
 }
 
-/** How an attempt ended, and what that makes of its run. A `released` attempt is not counted. */
+/** What a run waits for, and the ids of the customers and objects whose news wakes it. */
+export interface Wait {
+  for: "user" | "purchase" | "refresh";
+  about: string[];
+}
+
+/**
+ * How an attempt ended, and what that makes of its run. One that is `released`, `waiting` or `deferred` is not
+ * counted. A `deferred` one is the inbox's own business, and leaves no record either.
+ */
 export interface Outcome {
-  outcome: "done" | "skipped" | "failed" | "postponed" | "crashed" | "released";
+  outcome: "done" | "skipped" | "failed" | "postponed" | "crashed" | "released" | "waiting" | "deferred";
   state: Exclude<RunState, "running">;
   delayMs?: number;
   error?: string;
   stack?: string;
+  wait?: Wait;
+  /** Moves the run to this lane. */
+  lane?: string;
 }
 
 export interface Ended extends Outcome {

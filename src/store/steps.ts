@@ -1,4 +1,5 @@
 import { codeOf } from "../util/errors.js";
+import { storable } from "../util/text.js";
 import type { Database } from "./database.js";
 import type { HeldRun } from "./runs.js";
 
@@ -47,8 +48,8 @@ begin
 end $$;
 
 -- Reserves a once key for an attempt, unless it is finished or another attempt that still runs has it.
-create or replace function stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid)
-returns table (status text, result text) language plpgsql as $$
+create or replace function stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid, p_name text default null)
+returns table (status text, result text, times_redone integer) language plpgsql as $$
 declare
   v_once stripe_inbox._once;
 begin
@@ -57,24 +58,24 @@ begin
   select * into v_once from stripe_inbox._once where key = p_key for update;
 
   if v_once.finished_at is not null then
-    return query select 'finished', v_once.result;
+    return query select 'finished', v_once.result, v_once.redone;
   elsif exists (select from stripe_inbox._runs where id = v_once.run_id and token = v_once.token and token <> p_token) then
-    return query select 'busy', null;
+    return query select 'busy', null, v_once.redone;
   else
     update stripe_inbox._once
-    set run_id = p_run, token = p_token, owner = (
+    set run_id = p_run, token = p_token, name = p_name, owner = (
       select stripe_inbox.erasure_key(livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
       from stripe_inbox._runs where id = p_run)
     where key = p_key;
-    return query select 'reserved', null;
+    return query select 'reserved', null, v_once.redone;
   end if;
 end $$;
 `;
 
-export function reserveOnce(db: Database, run: HeldRun, key: string) {
-  return db.one<{ status: "reserved" | "busy" | "finished"; result: string | null }>(
-    "select * from stripe_inbox.reserve_once($1, $2, $3)",
-    [run.id, run.token, key],
+export function reserveOnce(db: Database, run: HeldRun, key: string, name: string) {
+  return db.one<{ status: "reserved" | "busy" | "finished"; result: string | null; redone: number }>(
+    "select status, result, times_redone as redone from stripe_inbox.reserve_once($1, $2, $3, $4)",
+    [run.id, run.token, key, storable(name)],
   );
 }
 

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { within } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
@@ -11,8 +10,6 @@ import { endedEarly, isEarlyEnd, OpenTransaction } from "./open-transaction.js";
 import { DATABASE_TIMEOUT_MS } from "./pools.js";
 import type { HeldRun } from "./runs.js";
 import { assertHeld, type StepRecord } from "./steps.js";
-
-const CONFLICT_TRIES = 30;
 
 /** Without these bounds, a frozen process would keep the user's rows locked. */
 export interface Bounds {
@@ -93,18 +90,11 @@ export async function commitOnceVia<Tx>(
 }
 
 /** Above `read committed`, PostgreSQL rolls one of two conflicting transactions back and expects it to be tried again. */
-export async function retryingConflicts<T>(transact: () => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await transact();
-    } catch (error) {
-      const conflict =
-        [error, at(error, "cause")].some((one) => ["40001", "P2034"].includes(codeOf(one) ?? "")) ||
-        /could not serialize access/.test(describeError(error));
-      if (!conflict || tries === CONFLICT_TRIES) throw error;
-      await sleep(10 * tries * Math.random());
-    }
-  }
+export function isConflict(error: unknown): boolean {
+  const codes = [error, at(error, "cause")].map(codeOf);
+  return (
+    codes.includes("40001") || codes.includes("P2034") || describeError(error).includes("could not serialize access")
+  );
 }
 
 /** Only `SET`, since after any query the callback could no longer choose its isolation level. */

@@ -1,5 +1,6 @@
 import type { Format } from "../events/envelope.js";
 import type { JsonObject } from "../util/json.js";
+import { list } from "./lists.js";
 import type { Reader, ReadOptions } from "./reader.js";
 
 const MAX_TYPES = 20;
@@ -23,23 +24,15 @@ export function listEvents(
 ): AsyncGenerator<JsonObject[]> {
   // Stripe's filter takes no more than 20 names. One unfiltered list costs fewer reads than several filtered ones.
   const types = patterns.length <= MAX_TYPES && !patterns.some((pattern) => pattern.includes("*")) ? patterns : [];
-  const time = (seconds: number): string =>
-    format === "thin" ? new Date(seconds * 1000).toISOString() : String(seconds);
-  const filter = {
-    "created[gte]": time(span.from),
-    "created[lt]": time(span.through + 1),
-    ...Object.fromEntries(types.map((type, index) => [`types[${index}]`, type])),
-  };
-  return reader.pages(format === "thin" ? "/v2/core/events" : "/v1/events", filter, options);
+  const [gte, lt] = [span.from, span.through + 1];
+  if (format === "snapshot") return list(reader, "event", { created: { gte, lt }, types }, options);
+  const iso = (seconds: number): string => new Date(seconds * 1000).toISOString();
+  return list(reader, "thin_event", { created: { gte: iso(gte), lt: iso(lt) }, types }, options);
 }
 
 /** When a connected account last connected, in Unix seconds. Zero if that is longer ago than Stripe lists. */
 export async function connectedAt(reader: Reader, options: ReadOptions): Promise<number> {
-  for await (const [latest] of reader.pages(
-    "/v1/events",
-    { type: "account.application.authorized", limit: "1" },
-    options,
-  )) {
+  for await (const [latest] of list(reader, "event", { type: "account.application.authorized", limit: 1 }, options)) {
     return Number(latest?.created ?? 0);
   }
   return 0;

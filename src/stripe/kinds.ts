@@ -1,4 +1,5 @@
 import type Stripe from "stripe";
+import type { Envelope } from "../events/envelope.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 
@@ -16,18 +17,24 @@ export interface ObjectOf {
   dispute: Stripe.Dispute;
   product: Stripe.Product;
   price: Stripe.Price;
+  account: Stripe.Account;
+  payout: Stripe.Payout;
+  transfer: Stripe.Transfer;
+  payment_method: Stripe.PaymentMethod;
+  /** All that a customer is entitled to. Its id is the customer's. */
+  "entitlements.active_entitlement_summary": Stripe.Entitlements.ActiveEntitlementSummary & { id: string };
 }
 
 export type Kind = keyof ObjectOf;
 
+export const ENTITLEMENTS = "entitlements.active_entitlement_summary";
+
 interface KindFacts {
   path: string;
-  /** What its ids start with. Users can choose the ids of products and of prices made as plans. */
-  idPrefix: RegExp | null;
   /** The snapshot events that report a change to it. Each has a thin counterpart, named `v1.` and the same. */
   events: Stripe.Event["type"][];
-  /** The filter that lists all that is worth copying. */
-  listFilter?: Record<string, string>;
+  /** Fields that Stripe gives only when asked, and that the copy always has. */
+  expand?: string[];
   /** A list inside the object, of which Stripe gives only the first page, or nothing. */
   embedded?: { field: string; path(id: string): string };
 }
@@ -35,12 +42,10 @@ interface KindFacts {
 export const KINDS: Record<Kind, KindFacts> = {
   customer: {
     path: "/v1/customers",
-    idPrefix: /^g?cus_/,
     events: ["customer.created", "customer.updated", "customer.deleted"],
   },
   subscription: {
     path: "/v1/subscriptions",
-    idPrefix: /^sub_/,
     events: [
       "customer.subscription.created",
       "customer.subscription.updated",
@@ -50,12 +55,10 @@ export const KINDS: Record<Kind, KindFacts> = {
       "customer.subscription.pending_update_applied",
       "customer.subscription.pending_update_expired",
     ],
-    listFilter: { status: "all" },
     embedded: { field: "items", path: (id) => `/v1/subscription_items?subscription=${id}` },
   },
   subscription_schedule: {
     path: "/v1/subscription_schedules",
-    idPrefix: /^sub_sched_/,
     events: [
       "subscription_schedule.created",
       "subscription_schedule.updated",
@@ -67,7 +70,6 @@ export const KINDS: Record<Kind, KindFacts> = {
   },
   invoice: {
     path: "/v1/invoices",
-    idPrefix: /^in_/,
     events: [
       "invoice.created",
       "invoice.updated",
@@ -83,26 +85,21 @@ export const KINDS: Record<Kind, KindFacts> = {
   },
   credit_note: {
     path: "/v1/credit_notes",
-    idPrefix: /^cn_/,
     events: ["credit_note.created", "credit_note.updated", "credit_note.voided"],
     embedded: { field: "lines", path: (id) => `/v1/credit_notes/${id}/lines` },
   },
   "checkout.session": {
     path: "/v1/checkout/sessions",
-    idPrefix: /^cs_/,
     events: [
       "checkout.session.completed",
       "checkout.session.async_payment_succeeded",
       "checkout.session.async_payment_failed",
       "checkout.session.expired",
     ],
-    // No snapshot event announces an open one.
-    listFilter: { status: "complete" },
     embedded: { field: "line_items", path: (id) => `/v1/checkout/sessions/${id}/line_items` },
   },
   payment_intent: {
     path: "/v1/payment_intents",
-    idPrefix: /^pi_/,
     events: [
       "payment_intent.created",
       "payment_intent.processing",
@@ -116,7 +113,6 @@ export const KINDS: Record<Kind, KindFacts> = {
   },
   charge: {
     path: "/v1/charges",
-    idPrefix: /^(ch|py)_/,
     events: [
       "charge.pending",
       "charge.succeeded",
@@ -129,12 +125,10 @@ export const KINDS: Record<Kind, KindFacts> = {
   },
   refund: {
     path: "/v1/refunds",
-    idPrefix: /^(re|pyr)_/,
     events: ["refund.created", "refund.updated", "refund.failed"],
   },
   dispute: {
     path: "/v1/disputes",
-    idPrefix: /^(dp|du|pdp)_/,
     events: [
       "charge.dispute.created",
       "charge.dispute.updated",
@@ -143,8 +137,31 @@ export const KINDS: Record<Kind, KindFacts> = {
       "charge.dispute.funds_reinstated",
     ],
   },
-  product: { path: "/v1/products", idPrefix: null, events: ["product.created", "product.updated", "product.deleted"] },
-  price: { path: "/v1/prices", idPrefix: null, events: ["price.created", "price.updated", "price.deleted"] },
+  product: { path: "/v1/products", events: ["product.created", "product.updated", "product.deleted"] },
+  price: {
+    path: "/v1/prices",
+    events: ["price.created", "price.updated", "price.deleted"],
+    expand: ["tiers", "currency_options"],
+  },
+  account: { path: "/v1/accounts", events: ["account.updated"] },
+  payout: {
+    path: "/v1/payouts",
+    events: ["payout.created", "payout.updated", "payout.paid", "payout.failed", "payout.canceled"],
+  },
+  transfer: { path: "/v1/transfers", events: ["transfer.created", "transfer.updated", "transfer.reversed"] },
+  payment_method: {
+    path: "/v1/payment_methods",
+    events: [
+      "payment_method.attached",
+      "payment_method.updated",
+      "payment_method.automatically_updated",
+      "payment_method.detached",
+    ],
+  },
+  [ENTITLEMENTS]: {
+    path: "/v1/entitlements/active_entitlements",
+    events: ["entitlements.active_entitlement_summary.updated"],
+  },
 };
 
 export function isKind(value: unknown): value is Kind {
@@ -160,9 +177,21 @@ export function parseKind(value: unknown): Kind {
   throw new InboxError("invalid_option", whyNotAKind(value));
 }
 
-/** Whether `id` could be an id of this kind. An upcoming invoice's is not. */
-export function isIdOf(kind: Kind, id: unknown): id is string {
-  if (typeof id !== "string") return false;
-  const { idPrefix } = KINDS[kind];
-  return idPrefix ? idPrefix.test(id) && /^\w{4,255}$/.test(id) : /^(?!\.+$)\P{C}{1,255}$/u.test(id);
+/** Whether this can be put into a path. Ids are opaque: users choose some, and Stripe may change its prefixes. */
+export function isId(id: unknown): id is string {
+  return typeof id === "string" && /^(?!\.+$)\P{C}{1,255}$/u.test(id);
+}
+
+/** An event's own object, if it is of a kind that can be copied. An upcoming invoice does not exist yet. */
+export function subjectOfEvent({ kind, objectId, type }: Envelope): { kind: Kind; id: string } | null {
+  return isKind(kind) && isId(objectId) && !type.endsWith("invoice.upcoming") ? { kind, id: objectId } : null;
+}
+
+/** These snapshot types, and their thin counterparts. */
+export function inBothFormats(types: readonly string[]): string[] {
+  return types.flatMap((type) => [type, `v1.${type}`]);
+}
+
+export function snapshotTypeOf(type: string): string {
+  return type.replace(/^v1\./, "");
 }

@@ -1,9 +1,10 @@
 import type { Envelope } from "../events/envelope.js";
 import { InboxError } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
-import { isKind, KINDS, type Kind } from "./kinds.js";
+import { ENTITLEMENTS, isKind, KINDS, type Kind } from "./kinds.js";
+import { listWhole } from "./lists.js";
 import { isDeletable, pathOf } from "./paths.js";
-import { unexpectedAnswer, type Reader, type ReadOptions } from "./reader.js";
+import { unexpectedAnswer, withQuery, type Reader, type ReadOptions } from "./reader.js";
 
 /** The object with its embedded list in full, the stub of a deleted one, or null for a 404. */
 export async function fetchObject(
@@ -11,9 +12,15 @@ export async function fetchObject(
   kind: Kind,
   id: string,
   options: ReadOptions,
+  expand = reader.expansionsOf(kind),
 ): Promise<JsonObject | null> {
-  const object = await fetchAt(reader, `${KINDS[kind].path}/${encodeURIComponent(id)}`, kind, id, options);
-  return object && completeObject(reader, kind, object, options);
+  if (kind === ENTITLEMENTS) {
+    const data = await listWhole(reader, kind, { customer: id, expand: inList(expand, "entitlements") }, options);
+    return { id, object: kind, customer: id, entitlements: { object: "list", has_more: false, data } };
+  }
+  const path = withQuery(`${KINDS[kind].path}/${encodeURIComponent(id)}`, { expand });
+  const object = await fetchAt(reader, path, kind, id, options);
+  return object && completeObject(reader, kind, object, options, expand);
 }
 
 /** Pages the object's embedded list to its end. */
@@ -22,6 +29,7 @@ export async function completeObject(
   kind: Kind,
   object: JsonObject,
   options: ReadOptions,
+  expand: string[],
 ): Promise<JsonObject> {
   const { embedded } = KINDS[kind];
   if (!embedded || object.deleted === true || object.mode === "setup") return object;
@@ -30,11 +38,16 @@ export async function completeObject(
 
   const path = embedded.path(encodeURIComponent(String(object.id)));
   const data: JsonObject[] = [];
-  for await (const page of reader.pages(path, {}, options)) data.push(...page);
+  for await (const page of reader.pages(path, { expand: inList(expand, embedded.field) }, options)) data.push(...page);
   return {
     ...object,
     [embedded.field]: { object: "list", url: path, ...(isObject(firstPage) && firstPage), has_more: false, data },
   };
+}
+
+/** The expansions inside an embedded list, as that list takes them when it is read by itself. */
+function inList(expand: string[], field: string): string[] {
+  return expand.flatMap((path) => (path.startsWith(`${field}.data.`) ? path.slice(field.length + 1) : []));
 }
 
 /** An event's object as Stripe has it now. Null when it has been deleted. */
@@ -52,16 +65,12 @@ export async function fetchCurrent(
     );
 
   // A thin event's name for a kind is not always the object's own, so its answer is checked by id alone.
-  const object = await fetchAt(
-    reader,
-    path,
-    envelope.format === "thin" && !isKind(kind) ? null : kind,
-    objectId,
-    options,
-  );
+  const object =
+    isKind(kind) && objectId
+      ? await fetchObject(reader, kind, objectId, options)
+      : await fetchAt(reader, path, envelope.format === "thin" ? null : kind, objectId, options);
   if (!object && !isDeletable(kind)) throw notFound(kind, objectId);
-  if (!object || object.deleted === true) return null;
-  return isKind(kind) ? completeObject(reader, kind, object, options) : object;
+  return object?.deleted === true ? null : object;
 }
 
 export function notFound(kind: string | null, id: string | null): InboxError {

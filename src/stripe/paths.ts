@@ -1,6 +1,6 @@
 import { referenceAt, type Envelope } from "../events/envelope.js";
 import { at, textAt } from "../util/json.js";
-import { isIdOf, isKind, KINDS } from "./kinds.js";
+import { isKind, KINDS, subjectOfEvent } from "./kinds.js";
 
 /** Where the kinds that have no copy are fetched. `{name}` is the object's field of that name; the first that fits is used. */
 const OTHER_PATHS: Record<string, string[]> = {
@@ -21,19 +21,21 @@ const OTHER_PATHS: Record<string, string[]> = {
 
 /** These are at their own name in the plural: `radar.early_fraud_warning` at `/v1/radar/early_fraud_warnings/{id}`. */
 const REGULAR = new Set(
-  `account application_fee apps.install billing.credit_balance_transaction billing.credit_grant billing.meter billing_portal.configuration
+  `application_fee apps.install billing.credit_balance_transaction billing.credit_grant billing.meter billing_portal.configuration
    climate.order climate.product coupon file financial_connections.account identity.verification_session invoice_payment
    invoiceitem issuing.authorization issuing.card issuing.cardholder issuing.dispute issuing.personalization_design
-   issuing.token issuing.transaction mandate payment_link payment_method payout plan promotion_code quote
+   issuing.token issuing.transaction mandate payment_link plan promotion_code quote
    radar.early_fraud_warning reporting.report_run reporting.report_type review setup_intent source tax_rate terminal.reader
-   test_helpers.test_clock topup transfer treasury.credit_reversal treasury.debit_reversal treasury.financial_account
+   test_helpers.test_clock topup treasury.credit_reversal treasury.debit_reversal treasury.financial_account
    treasury.inbound_transfer treasury.outbound_payment treasury.outbound_transfer treasury.received_credit
    treasury.received_debit terminal.device_asset_version three_d_secure.authentication`.split(/\s+/),
 );
 
 /** Where an event's object is fetched, by its kind and not by the event's type. Null when Stripe has no such path. */
-export function pathOf({ kind, objectId, format, event }: Envelope): string | null {
-  if (isKind(kind)) return isIdOf(kind, objectId) ? `${KINDS[kind].path}/${encodeURIComponent(objectId)}` : null;
+export function pathOf(envelope: Envelope): string | null {
+  const { kind, format, event } = envelope;
+  const subject = subjectOfEvent(envelope);
+  if (isKind(kind)) return subject && `${KINDS[kind].path}/${encodeURIComponent(subject.id)}`;
   if (format === "thin") return textAt(event, "related_object", "url");
   if (kind === null) return null;
 

@@ -3,6 +3,7 @@ import { codeOf, InboxError } from "../util/errors.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { digest } from "../util/text.js";
 import { Budget } from "./budget.js";
+import { KINDS, type Kind } from "./kinds.js";
 
 /** Stripe allows 25 a second for each endpoint and in all of a sandbox, and the application needs some too. */
 const READS_PER_SECOND = 20;
@@ -12,6 +13,8 @@ export interface ReadOptions {
   /** How long each request may wait for the rate limit before it throws `RateLimited`. */
   patienceMs: number;
   signal?: AbortSignal;
+  /** Default: the SDK's. */
+  apiVersion?: string;
 }
 
 /** Reads from Stripe, within its rate limits, as plain JSON. */
@@ -22,10 +25,16 @@ export class Reader {
   constructor(
     private readonly apiKey: string | undefined,
     private readonly config: Stripe.StripeConfig = {},
+    private readonly expand: Partial<Record<Kind, string[]>> = {},
   ) {}
 
   get hasKey(): boolean {
     return this.apiKey !== undefined;
+  }
+
+  /** The fields to expand in objects of this kind. */
+  expansionsOf(kind: Kind): string[] {
+    return [...(KINDS[kind].expand ?? []), ...(this.expand[kind] ?? [])];
   }
 
   /** Tells one key from another, and reveals neither. */
@@ -51,19 +60,17 @@ export class Reader {
   }
 
   /** Null when Stripe has nothing at this path. */
-  async get(path: string, { account, patienceMs, signal }: ReadOptions): Promise<JsonObject | null> {
+  async get(path: string, { account, patienceMs, signal, apiVersion }: ReadOptions): Promise<JsonObject | null> {
     this.requireKey("Reading from Stripe");
     const deadline = Date.now() + patienceMs;
     for (;;) {
       signal?.throwIfAborted();
       await this.#budget.take(deadline, signal);
       try {
-        const answer: unknown = await this.client(null).rawRequest(
-          "GET",
-          path,
-          undefined,
-          account ? this.#scope(account, path) : {},
-        );
+        const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
+          ...(account && this.#scope(account, path)),
+          ...(apiVersion && { apiVersion }),
+        });
         this.#budget.accepted();
         // The SDK takes any JSON without an `error` key for a success, even a proxy's 503.
         if (!isObject(answer) || Number(at(answer, "lastResponse", "statusCode")) >= 300) throw unexpectedAnswer(path);
@@ -78,9 +85,8 @@ export class Reader {
   }
 
   /** The pages of a v1 or v2 list, to its end. */
-  async *pages(path: string, filter: Record<string, string>, options: ReadOptions): AsyncGenerator<JsonObject[]> {
-    const url = new URL(path, "https://stripe.invalid");
-    for (const [name, value] of Object.entries({ limit: "100", ...filter })) url.searchParams.set(name, value);
+  async *pages(path: string, params: object, options: ReadOptions): AsyncGenerator<JsonObject[]> {
+    const url = new URL(withQuery(path, { limit: 100, ...params }), "https://stripe.invalid");
 
     for (let next: string | null = url.pathname + url.search; next;) {
       const list = await this.get(next, options);
@@ -100,9 +106,25 @@ export class Reader {
 
   /** `Stripe-Context` succeeds `Stripe-Account`, and alone serves organisations and v2. */
   #scope(account: string, path = ""): { stripeAccount: string } | { stripeContext: string } {
-    const needsContext = account.includes("/") || this.apiKey?.includes("_org_") || path.startsWith("/v2/");
+    const needsContext = account.includes("/") || isOrganisationKey(this.apiKey) || path.startsWith("/v2/");
     return needsContext ? { stripeContext: account } : { stripeAccount: account };
   }
+}
+
+/** It has no account of its own, and reads as one of the organisation's members. */
+export function isOrganisationKey(apiKey: string | undefined): boolean {
+  return apiKey?.includes("_org_") ?? false;
+}
+
+/** Writes parameters as Stripe takes them: `created[gte]=1&expand[0]=lines`. */
+export function withQuery(path: string, params: object): string {
+  const pairs = (value: object, prefix: string): [string, string][] =>
+    Object.entries(value).flatMap(([key, part]): [string, string][] => {
+      const name = prefix ? `${prefix}[${key}]` : key;
+      return part instanceof Object ? pairs(part, name) : part === undefined ? [] : [[name, String(part)]];
+    });
+  const query = new URLSearchParams(pairs(params, "")).toString();
+  return query ? `${path}${path.includes("?") ? "&" : "?"}${query}` : path;
 }
 
 export function missingKey(what: string): InboxError {

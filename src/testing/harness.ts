@@ -17,7 +17,7 @@ const SETTLE_MS = 30_000;
 const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type Handlers = Record<string, Handler>;
-export type TestInboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "logger" | "onAlert">;
+export type TestInboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "expand" | "findUser" | "logger" | "onAlert">;
 
 /** Gives each handler a new body, which can call the old one. */
 export function wrapHandlers(
@@ -71,7 +71,9 @@ export class Harness {
 
   /** The runs that have called `retryLater`. */
   async postponed(): Promise<RunSummary[]> {
-    return (await this.runs()).filter(({ state, attempts }) => state === "pending" && attempts > 0);
+    return (await this.runs()).filter(
+      ({ state, attempts, waitsFor }) => state === "pending" && attempts > 0 && !waitsFor,
+    );
   }
 
   /** Works until every run has ended or been postponed. Those in `again` get another attempt after the rest. */

@@ -5,7 +5,7 @@ export { testInbox, type TestInbox } from "./test-inbox.js";
 export type { Format } from "../events/envelope.js";
 export type { RunSummary } from "../operate/lookup.js";
 export type { Change } from "./fake/account.js";
-export type { FakeEvent, FakeObject } from "./fake/ledger.js";
+export type { FakeEvent, FakeObject } from "./fake/render.js";
 export type { ScenarioName } from "./fake/scenarios.js";
 export type { FakeRequest, Fault } from "./fake/server.js";
 export type { Delivered, DeliveryFaults, Endpoint } from "./fake/webhooks.js";

@@ -8,6 +8,7 @@ export type ErrorCode =
   | "invalid_delay"
   | "invalid_option"
   | "invalid_step_name"
+  | "invalid_user"
   | "migration_blocked"
   | "missing_await"
   | "missing_setting"

@@ -111,7 +111,6 @@ describe("sync", () => {
       "{CHECKOUT_SESSION_ID}",
       "cs_1/../../customers",
       "cs_1?expand[]=x",
-      "cus_123",
       "cs_".padEnd(300, "x"),
     ]) {
       expect(await t.inbox.sync("checkout.session", id)).toBeNull();
@@ -142,7 +141,10 @@ describe("sync", () => {
     const t = await shop({ concurrency: 1, handlers: { caller } });
     t.session({ customer: "cus_1" });
     await t.stripe.deliver();
-    expect(synced.runs).toMatchObject([{ handler: "orders", state: "pending" }]);
+    expect(synced.runs).toMatchObject([
+      { handler: "caller", state: "running" },
+      { handler: "orders", state: "pending" },
+    ]);
     expect(t.orders).toHaveLength(1);
   });
 });

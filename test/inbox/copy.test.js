@@ -16,6 +16,7 @@ const watching = async (kind, options, fake) => {
     watch: onChange(
       kind,
       ({ object, deleted }) => void seen.push(deleted ? `deleted ${object.status}` : object.status),
+      { accounts: "all" },
     ),
   };
   return { ...(await openWithStripe({ handlers, ...options }, fake)), seen };
@@ -287,7 +288,7 @@ describe("an object that cannot be read", () => {
 
   test("429s are waited out, at the cost of no attempt", async () => {
     const t = await watching("subscription", { retry: { maxAttempts: 1 } });
-    t.stripe.intercept = () => t.reads() <= 3 && { status: 429 };
+    t.stripe.intercept = () => t.stripe.requests.length <= 3 && { status: 429 };
     t.stripe.create("subscription", { status: "active" });
     await t.stripe.deliver();
     await expect.poll(() => t.seen).toEqual(["active"]);
@@ -314,6 +315,7 @@ describe("current() and stripe", () => {
       type,
       async ({ current, stripe }) =>
         void seen.push((await current()).status, (await stripe.disputes.retrieve(id)).status),
+      { accounts: "connected" },
     );
     const t = await openWithStripe({ handlers: { handler } }, { format });
     const { id } = t.stripe.create("dispute", { status: "needs_response" }, { account: "acct_1" });
@@ -372,7 +374,11 @@ describe("backfill", () => {
     await expect(fill(t, "subscription")).rejects.toThrow();
     await fill(t, "subscription");
     await t.inbox.drain();
-    expect([(await t.inbox.objects.list("subscription")).length, t.reads(), t.seen]).toEqual([250, 4, []]);
+    expect([(await t.inbox.objects.list("subscription")).length, t.reads("/subscriptions"), t.seen]).toEqual([
+      250,
+      4,
+      [],
+    ]);
 
     t.stripe.create("subscription", { status: "new" }, { event: false });
     await t.sql("delete from $s._objects");

@@ -2,7 +2,7 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
-import { on, onChange, onCheckoutPaid } from "../../src/index.js";
+import { on, onChange, onCheckoutPaid, onInvoicePaid } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/internals.js";
 import { prune } from "../../src/operate/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
@@ -251,6 +251,65 @@ describe("a possible rename", () => {
     expect(await outcomes(next)).toEqual(["after done", "before done"]);
   });
 
+  test.each([
+    ["payment_intent.succeeded", (ship) => onCheckoutPaid(ship), "checkout-card", 1],
+    ["charge.succeeded", (ship) => onInvoicePaid(ship), "subscription-lifecycle", 2],
+    ["invoice.payment_succeeded", (ship) => on("invoice.paid", ship), "subscription-lifecycle", 2],
+    ["customer.created", (ship) => on("v1.customer.created", ship), "checkout-card", 1],
+  ])(
+    "is seen when a handler moves from %s to another event of the same thing",
+    async (type, moved, scenario, expected) => {
+      let shipments = 0;
+      const ship = () => void shipments++;
+      const {
+        all: [old, next],
+        stripe,
+        drainAll,
+      } = await versions({ orders: on(type, ship) }, { orders: moved(ship) });
+      stripe.format = "both";
+      stripe.endpoint = next.inbox;
+      await stripe.play(scenario);
+      await next.inbox.drain();
+      await drainAll();
+      expect([shipments, kinds(old)]).toEqual([expected, ["handler_replaced"]]);
+    },
+  );
+
+  test("keeps an old snapshot from overwriting what onChange saved before a rollback", async () => {
+    const saved = [];
+    const {
+      all: [, next],
+      stripe,
+      sendTo,
+      drainAll,
+    } = await versions(
+      { plans: on("customer.subscription.*", ({ event }) => void saved.push(event.data.object.status)) },
+      { plans: onChange("subscription", ({ object }) => void saved.push(object.status)) },
+    );
+    const { id } = stripe.create("subscription", { status: "incomplete" });
+    stripe.update(id, { status: "active" });
+    stripe.delete(id);
+    await sendTo(next);
+    await next.inbox.drain();
+    await drainAll();
+    expect(saved).toEqual(["canceled"]);
+  });
+
+  test("of a part that is split off from a handler stops at the step that has moved", async () => {
+    let credits = 0;
+    const credit = ({ step }) => step("credit", () => void credits++);
+    const {
+      all: [old],
+      drainAll,
+    } = await versions(
+      { orders: on("*", (context) => context.step("ship", nothing).then(() => credit(context))) },
+      { orders: on("*", ({ step }) => step("ship", nothing)), credits: on("*", credit) },
+    );
+    await old.handle(snapshot());
+    await drainAll();
+    expect([credits, await outcomes(old)]).toEqual([1, ["credits dead", "orders done"]]);
+  });
+
   test("is not seen in a handler that is removed from beside one that stays", async () => {
     const orders = onCheckoutPaid(nothing);
     const {
@@ -343,7 +402,7 @@ describe("a retry after a deploy", () => {
 
   test.each([
     ["credit", '"credit"'],
-    [{ once: "credit" }, "a step with a once key"],
+    [{ once: "credit:in_1" }, '"credit:in_1"'],
   ])("stops where %j has a new name, until a person retries", async (name, shown) => {
     let credits = 0;
     const t = await deployBetweenAttempts(
@@ -369,6 +428,15 @@ describe("a retry after a deploy", () => {
     expect(await outcomes(t)).toEqual(["it dead"]);
   });
 
+  test("stops where the name comes from a constant", async () => {
+    const handlerFor =
+      (name) =>
+      ({ attempt, step }) =>
+        step(name, nothing).then(() => attempt === 1 && fail());
+    expect(await outcomes(await deployBetweenAttempts(handlerFor("credit"), handlerFor("grant")))).toEqual(["it dead"]);
+  });
+
+  const looping = ({ attempt, step }) => step(`ship li_${attempt}`, nothing).then(() => attempt === 1 && fail());
   const branching = async ({ attempt, step }) =>
     attempt === 1 ? step("trial", () => 1).then(fail) : step("paid", () => 2);
 
@@ -383,6 +451,7 @@ describe("a retry after a deploy", () => {
       ({ step }) => step("a", nothing).then(fail),
       ({ step }) => step("a", fail).then(() => step("b", nothing)),
     ],
+    ["a loop over a list that has changed", looping, looping],
     ["a branch on changed state, in another process", branching, branching],
   ])("goes on with %s", async (_, before, after) => {
     expect(await outcomes(await deployBetweenAttempts(before, after))).toEqual(["it done"]);

@@ -137,7 +137,11 @@ describe("replay", () => {
     expect(keys).toHaveLength(1);
     await replay(t, "it", ["mail"]);
     await replay(t, "it", ["mail"]);
-    expect([new Set(keys).size, await t.effects(), await t.attempts()]).toEqual([3, ["x"], Array(4).fill("done")]);
+    expect([new Set(keys).size, await t.effects(), await t.attempts()]).toEqual([
+      3,
+      ["x"],
+      ["done", "done", "replayed", "done", "replayed", "done"],
+    ]);
   });
 
   test("leaves out the types that the handler no longer takes", async () => {

@@ -9,7 +9,9 @@ async function recording(types, options, fake) {
   const seen = [];
   const clock = { offset: 0 };
   const record = ({ event }) => void seen.push(event.id);
-  const handlers = Object.fromEntries(Object.entries(types).map(([name, patterns]) => [name, on(patterns, record)]));
+  const handlers = Object.fromEntries(
+    Object.entries(types).map(([name, patterns]) => [name, on(patterns, record, { accounts: "all" })]),
+  );
   const t = await openWithStripe(
     { worker: false, handlers, ...options },
     fake?.options ? fake : { now: () => Date.now() + clock.offset, ...fake },

@@ -150,6 +150,24 @@ test.skipIf(oneConnection)("a serializable transaction cannot commit once its ru
   expect(await t.effects()).toEqual([]);
 });
 
+test.skipIf(oneConnection)(
+  "after a conflict the handler starts again from the top, at the cost of no attempt",
+  async () => {
+    const it = on("*", ({ transaction }) => {
+      const lines = ["a"];
+      return transaction("record", async (db) => {
+        await db.query("set transaction isolation level repeatable read");
+        for (let line; (line = lines.shift());) await t.write(db, line);
+        await db.query(`update "${t.schema}".effects set value = value where value = 'shared'; select pg_sleep(0.05)`);
+      });
+    });
+    const t = await open({ handlers: { it }, worker: false });
+    await t.write(t.inbox.pool, "shared");
+    await t.handle(...events(5));
+    expect([await t.effects(), await t.attempts()]).toEqual([["shared", ...Array(5).fill("a")], Array(5).fill("done")]);
+  },
+);
+
 test("of a query's result, the rows and their count are stored", async () => {
   const t = await openWith((db) => db.query("select 1 as n"));
   await t.handle(snapshot());

@@ -3,6 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { createInbox, onCheckoutPaid } from "../../src/index.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { available } from "../support/available.js";
+import { business } from "../support/business.js";
 import { project } from "../support/command.js";
 
 const fulfil = ({ session, transaction }) =>
@@ -86,4 +87,56 @@ test("trigger plays a scenario with no key and no secret, but not on a live inbo
     stdout: expect.stringMatching(/^active\npast_due\nactive\nHANDLER/),
   });
   expect((await app.run(["trigger", "checkout-card"], { STRIPE_SECRET_KEY: "sk_live_1" })).code).toBe(2);
+});
+
+test("reconcile prints totals and what is not handled, as text, JSON or CSV, and repairs", async () => {
+  const { app, stripe } = await shop();
+  const server = await app.serve();
+  stripe.endpoint = server.url;
+  business(stripe).order("ann");
+  await stripe.deliver();
+  await expect.poll(() => app.sql("select from orders")).toHaveLength(1);
+  const { id } = business(stripe, { raises: () => false }).order("bob", {
+    customer: '=1+1,"x"',
+    amount: 500,
+    currency: "jpy",
+  });
+
+  const text = await app.run(["reconcile"]);
+  expect(text).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(new RegExp(`jpy .*¥500.*usd .*\\$42.00.*missing .*${id}.*--repair`, "s")),
+  });
+  const json = JSON.parse((await app.run(["reconcile", "--json"])).stdout);
+  expect(json).toMatchObject({
+    ok: false,
+    payments: [{ id, status: "missing" }, { status: "handled" }],
+    totals: [{ amount: 500 }, { amount: 4200 }],
+  });
+  const month = new Date(stripe.get(id).created * 1000).toISOString().slice(0, 7);
+  const csv = (await app.run(["reconcile", "--csv", "--month", month])).stdout.split("\r\n");
+  expect(csv[1]).toMatch(`Z,checkout.session,${id},,"'=1+1,""x""",,500,jpy,orders,missing,`);
+  expect(JSON.parse((await app.run(["reconcile", "--json", "--month", "2020-01"])).stdout)).toMatchObject({
+    ok: true,
+    payments: [],
+  });
+  expect((await app.run(["reconcile", "--month", "2020-13"])).code).toBe(2);
+
+  expect(await app.run(["reconcile", "--repair"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("Queued 1 payment"),
+  });
+  await expect.poll(() => app.sql("select from orders")).toHaveLength(2);
+});
+
+test("backfill shows a plan before it runs a payment handler on old orders", async () => {
+  const { app, stripe } = await shop();
+  business(stripe).order("ann", { created: 1 });
+  const args = ["backfill", "checkout.session", "--run", "orders"];
+  expect([(await app.run(args)).stdout, await app.sql("select from orders")]).toEqual([
+    expect.stringMatching(/1 payment of \$42.00.*--yes/s),
+    [],
+  ]);
+  await app.run([...args, "--yes"]);
+  expect(await app.sql("select from orders")).toHaveLength(1);
 });

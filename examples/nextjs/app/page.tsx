@@ -1,8 +1,22 @@
-export default function Home() {
+import { accountOf, SIGNED_IN } from "../lib/account";
+
+export const dynamic = "force-dynamic";
+
+export default async function Home() {
+  const { seats, trial, balance } = await accountOf(SIGNED_IN);
   return (
-    <form action="/api/checkout" method="post">
+    <main>
       <h1>The Tea Letter</h1>
-      <button>Subscribe</button>
-    </form>
+      <p>{`${seats} seats${trial ? " on trial" : ""}, ${balance} credits`}</p>
+      {seats > 0 ? (
+        <form action="/api/portal" method="post">
+          <button>Change seats or cancel</button>
+        </form>
+      ) : (
+        <form action="/api/checkout" method="post">
+          <button>Subscribe</button>
+        </form>
+      )}
+    </main>
   );
 }

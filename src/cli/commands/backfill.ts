@@ -1,7 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
 import { backfill, finishRefreshes, type Backfill } from "../../operate/copy.js";
+import { formatAmount } from "../../operate/present.js";
+import { isPaymentKind, unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
 import type { Services } from "../../services.js";
+import type { Kind } from "../../stripe/kinds.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -11,20 +14,37 @@ import { print } from "../output.js";
 export const backfillCommand = new Command("backfill")
   .description("copy the objects that Stripe already has; if interrupted, it resumes")
   .argument("[kinds...]", "default: every kind that the inbox keeps a copy of")
-  .option("--run <handlers...>", "run these onChange or onCheckoutPaid handlers on what is found")
+  .option("--run <handlers...>", "run these onChange or payment handlers on what is found")
+  .option("--yes", "run a payment handler on old payments; without this, only the plan is shown")
   .option("--account <id>", "a connected account")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
-  .action((named, { run = [], account = null }, command) =>
+  .action((named, { run = [], account = null, yes }, command) =>
     withInbox(
       command,
       async (services, { workers }) => {
         await services.ready();
         const kinds = chooseKinds(services, named);
-        const followers = kinds.flatMap((kind) => services.registry.follows(kind)).map(({ handler }) => handler);
+        const followers = kinds
+          .flatMap((kind) => services.registry.follows(kind, account))
+          .map(({ handler }) => handler);
         const stray = run.find((handler) => !followers.includes(handler));
         if (stray)
           throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
+
+        const payments = kinds.filter(isPaymentKind).filter((kind) =>
+          run.some((name) => {
+            const handler = services.registry.handlers.get(name);
+            return handler?.trigger === "payment" && handler.kind === kind;
+          }),
+        );
+        if (payments.length > 0 && !yes) {
+          for (const kind of payments) printPlan(kind, await unhandledPayments(services, { kind, account, run }));
+          return print(
+            "Nothing has changed. If these were handled before, by other code or by hand, they would be DONE AGAIN.",
+            "Add --yes to do it.",
+          );
+        }
 
         for (const kind of kinds)
           print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
@@ -34,6 +54,13 @@ export const backfillCommand = new Command("backfill")
       { mayCreate: true },
     ),
   );
+
+function printPlan(kind: Kind, totals: PaymentTotal[]): void {
+  const parts = totals.map(
+    ({ count, amount, currency }) => `${plural(count, "payment")} of ${formatAmount(amount, currency)}`,
+  );
+  print(`${kind}: it would run on ${parts.join(", ") || "no payment"}.`);
+}
 
 /** Stripe gives no total, so the bar stays one page short of full, and the date tells how far back it has come. */
 async function withProgress(services: Services, job: Backfill): Promise<number> {

@@ -12,7 +12,11 @@ export const replayCommand = new Command("replay")
   .requiredOption("--handler <name>", "the handler to run")
   .requiredOption("--since <time>", "events received at or after", parseTime)
   .option("--until <time>", "events received before", parseTime)
-  .option("--redo <steps...>", "do these finished steps or transactions again, with a new idempotency key")
+  .option(
+    "--redo <steps...>",
+    'do these steps, transactions or once keys ("credits:*") again, with a new idempotency key',
+  )
+  .option("--unfinished", "only the runs that are dead or waiting")
   .option("--yes", "do it; without this, only the plan is shown")
   .addOption(modeOption())
   .addOption(jsonOption())
@@ -20,13 +24,14 @@ export const replayCommand = new Command("replay")
     "after",
     "\nExamples:\n  stripe-inbox replay --handler receipts --since 2d\n  stripe-inbox replay --handler receipts --since 2d --redo mail --yes",
   )
-  .action(({ handler, since, until = new Date(Date.now() + 60_000), redo = [], yes, json }, command) =>
+  .action(({ handler, since, until = new Date(Date.now() + 60_000), redo = [], unfinished, yes, json }, command) =>
     withInbox(command, async (services) => {
-      const replay = { handler, since, until, redo };
+      const replay = { handler, since, until, redo, unfinished };
       const plan = await planReplay(services, replay);
-      const steps = Object.keys(plan.finishedSteps);
-      const unknown = redo.find((step) => !steps.includes(step));
-      if (unknown) throw usageError(`None of these runs has finished a step "${unknown}". ${suggest(unknown, steps)}`);
+      // A run that has not ended may have failed in a step of that name.
+      const [unknown] = plan.unfinished === 0 ? plan.unmatched : [];
+      const known = [...Object.keys(plan.finishedSteps), ...Object.keys(plan.onceKeys)];
+      if (unknown) throw usageError(`None of these runs has finished a step "${unknown}". ${suggest(unknown, known)}`);
 
       const queued = yes ? await doReplay(services, replay) : 0;
       report(
@@ -37,6 +42,13 @@ export const replayCommand = new Command("replay")
         `  ${plural(plan.again, "run")} again from the top, where code outside steps and transactions repeats`,
         ...Object.entries(plan.finishedSteps).map(
           ([step, count]) => `    "${step}" ${redo.includes(step) ? "is DONE AGAIN" : "stays finished"} in ${count}`,
+        ),
+        ...Object.entries(plan.onceKeys).map(
+          ([keys, { spent, redone }]) =>
+            `    "${keys}": ${plural(spent, "once key")} spent, ${redone > 0 ? `and ${redone} DONE AGAIN` : "which will do nothing unless --redo names them"}`,
+        ),
+        ...plan.unmatched.map(
+          (step) => `    "${step}" has not finished, and gets a new idempotency key in ${plan.unfinished}`,
         ),
         ...Object.entries(plan.takenBy).map(
           ([other, count]) =>

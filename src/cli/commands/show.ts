@@ -18,7 +18,7 @@ import { cellText, print, printJson, printTable } from "../output.js";
 
 export const showCommand = new Command("show")
   .description("tell what became of an event, an object or a customer, and what never arrived")
-  .argument("<id>", "an event, object or customer id, or an email address")
+  .argument("<id>", "an event, object, customer or user id, or an email address")
   .addOption(modeOption())
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox show evt_123\n  stripe-inbox show jenny@example.com")
@@ -72,13 +72,15 @@ function printSubject(text: string, { events, copies, runs }: SubjectReport): vo
       copies.map((copy) => [copy.kind, copy.id, describe(stateOf(copy))]),
     );
   }
+  const users = new Set(runs.flatMap(({ userId }) => userId ?? []));
+  if (users.size > 0) print("", `User: ${[...users].join(", ")}`);
   runs.filter(({ state }) => state !== "done").forEach(printRun);
 }
 
 function printRun(run: RunDetail): void {
   print(
     "",
-    `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId})`,
+    `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
     ...run.steps.map(
       ({ name, result }) =>
         `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,

@@ -1,8 +1,8 @@
 import Stripe from "stripe";
 import { formatOf, matches } from "../../events/patterns.js";
-import { releaseOf, SDK_RELEASE } from "../../receive/api-version.js";
 import type { Services } from "../../services.js";
 import { listDestinations, type Destination } from "../../stripe/destinations.js";
+import { releaseOf, SDK_RELEASE } from "../../stripe/versions.js";
 import { textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
 import { checkClock, finding, type Finding } from "./finding.js";

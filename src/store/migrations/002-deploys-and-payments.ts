@@ -22,11 +22,21 @@ alter table stripe_inbox._runs
   -- It was skipped, because this handler may be the same one under another name.
   add taken_by text,
   -- A person has let it go on without the steps that it had finished until then.
-  add steps_accepted_at timestamptz;
+  add steps_accepted_at timestamptz,
+  -- What it waits for without spending attempts, such as its user, and since when.
+  add waits_for text,
+  add waiting_since timestamptz;
+
+-- When the fingerprint last changed, and which fields are expanded.
+alter table stripe_inbox._objects add changed_at timestamptz, add expanded text[];
 
 -- Which code finished the step. Null in format 1.
 alter table stripe_inbox._steps add code text;
-alter table stripe_inbox._once add code text;
+alter table stripe_inbox._once add code text,
+  -- The key as it was written. It is kept only as long as its run.
+  add name text,
+  -- How often a replay has freed the key, which is part of its idempotency key.
+  add redone integer not null default 0;
 
 -- How far recovery has come, and in Unix seconds the earlier places of the routes that the sweeping code lacked.
 alter table stripe_inbox._accounts rename swept_through to recovered_through;
@@ -44,7 +54,11 @@ create table stripe_inbox._routes (
 );
 
 -- Format 1 kept event types only. A handler that followed the copy had its kind's types in both formats.
-with followers as (
+-- Every handler took connected accounts too.
+with scopes as (
+  select livemode, scope from unnest(array[false, true]) as modes (livemode), unnest(array['', 'account ', 'nested ']) as scope
+  where scope = '' or (select min(account) from stripe_inbox._events e where e.livemode = modes.livemode) is not null
+), followers as (
   select livemode, name, kind, first_seen ->> type as seconds
   from stripe_inbox._handlers, (values
     ('customer', 'customer.created'), ('subscription', 'customer.subscription.created'),
@@ -55,15 +69,19 @@ with followers as (
   where first_seen ? type and first_seen ? ('v1.' || type)
 )
 insert into stripe_inbox._routes (livemode, handler, topic, first_seen_at)
-select livemode, name, trigger || ' ' || kind || ';', to_timestamp(seconds::float8)
-from followers, unnest(case when name = 'stripe-inbox:refresh' then array['refresh']
+select livemode, name, scope || trigger || ' ' || kind || ';', to_timestamp(seconds::float8)
+from followers join scopes using (livemode), unnest(case when name = 'stripe-inbox:refresh' then array['refresh']
   when kind = 'checkout.session' then array['change', 'payment'] else array['change'] end) as trigger
+where scope = '' or trigger <> 'refresh'
 union all
 select livemode, name,
-  case when key ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || case when key like '%*' then rtrim(key, '*') else key || ';' end,
+  scope || case when key ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || case when key like '%*' then rtrim(key, '*') else key || ';' end,
   to_timestamp(value::float8)
-from stripe_inbox._handlers, jsonb_each_text(first_seen) where (livemode, name) not in (select livemode, name from followers);
+from stripe_inbox._handlers join scopes using (livemode), jsonb_each_text(first_seen)
+where (livemode, name) not in (select livemode, name from followers);
 alter table stripe_inbox._handlers drop first_seen;
+insert into stripe_inbox._facts (livemode, name, value)
+select distinct livemode, 'format 1 until', floor(extract(epoch from now()))::text from stripe_inbox._handlers;
 
 -- The routes of one version of the application. The id is their digest.
 create table stripe_inbox._handler_sets (
@@ -89,9 +107,72 @@ create table stripe_inbox._credentials (
   primary key (livemode, digest)
 );
 
+-- The customers and objects whose news wakes a waiting run.
+create table stripe_inbox._waits (
+  about text collate "C",
+  run_id bigint,
+  primary key (about, run_id)
+);
+create index waits_by_run on stripe_inbox._waits (run_id);
+
+-- The application's own id for whoever a run was about.
+create table stripe_inbox._run_users (
+  run_id bigint primary key,
+  user_id text collate "C" not null
+);
+create index runs_by_user on stripe_inbox._run_users (user_id);
+
+-- One row for each payment and handler. It outlives the run, and then holds how that ended.
+create table stripe_inbox._payments (
+  id text collate "C",
+  kind text collate "C",
+  livemode boolean,
+  account text collate "C",
+  handler text collate "C",
+  run_id bigint,
+  amount bigint not null,
+  paid_at timestamptz not null,
+  currency text,
+  customer_id text collate "C",
+  payment_intent_id text collate "C",
+  state text,
+  reason text,
+  user_id text collate "C",
+  primary key (id, kind, livemode, account, handler)
+);
+create index payments_by_run on stripe_inbox._payments (run_id) where run_id is not null;
+create index payments_by_time on stripe_inbox._payments (livemode, paid_at);
+create index payments_by_customer on stripe_inbox._payments (customer_id) where customer_id is not null;
+create index payments_by_intent on stripe_inbox._payments (payment_intent_id) where payment_intent_id is not null;
+
+-- What Stripe has said of how objects belong together, such as which Checkout Session made a subscription.
+create table stripe_inbox._links (
+  id text collate "C",
+  name text collate "C",
+  livemode boolean,
+  account text collate "C",
+  customer_id text collate "C",
+  value jsonb not null,
+  primary key (id, name, livemode, account)
+);
+create index links_by_customer on stripe_inbox._links (customer_id) where customer_id is not null;
+
+-- An object as an onChange handler last finished with it, in the run run_id, and as it was before that run.
+create table stripe_inbox._finished_states (
+  id text collate "C",
+  kind text collate "C",
+  livemode boolean,
+  account text collate "C",
+  handler text collate "C",
+  run_id bigint,
+  data jsonb,
+  data_before jsonb,
+  primary key (id, kind, livemode, account, handler)
+);
+
 -- A 0.1.0 process that is still up can end the attempts that it has begun. It can store and claim nothing more.
 drop function if exists stripe_inbox.store_events, stripe_inbox.write_copy, stripe_inbox.lock_lanes,
-  stripe_inbox.finish_step, stripe_inbox.finish_transaction;
+  stripe_inbox.finish_step, stripe_inbox.finish_transaction, stripe_inbox.reserve_once;
 if to_regproc('stripe_inbox.exchange_runs') is not null then
   create or replace function stripe_inbox.exchange_runs(
     p_livemode boolean, p_outcomes json, p_handlers text[], p_limit integer, p_cursor bigint, p_lease_ms integer, p_only bigint[])
@@ -99,9 +180,16 @@ if to_regproc('stripe_inbox.exchange_runs') is not null then
 end if;
 `;
 
-/** A table that is published for replication needs a primary key before rows can be deleted from it. */
-export const keyForAttempts = {
-  indexes: [{ name: "_attempts_pkey", unique: true, on: "stripe_inbox._attempts (run_id, started_at, number)" }],
+export const deploysAndPaymentsIndexes = {
+  indexes: [
+    {
+      name: "objects_by_customer_account",
+      unique: false,
+      on: "stripe_inbox._objects ((data ->> 'customer_account')) where data ->> 'customer_account' is not null",
+    },
+    // A table that is published for replication needs a primary key before rows can be deleted from it.
+    { name: "_attempts_pkey", unique: true, on: "stripe_inbox._attempts (run_id, started_at, number)" },
+  ],
   afterwards: `
 alter table stripe_inbox._attempts add primary key using index _attempts_pkey;
 drop index stripe_inbox.attempts_by_run;`,

@@ -1,5 +1,5 @@
 import { firstTables } from "./001-first-tables.js";
-import { deploysAndPayments, keyForAttempts } from "./002-deploys-and-payments.js";
+import { deploysAndPayments, deploysAndPaymentsIndexes } from "./002-deploys-and-payments.js";
 
 /** A change to tables and indexes. Once released, it never changes. */
 export interface Migration {
@@ -20,5 +20,5 @@ export interface SlowIndex {
 /** Forward only: version n is entry n - 1. */
 export const MIGRATIONS: readonly Migration[] = [
   { breaking: true, sql: firstTables },
-  { breaking: true, sql: deploysAndPayments, slow: keyForAttempts },
+  { breaking: true, sql: deploysAndPayments, slow: deploysAndPaymentsIndexes },
 ];

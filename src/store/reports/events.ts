@@ -60,7 +60,7 @@ export async function findEvents(
      from (
        select * from stripe_inbox._events e
        where livemode = $1
-         and ($2::text is null or id = $2 or object_id = $2 or email = $3 or customer_id = any ($4)
+         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3 or customer_id = any ($4)
            or (customer_id is null and payment_intent_id = any ($5)))
          and ($6::text is null or type like $6)
          and ($7::text is distinct from 'recovered' or source = 'recovery')
@@ -87,16 +87,17 @@ export async function findEvents(
       until,
       before && storable(before),
       limit,
+      subject?.objectIds,
     ],
   );
 }
 
 /** Refunds and disputes name no customer, but a payment. */
-async function paymentsOf(db: Database, { text, email, customerIds }: Subject): Promise<string[]> {
+async function paymentsOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<string[]> {
   const rows = await db.queryAside<{ id: string }>(
     `select distinct payment_intent_id as id from stripe_inbox._events
-     where livemode = $1 and (email = $2 or customer_id = any ($3)) and payment_intent_id is not null limit 1000`,
-    [db.livemode, email, customerIds],
+     where livemode = $1 and (email = $2 or customer_id = any ($3) or object_id = any ($4)) and payment_intent_id is not null limit 1000`,
+    [db.livemode, email, customerIds, objectIds],
   );
   return [text, ...rows.map((row) => row.id)];
 }

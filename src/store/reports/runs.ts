@@ -11,12 +11,20 @@ export interface RunSummary {
   eventId: string | null;
   eventType: string | null;
   objectId: string | null;
+  /** What `user()` gave. */
+  userId: string | null;
+  /** What a pending run waits for without spending attempts, such as `"user"`. */
+  waitsFor: string | null;
 }
+
+const USER_AND_WAIT = `(select user_id from stripe_inbox._run_users where run_id = r.id) as "userId",
+  case when state = 'pending' then waits_for end as "waitsFor"`;
 
 /** Oldest first. For a small schema, as in a test. */
 export function allRuns(db: Database): Promise<RunSummary[]> {
   return db.query<RunSummary>(
-    `select r.id::text, handler, state, attempts, last_error as error, e.id as "eventId", e.type as "eventType", r.object_id as "objectId"
+    `select r.id::text, handler, state, attempts, last_error as error, e.id as "eventId", e.type as "eventType", r.object_id as "objectId",
+       ${USER_AND_WAIT}
      from stripe_inbox._runs r left join stripe_inbox._events e on e.seq = r.event_seq
      where r.livemode = $1 order by r.id`,
     [db.livemode],
@@ -35,14 +43,14 @@ export interface RunDetail extends Omit<RunSummary, "eventType"> {
     startedAt: string;
     ms: number;
   }[];
-  /** A step with a once key has no name, since the key is kept only as a hash. */
+  /** A once key from format 1 has no name, since it was kept only as a hash. */
   steps: { name: string | null; result: string | null }[];
 }
 
 /** The runs of these events, and the latest about these objects, whichever event caused them. Oldest first. */
 export function findRuns(db: Database, eventIds: string[], objectIds: string[]): Promise<RunDetail[]> {
   return db.queryAside<RunDetail>(
-    `select r.id::text, handler, state, attempts, failures, last_error as error, object_id as "objectId",
+    `select r.id::text, handler, state, attempts, failures, last_error as error, object_id as "objectId", ${USER_AND_WAIT},
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId",
        case when state = 'pending' then nullif(due_at, 'infinity') end as "dueAt",
        (select coalesce(json_agg(a order by a."startedAt"), '[]') from (
@@ -51,7 +59,7 @@ export function findRuns(db: Database, eventIds: string[], objectIds: string[]):
        (select coalesce(json_agg(json_build_object('name', name, 'result', left(result, 2000)) order by finished_at), '[]') from (
           select name, result, finished_at from stripe_inbox._steps where run_id = r.id
           union all
-          select null, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
+          select name, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
      from stripe_inbox._runs r
      where id = any (array(
        select id from stripe_inbox._runs where event_seq = any (array(select seq from stripe_inbox._events where livemode = $1 and id = any ($2)))

@@ -3,25 +3,39 @@ import type { Database } from "../database.js";
 
 /** Who or what a search is about. */
 export interface Subject {
-  /** As typed: the id of an event, an object or a customer, or an email address. */
+  /** As typed: the id of an event, an object, a customer or a user, or an email address. */
   text: string;
   email: string | null;
   customerIds: string[];
+  /** What a user has bought as a guest, with no customer. */
+  objectIds: string[];
 }
 
 export async function findSubject(db: Database, typed: string): Promise<Subject> {
   // Ids and addresses get pasted with the quotes and brackets around them.
   const text = storable(typed).replace(/^[\s"'`<\u200b]+|[\s"'`>,\u200b]+$/g, "");
-  if (!text.includes("@")) return { text, email: null, customerIds: /^(g?cus|acct)_/.test(text) ? [text] : [] };
-
-  const email = text.toLowerCase().replace(/^.*<|^mailto:/, "");
-  const rows = await db.queryAside<{ id: string }>(
-    `select customer_id as id from stripe_inbox._events where livemode = $1 and email = $2 and customer_id is not null
-     union select customer_id from stripe_inbox._objects where livemode = $1 and email = $2 and customer_id is not null
-     order by 1`,
-    [db.livemode, email],
+  const email = text.includes("@") ? text.toLowerCase().replace(/^.*<|^mailto:/, "") : null;
+  const [found] = await db.queryAside<{ customerIds: string[]; objectIds: string[] }>(
+    `with of_user as (
+       select customer_id, object_id from stripe_inbox._run_users join stripe_inbox._runs on id = run_id where user_id = $2 and livemode = $1
+     ), customers (id) as (
+       (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
+       union (select customer_id from stripe_inbox._objects where livemode = $1 and customer_id = $2 limit 1)
+       union select customer_id from stripe_inbox._events where livemode = $1 and email = $3
+       union select customer_id from stripe_inbox._objects where livemode = $1 and email = $3
+       union select customer_id from of_user
+       -- A customer that is modelled as an account has two ids.
+       union select customer_id from stripe_inbox._objects where livemode = $1 and data ->> 'customer_account' = $2 collate "default"
+       union select unnest(array[customer_id, id]) from stripe_inbox._links where livemode = $1 and name = 'customer' and $2 in (id, customer_id)
+     )
+     select array(select id from customers where id is not null order by id) as "customerIds",
+       array(select distinct object_id from of_user where customer_id is null and object_id is not null) as "objectIds"`,
+    [db.livemode, text, email],
   );
-  return { text, email, customerIds: rows.map((row) => row.id) };
+  const { customerIds = [], objectIds = [] } = found ?? {};
+  // Nothing may have arrived yet for this customer, and Stripe can still be asked.
+  const looksLikeCustomer = customerIds.length === 0 && /^(g?cus|acct)_/.test(text);
+  return { text, email, objectIds, customerIds: looksLikeCustomer ? [text] : customerIds };
 }
 
 export interface CopySummary {
@@ -34,11 +48,11 @@ export interface CopySummary {
 }
 
 /** The copies that belong to the subject: the customer and subscriptions first, then the newest. */
-export function copiesOf(db: Database, { text, email, customerIds }: Subject): Promise<CopySummary[]> {
+export function copiesOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<CopySummary[]> {
   return db.queryAside<CopySummary>(
     `select kind, id, nullif(account, '') as account, deleted, fetched_at as "fetchedAt", data from stripe_inbox._objects
-     where livemode = $1 and (id = $2 or email = $3 or customer_id = any ($4))
+     where livemode = $1 and (id = any ($2) or email = $3 or customer_id = any ($4))
      order by kind <> 'customer', kind <> 'subscription', fetched_at desc limit 20`,
-    [db.livemode, text, email, customerIds],
+    [db.livemode, [text, ...objectIds], email, customerIds],
   );
 }

@@ -1,8 +1,9 @@
 import type Stripe from "stripe";
 import type { Format } from "../../events/envelope.js";
-import { KINDS, parseKind, type Kind } from "../../stripe/kinds.js";
+import { ENTITLEMENTS, KINDS, parseKind, type Kind } from "../../stripe/kinds.js";
 import type { JsonObject } from "../../util/json.js";
-import type { Entry, FakeEvent, FakeObject, Ledger } from "./ledger.js";
+import type { Entry, Ledger } from "./ledger.js";
+import type { FakeEvent, FakeObject } from "./render.js";
 
 export interface Change {
   /** The connected account that the object belongs to. */
@@ -33,7 +34,7 @@ export abstract class FakeAccount {
     return this.ledger.newId(prefix);
   }
 
-  /** An object has the fields that it is given, and few others. Give `items`, `lines` or `line_items` as an array. */
+  /** An object has the fields that it is given, and few others. Give `items`, `lines` or `line_items` as an array, and an invoice its `payment_intent`. */
   create(kind: Kind, fields: JsonObject = {}, { account, event }: Change = {}): FakeObject {
     const entry = this.ledger.add(parseKind(kind), fields, account ?? null);
     return this.#raise(entry, event ?? usualEvent(kind, "created"));
@@ -72,5 +73,5 @@ export abstract class FakeAccount {
 }
 
 function usualEvent(kind: Kind, what: string): string | false {
-  return KINDS[kind].events.find((type) => type.endsWith(`.${what}`)) ?? false;
+  return KINDS[kind].events.find((type) => type.endsWith(kind === ENTITLEMENTS ? "" : `.${what}`)) ?? false;
 }

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
+import Stripe from "stripe";
 import { z } from "zod";
 import type { Format } from "../../events/envelope.js";
+import { isOrganisationKey } from "../../stripe/reader.js";
 import { InboxError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/json.js";
 import { digest } from "../../util/text.js";
@@ -8,7 +10,8 @@ import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { Random } from "../random.js";
 import { FakeAccount } from "./account.js";
 import { read } from "./api.js";
-import { Ledger, type FakeEvent } from "./ledger.js";
+import { Ledger } from "./ledger.js";
+import type { FakeEvent } from "./render.js";
 import { findScenario, type ScenarioName } from "./scenarios.js";
 import { startServer, type FakeRequest, type Fault } from "./server.js";
 import { deliver, post, type Delivered, type DeliveryFaults, type Endpoint } from "./webhooks.js";
@@ -22,6 +25,8 @@ export interface FakeStripeOptions {
   now?: () => number;
   /** Beyond this it answers 429. Default: 25, as in a sandbox. */
   readsPerSecond?: number;
+  /** The account's default, in which it lists events. Deliveries are always in the SDK's. Default: the SDK's. */
+  defaultApiVersion?: string;
 }
 
 /** Changes the fake's objects, and calls `deliver()` wherever time passes. */
@@ -31,6 +36,7 @@ const fakeOptions = optionsObject({
   format: z.enum(["snapshot", "thin", "both"]).default("snapshot"),
   seed: z.union([z.string(), z.number()]).default(randomUUID),
   now: aFunction<() => number>().default(() => Date.now),
+  defaultApiVersion: z.string().default(Stripe.API_VERSION),
   readsPerSecond: z
     .custom<number>((value) => typeof value === "number" && value > 0, "expected a positive number")
     .default(25),
@@ -69,8 +75,17 @@ export class FakeStripe extends FakeAccount {
   readonly #unanswered = new Set<FakeEvent>();
   #close = async (): Promise<void> => {};
 
-  private constructor({ format, seed, now }: Required<FakeStripeOptions>) {
-    super(new Ledger(new Random(seed), () => Math.floor(now() / 1000), `acct_${digest(seed).slice(0, 16)}`), format);
+  private constructor({ format, seed, now, defaultApiVersion }: Required<FakeStripeOptions>) {
+    super(
+      new Ledger(
+        new Random(seed),
+        () => Math.floor(now() / 1000),
+        `acct_${digest(seed).slice(0, 16)}`,
+        defaultApiVersion,
+      ),
+      format,
+    );
+    this.ledger.isOrganisation = () => isOrganisationKey(this.options.apiKey);
     this.#chance = new Random(`faults ${seed}`);
   }
 
@@ -81,7 +96,7 @@ export class FakeStripe extends FakeAccount {
       readsPerSecond: options.readsPerSecond,
       requests: fake.requests,
       fault: (request) => fake.intercept(request),
-      read: (url, account) => read(fake.ledger, url, account),
+      read: (url, account, apiVersion) => read(fake.ledger, url, account, apiVersion),
     });
     fake.options.stripeConfig.port = server.port;
     fake.#close = () => server.close();

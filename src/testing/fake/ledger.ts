@@ -1,12 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import Stripe from "stripe";
-import { KINDS, type Kind } from "../../stripe/kinds.js";
+import { ENTITLEMENTS, KINDS, type Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
-import { at, isObject, type JsonObject } from "../../util/json.js";
+import type { JsonObject } from "../../util/json.js";
 import type { Random } from "../random.js";
-
-export type FakeObject = JsonObject & { id: string; object: Kind; created: number };
-export type FakeEvent = JsonObject & { id: string; type: string };
+import { render, type FakeEvent, type FakeObject } from "./render.js";
 
 export interface Entry {
   account: string | null;
@@ -35,6 +33,11 @@ const ID_PREFIX: Record<Kind, string> = {
   dispute: "dp",
   product: "prod",
   price: "price",
+  account: "acct",
+  payout: "po",
+  transfer: "tr",
+  payment_method: "pm",
+  [ENTITLEMENTS]: "entsum",
 };
 
 /** What the fake knows: its objects and its events, both oldest first. */
@@ -43,12 +46,16 @@ export class Ledger {
   readonly happenings: Happening[] = [];
   readonly destinations: JsonObject[] = [];
   readonly revoked = new Set<string>();
+  /** The API key is an organisation's, so events name their account as their `context`. */
+  isOrganisation = (): boolean => false;
+  readonly #byKind = new Map<string, Entry[]>();
 
   constructor(
     private readonly random: Random,
     readonly now: () => number,
     /** Of the account that the API key belongs to. */
     readonly accountId: string,
+    readonly defaultApiVersion: string,
   ) {}
 
   newId(prefix: string): string {
@@ -59,8 +66,22 @@ export class Ledger {
     const id = typeof fields.id === "string" ? fields.id : this.newId(ID_PREFIX[kind]);
     const object = { id, object: kind, created: this.now(), livemode: false, metadata: {}, ...structuredClone(fields) };
     const entry = { account, object, deleted: false };
+    const replaced = this.entries.get(`${account} ${id}`);
+    if (replaced) replaced.deleted = true;
     this.entries.set(`${account} ${id}`, entry);
+    const list = `${account} ${kind}`;
+    if (!this.#byKind.get(list)?.push(entry)) this.#byKind.set(list, [entry]);
     return entry;
+  }
+
+  /** The objects of a kind that are not deleted, newest first. */
+  all(kind: Kind, account: string | null): FakeObject[] {
+    const entries = this.#byKind.get(`${account} ${kind}`) ?? [];
+    return entries
+      .filter(({ deleted }) => !deleted)
+      .map(({ object }) => object)
+      .reverse()
+      .sort((a, b) => b.created - a.created);
   }
 
   find(id: string, account: string | null): Entry {
@@ -70,14 +91,16 @@ export class Ledger {
     return entry;
   }
 
-  record(type: string, { account, object }: Entry, previous?: FakeObject): Happening {
+  record(type: string, { account: owner, object }: Entry, previous?: FakeObject): Happening {
+    // A connected account belongs to its platform, and its events come from itself.
+    const account = object.object === "account" ? object.id : owner;
     const created = this.now();
     const [shown, before] = [render(object), previous && render(previous)];
     const changed = before && Object.keys(shown).filter((field) => !isDeepStrictEqual(shown[field], before[field]));
     const snapshot = {
       id: this.newId("evt"),
       object: "event",
-      ...(account && { account }),
+      ...(account && (this.isOrganisation() ? { context: account } : { account })),
       api_version: Stripe.API_VERSION,
       created,
       data: {
@@ -98,35 +121,13 @@ export class Ledger {
       context: account,
       created: new Date(created * 1000).toISOString(),
       livemode: false,
-      related_object: { id: object.id, type: object.object, url: `${KINDS[object.object].path}/${object.id}` },
+      ...(object.object !== ENTITLEMENTS && {
+        related_object: { id: object.id, type: object.object, url: `${KINDS[object.object].path}/${object.id}` },
+      }),
       type: `v1.${type}`,
     };
     const happening = { account, created, snapshot, thin };
     this.happenings.push(happening);
     return happening;
   }
-}
-
-/** The object as Stripe shows it: an embedded list has its first ten entries, and a Checkout Session's is left out. */
-export function render(object: FakeObject): JsonObject {
-  const shown: JsonObject = structuredClone(object);
-  const { embedded } = KINDS[object.object];
-  if (!embedded) return shown;
-  const data = embeddedList(object);
-  if (object.object === "checkout.session") delete shown[embedded.field];
-  else
-    shown[embedded.field] = {
-      object: "list",
-      data: structuredClone(data.slice(0, 10)),
-      has_more: data.length > 10,
-      url: embedded.path(object.id),
-    };
-  return shown;
-}
-
-/** It can be given as an array or as a list object. */
-export function embeddedList(object: FakeObject): JsonObject[] {
-  const given = object[KINDS[object.object].embedded?.field ?? ""];
-  const data = Array.isArray(given) ? given : at(given, "data");
-  return Array.isArray(data) ? data.filter(isObject) : [];
 }

@@ -1,7 +1,7 @@
 import { InboxError } from "../../util/errors.js";
 import { suggest } from "../../util/validate.js";
 import { FakeAccount } from "./account.js";
-import type { FakeObject } from "./ledger.js";
+import type { FakeObject } from "./render.js";
 import {
   bill,
   completeCheckout,
@@ -51,13 +51,45 @@ export const SCENARIOS = {
     await stripe.deliver();
 
     const invoice = renew(stripe, subscription, basic);
-    settlePayment(stripe, startPayment(stripe, customer, basic.unit_amount));
+    settlePayment(stripe, startPayment(stripe, customer, basic.unit_amount, invoice.id));
     markPaid(stripe, invoice);
     await stripe.deliver();
 
     stripe.update(subscription.id, { items: itemsOf(subscription, pro, 1) });
     await stripe.deliver();
 
+    stripe.delete(subscription.id);
+  },
+
+  /** A free trial, a paid month, two more seats with a proration, a month for three, half of it refunded, and a cancellation. */
+  async "subscription-trial"(stripe) {
+    const [customer, team] = [newCustomer(stripe), newPrice(stripe, "Team", 900, true)];
+    const session = openCheckout(stripe, customer, team);
+    const draft = stripe.create("subscription", { customer: customer.id, status: "trialing" }, { event: false });
+    const subscription = stripe.update(
+      draft.id,
+      { items: itemsOf(draft, team, 0) },
+      { event: "customer.subscription.created" },
+    );
+    const free = bill(stripe, subscription, team, "subscription_create", { amount: 0 });
+    markPaid(stripe, free);
+    completeCheckout(stripe, session, { amount_total: 0, subscription: subscription.id, invoice: free.id });
+
+    const pay = async (reason: string, month: number, quantity: number, amount?: number): Promise<FakeObject> => {
+      await stripe.deliver();
+      stripe.update(subscription.id, { status: "active", items: itemsOf(subscription, team, month, quantity) });
+      const invoice = bill(stripe, subscription, team, reason, { quantity, amount });
+      const charge = settlePayment(stripe, startPayment(stripe, customer, invoice.total, invoice.id));
+      markPaid(stripe, invoice);
+      return charge;
+    };
+    await pay("subscription_cycle", 1, 1);
+    await pay("subscription_update", 1, 3, 3);
+    const { id, payment_intent } = await pay("subscription_cycle", 2, 3);
+    await stripe.deliver();
+
+    stripe.create("refund", { charge: id, payment_intent, currency: "usd", amount: 1350, status: "succeeded" });
+    stripe.update(id, { amount_refunded: 1350 }, { event: "charge.refunded" });
     stripe.delete(subscription.id);
   },
 
@@ -68,7 +100,7 @@ export const SCENARIOS = {
     await stripe.deliver();
 
     const { id } = renew(stripe, subscription, basic);
-    const payment = startPayment(stripe, customer, basic.unit_amount);
+    const payment = startPayment(stripe, customer, basic.unit_amount, id);
     for (const attempt_count of [1, 2]) {
       settlePayment(stripe, payment, false);
       stripe.update(id, { attempt_count }, { event: "invoice.payment_failed" });

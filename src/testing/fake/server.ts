@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { at } from "../../util/json.js";
-import { Refusal } from "./api.js";
+import { Refusal } from "./refusal.js";
 
 export interface FakeRequest {
   method: string;
@@ -25,7 +25,7 @@ interface ServerParts {
   readsPerSecond: number;
   requests: FakeRequest[];
   fault(request: FakeRequest): Fault | false | undefined | void;
-  read(url: URL, account: string | null): object;
+  read(url: URL, account: string | null, apiVersion: string): object;
 }
 
 export async function startServer(parts: ServerParts): Promise<{ port: number; close(): Promise<void> }> {
@@ -45,7 +45,11 @@ export async function startServer(parts: ServerParts): Promise<{ port: number; c
       throw new Refusal(404, "The fake Stripe only answers reads. Change its objects through its methods.");
     if (request.path.startsWith("/v2/") && !incoming.headers["stripe-version"])
       throw new Refusal(400, "You did not provide an API version.");
-    return parts.read(new URL(request.path, "http://127.0.0.1"), request.account);
+    return parts.read(
+      new URL(request.path, "http://127.0.0.1"),
+      request.account,
+      String(incoming.headers["stripe-version"]),
+    );
   }
 
   async function answer(incoming: IncomingMessage, response: ServerResponse): Promise<void> {

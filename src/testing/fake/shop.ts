@@ -1,6 +1,6 @@
 import type { JsonObject } from "../../util/json.js";
 import type { FakeAccount } from "./account.js";
-import type { FakeObject } from "./ledger.js";
+import type { FakeObject } from "./render.js";
 
 // The small acts that scenarios are made of, each with the events that Stripe raises for it.
 
@@ -53,13 +53,16 @@ export function completeCheckout(stripe: FakeAccount, session: FakeObject, field
   );
 }
 
-export function startPayment(stripe: FakeAccount, customer: FakeObject, amount: unknown): FakeObject {
+/** With an invoice, the payment is that invoice's. */
+export function startPayment(stripe: FakeAccount, customer: FakeObject, amount: unknown, invoice?: string): FakeObject {
   const id = stripe.newId("pi");
+  if (invoice) stripe.update(invoice, { payment_intent: id }, { event: false });
   return stripe.create("payment_intent", {
     id,
     customer: customer.id,
     amount,
     amount_received: 0,
+    capture_method: "automatic_async",
     currency: "usd",
     status: "requires_payment_method",
     latest_charge: null,
@@ -102,7 +105,7 @@ export function settlePayment(stripe: FakeAccount, { id, customer, amount }: Fak
 }
 
 /** The items of a subscription to one price, in its `month`th period, counted from 0. */
-export function itemsOf({ id, created }: FakeObject, price: FakeObject, month: number): JsonObject[] {
+export function itemsOf({ id, created }: FakeObject, price: FakeObject, month: number, quantity = 1): JsonObject[] {
   const start = created + month * MONTH;
   return [
     {
@@ -110,7 +113,7 @@ export function itemsOf({ id, created }: FakeObject, price: FakeObject, month: n
       object: "subscription_item",
       subscription: id,
       price,
-      quantity: 1,
+      quantity,
       current_period_start: start,
       current_period_end: start + MONTH,
     },
@@ -131,15 +134,20 @@ export function signUp(stripe: FakeAccount, customer: FakeObject, price: FakeObj
     { event: "customer.subscription.created" },
   );
   const invoice = bill(stripe, subscription, price, "subscription_create");
-  settlePayment(stripe, startPayment(stripe, customer, price.unit_amount));
+  settlePayment(stripe, startPayment(stripe, customer, price.unit_amount, invoice.id));
   markPaid(stripe, invoice);
   stripe.update(subscription.id, { status: "active", latest_invoice: invoice.id });
   completeCheckout(stripe, session, { subscription: subscription.id, invoice: invoice.id });
   return subscription;
 }
 
-export function bill(stripe: FakeAccount, subscription: FakeObject, price: FakeObject, reason: string): FakeObject {
-  const amount = price.unit_amount;
+export function bill(
+  stripe: FakeAccount,
+  subscription: FakeObject,
+  price: FakeObject,
+  reason: string,
+  { quantity = 1, amount = quantity * Number(price.unit_amount) }: { quantity?: number; amount?: number } = {},
+): FakeObject {
   const pricing = { type: "price_details", price_details: { price: price.id, product: price.product } };
   const { id } = stripe.create("invoice", {
     customer: subscription.customer,
@@ -161,8 +169,12 @@ export function bill(stripe: FakeAccount, subscription: FakeObject, price: FakeO
         amount,
         currency: "usd",
         description: price.nickname,
-        quantity: 1,
+        quantity,
         pricing,
+        parent: {
+          type: "subscription_item_details",
+          subscription_item_details: { proration: reason === "subscription_update" },
+        },
       },
     ],
   });

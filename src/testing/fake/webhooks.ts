@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { signedHeaders } from "../../events/sign.js";
 import type { Random } from "../random.js";
-import type { FakeEvent } from "./ledger.js";
+import type { FakeEvent } from "./render.js";
 
 /** Where deliveries go: an inbox, or a URL. */
 export type Endpoint = string | { fetch(request: Request): Promise<Response> };

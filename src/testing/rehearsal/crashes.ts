@@ -2,6 +2,7 @@ import type pg from "pg";
 import { fingerprintOf } from "../../copy/writes.js";
 import type { RunContext, StepName } from "../../handlers/context.js";
 import type { MemoryDatabase } from "../../operate/test-database.js";
+import { PAYMENT_RULES } from "../../payments/rules.js";
 import { retryPolicy } from "../../run/retry.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import { wrapHandlers, type Handlers } from "../harness.js";
@@ -123,7 +124,9 @@ class CrashingAttempt {
 
 /** `id` is the same for the same run in another trial. */
 function subjectOf(context: RunContext): { id: string | null; subject: string } {
-  const object = at(context, "object") ?? at(context, "session");
+  const object = ["object", ...Object.values(PAYMENT_RULES).map(({ name }) => name)]
+    .map((name) => at(context, name))
+    .find(isObject);
   if (!isObject(object)) return { id: textAt(context, "event", "id"), subject: textAt(context, "event", "type") ?? "" };
   const status = textAt(object, "status");
   return { id: fingerprintOf(object), subject: `the ${textAt(object, "object")}${status ? ` (${status})` : ""}` };

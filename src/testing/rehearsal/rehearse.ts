@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type pg from "pg";
 import { z } from "zod";
+import type { FindUser } from "../../handlers/context.js";
 import { openMemoryDatabase } from "../../operate/test-database.js";
-import { inboxOptions } from "../../options.js";
+import { inboxOptions, type InboxOptions } from "../../options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
@@ -19,6 +20,8 @@ export interface RehearseOptions {
   handlers: Handlers;
   /** As in `createInbox`. */
   mirror?: readonly Kind[];
+  expand?: InboxOptions["expand"];
+  findUser?: FindUser;
   /** A named one, or a function that drives the fake Stripe in the same way each time. */
   scenario: ScenarioName | Scenario;
   /** Called before each trial, on an empty database: create your tables and reset your spies. */
@@ -32,6 +35,8 @@ export interface RehearseOptions {
 const rehearseOptions = optionsObject({
   handlers: inboxOptions.shape.handlers,
   mirror: inboxOptions.shape.mirror,
+  expand: inboxOptions.shape.expand,
+  findUser: inboxOptions.shape.findUser,
   scenario: z.union([z.string(), aFunction<Scenario>()], "expected a scenario's name, or a function"),
   setup: aFunction<Script["setup"]>().default(() => () => {}),
   observe: aFunction<Script["observe"]>(),

@@ -2,7 +2,7 @@ import { AssertionError } from "node:assert";
 import { inspect, isDeepStrictEqual, stripVTControlCharacters } from "node:util";
 import { InboxError } from "../../util/errors.js";
 import { textAt } from "../../util/json.js";
-import type { FakeEvent } from "../fake/ledger.js";
+import type { FakeEvent } from "../fake/render.js";
 import type { Mishap, Schedule } from "./schedules.js";
 import type { Trial } from "./trial.js";
 
@@ -57,8 +57,11 @@ export class RehearsalFailed extends InboxError {
 }
 
 export function deathIn({ runs }: Trial): string | undefined {
-  const dead = runs.find(({ state }) => state === "dead");
-  return dead && `The run of "${dead.handler}" on ${dead.eventType ?? dead.objectId} ended dead: ${dead.error}`;
+  const dead = runs.find(({ state, waitsFor }) => state === "dead" || waitsFor);
+  return (
+    dead &&
+    `The run of "${dead.handler}" on ${dead.eventType ?? dead.objectId} ${dead.waitsFor ? "waits for ever" : "ended dead"}: ${dead.error}`
+  );
 }
 
 export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {

@@ -1,12 +1,14 @@
 import type pg from "pg";
 import { readEnvelope } from "../../events/envelope.js";
+import type { FindUser } from "../../handlers/context.js";
 import { servicesOf } from "../../internals.js";
 import type { RunSummary } from "../../operate/lookup.js";
 import type { MemoryDatabase } from "../../operate/test-database.js";
+import type { InboxOptions } from "../../options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
-import type { FakeEvent } from "../fake/ledger.js";
+import type { FakeEvent } from "../fake/render.js";
 import { post, twinOf } from "../fake/webhooks.js";
 import { formatFor, Harness, type Handlers } from "../harness.js";
 import { withCrashes } from "./crashes.js";
@@ -19,6 +21,8 @@ const STAGE_MS = 10_000;
 export interface Script {
   handlers: Handlers;
   mirror: Kind[];
+  expand: InboxOptions["expand"];
+  findUser?: FindUser;
   scenario: Scenario;
   seed: string | number;
   setup: (db: pg.Pool) => unknown;
@@ -52,7 +56,7 @@ export async function playTrial(
   schedule: Schedule,
   rewrite: Rewrite = (event) => event,
 ): Promise<Trial> {
-  const { database, mirror, seed } = script;
+  const { database, mirror, expand, findUser, seed } = script;
   await database.empty();
   await script.setup(database.pool);
 
@@ -67,6 +71,8 @@ export async function playTrial(
   const crashes = schedule.flatMap((mishap) => (mishap.kind === "crash" ? mishap.point : []));
   const harness = new Harness(database, stripe, {
     mirror,
+    expand,
+    findUser,
     handlers: withCrashes(script.handlers, database, crashes, passed),
   });
   const events: FakeEvent[] = [];

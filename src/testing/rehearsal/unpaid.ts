@@ -1,7 +1,7 @@
 import { inspect, isDeepStrictEqual } from "node:util";
 import { readEnvelope } from "../../events/envelope.js";
 import { at, isObject } from "../../util/json.js";
-import type { FakeEvent } from "../fake/ledger.js";
+import type { FakeEvent } from "../fake/render.js";
 import { playTrial, type Script, type Trial } from "./trial.js";
 
 /*

@@ -1,0 +1,140 @@
+import { once } from "node:events";
+import { appendFileSync, createReadStream, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
+import { formatAmount } from "../../operate/present.js";
+import { reconcile, type PaymentStatus, type ReconciledPayment, type Reconciliation } from "../../operate/reconcile.js";
+import { plural } from "../../util/text.js";
+import { jsonOption, modeOption, parseTime } from "../arguments.js";
+import { withInbox } from "../config.js";
+import { EXIT } from "../exit.js";
+import { cellText, jsonText, print, printTable } from "../output.js";
+
+/** Each payment is written as it is read, so memory does not grow with their number. */
+interface Output {
+  add(payments: ReconciledPayment[]): unknown;
+  end(result: Reconciliation): unknown;
+}
+
+export const reconcileCommand = new Command("reconcile")
+  .description("list Stripe's payments and what became of each, and exit 1 if any is missing or dead")
+  .option("--since <time>", "the money moved at or after (default: 30 days ago)", parseTime)
+  .option("--until <time>", "the money moved before", parseTime)
+  .addOption(
+    new Option("--month <YYYY-MM>", "a calendar month, in UTC").argParser(parseMonth).conflicts(["since", "until"]),
+  )
+  .option("--repair", "queue what is missing")
+  .addOption(new Option("--csv", "print every payment as CSV").conflicts("json"))
+  .addOption(modeOption())
+  .addOption(jsonOption())
+  .addHelpText(
+    "after",
+    "\nExamples:\n  stripe-inbox reconcile\n  stripe-inbox reconcile --month 2026-11 --csv > november.csv",
+  )
+  .action(({ since, until, month, repair, csv, json }, command) =>
+    withInbox(command, async (services) => {
+      const output = csv ? csvOutput() : json ? jsonOutput() : textOutput();
+      let count = 0;
+      const onPage = (payments: ReconciledPayment[]): unknown => {
+        showProgress(`Checked ${plural((count += payments.length), "payment")}`);
+        return output.add(payments);
+      };
+      const result = await reconcile(services, { since, until, ...month, repair, onPage }).finally(() =>
+        showProgress(""),
+      );
+      if (!result.ok) process.exitCode = EXIT.failed;
+      await output.end(result);
+    }),
+  );
+
+function parseMonth(value: string): { since: Date; until: Date } {
+  const [, year, month] = /^(\d{4})-(0?[1-9]|1[0-2])$/.exec(value.trim()) ?? [];
+  if (!year) throw new InvalidArgumentError("Expected a month such as 2026-11.");
+  return {
+    since: new Date(Date.UTC(Number(year), Number(month) - 1)),
+    until: new Date(Date.UTC(Number(year), Number(month))),
+  };
+}
+
+function showProgress(text: string): void {
+  if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
+}
+
+async function write(text: string | Buffer): Promise<void> {
+  if (!process.stdout.write(text)) await once(process.stdout, "drain");
+}
+
+function csvOutput(): Output {
+  let header = CSV_HEADER;
+  const add = (payments: ReconciledPayment[]): Promise<void> => {
+    const text = header + payments.map(csvLine).join("");
+    header = "";
+    return write(text);
+  };
+  return { add, end: () => add([]) };
+}
+
+function jsonOutput(): Output {
+  let before = '{"payments":[\n';
+  return {
+    async add(payments) {
+      for (const payment of payments) {
+        await write(before + jsonText(payment, 0));
+        before = ",\n";
+      }
+    },
+    end: (result) =>
+      write(`${before.replace(/^,/, "")}],${jsonText({ ...result, payments: undefined }, 0).slice(1)}\n`),
+  };
+}
+
+/** The totals come first, so the lines wait in a file until they are known. */
+function textOutput(): Output {
+  const folder = mkdtempSync(join(tmpdir(), "stripe-inbox-"));
+  process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
+  const file = join(folder, "lines");
+  return {
+    add: (payments) =>
+      appendFileSync(
+        file,
+        payments
+          .filter(({ status }) => status !== "handled" && status !== "before")
+          .map(lineOf)
+          .join(""),
+      ),
+    async end({ since, until, totals, ok, queued }) {
+      print(`From ${cellText(since)} to ${cellText(until)}:`, "");
+      const statuses = ["handled", "skipped", "waiting", "dead", "missing", "before"] as const;
+      printTable(
+        ["currency", "kind", "count", "amount", ...statuses],
+        totals.map((total) => [
+          total.currency,
+          total.kind,
+          total.count,
+          formatAmount(total.amount, total.currency),
+          ...statuses.map((status) => total.statuses[status]),
+        ]),
+      );
+      appendFileSync(file, "");
+      print("");
+      for await (const chunk of createReadStream(file)) await write(chunk);
+      const has = (status: PaymentStatus): boolean => totals.some((total) => total.statuses[status] > 0);
+      print(
+        ...(has("before")
+          ? ["BEFORE counts what was paid before its handler was first seen. --csv lists those too."]
+          : []),
+        ...(queued > 0 ? [`Queued ${plural(queued, "payment")} for a worker.`] : []),
+        ...(has("missing") ? ["Add --repair to queue what is missing."] : []),
+        ...(has("dead") ? ["Fix what made those runs die, then run `stripe-inbox retry --dead`."] : []),
+        ...(ok ? ["No payment is missing or dead."] : []),
+      );
+    },
+  };
+}
+
+function lineOf({ status, paidAt, amount, currency, id, handler, reason }: ReconciledPayment): string {
+  const cells = [status.padEnd(7), paidAt, formatAmount(amount, currency).padStart(12), id, handler, reason ?? ""];
+  return `${cells.map(cellText).join("  ").trimEnd()}\n`;
+}

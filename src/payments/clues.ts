@@ -1,0 +1,50 @@
+import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
+import type { UserClues } from "../handlers/context.js";
+import { at, textAt, type JsonObject } from "../util/json.js";
+import { subscriptionOf, type PaymentLinks } from "./links.js";
+
+type Clues = Omit<UserClues, "account">;
+
+const NO_CLUES: Clues = { customerId: null, reference: null, metadata: {}, email: null };
+
+/**
+ * What an object, and the objects that it came from, tell of its user. It follows only the object's own references:
+ * another Checkout Session of the same customer could name another team or order. With `fresh`, it uses no copy.
+ */
+export async function cluesOf(links: PaymentLinks, object: JsonObject | null, fresh: boolean): Promise<Clues> {
+  if (!object) return NO_CLUES;
+  const inherited = await inheritedClues(links, object, fresh);
+  return {
+    customerId: customerOf(textAt(object, "object"), object) ?? inherited.customerId,
+    reference: textAt(object, "client_reference_id") ?? inherited.reference,
+    metadata: { ...inherited.metadata, ...Object(object.metadata) },
+    email: emailOf(object) ?? inherited.email,
+  };
+}
+
+async function inheritedClues(links: PaymentLinks, object: JsonObject, fresh: boolean): Promise<Clues> {
+  if (object.object === "checkout.session" || object.object === "customer") return NO_CLUES;
+
+  const subscriptionId = subscriptionOf(object);
+  if (subscriptionId) {
+    const subscription = await (fresh
+      ? links.object("subscription", subscriptionId, true)
+      : links.copy("subscription", subscriptionId));
+    return cluesOf(links, subscription ?? subscriptionAsBilled(object, subscriptionId), fresh);
+  }
+  if (object.object === "subscription" || object.object === "invoice")
+    return { ...NO_CLUES, reference: (await links.originOf(object)).reference };
+
+  const invoiceId = referenceAt(object, "invoice");
+  const [parent] = invoiceId ? [{ kind: "invoice" as const, id: invoiceId }] : await links.boughtBy(object);
+  return parent && parent.id !== object.id
+    ? cluesOf(links, await links.object(parent.kind, parent.id, fresh), fresh)
+    : NO_CLUES;
+}
+
+/** An invoice carries its subscription's metadata, so a renewal needs no read for it. */
+function subscriptionAsBilled(invoice: JsonObject, id: string): JsonObject {
+  const { metadata } = Object(at(invoice, "parent", "subscription_details") ?? invoice.subscription_details);
+  const created = invoice.billing_reason === "subscription_cycle" ? 0 : invoice.created;
+  return { id, object: "subscription", customer: invoice.customer, metadata, created };
+}

@@ -1,0 +1,104 @@
+import { queueRefresh } from "../copy/queue.js";
+import { referenceAt } from "../events/envelope.js";
+import { limited, REFRESH, routeOfFollow, type Target } from "../handlers/refreshes.js";
+import type { Decide } from "../run/attempt.js";
+import { Decision, waiting } from "../run/outcomes.js";
+import type { Services } from "../services.js";
+import { tracePayments } from "../store/payments.js";
+import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
+import { endedWell, type ClaimedRun } from "../store/runs.js";
+import type { JsonObject } from "../util/json.js";
+import { PaymentLinks, subscriptionOf, type Bought } from "./links.js";
+import { paymentFollows, paymentRow } from "./rows.js";
+import { eventsAboutPayment, isPaymentKind, paidAtOf, PAYMENT_KINDS, PAYMENT_RULES } from "./rules.js";
+
+/**
+ * The purchase that a refund or dispute takes money back from. The run waits until that purchase's runs have ended
+ * well, and queues those whose event has not come.
+ */
+export async function awaitPurchase(
+  services: Services,
+  run: ClaimedRun,
+  object: JsonObject,
+  signal: AbortSignal,
+  decide: Decide,
+): Promise<JsonObject> {
+  const { account } = run;
+  const links = new PaymentLinks(services, { account, patienceMs: 30_000, signal });
+  const bought = await links.boughtBy(object);
+  const [first] = bought;
+  const purchase = first && (await paidObject(links, first));
+  if (!purchase) return decide(new Decision("giveUp", `Stripe has no payment for ${run.objectId}.`));
+
+  const all = [...bought, ...(await signUpOf(links, purchase))];
+  const open: string[] = [];
+  for (const one of all) open.push(...(await unfinishedHandlers(services, links, { ...one, account }, object)));
+  const ids = [
+    ...all.map(({ id }) => id),
+    ...["payment_intent", "charge"].flatMap((field) => referenceAt(object, field) ?? []),
+  ];
+  const eventRuns = await eventRunsAbout(services.db, account, ids, MONEY_IN_EVENTS);
+  open.push(...eventRuns.filter(({ state }) => !endedWell(state)).map(({ handler }) => handler));
+
+  if (open.length === 0) return purchase;
+  const names = [...new Set(open)].map((handler) => `"${handler}"`).join(" and ");
+  return decide(
+    waiting(run, { for: "purchase", about: ids }, `It waits for ${names} to finish with its purchase, ${first.id}.`),
+  );
+}
+
+const MONEY_IN_EVENTS = PAYMENT_KINDS.filter((kind) => PAYMENT_RULES[kind].direction === "in").flatMap(
+  eventsAboutPayment,
+);
+
+/** A copy that is not paid may only be late. */
+async function paidObject(links: PaymentLinks, { kind, id }: Bought): Promise<JsonObject | null> {
+  const object = await links.object(kind, id);
+  return object && isPaymentKind(kind) && !PAYMENT_RULES[kind].isPaid(object) ? links.object(kind, id, true) : object;
+}
+
+/** A subscription's first invoice was bought through its Checkout Session too. */
+async function signUpOf(links: PaymentLinks, purchase: JsonObject): Promise<Bought[]> {
+  const id = purchase.billing_reason === "subscription_create" && subscriptionOf(purchase);
+  const origin =
+    id &&
+    (await links.originOf({ id, object: "subscription", customer: purchase.customer, created: purchase.created }));
+  return origin && origin.sessionId ? [{ kind: "checkout.session", id: origin.sessionId }] : [];
+}
+
+async function unfinishedHandlers(
+  services: Services,
+  links: PaymentLinks,
+  target: Target,
+  moneyBack: JsonObject,
+): Promise<string[]> {
+  const { db, registry } = services;
+  const { kind, account } = target;
+  if (!isPaymentKind(kind)) return [];
+
+  // Also of handlers that only other code has.
+  const unfinished = (await runsAbout(db, target))
+    .filter(
+      ({ handler, state }) =>
+        !endedWell(state) && handler !== REFRESH && registry.handlers.get(handler)?.trigger !== "change",
+    )
+    .map(({ handler }) => handler);
+  const follows = paymentFollows(services, kind, account);
+  const purchase = follows.length > 0 && (await paidObject(links, target));
+  if (!purchase || !PAYMENT_RULES[kind].isPaid(purchase)) return unfinished;
+
+  const rows = follows.map(({ handler }) => paymentRow(db.livemode, handler, kind, purchase));
+  const traces = await tracePayments(db, kind, account, rows);
+  for (const [index, follow] of follows.entries()) {
+    const { queued, state, erased } = traces[index] ?? {};
+    if (state && !endedWell(state)) unfinished.push(follow.handler);
+    if (queued || state || erased) continue;
+
+    const chargeId = referenceAt(moneyBack, "charge");
+    const paidAt = Math.max(paidAtOf(purchase), paidAtOf(chargeId && (await links.object("charge", chargeId))));
+    if (paidAt < (await services.ready()).firstSecond(routeOfFollow(follow, target))) continue;
+    await queueRefresh(services, target, { follows: [{ ...limited(follow), paidAt }] });
+    unfinished.push(follow.handler);
+  }
+  return unfinished;
+}

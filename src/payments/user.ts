@@ -1,0 +1,137 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import { emailOf } from "../events/envelope.js";
+import type { FoundUser, RunContext, UserClues } from "../handlers/context.js";
+import { openTransaction } from "../handlers/scope.js";
+import type { BaseContext, Decide } from "../run/attempt.js";
+import { Decision, waitedFor, waiting } from "../run/outcomes.js";
+import type { Services } from "../services.js";
+import type { ClaimedRun } from "../store/runs.js";
+import { RateLimited } from "../stripe/budget.js";
+import { isId, isKind } from "../stripe/kinds.js";
+import { InboxError } from "../util/errors.js";
+import { at, type JsonObject } from "../util/json.js";
+import { plural } from "../util/text.js";
+import { cluesOf } from "./clues.js";
+import { PaymentLinks, subscriptionOf } from "./links.js";
+
+const ALERT_AFTER_MS = 15 * 60_000;
+const DEAD_AFTER_MS = 3 * 24 * 3600_000;
+/** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
+const CHECKOUT_LAG_MS = 2000;
+const MAX_ID_LENGTH = 512;
+
+interface Answer {
+  found: FoundUser;
+  clues: UserClues;
+}
+
+type UserFor = (
+  run: ClaimedRun,
+  context: BaseContext,
+  decide: Decide,
+  load: () => Promise<JsonObject | null>,
+) => Promise<RunContext["user"]>;
+
+/** Makes `user()` for the attempts of one handler. `load` gives the object that an attempt is about. */
+export function userFinder(services: Services): UserFor {
+  let asksInTransaction = false;
+  return async (run, context, decide, load) => {
+    let answer: Promise<Answer> | undefined;
+    const ask = (): Promise<Answer> =>
+      (answer ??= load().then((object) => findUser(services, run, context.signal, object)));
+    if (asksInTransaction) await ask().catch(() => {});
+
+    return async () => {
+      // The transaction holds the only connection. From now on, this handler's user is found before it starts.
+      if (!answer && services.db.shared && openTransaction()) {
+        asksInTransaction = true;
+        decide(new Decision("defer", "The user is needed inside a transaction."));
+      }
+      const { found, clues } = await ask().catch((error: unknown) =>
+        error instanceof RateLimited
+          ? decide(new Decision("defer", error.message, error.waitMs))
+          : Promise.reject(error),
+      );
+      if (found === false) return context.skip("findUser says that it is not ours.");
+      return isFound(found) ? (run.userId = asUserId(found)) : decide(waitForUser(services, run, clues));
+    };
+  };
+}
+
+/** Asks with what is at hand. If that finds nobody, it asks again with what Stripe has now. */
+async function findUser(
+  services: Services,
+  run: ClaimedRun,
+  signal: AbortSignal,
+  object: JsonObject | null,
+): Promise<Answer> {
+  const { settings } = services;
+  const { account } = run;
+  const newLinks = (): PaymentLinks => new PaymentLinks(services, { account, patienceMs: 30_000, signal });
+  let links = newLinks();
+  const gather = async (about: JsonObject | null, fresh: boolean): Promise<UserClues> => {
+    const clues = { ...(await cluesOf(links, about, fresh)), account };
+    const { customerId, email } = clues;
+    if (!settings.findUser || email || !customerId) return clues;
+    return { ...clues, email: emailOf(await links.object("customer", customerId).catch(noneIfRefused)) };
+  };
+
+  const clues = await gather(object, false);
+  if (!settings.findUser) return { found: clues.reference, clues };
+  const found = await settings.findUser(clues);
+  if (isFound(found)) return { found, clues };
+
+  const justMade = Number(object?.created) * 1000 > Date.now() - 5 * CHECKOUT_LAG_MS;
+  if (
+    found === false &&
+    clues.reference === null &&
+    justMade &&
+    (object?.object === "subscription" || subscriptionOf(object))
+  ) {
+    await sleep(CHECKOUT_LAG_MS, undefined, { signal });
+    links = newLinks();
+  }
+  const kind = object?.object;
+  const newer =
+    run.waitsFor === "user" && isKind(kind) && isId(object?.id) ? await links.object(kind, object.id, true) : null;
+  const fresh = await gather(newer ?? object, true);
+  return { found: isDeepStrictEqual(fresh, clues) ? found : await settings.findUser(fresh), clues: fresh };
+}
+
+function waitForUser({ monitor }: Services, run: ClaimedRun, { customerId }: UserClues): Decision {
+  const { handler, eventId, objectId } = run;
+  const waitedMs = waitedFor(run, "user");
+  const reason = `No user is known for ${customerId ?? objectId ?? eventId}.`;
+  if (waitedMs >= DEAD_AFTER_MS) return new Decision("giveUp", `${reason} It has waited for three days.`);
+  if (waitedMs >= ALERT_AFTER_MS) {
+    const message = `"${handler}" has waited ${plural(Math.floor(waitedMs / 60_000), "minute")} for a user. ${reason} Set client_reference_id in Checkout, or make findUser find them.`;
+    monitor.alerts.remind({ kind: "user_unknown", handler, eventId: eventId ?? undefined, message });
+  }
+  const about = [customerId, objectId].flatMap((id) => id ?? []);
+  return waiting(
+    run,
+    { for: "user", about },
+    reason,
+    waitedMs < ALERT_AFTER_MS ? ALERT_AFTER_MS - waitedMs : undefined,
+  );
+}
+
+function isFound(found: FoundUser): found is string | number {
+  return found !== null && found !== undefined && found !== false && found !== "";
+}
+
+function asUserId(found: unknown): string {
+  const id = typeof found === "number" || typeof found === "bigint" ? String(found) : found;
+  if (typeof id === "string" && id.length <= MAX_ID_LENGTH) return id;
+  throw new InboxError(
+    "invalid_user",
+    `findUser must return the user's id of up to ${MAX_ID_LENGTH} characters, null or false. It returned a ${typeof found}.`,
+  );
+}
+
+/** The email is only one clue of several. A restricted key may not read customers, and an account is not one. */
+function noneIfRefused(error: unknown): null {
+  if ([400, 403].includes(Number(at(error, "statusCode")))) return null;
+  throw error;
+}

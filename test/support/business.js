@@ -1,0 +1,122 @@
+// What a business's customers do at the fake Stripe, with the objects and events that Stripe makes for it.
+
+/** `raises` decides for each event whether Stripe raises it at all. */
+export function business(stripe, { raises = () => true, account } = {}) {
+  const how = (event) => ({ event: event && raises(event) && event, account });
+  const create = (kind, fields, event = false) => stripe.create(kind, { currency: "usd", ...fields }, how(event));
+  const update = (id, fields, event = false) => stripe.update(id, fields, how(event));
+
+  function pay({ customer, amount, metadata = {}, ...fields }) {
+    const intent = create("payment_intent", {
+      customer,
+      amount,
+      metadata,
+      capture_method: "automatic",
+      status: "processing",
+      ...fields,
+    });
+    const charge = create(
+      "charge",
+      { customer, amount, payment_intent: intent.id, status: "succeeded" },
+      "charge.succeeded",
+    );
+    const settle = () =>
+      update(
+        intent.id,
+        { status: "succeeded", amount_received: amount, latest_charge: charge.id },
+        "payment_intent.succeeded",
+      );
+    return { intent: intent.id, charge: charge.id, amount, settle };
+  }
+
+  function bill({ id, customer, metadata }, amount, reason = "subscription_cycle", fields = {}) {
+    const payment = pay({ customer, amount });
+    const parent = { subscription_details: { subscription: id, metadata } };
+    const invoice = create("invoice", {
+      customer,
+      parent,
+      billing_reason: reason,
+      status: "open",
+      payment_intent: payment.intent,
+      ...fields,
+    });
+    payment.settle();
+    const paid_at = stripe.get(payment.charge, { account }).created;
+    update(invoice.id, { status: "paid", amount_paid: amount, status_transitions: { paid_at } }, "invoice.paid");
+    return { ...payment, id: invoice.id };
+  }
+
+  return {
+    bill,
+
+    /** The Checkout Session names the subscription only when `complete` is called. */
+    signUp(reference, customer, amount = 900, metadata = {}) {
+      const session = create("checkout.session", {
+        mode: "subscription",
+        status: "open",
+        payment_status: "unpaid",
+        client_reference_id: reference,
+        amount_total: amount,
+      });
+      const subscription = create(
+        "subscription",
+        { customer, status: "active", metadata },
+        "customer.subscription.created",
+      );
+      const invoice = bill(subscription, amount, "subscription_create");
+      const paid = {
+        status: "complete",
+        payment_status: "paid",
+        customer,
+        subscription: subscription.id,
+        invoice: invoice.id,
+      };
+      return {
+        session: session.id,
+        subscription,
+        invoice,
+        complete: () => update(session.id, paid, "checkout.session.completed"),
+      };
+    },
+
+    /** With `later`, it stays unpaid until `capture` is called, for which no event of the Checkout Session comes. */
+    order(reference, { customer = null, amount = 4200, later = false, ...fields } = {}) {
+      const payment = pay({ customer, amount, ...(later && { capture_method: "manual", status: "requires_capture" }) });
+      if (!later) payment.settle();
+      const { id } = create(
+        "checkout.session",
+        {
+          mode: "payment",
+          status: "complete",
+          payment_status: later ? "unpaid" : "paid",
+          client_reference_id: reference,
+          customer,
+          amount_total: amount,
+          payment_intent: payment.intent,
+          ...fields,
+        },
+        "checkout.session.completed",
+      );
+      return { ...payment, id, capture: () => (update(id, { payment_status: "paid" }), payment.settle()) };
+    },
+
+    /** A PaymentIntent of the application's own, as with Elements. */
+    charge(fields) {
+      const payment = pay({ amount: 500, ...fields });
+      payment.settle();
+      return { ...payment, id: payment.intent };
+    },
+
+    refund: ({ intent, charge }, amount, status = "succeeded") =>
+      create("refund", { payment_intent: intent, charge, amount, status }, "refund.created"),
+
+    dispute({ intent, charge }, amount) {
+      const { id } = create(
+        "dispute",
+        { payment_intent: intent, charge, amount, status: "needs_response" },
+        "charge.dispute.created",
+      );
+      return { id, close: (status) => update(id, { status }, "charge.dispute.closed") };
+    },
+  };
+}
