@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 06ca3e53.
+-- Version 2. Functions and views: revision 1, digest 850b98e6.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -949,10 +949,11 @@ begin
   ), queued as (
     insert into "stripe_inbox"._runs
       (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
-    select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane), j.account,
+    select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane),
+      case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
       r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n

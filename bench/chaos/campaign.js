@@ -62,8 +62,13 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   subject.keepOldWorker(envOf(database.url, 1));
   await fleet.allUp();
   await Promise.all(fleet.members.map(({ process }) => process.kill("SIGTERM")));
-  const settle = () =>
-    until("the work to end", async () => (await database.sql(subject.unfinished))[0].count === 0, 1800_000, 1000);
+  const settle = (recovered = false) =>
+    until(
+      "the work to end",
+      async () => (await database.sql(subject.unfinished(recovered)))[0].count === 0,
+      1800_000,
+      1000,
+    );
   await settle();
 
   // Counted before recovery, which would hide such a loss.
@@ -71,7 +76,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     .filter((id) => traffic.acknowledged.has(id))
     .filter(await unhandled(database)).length;
   await subject.recover(envOf(database.url));
-  await settle();
+  await settle(true);
   await sleep(1.5 * leaseMs); // An alert that a dead process had taken comes back within this time.
   await fleet.allUp();
   await fleet.stop("SIGTERM");

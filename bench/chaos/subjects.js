@@ -13,7 +13,9 @@ async function command(name, env, ...flags) {
 export const inbox = {
   args: [COMMAND, "serve", ...config],
   prepare: (_, env) => command("migrate", env),
-  unfinished: "select count(*)::int from stripe_inbox.runs where finished_at is null and waits_for is null",
+  // Before recovery, a run may wait for what an event that never came would have told.
+  unfinished: (recovered) =>
+    `select count(*)::int from stripe_inbox.runs where finished_at is null and (${recovered} or waits_for is null)`,
   keepOldWorker: (env) => node([COMMAND, "work", ...config], env),
   recover: (env) => command("recover", env).then(() => command("reconcile", env, "--repair")),
   visiblyStuck: (_, journal) =>
@@ -28,7 +30,7 @@ export const recipe = {
     await sql("create table seen (id text primary key)");
     await (await new PgBoss(url).start()).stop();
   },
-  unfinished: "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
+  unfinished: () => "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
   keepOldWorker() {},
   recover() {},
   visiblyStuck: async ({ sql }) =>

@@ -15,3 +15,11 @@ declare function bookRevenue(): void;
 declare function trackSale(): void;
 declare function respond(text: string): void;
 declare function isAdmin(request: Request): Promise<boolean>;
+
+declare const stripe: import("stripe").default;
+declare const access: import("stripe-inbox").Handler;
+declare const credits: import("stripe-inbox").Handler;
+declare const takeBack: import("stripe-inbox").Handler;
+declare const dunning: import("stripe-inbox").Handler;
+declare const goodbye: import("stripe-inbox").Handler;
+declare function userIdOfCustomer(customerId: string | null): Promise<string | null>;

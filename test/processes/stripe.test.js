@@ -67,7 +67,7 @@ test("verify, backfill and recover work from the command line", async () => {
     stdout: "checkout.session: 1 object\nsubscription: 1 object\n",
   });
   expect(await app.sql("select from orders")).toHaveLength(0);
-  await app.run(["backfill", "checkout.session", "--run", "orders"]);
+  await app.run(["backfill", "checkout.session", "--run", "orders", "--yes"]);
   expect(await app.sql("select from orders")).toHaveLength(1);
 
   stripe.delete(id);

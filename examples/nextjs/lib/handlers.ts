@@ -20,7 +20,7 @@ export function createHandlers(database: () => Promise<NodePgDatabase>, sendMail
     await transaction("take back", viaDrizzle(await database()), async (tx) => {
       const [granted] = await tx.select().from(credits).where(eq(credits.id, purchase.id));
       if (!granted) return;
-      const share = Math.min(1, amount / purchase.amount_paid);
+      const share = Math.min(1, amount / purchase.total);
       await tx.insert(credits).values({ id, userId: granted.userId, amount: -Math.round(granted.amount * share) });
     });
   }
@@ -54,7 +54,7 @@ export function createHandlers(database: () => Promise<NodePgDatabase>, sendMail
       // A trial's invoice is free, and a change of seats is billed in part. Neither begins a paid month.
       const beginsMonth =
         invoice.billing_reason === "subscription_create" || invoice.billing_reason === "subscription_cycle";
-      if (invoice.amount_paid === 0 || !beginsMonth) return;
+      if (invoice.total <= 0 || !beginsMonth) return;
       const month = invoice.lines.data.filter(({ parent }) => parent?.subscription_item_details?.proration === false);
       const seats = month.reduce((sum, { quantity }) => sum + (quantity ?? 1), 0);
       const grant = { id: invoice.id, userId: await user(), amount: seats * CREDITS_PER_SEAT };
