@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 850b98e6.
+-- Version 2. Functions and views: revision 1, digest e0c9f20c.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -485,7 +485,9 @@ begin
     when other.task ->> 'version' is null then 'payment ' || (other.task ->> 'kind')
     else 'change ' || (other.task ->> 'kind') end || ';') ^@ any (route_keys))
     and not exists (select from "stripe_inbox"._handler_sets where id = other.handler_set and v_key ^@ any (route_keys))
+    and not "stripe_inbox".left_unpaid(other, v_run)
   order by other.id limit 1;
+  v_other := coalesce(v_other, "stripe_inbox".took_before_pruning(v_run, v_key, p_payment));
 
   update "stripe_inbox"._runs set taken_by = v_other, rename_checked = v_other is null where id = p_run;
   return v_other;
@@ -581,6 +583,22 @@ CREATE OR REPLACE FUNCTION stripe_inbox.lane_of(p_livemode boolean, p_name text)
  LANGUAGE sql
  IMMUTABLE
 AS $function$ select hashtextextended(p_name collate "C", p_livemode::integer) $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.left_unpaid(p_other stripe_inbox._runs, p_run stripe_inbox._runs)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select p_other.task is null and p_other.event_seq is distinct from p_run.event_seq
+    and exists (
+      select from "stripe_inbox"._events e join "stripe_inbox"._bodies on event_seq = e.seq
+      where e.seq = p_other.event_seq and e.type like '%checkout.session.completed' and (body ~ '"payment_status": *"unpaid"'
+        or exists (select from "stripe_inbox"._events where object_id = e.object_id and type like 'v1.%.async_payment_succeeded')))
+    and exists (
+      select from "stripe_inbox"._routes, unnest(array['snapshot ', 'thin v1.']) as format
+      where livemode = p_other.livemode and handler = p_other.handler
+        and format || 'checkout.session.async_payment_succeeded;' ^@ topic)
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handlers text[], p_routes text[], p_after bigint, p_through bigint, p_limit integer)
  RETURNS bigint[]
@@ -967,6 +985,22 @@ begin
   end if;
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.took_before_pruning(p_run stripe_inbox._runs, p_key text, p_payment jsonb)
+ RETURNS text
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select route.handler from "stripe_inbox"._payments paid, "stripe_inbox"._routes ours, "stripe_inbox"._routes route,
+    jsonb_array_elements_text(p_payment -> 'ownTypes') as type
+  where paid.run_id = p_run.id and ours.livemode = p_run.livemode and route.livemode = p_run.livemode
+    and ours.handler || ': ' || ours.topic = p_key
+    and paid.paid_at between date_trunc('second', route.first_seen_at) and ours.first_seen_at
+    and ('snapshot ' || type || ';' ^@ route.topic or 'thin ' || type || ';' ^@ route.topic)
+    and (route.handler = ours.handler or route.absent_since between ours.first_seen_at and ours.first_seen_at + interval '1 hour')
+    and not exists (select from "stripe_inbox"._events where object_id = paid.id)
+  limit 1
+$function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.wake_runs(p_livemode boolean, p_about text[])
  RETURNS void
  LANGUAGE plpgsql
@@ -1043,10 +1077,10 @@ begin
       continue when v_queued >= v_copy.version and v_follower.replayed is not true;
       continue when v_queued is null and v_follower.limited and greatest(v_follower.time, extract(epoch from v_copy.changed_at)) < v_first;
       update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version) where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
-      -- A new object that was copied ahead of its first event has no earlier state.
+      -- A copy that was made ahead of the event may already hold its change, and is then no earlier state.
       insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
-        case when v_old.version < v_copy.version or (v_copy.data ->> 'created')::float8 < v_first then v_old.data end)
+        case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
       perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed);
     end if;

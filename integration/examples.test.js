@@ -167,9 +167,7 @@ test("the Express shop ships once and follows refunds, whatever the order, and s
   stripe.endpoint = `${shop.origin}/webhooks/stripe`;
   stripe.faults = { reorder: true, duplicate: 0.5, twin: 0.5 };
   await stripe.play("refund-and-dispute");
-  await expect
-    .poll(() => sql("select total, amount from orders join refunded using (payment_intent)"))
-    .toEqual([{ total: 4200, amount: 2000 }]);
+  await expect.poll(() => sql("select total, returned from orders")).toEqual([{ total: 4200, returned: 4200 }]);
 
   const [{ id }] = await sql("select id from orders");
   expect(await page(`${shop.origin}/success?session_id=${id}`)).toBe("Your teapot is on its way.");

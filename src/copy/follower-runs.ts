@@ -1,6 +1,6 @@
 import type { Follower } from "../handlers/handler.js";
 import { REFRESH, type Target } from "../handlers/refreshes.js";
-import { awaitPurchase } from "../payments/purchase.js";
+import { alertIfRefundedFirst, awaitPurchase } from "../payments/purchase.js";
 import { PAYMENT_RULES } from "../payments/rules.js";
 import { userFinder } from "../payments/user.js";
 import type { Runner } from "../run/attempt.js";
@@ -29,12 +29,15 @@ export function executeFollower(services: Services, handler: Follower): Runner["
       decide(await waitForExpansions(services, run, target));
 
     const moneyBack = handler.trigger === "payment" && PAYMENT_RULES[handler.kind].direction === "back";
+    if (moneyBack && !run.steps && !PAYMENT_RULES[handler.kind].isPaid(data))
+      base.skip(`Its status has become "${String(data.status)}" while the run waited.`);
     const purchase = moneyBack && (await awaitPurchase(services, run, data, base.signal, decide));
     const context = Object.assign(base, {
       objects: objectsOf(services, run.account),
       user: await userFor(run, base, decide, async () => data),
     });
     if (handler.trigger === "payment") {
+      if (!moneyBack) whenFinished(() => alertIfRefundedFirst(services, run, target.id));
       const lineItems = handler.kind === "checkout.session" && { lineItems: at(data, "line_items", "data") ?? [] };
       return handler.handle(
         Object.assign(context, { [PAYMENT_RULES[handler.kind].name]: data }, lineItems, purchase && { purchase }),

@@ -15,6 +15,7 @@ export type AlertKind =
   | "chore_failed"
   | "user_unknown"
   | "payment_missed"
+  | "refunded_first"
   | "connected_event_ignored"
   | "events_recovered"
   | "recovery_gap"

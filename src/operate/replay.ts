@@ -3,7 +3,7 @@ import { readEnvelope } from "../events/envelope.js";
 import type { Target } from "../handlers/refreshes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
-import { runsAbout } from "../store/refreshes.js";
+import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
 import {
   addRuns,
   reopenRuns,
@@ -89,7 +89,8 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       for (const step of steps) unmatched.delete(step);
       count(
         takenBy,
-        otherHandlers.filter((other) => !registry.handlers.has(other)),
+        // Under its own name, it was an `on` handler then.
+        otherHandlers.filter((other) => (other === name ? handler.trigger !== "event" : !registry.handlers.has(other))),
       );
     }
     for (const { name: key, finished } of again.flatMap((run) => run.onceKeys)) {
@@ -168,8 +169,10 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
       if (!event.target || seen.has(key)) continue;
       seen.add(key);
       const runs = await runsAbout(db, event.target);
-      if (!runs.some(({ handler }) => handler === replay.handler))
-        missed.push({ ...event, runId: null, state: null, steps: [], onceKeys: [] });
+      if (runs.some(({ handler }) => handler === replay.handler)) continue;
+      const ofEvents = await eventRunsAbout(db, event.target.account, [event.target.id]);
+      const otherHandlers = [...event.otherHandlers, ...ofEvents.map(({ handler }) => handler)];
+      missed.push({ ...event, runId: null, state: null, steps: [], onceKeys: [], otherHandlers });
     }
     yield missed;
   }

@@ -70,3 +70,5 @@ class ApplicationPool extends EmbeddedPool {
 }
 
 export { makeRunsDue } from "../store/repairs.js";
+
+export { backdateHandlers } from "../store/scratch.js";

@@ -106,6 +106,17 @@ export class PaymentLinks {
     });
   }
 
+  /** Whether a Checkout Session with a reference has just made this subscription, or is open and may be about to name it. */
+  async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
+    const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
+    return (await this.#list("checkout.session", { customer, created })).some(
+      (session) =>
+        session.client_reference_id &&
+        session.mode === "subscription" &&
+        (session.status === "open" || referenceAt(session, "subscription") === subscriptionId),
+    );
+  }
+
   /** What the payment behind a PaymentIntent, charge, refund or dispute bought. */
   async boughtBy(object: JsonObject): Promise<Bought[]> {
     const own = (kind: Kind): string | null => (object.object === kind ? String(object.id) : referenceAt(object, kind));

@@ -4,7 +4,8 @@ import { limited, REFRESH, routeOfFollow, type Target } from "../handlers/refres
 import type { Decide } from "../run/attempt.js";
 import { Decision, waiting } from "../run/outcomes.js";
 import type { Services } from "../services.js";
-import { tracePayments } from "../store/payments.js";
+import { readFact } from "../store/facts.js";
+import { finishedMoneyBack, tracePayments } from "../store/payments.js";
 import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
 import { endedWell, type ClaimedRun } from "../store/runs.js";
 import type { JsonObject } from "../util/json.js";
@@ -97,8 +98,23 @@ async function unfinishedHandlers(
     const chargeId = referenceAt(moneyBack, "charge");
     const paidAt = Math.max(paidAtOf(purchase), paidAtOf(chargeId && (await links.object("charge", chargeId))));
     if (paidAt < (await services.ready()).firstSecond(routeOfFollow(follow, target))) continue;
+    // What 0.1.0 missed may since have been put right by hand. Reconciliation reports it.
+    if (paidAt < Number(await readFact(db, "format 1 until"))) continue;
     await queueRefresh(services, target, { follows: [{ ...limited(follow), paidAt }] });
     unfinished.push(follow.handler);
   }
   return unfinished;
+}
+
+/** A backfill or a replay can handle a purchase after its refund has been handled, which then found nothing to take back. */
+export async function alertIfRefundedFirst(
+  { db, monitor }: Services,
+  run: ClaimedRun,
+  purchaseId: string,
+): Promise<void> {
+  if (run.eventId !== null && !run.renameChecked) return;
+  for (const { id, handler } of await finishedMoneyBack(db, purchaseId, run.customerId)) {
+    const message = `"${run.handler}" has now handled ${purchaseId}, whose money had already gone back. "${handler}" ran for ${id} before that, and may have found nothing to take back. Check it with \`stripe-inbox show ${id}\`.`;
+    monitor.alerts.raise({ kind: "refunded_first", handler, message }, id);
+  }
 }

@@ -215,6 +215,9 @@ async function learnMakers(
   read: ReadOptions,
   created: { gte: number; lt: number },
 ): Promise<void> {
+  // First, because a Checkout Session goes before the invoice that it made.
+  for await (const page of list(reader, "checkout.session", { created, status: "complete" }, read))
+    await writeLinks(db, read.account, page.flatMap(linksOfSession));
   for await (const page of list(reader, "invoice_payment", { created, expand: ["data.invoice"] }, read)) {
     const links = page.flatMap((payment): Link<Makers>[] => {
       const [id, invoice] = [referenceAt(payment.payment, "payment_intent"), referenceAt(payment, "invoice")];
@@ -231,7 +234,4 @@ async function learnMakers(
     });
     await writeLinks(db, read.account, links);
   }
-  // Last, because a Checkout Session goes before the invoice that it made.
-  for await (const page of list(reader, "checkout.session", { created, status: "complete" }, read))
-    await writeLinks(db, read.account, page.flatMap(linksOfSession));
 }

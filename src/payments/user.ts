@@ -79,16 +79,15 @@ async function findUser(
 
   const clues = await gather(object, false);
   if (!settings.findUser) return { found: clues.reference, clues };
+  // Without its reference, findUser could fall back on the customer, and find another of their teams.
+  const unnamed = clues.reference === null && newSubscriptionOf(object);
+  if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId)))
+    return { found: null, clues };
   const found = await settings.findUser(clues);
   if (isFound(found)) return { found, clues };
 
   const justMade = Number(object?.created) * 1000 > Date.now() - 5 * CHECKOUT_LAG_MS;
-  if (
-    found === false &&
-    clues.reference === null &&
-    justMade &&
-    (object?.object === "subscription" || subscriptionOf(object))
-  ) {
+  if (found === false && unnamed && justMade) {
     await sleep(CHECKOUT_LAG_MS, undefined, { signal });
     links = newLinks();
   }
@@ -97,6 +96,13 @@ async function findUser(
     run.waitsFor === "user" && isKind(kind) && isId(object?.id) ? await links.object(kind, object.id, true) : null;
   const fresh = await gather(newer ?? object, true);
   return { found: isDeepStrictEqual(fresh, clues) ? found : await settings.findUser(fresh), clues: fresh };
+}
+
+/** The id of a subscription that was made within the last minute, from itself or from its first invoice. */
+function newSubscriptionOf(object: JsonObject | null): string | null {
+  if (!object || Number(object.created) < Date.now() / 1000 - 60) return null;
+  if (object.object === "subscription") return String(object.id);
+  return object.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
 }
 
 function waitForUser({ monitor }: Services, run: ClaimedRun, { customerId }: UserClues): Decision {

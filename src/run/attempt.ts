@@ -100,6 +100,10 @@ export class Attempt implements StepOwner {
     if (this.#decision) throw this.#decision;
   }
 
+  assertNotWaiting(): void {
+    if (this.#decision?.kind === "wait" || this.#decision?.kind === "defer") throw this.#decision;
+  }
+
   renewed(at: number): void {
     this.#renewedAt = at;
   }

@@ -33,6 +33,7 @@ export interface StepOwner {
   /** Rejects when the attempt is interrupted, and otherwise never settles. */
   readonly interrupted: Promise<never>;
   assertNotEnded(): void;
+  assertNotWaiting(): void;
   decide(decision: Decision): never;
   /** Ends the run as `dead`, even if the attempt is over. */
   giveUp(error: Error): void;
@@ -119,7 +120,10 @@ export class Steps {
       const transaction = { open: true, read: queries.watch(read) };
       try {
         const callback = () => scope.run({ lane: attempt.run.lane, transaction }, async () => fn(queries.watch(tx)));
-        return this.#serialise(await queries.during(callback, attempt.interrupted));
+        const result = await queries.during(callback, attempt.interrupted);
+        // The callback may have caught what `user()` threw, and gone on without a user.
+        attempt.assertNotWaiting();
+        return this.#serialise(result);
       } finally {
         transaction.open = false;
       }

@@ -24,15 +24,16 @@ export async function readLinks<Value>(
   return new Map(rows.map((row) => [row.id, row.value]));
 }
 
-/** It keeps nothing of a customer who has been erased. */
+/** It keeps nothing of a customer who has been erased, and never forgets a Checkout Session. */
 export async function writeLinks(db: Database, account: string | null, links: Link[]): Promise<void> {
   if (links.length === 0) return;
   await db.query(
-    `insert into stripe_inbox._links (livemode, account, id, name, customer_id, value)
+    `insert into stripe_inbox._links as known (livemode, account, id, name, customer_id, value)
      select distinct on (id, name) $1::boolean, $2, id, name, "customerId", value
      from json_to_recordset($3) as (id text, name text, "customerId" text, value jsonb)
      where not stripe_inbox.is_erased($1, jsonb_build_object('id', id, 'customer', "customerId")) order by id, name
-     on conflict (id, name, livemode, account) do update set value = excluded.value`,
+     on conflict (id, name, livemode, account) do update set value = excluded.value
+     where known.value ->> 'sessionId' is null or excluded.value ->> 'sessionId' is not null`,
     [db.livemode, account ?? "", storableJson(links)],
   );
 }

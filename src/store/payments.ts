@@ -75,3 +75,20 @@ export async function noteMissing(
   );
   return noted.length;
 }
+
+/** The refunds and lost disputes of this purchase whose runs are done. */
+export function finishedMoneyBack(
+  db: Database,
+  purchaseId: string,
+  customerId: string | null,
+): Promise<{ id: string; handler: string }[]> {
+  return db.query(
+    `select back.id, back.handler from stripe_inbox._payments back
+     left join stripe_inbox._runs r on r.id = back.run_id
+     left join stripe_inbox._links made on made.id = back.payment_intent_id and made.name = 'makers' and made.livemode = $1
+     where back.livemode = $1 and back.kind in ('refund', 'dispute') and coalesce(r.state, back.state) = 'done'
+       and (back.customer_id = $3 or back.payment_intent_id = any (array(select payment_intent_id from stripe_inbox._payments where id = $2)))
+       and ($2 in (back.payment_intent_id, made.value ->> 'sessionId') or made.value -> 'invoiceIds' ? $2)`,
+    [db.livemode, purchaseId, customerId],
+  );
+}

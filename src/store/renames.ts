@@ -55,6 +55,32 @@ begin
       and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
 end $$;
 
+-- Whether the other run saw a Checkout Session that was still unpaid, in a handler that waits for such a payment.
+create or replace function stripe_inbox.left_unpaid(p_other stripe_inbox._runs, p_run stripe_inbox._runs) returns boolean language sql stable as $$
+  select p_other.task is null and p_other.event_seq is distinct from p_run.event_seq
+    and exists (
+      select from stripe_inbox._events e join stripe_inbox._bodies on event_seq = e.seq
+      where e.seq = p_other.event_seq and e.type like '%checkout.session.completed' and (body ~ '"payment_status": *"unpaid"'
+        or exists (select from stripe_inbox._events where object_id = e.object_id and type like 'v1.%.async_payment_succeeded')))
+    and exists (
+      select from stripe_inbox._routes, unnest(array['snapshot ', 'thin v1.']) as format
+      where livemode = p_other.livemode and handler = p_other.handler
+        and format || 'checkout.session.async_payment_succeeded;' ^@ topic)
+$$;
+
+-- For a payment whose events have been pruned: the handler that took their types then, and that this run's replaced.
+create or replace function stripe_inbox.took_before_pruning(p_run stripe_inbox._runs, p_key text, p_payment jsonb) returns text language sql stable as $$
+  select route.handler from stripe_inbox._payments paid, stripe_inbox._routes ours, stripe_inbox._routes route,
+    jsonb_array_elements_text(p_payment -> 'ownTypes') as type
+  where paid.run_id = p_run.id and ours.livemode = p_run.livemode and route.livemode = p_run.livemode
+    and ours.handler || ': ' || ours.topic = p_key
+    and paid.paid_at between date_trunc('second', route.first_seen_at) and ours.first_seen_at
+    and ('snapshot ' || type || ';' ^@ route.topic or 'thin ' || type || ';' ^@ route.topic)
+    and (route.handler = ours.handler or route.absent_since between ours.first_seen_at and ours.first_seen_at + interval '1 hour')
+    and not exists (select from stripe_inbox._events where object_id = paid.id)
+  limit 1
+$$;
+
 -- Looks for a related run whose handler may be this run's under another name: the code that queued each of the two
 -- lacked the other's route. The first of them goes ahead. Returns the other's handler if this run must give way.
 -- A run from format 1 has no handler set, and p_set stands in for this run's.
@@ -80,7 +106,9 @@ begin
     and other.taken_by is null and (other.id < p_run or other.rename_checked)
     and not exists (select from stripe_inbox._handler_sets where id = coalesce(v_run.handler_set, p_set) and ${routeKeyOfRun("other")} ^@ any (route_keys))
     and not exists (select from stripe_inbox._handler_sets where id = other.handler_set and v_key ^@ any (route_keys))
+    and not stripe_inbox.left_unpaid(other, v_run)
   order by other.id limit 1;
+  v_other := coalesce(v_other, stripe_inbox.took_before_pruning(v_run, v_key, p_payment));
 
   update stripe_inbox._runs set taken_by = v_other, rename_checked = v_other is null where id = p_run;
   return v_other;

@@ -20,3 +20,8 @@ export async function emptyDatabase(pool: pg.Pool): Promise<void> {
 export async function commitSnapshot(pool: pg.Pool): Promise<string | undefined> {
   return (await pool.query<{ mark: string }>("select pg_current_snapshot()::text as mark")).rows[0]?.mark;
 }
+
+/** Makes the handlers as old as a scenario that plays in the past. Otherwise its payments would be history. */
+export async function backdateHandlers(pool: pg.Pool, to: Date): Promise<void> {
+  await pool.query("update stripe_inbox._routes set first_seen_at = $1", [to]);
+}

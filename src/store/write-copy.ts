@@ -130,10 +130,10 @@ begin
       continue when v_queued >= v_copy.version and v_follower.replayed is not true;
       continue when v_queued is null and v_follower.limited and greatest(v_follower.time, extract(epoch from v_copy.changed_at)) < v_first;
       update stripe_inbox._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version) where ${SAME_OBJECT};
-      -- A new object that was copied ahead of its first event has no earlier state.
+      -- A copy that was made ahead of the event may already hold its change, and is then no earlier state.
       insert into stripe_inbox._finished_states (id, kind, livemode, account, handler, data)
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
-        case when v_old.version < v_copy.version or (v_copy.data ->> 'created')::float8 < v_first then v_old.data end)
+        case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
       perform stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed);
     end if;

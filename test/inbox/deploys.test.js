@@ -2,6 +2,7 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { backfill } from "../../src/copy/backfill.js";
 import { on, onChange, onCheckoutPaid, onInvoicePaid } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/internals.js";
 import { prune } from "../../src/operate/prune.js";
@@ -9,6 +10,7 @@ import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { retry } from "../../src/operate/retry.js";
 import { readStatus } from "../../src/operate/status.js";
 import { fakeStripe } from "../../src/testing/index.js";
+import { business } from "../support/business.js";
 import { SECRET, snapshot } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
@@ -521,4 +523,36 @@ test("each chore fails on its own, under its own name", async () => {
     "chore_failed: The pruning failed",
     "events_recovered: Recovered 1 event that never arrived",
   ]);
+});
+
+describe("moving from on() to a payment handler", () => {
+  test("ships a bank debit that was pending at the deploy", async () => {
+    const shipped = [];
+    const types = ["checkout.session.completed", "checkout.session.async_payment_succeeded"];
+    const old = on(types, ({ event: { data } }) => data.object.payment_status === "paid" && shipped.push("old"));
+    const v = await versions({ orders: old }, { orders: onCheckoutPaid(() => shipped.push("new")) });
+    const { id } = business(v.stripe).order("ann", { later: true });
+    await v.sendTo(v.all[0]);
+    await v.all[0].inbox.drain();
+    v.stripe.update(id, { payment_status: "paid" }, { event: types[1] });
+    await v.sendTo(v.all[1]);
+    await v.all[1].inbox.drain();
+    expect(shipped).toEqual(["new"]);
+  });
+
+  test("is warned of by replay, and respected by backfill after pruning", async () => {
+    const granted = [];
+    const v = await versions({ credits: on("invoice.paid", () => granted.push("old")) });
+    business(v.stripe).bill({ id: "sub_1", customer: "cus_1" }, 900);
+    await v.sendTo(v.all[0]);
+    await v.drainAll();
+    const { inbox } = await v.deploy({ credits: onInvoicePaid(() => granted.push("new")) });
+    const [services, until] = [servicesOf(inbox), new Date(Date.now() + 5000)];
+    const plan = await planReplay(services, { handler: "credits", since: new Date(0), until, redo: [] });
+    await prune(services.db, until);
+    for await (const page of backfill(services, { kind: "invoice", account: null, run: ["credits"] }))
+      expect(page).toHaveLength(1);
+    await inbox.drain();
+    expect([plan.takenBy, granted]).toEqual([{ credits: 1 }, ["old"]]);
+  });
 });

@@ -15,6 +15,7 @@ import { findEvents, findSubject } from "../../src/operate/lookup.js";
 import { prune } from "../../src/operate/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { retry } from "../../src/operate/retry.js";
+import { setPaused } from "../../src/store/repairs.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { snapshot } from "../support/events.js";
@@ -239,6 +240,49 @@ describe("a refund", () => {
     expect(t.lines).toEqual([`ann ${order.id} 4200`, `ann ${order.id} -100`]);
   });
 
+  test("is skipped if it fails while its run waits", async () => {
+    const t = await shop();
+    await setPaused(servicesOf(t.inbox).db, "refunds", true);
+    const { id } = t.refund(t.order("ann"), 100);
+    await t.stripe.deliver();
+    t.stripe.update(id, { status: "failed" });
+    await t.stripe.deliver();
+    await setPaused(servicesOf(t.inbox).db, "refunds", false);
+    await t.inbox.drain();
+    expect(await states(t)).toContain("refunds skipped");
+  });
+
+  test("leaves an order that 0.1.0 missed to a person, who is told if it is handled after all", async () => {
+    const t = await shop();
+    await t.installedAgo(10 * DAY);
+    await t.sql("insert into $s._facts values (false, 'format 1 until', extract(epoch from now()) - 86400)");
+    const order = t.ago(2 * DAY, () => t.silently.order("ann"));
+    const refund = t.refund(order, 100);
+    await t.stripe.deliver();
+    expect(t.lines).toEqual([`ann ${order.id} -100`]);
+    await t.inbox.reconcile({ since: new Date(Date.now() - 3 * DAY), repair: true });
+    await t.inbox.drain();
+    expect(t.alerts).toMatchObject([{ kind: "refunded_first", message: expect.stringContaining(refund.id) }]);
+  });
+
+  test("has the right purchase after a reconciliation that failed halfway", async () => {
+    const t = await shop();
+    const {
+      intent,
+      charge,
+      id: invoice,
+    } = t.silently.bill({ id: "sub_1", customer: "cus_1", metadata: { user: "ann" } }, 900);
+    const { id } = t.silently.order("ann", { payment_intent: intent, invoice });
+    for (let n = 0; n < 12; n++) t.silently.charge({});
+    t.stripe.intercept = ({ path }) =>
+      /sessions.*status=complete/.test(path) && !path.includes("expand") && { status: 500 };
+    await expect(t.inbox.reconcile({ until: new Date(Date.now() + 5000) })).rejects.toThrow("unknown error");
+    t.stripe.intercept = nothing;
+    t.refund({ intent, charge }, 100);
+    await t.stripe.deliver();
+    expect(t.lines).toContain(`ann ${id} -100`);
+  });
+
   test("runs when it has succeeded, and has the charge for a purchase where there is nothing else", async () => {
     const t = await shop();
     const charge = t.stripe.create("charge", { metadata: { user: "ann" } }).id;
@@ -301,6 +345,29 @@ describe("user()", () => {
     await t.stripe.deliver();
     expect([granted.sort(), t.alerts]).toEqual([["access ann", "credits ann"], []]);
     expect(await t.runs()).toMatchObject(Array(2).fill({ state: "done", attempts: 1, user_id: "ann" }));
+  });
+
+  test("does not fall back on the customer while their Checkout Session is still open", async () => {
+    const granted = [];
+    const t = await openWithStripe({ handlers: granting(granted), findUser: ({ reference }) => reference ?? "team_a" });
+    const { session, complete } = business(t.stripe).signUp("team_b", "cus_1");
+    t.stripe.update(session, { customer: "cus_1" }, { event: false });
+    await t.stripe.deliver();
+    complete();
+    await t.stripe.deliver();
+    expect(granted.sort()).toEqual(["access team_b", "credits team_b"]);
+  });
+
+  test("rolls back a transaction whose callback caught the wait", async () => {
+    const credits = onInvoicePaid(({ invoice, user, transaction }) =>
+      transaction({ once: invoice.id }, async (db) => t.write(db, await user().catch(() => "nobody"))),
+    );
+    const t = await openWithStripe({ handlers: { credits } });
+    const { complete } = business(t.stripe).signUp("ann", "cus_1");
+    await t.stripe.deliver();
+    complete();
+    await t.stripe.deliver();
+    expect(await t.effects()).toEqual(["ann"]);
   });
 
   test("gives each of a customer's subscriptions its own reference, and asks Stripe once", async () => {
@@ -626,4 +693,21 @@ describe("replay", () => {
     await t.inbox.drain();
     expect([await states(t), keys.length]).toEqual([["it done", "it done"], 4]);
   });
+});
+
+test("previous does not hide the second of two cancellations", async () => {
+  const ended = [];
+  const goodbye = onChange(
+    "subscription",
+    ({ object, previous }) => previous?.status !== "canceled" && ended.push(object.id),
+  );
+  const t = await shop({ handlers: { goodbye } });
+  await t.installedAgo(DAY);
+  const both = t.ago(9 * DAY, () => [1, 2].map(() => t.silently.signUp("ann", "cus_1").subscription.id));
+  for (const id of both) t.stripe.delete(id);
+  for (const event of t.stripe.pending.splice(0)) {
+    t.stripe.pending.push(event);
+    await t.stripe.deliver();
+  }
+  expect(ended).toEqual(both);
 });

@@ -4,7 +4,7 @@ import { on } from "../../src/index.js";
 import { delivery, newId, now, SECRET, sign, snapshot, textOf, thin } from "../support/events.js";
 import { open } from "../support/inbox.js";
 
-const all = on("*", () => {});
+const all = on("*", () => {}, { accounts: "all" });
 
 describe("an accepted delivery", () => {
   test("is stored with its runs before the answer", async () => {
@@ -68,7 +68,7 @@ describe("an accepted delivery", () => {
     ["900 KB of body", { description: Array.from({ length: 45_000 }, () => newId("abc")).join("") }],
   ])("with %s is kept as received and breaks no view", async (_, object) => {
     let handled;
-    const t = await open({ handlers: { all: on("*", ({ event }) => void (handled = event), { accounts: "all" }) } });
+    const t = await open({ handlers: { all: on("*", ({ event }) => void (handled = event)) } });
     const event = snapshot("invoice.updated", object);
     await t.handle(event);
     expect(await t.sql("select * from $s.events")).toMatchObject([{ body: textOf(event) }]);

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { on, onChange, onCheckoutPaid } from "../../src/index.js";
+import { on, onChange, onCheckoutPaid, onRefund } from "../../src/index.js";
 import { rehearse } from "../../src/testing/index.js";
 
 let pool, mails;
@@ -73,6 +73,15 @@ describe("sound handlers pass", () => {
   ])("with delayed payments, by %s", async (_, orders) => {
     const { observed } = await rehearse({ ...shop, scenario: "checkout-delayed-payment", handlers: { orders } });
     expect(observed.orders).toHaveLength(1);
+  });
+
+  test("whose refunds arrive before their order", async () => {
+    const orders = onCheckoutPaid(({ session, transaction }) => transaction("add", (db) => addOrder(db, session)));
+    const refunds = onRefund(({ transaction }) =>
+      transaction("count", (db) => db.query("update counter set count = count + (select count(*) from orders)")),
+    );
+    const { observed } = await rehearse({ ...shop, scenario: "refund-and-dispute", handlers: { orders, refunds } });
+    expect(observed.counter).toEqual([{ count: 2 }]);
   });
 
   test("that hold a connection across a step", async () => {

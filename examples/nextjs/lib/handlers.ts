@@ -52,10 +52,8 @@ export function createHandlers(database: () => Promise<NodePgDatabase>, sendMail
 
     credits: onInvoicePaid(async ({ invoice, user, transaction }) => {
       // A trial's invoice is free, and a change of seats is billed in part. Neither begins a paid month.
-      const beginsMonth =
-        invoice.billing_reason === "subscription_create" || invoice.billing_reason === "subscription_cycle";
-      if (invoice.total <= 0 || !beginsMonth) return;
       const month = invoice.lines.data.filter(({ parent }) => parent?.subscription_item_details?.proration === false);
+      if (invoice.total <= 0 || month.length === 0) return;
       const seats = month.reduce((sum, { quantity }) => sum + (quantity ?? 1), 0);
       const grant = { id: invoice.id, userId: await user(), amount: seats * CREDITS_PER_SEAT };
       await transaction("grant", viaDrizzle(await database()), async (tx) => {

@@ -3,7 +3,7 @@ import { readEnvelope } from "../../events/envelope.js";
 import type { FindUser } from "../../handlers/context.js";
 import { servicesOf } from "../../internals.js";
 import type { RunSummary } from "../../operate/lookup.js";
-import type { MemoryDatabase } from "../../operate/test-database.js";
+import { backdateHandlers, type MemoryDatabase } from "../../operate/test-database.js";
 import type { InboxOptions } from "../../options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
@@ -94,6 +94,8 @@ export async function playTrial(
 
   try {
     await harness.inbox.start();
+    await backdateHandlers(database.inboxPool, new Date(script.startMs));
+    await servicesOf(harness.inbox).noteWorking();
     stripe.endpoint = { fetch: receive };
     const cutShort = await new Promise<boolean>((resolve, reject) => {
       stripe.afterDelivery = () => {
