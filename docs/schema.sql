@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest e0c9f20c.
+-- Version 2. Functions and views: revision 1, digest d2c6ad27.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -136,6 +136,14 @@ CREATE TABLE stripe_inbox._links (
 );
 CREATE INDEX links_by_customer ON stripe_inbox._links USING btree (customer_id) WHERE (customer_id IS NOT NULL);
 
+CREATE TABLE stripe_inbox._listed (
+  run_id bigint NOT NULL,
+  asked_at timestamp with time zone NOT NULL,
+  expanded text[] NOT NULL,
+  data json NOT NULL,
+  CONSTRAINT _listed_pkey PRIMARY KEY (run_id)
+);
+
 CREATE TABLE stripe_inbox._migrations (
   version integer NOT NULL,
   applied_at timestamp with time zone NOT NULL DEFAULT now(),
@@ -212,6 +220,13 @@ CREATE INDEX payments_by_intent ON stripe_inbox._payments USING btree (payment_i
 CREATE INDEX payments_by_run ON stripe_inbox._payments USING btree (run_id) WHERE (run_id IS NOT NULL);
 CREATE INDEX payments_by_time ON stripe_inbox._payments USING btree (livemode, paid_at);
 
+CREATE TABLE stripe_inbox._read_turns (
+  livemode boolean NOT NULL,
+  name text COLLATE "C" NOT NULL,
+  next_at timestamp with time zone NOT NULL,
+  CONSTRAINT _read_turns_pkey PRIMARY KEY (livemode, name)
+);
+
 CREATE TABLE stripe_inbox._routes (
   livemode boolean NOT NULL,
   handler text COLLATE "C" NOT NULL,
@@ -266,6 +281,7 @@ CREATE TABLE stripe_inbox._runs (
   steps_accepted_at timestamp with time zone,
   waits_for text,
   waiting_since timestamp with time zone,
+  priority smallint NOT NULL DEFAULT 0,
   CONSTRAINT _runs_pkey PRIMARY KEY (id),
   CONSTRAINT only_ended_runs_have_an_end CHECK (((state = ANY (ARRAY['pending'::text, 'running'::text])) = (finished_at IS NULL))),
   CONSTRAINT only_pending_runs_are_ready CHECK (((state = 'pending'::text) OR (NOT ready))),
@@ -276,6 +292,7 @@ CREATE UNIQUE INDEX equal_refreshes_merge ON stripe_inbox._runs USING btree (mer
 CREATE UNIQUE INDEX one_run_holds_a_lane ON stripe_inbox._runs USING btree (lane) WHERE (state = 'running'::text);
 CREATE INDEX runs_by_event ON stripe_inbox._runs USING btree (event_seq);
 CREATE INDEX runs_by_object ON stripe_inbox._runs USING btree (object_id) WHERE (task IS NOT NULL);
+CREATE INDEX runs_by_queue ON stripe_inbox._runs USING btree (livemode, handler, COALESCE((task ->> 'kind'::text), ''::text), priority, lane) WHERE ready;
 CREATE INDEX runs_dead ON stripe_inbox._runs USING btree (livemode, alert_due_at) WHERE (state = 'dead'::text);
 CREATE INDEX runs_ready ON stripe_inbox._runs USING btree (livemode, lane, id) WHERE ready;
 CREATE INDEX runs_waiting ON stripe_inbox._runs USING btree (livemode, due_at) WHERE ((state = 'pending'::text) AND (NOT ready));
@@ -493,6 +510,80 @@ begin
   return v_other;
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.choose_runs(p_livemode boolean, p_pool jsonb, p_handlers text[], p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_only bigint[])
+ RETURNS TABLE(run_id bigint, run_queue text, run_priority integer, run_place integer)
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_free integer := p_pool -> 'free';
+  v_reserved integer := p_pool -> 'reserved';
+  v_queue record;
+  v_cursor bigint;
+  v_found bigint[];
+  v_lanes bigint[] := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane));
+  v_queues text[];
+  v_priorities integer[] := array_fill(1, array[cardinality(v_lanes)]);
+begin
+  -- From the end, because the front of a queue is where finished runs lie until a vacuum.
+  for v_queue in
+    with recursive queue as (
+      (
+        select r.handler, coalesce(r.task ->> 'kind', '') as kind, r.priority from "stripe_inbox"._runs r
+        where r.ready and r.livemode = p_livemode and p_only is null
+        order by 1 desc, 2 desc, 3 desc limit 1)
+      union all
+      select next.* from queue, lateral (
+        select r.handler, coalesce(r.task ->> 'kind', '') as kind, r.priority from "stripe_inbox"._runs r
+        where r.ready and r.livemode = p_livemode and (r.handler, coalesce(r.task ->> 'kind', ''), r.priority) < (queue.handler, queue.kind, queue.priority)
+        order by 1 desc, 2 desc, 3 desc limit 1) next
+    )
+    select *, concat_ws(' ', handler, kind, priority) as name from queue
+    where handler = any (p_handlers) and (p_suspects or priority <> 2)
+  loop
+    v_cursor := coalesce(p_cursors[array_position(p_turns, v_queue.name)], 0);
+    v_found := "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority, p_routes, p_suspects,
+      v_cursor, 9223372036854775807, v_free);
+    if cardinality(v_found) < v_free then
+      v_found := v_found || "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority, p_routes, p_suspects,
+        -9223372036854775807, v_cursor, v_free - cardinality(v_found));
+    end if;
+    v_lanes := v_lanes || v_found;
+    v_queues := v_queues || array_fill(v_queue.name, array[cardinality(v_found)]);
+    v_priorities := v_priorities || array_fill(v_queue.priority::integer, array[cardinality(v_found)]);
+  end loop;
+  if v_lanes = '{}' then return; end if;
+
+  -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
+  return query
+  with locked as (
+    select distinct on (lane) lane, queue, priority, row_number() over (partition by queue order by n)::integer as place,
+      coalesce(array_position(p_turns, queue), 0) as turn
+    from unnest(v_lanes, v_queues, v_priorities) with ordinality as one (lane, queue, priority, n)
+    order by lane, priority desc
+  ), heads as (
+    select locked.*, oldest.*, row_number() over (partition by oldest.suspect order by oldest.id) as nth_suspect
+    from locked, lateral (
+      select r.id, r.handler, r.priority = 2 as suspect from "stripe_inbox"._runs r
+      where r.ready and r.livemode = p_livemode and r.lane = locked.lane and r.handler || '' = any (p_handlers) and (r.handler || ': ' || case
+    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
+    when r.task is null then (
+      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
+    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
+    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
+    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
+      order by r.id limit 1) oldest
+    where (select true from "stripe_inbox"._runs other where other.lane = locked.lane and other.state = 'running') is null
+  ), counted as (
+    select *, (p_pool #> array['handlers', handler, 'held'])::integer as held, (p_pool #> array['handlers', handler, 'room'])::integer as room,
+      row_number() over (partition by handler order by priority desc, place, turn) as nth
+    from heads where not suspect or (p_suspects and nth_suspect = 1)
+  ), ranked as (
+    select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot from counted where nth <= coalesce(room, nth)
+  )
+  select id, queue, case when suspect then 2 else least(priority, 1) end, place from ranked
+  where slot <= v_free - case when held + nth = 1 then 0 when priority > 0 then least(v_reserved, 1) else v_reserved end;
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id text)
  RETURNS bytea
  LANGUAGE sql
@@ -549,6 +640,7 @@ AS $function$
   from "stripe_inbox"._runs r where p.run_id = any (p_runs) and r.id = p.run_id;
   update "stripe_inbox"._once set name = null where run_id = any (p_runs);
   delete from "stripe_inbox"._runs where id = any (p_runs);
+  delete from "stripe_inbox"._listed where run_id = any (p_runs);
   delete from "stripe_inbox"._waits where run_id = any (p_runs);
   delete from "stripe_inbox"._run_users where run_id = any (p_runs);
   delete from "stripe_inbox"._attempts where run_id = any (p_runs);
@@ -600,52 +692,59 @@ AS $function$
         and format || 'checkout.session.async_payment_succeeded;' ^@ topic)
 $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handlers text[], p_routes text[], p_after bigint, p_through bigint, p_limit integer)
+CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handler text, p_kind text, p_priority smallint, p_routes text[], p_suspects boolean, p_after bigint, p_through bigint, p_limit integer)
  RETURNS bigint[]
  LANGUAGE plpgsql
 AS $function$
 begin
   return array(
     with recursive hop (lane) as (
-      (select r.lane from "stripe_inbox"._runs r
-       where r.ready and r.livemode = p_livemode and r.lane > p_after and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+      (
+        select r.lane from "stripe_inbox"._runs r
+        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') = p_kind and r.priority = p_priority
+          and r.lane > p_after and r.lane <= p_through and (r.handler || ': ' || case
     when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
     when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
     else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
-       order by r.lane limit 1)
+        order by r.lane limit 1)
       union all
-      select (select r.lane from "stripe_inbox"._runs r
-              where r.ready and r.livemode = p_livemode and r.lane > hop.lane and r.lane <= p_through and r.handler = any (p_handlers) and (r.handler || ': ' || case
+      select (
+        select r.lane from "stripe_inbox"._runs r
+        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') = p_kind and r.priority = p_priority
+          and r.lane > hop.lane and r.lane <= p_through and (r.handler || ': ' || case
     when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
       select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
     when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
     else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
-              order by r.lane limit 1)
-      from hop where hop.lane is not null
+        order by r.lane limit 1) from hop where hop.lane is not null
     )
     select lane from hop
-    where case when not exists (select from "stripe_inbox"._runs r where r.lane = hop.lane and r.state = 'running')
+    where case when lane is not null
+      and (select true from "stripe_inbox"._runs r where r.lane = hop.lane and r.state = 'running') is null
+      and (p_suspects or 2 is distinct from (
+        select priority from "stripe_inbox"._runs r where r.ready and r.livemode = p_livemode and r.lane = hop.lane order by id limit 1))
       then pg_try_advisory_xact_lock(lane) end
     limit p_limit
   );
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean)
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_urgent boolean)
  RETURNS bigint
  LANGUAGE plpgsql
 AS $function$
 declare
   v_lane bigint;
+  v_urgent boolean;
   v_run bigint;
 begin
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
   with earlier as (
-    select id, lane, state from "stripe_inbox"._runs
+    select id, lane, state, priority from "stripe_inbox"._runs
     where task ->> 'kind' = p_copy.kind and task is not null and object_id = p_copy.id and livemode = p_copy.livemode
       and handler = p_handler and coalesce(account, '') = p_copy.account and state in ('pending', 'running', 'dead')
       and task ->> 'version' is not null and p_version is not null
@@ -654,11 +753,12 @@ begin
       last_error = 'A newer run has taken its place.'
     where id in (select id from earlier) and state in ('pending', 'dead')
   )
-  select lane into v_lane from earlier where state <> 'dead' order by id desc limit 1;
+  select lane, p_urgent or (state = 'pending' and priority > 0) into v_lane, v_urgent from earlier where state <> 'dead' order by id desc limit 1;
 
-  insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked)
+  insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked, priority)
   values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, "stripe_inbox".lane_of(p_copy.livemode, p_lane)),
-    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true)
+    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true,
+    coalesce(v_urgent, p_urgent)::integer)
   returning id into v_run;
   return v_run;
 end $function$;
@@ -764,8 +864,8 @@ begin
   end if;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim_runs(p_livemode boolean, p_outcomes json, p_handlers text[], p_routes text[], p_limit integer, p_cursor bigint, p_lease_ms integer, p_only bigint[])
- RETURNS TABLE(run json, body text)
+CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim_runs(p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
+ RETURNS TABLE(run json, body text, due_in_ms double precision)
  LANGUAGE plpgsql
  SET plan_cache_mode TO 'force_generic_plan'
  SET jit TO 'off'
@@ -776,12 +876,16 @@ CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim_runs(p_livemode boolean
  SET lock_timeout TO '5s'
 AS $function$
 declare
-  v_lanes bigint[];
   v_paused text[];
+  v_pool jsonb;
+  v_ids bigint[];
+  v_queues text[];
+  v_priorities integer[];
+  v_places integer[];
   v_renames_until timestamptz;
 begin
-  perform "stripe_inbox".settle_runs(p_outcomes);
-  if p_limit = 0 then return; end if;
+  if p_outcomes::text <> '[]' then perform "stripe_inbox".settle_runs(p_outcomes); end if;
+  if p_pools = '[]' then return; end if;
 
   update "stripe_inbox"._runs set ready = true where id = any (array(
     select id from "stripe_inbox"._runs
@@ -790,59 +894,50 @@ begin
 
   -- The lock makes a resume wait, so that it sees every run that is parked here.
   v_paused := array(select name from "stripe_inbox"._handlers where livemode = p_livemode and paused for share);
-  for round in 1..20 loop
-    if p_only is not null then
-      v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
-    else
-      v_lanes := "stripe_inbox".lock_lanes(p_livemode, p_handlers, p_routes, p_cursor, 9223372036854775807, p_limit);
-      if cardinality(v_lanes) < p_limit then
-        v_lanes := v_lanes
-          || "stripe_inbox".lock_lanes(p_livemode, p_handlers, p_routes, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
-      end if;
-    end if;
-    exit when v_paused = '{}';
+  if v_paused <> '{}' then
+    update "stripe_inbox"._runs set ready = false, due_at = 'infinity' where id = any (array(
+      select id from "stripe_inbox"._runs where ready and livemode = p_livemode and handler = any (v_paused)
+      limit 5000 for no key update skip locked));
+  end if;
 
-    -- The runs of paused handlers are parked as they are met, so that no later claim has to step over them.
-    update "stripe_inbox"._runs set ready = false, due_at = 'infinity'
-    where ready and livemode = p_livemode and lane = any (v_lanes) and handler = any (v_paused);
-    exit when not found;
+  for v_pool in select "stripe_inbox".with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
+    select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority), v_places || array_agg(run_place),
+      p_suspects and coalesce(max(run_priority), 0) < 2
+    into v_ids, v_queues, v_priorities, v_places, p_suspects
+    from "stripe_inbox".choose_runs(p_livemode, v_pool,
+      array(select key from jsonb_each(v_pool -> 'handlers') where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
+      p_routes, p_suspects, p_turns, p_cursors, p_only);
   end loop;
 
-  if v_lanes = '{}' then return; end if;
+  if v_ids is null then
+    return query select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from "stripe_inbox"._runs
+    where livemode = p_livemode and state = 'pending' and not ready and due_at < now() + interval '1 second' order by due_at limit 1;
+    return;
+  end if;
 
   -- While a handler that this code lacks is remembered, one of ours may be its other name.
   select max(coalesce(absent_since, 'infinity')) + interval '7 days' into v_renames_until
   from "stripe_inbox"._routes route where livemode = p_livemode and not route.handler || ': ' || route.topic ^@ any (p_routes);
 
-  -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
   -- The attempt is counted here, so a handler that kills its process still runs out of attempts.
   return query
   with claimed as (
     update "stripe_inbox"._runs r set
       state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1, merge_key = null,
-      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond'
-    where r.finished_at is null and r.id = any (array(
-      select (select oldest.id from "stripe_inbox"._runs oldest
-              where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane
-                and oldest.handler = any (p_handlers) and (oldest.handler || ': ' || case
-    when oldest.account is null or oldest.task ? 'follows' then '' when oldest.account like '%/%' then 'nested ' else 'account ' end || case
-    when oldest.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = oldest.event_seq)
-    when oldest.task ? 'follows' then 'refresh ' || (oldest.task ->> 'kind')
-    when oldest.task ->> 'version' is null then 'payment ' || (oldest.task ->> 'kind')
-    else 'change ' || (oldest.task ->> 'kind') end || ';') ^@ any (p_routes) and oldest.handler <> all (v_paused)
-              order by oldest.id limit 1)
-      from unnest(v_lanes) as locked (lane)
-      where not exists (select from "stripe_inbox"._runs other where other.lane = locked.lane and other.state = 'running')))
-    returning r.*
+      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond',
+      priority = greatest(r.priority, v_priorities[array_position(v_ids, r.id)])
+    where r.finished_at is null and r.id = any (v_ids)
+    returning r.*, array_position(v_ids, r.id) as n
   )
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
+      'queue', v_queues[c.n], 'urgent', c.priority > 0, 'suspect', c.priority = 2,
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
       'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
       'inCustomerLane', c.lane = "stripe_inbox".lane_of(p_livemode, 'lane ' || c.customer_id),
+      'overdueMs', greatest(0, 1000 * extract(epoch from now() - least(c.due_at, now()))),
       'waitsFor', c.waits_for, 'waitedMs', 1000 * extract(epoch from now() - c.waiting_since),
       'stepsAccepted', c.steps_accepted_at is not null,
       'stepsOfOthers', (select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
@@ -856,9 +951,10 @@ begin
         union all
         select name, key, null, code, finished_at <= c.steps_accepted_at
         from "stripe_inbox"._once where run_id = c.id and finished_at is not null) s)),
-    (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq)
+    (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq),
+    null::float8
   from claimed c left join "stripe_inbox"._events e on e.seq = c.event_seq
-  order by c.lane <= p_cursor, c.lane; -- The last lane is the next cursor.
+  order by v_places[c.n]; -- Each queue goes on after its last lane.
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.settle_runs(p_outcomes json)
@@ -892,6 +988,9 @@ begin
         last_error = case when h.outcome = 'deferred' then r.last_error else h.error end,
         attempts = r.attempts - (h.interrupted or h.outcome = 'waiting')::integer,
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
+        -- A crash counts only against a run that was already a suspect.
+        attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> 2)::integer,
+        priority = case when h.outcome = 'crashed' then 2 when h.interrupted then r.priority else least(r.priority, 1) end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce("stripe_inbox".lane_of(r.livemode, h.lane), r.lane),
@@ -916,7 +1015,7 @@ begin
   end loop;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
+CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
  RETURNS TABLE(event_id text, stored text)
  LANGUAGE plpgsql
  SET plan_cache_mode TO 'force_generic_plan'
@@ -966,12 +1065,12 @@ begin
     select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
   ), queued as (
     insert into "stripe_inbox"._runs
-      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
+      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority, ready, due_at)
     select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane),
       case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+      r.task, r."mergeKey", (r.urgent is true)::integer, r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n
@@ -979,10 +1078,30 @@ begin
   )
   select j.id, case when j.twin then 'twin' else 'new' end from judged j;
 
+  if p_urgent_merges <> '{}' then
+    update "stripe_inbox"._runs set priority = 1 where id = any (array(
+      select id from "stripe_inbox"._runs where merge_key = any (p_urgent_merges) and priority = 0 for no key update skip locked));
+  end if;
   if exists (select from "stripe_inbox"._waits) then
     perform "stripe_inbox".wake_runs(p_livemode, array(
       select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
   end if;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.take_read_turn(p_livemode boolean, p_name text, p_turn interval, p_ahead interval)
+ RETURNS double precision
+ LANGUAGE plpgsql
+AS $function$
+begin
+  set local synchronous_commit = off;
+  insert into "stripe_inbox"._read_turns as t (livemode, name, next_at) values (p_livemode, p_name, clock_timestamp() + p_turn)
+  on conflict (livemode, name) do update
+    set next_at = least(greatest(t.next_at, clock_timestamp()), clock_timestamp() + p_ahead) + p_turn
+    -- A turn far in the future comes from a clock that has been set back.
+    where t.next_at <= clock_timestamp() + p_ahead or t.next_at > clock_timestamp() + p_ahead + 100 * p_turn;
+  if found then return 0; end if;
+  return (select greatest(1, 1000 * extract(epoch from next_at - clock_timestamp() - p_ahead))
+    from "stripe_inbox"._read_turns where livemode = p_livemode and name = p_name);
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.took_before_pruning(p_run stripe_inbox._runs, p_key text, p_payment jsonb)
@@ -1013,6 +1132,21 @@ begin
     for no key update skip locked));
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.with_room(p_livemode boolean, p_pool jsonb)
+ RETURNS jsonb
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_handler record;
+begin
+  for v_handler in select key as name, (value -> 'max')::integer as max from jsonb_each(p_pool -> 'handlers') where value ? 'max' order by key loop
+    perform pg_advisory_xact_lock("stripe_inbox".lane_of(p_livemode, 'room "stripe_inbox" ' || v_handler.name));
+    p_pool := jsonb_set(p_pool, array['handlers', v_handler.name, 'room'], to_jsonb(v_handler.max - (
+      select count(*) from "stripe_inbox"._runs where state = 'running' and livemode = p_livemode and handler = v_handler.name)));
+  end loop;
+  return p_pool;
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.write_copy(p_livemode boolean, p_run bigint, p_token uuid, p_handler_set uuid, p_copy jsonb, p_followers jsonb)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -1024,6 +1158,7 @@ declare
   v_follower record;
   v_queued integer;
   v_first float8;
+  v_urgent boolean := exists (select from "stripe_inbox"._runs where id = p_run and priority > 0);
 begin
   if p_run is not null then
     perform "stripe_inbox".hold_run(p_run, p_token);
@@ -1040,12 +1175,12 @@ begin
   ) then return false; end if;
 
   select * into v_old from "stripe_inbox"._objects where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
-  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded)
+  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,
-    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded)
+    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded, coalesce(v_copy.fetched_at, now()))
   on conflict (id, kind, livemode, account) do update set
     customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
-    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = now(),
+    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = excluded.fetched_at,
     version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
     changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
   where p_run is not null
@@ -1069,7 +1204,7 @@ begin
         -- These two know only when they were made. The event that reports the payment knows better.
         greatest(to_timestamp(v_follower.time),
           case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
-        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed))
+        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_urgent))
       on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
     else
       -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
@@ -1082,7 +1217,7 @@ begin
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
         case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
-      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed);
+      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_urgent);
     end if;
   end loop;
 

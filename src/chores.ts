@@ -30,7 +30,7 @@ export class Chores {
   readonly #backlog: Chore;
   readonly #catchUp: Chore;
   readonly #all: Chore[];
-  readonly #startedAt = new Map<Chore, number>();
+  readonly #startedAt = new Map<string, number>();
 
   constructor(private readonly services: Services) {
     const { db, reader, settings } = services;
@@ -94,9 +94,9 @@ export class Chores {
     await Promise.all(this.#all.map((chore) => this.#do(chore, signal)));
   }
 
-  /** Deliveries call these two, since there may be no background. They can be called often. */
-  checkBacklogIfDue(): Promise<void> {
-    return this.#doIfDue(this.#backlog);
+  /** Deliveries call these two, since there may be no background. Nobody waits for this one, and a freeze can make it fail. */
+  checkBacklogIfDue(): void {
+    void this.#doIfDue({ ...this.#backlog, work: () => this.#backlog.work().catch(() => {}) });
   }
 
   catchUpIfDue(signal: AbortSignal): Promise<void> {
@@ -104,12 +104,12 @@ export class Chores {
   }
 
   async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<void> {
-    if (Date.now() - (this.#startedAt.get(chore) ?? 0) >= (chore.everyMs ?? 60_000)) await this.#do(chore, signal);
+    if (Date.now() - (this.#startedAt.get(chore.name) ?? 0) >= (chore.everyMs ?? 60_000)) await this.#do(chore, signal);
   }
 
   async #do(chore: Chore, signal?: AbortSignal): Promise<void> {
     const { db, monitor } = this.services;
-    this.#startedAt.set(chore, Date.now());
+    this.#startedAt.set(chore.name, Date.now());
     try {
       await chore.work(signal);
     } catch (error) {

@@ -77,7 +77,7 @@ const recoverOptions = optionsObject({ since: z.date().optional() });
 export function createInbox(options: InboxOptions = {}): Inbox {
   const services = createServices(settingsFor(options));
   const lifecycle = new Lifecycle(services);
-  const syncer = new Syncer(services, lifecycle.workers);
+  const syncer = new Syncer(services, lifecycle.worker);
   const inbox: Inbox = {
     fetch: async (request) => toResponse(await lifecycle.receive(fromRequest(request))),
     async start() {

@@ -1,9 +1,8 @@
 import { Chores } from "./chores.js";
-import { reportStoreFailure } from "./monitor/monitor.js";
 import { isStored, type Answer } from "./receive/answers.js";
 import { Receiver, type Delivery } from "./receive/receiver.js";
 import { catchUp } from "./recovery/catch-up.js";
-import { Workers } from "./run/workers.js";
+import { Worker } from "./run/worker.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 import type { Services } from "./services.js";
 import { timeoutSignal, waitAtMost } from "./util/async.js";
@@ -25,7 +24,7 @@ export interface Platform {
 
 /** Decides when an inbox works: in the background, or around each request where the process freezes. */
 export class Lifecycle {
-  readonly workers: Workers;
+  readonly worker: Worker;
   readonly chores: Chores;
   readonly #receiver: Receiver;
   #state: "new" | "started" | "stopped" = "new";
@@ -33,7 +32,7 @@ export class Lifecycle {
   #stopChores = async (): Promise<unknown> => undefined;
 
   constructor(readonly services: Services) {
-    this.workers = new Workers(services, runnersOf(services));
+    this.worker = new Worker(services, runnersOf(services));
     this.#receiver = new Receiver(services);
     this.chores = new Chores(services);
   }
@@ -44,15 +43,12 @@ export class Lifecycle {
   ): Promise<Answer> {
     const answer = await this.#receiver.receive(delivery);
     const stored = isStored(answer.reason);
-    if (stored) {
-      // Check for overdue runs first: once the worker starts, they are no longer overdue.
-      await this.chores.checkBacklogIfDue();
-      // Forgetting `start()` must not become a silent 200.
-      if (this.#state === "new" && !serverless) this.#startBackground();
-    }
+    // Forgetting `start()` must not become a silent 200.
+    if (stored && this.#state === "new" && !serverless) this.#startBackground();
     const drain = stored && this.#mayWork();
     if (later) later(() => this.#beforeFreezing({ ...AFTER_ANSWER, drain, serverless }));
     else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
+    if (stored) this.chores.checkBacklogIfDue();
     return answer;
   }
 
@@ -66,7 +62,7 @@ export class Lifecycle {
   async drain(timeoutMs: number): Promise<boolean> {
     const deadline = Date.now() + timeoutMs;
     await catchUp(this.services, timeoutSignal(timeoutMs));
-    const drained = await this.workers.main.drain(deadline - Date.now());
+    const drained = await this.worker.drain(deadline - Date.now());
     await this.#flush();
     return drained;
   }
@@ -82,26 +78,28 @@ export class Lifecycle {
     return queued;
   }
 
-  /** All that the background would have done, for a scheduler to call where there is none. */
+  /** All that the background would have done, for a scheduler to call where there is none. Resolves to whether all is done. */
   async workOnSchedule(
     timeoutMs = AFTER_ANSWER.claimMs,
     { serverless = this.services.settings.serverless }: Platform = {},
   ): Promise<boolean> {
     await this.services.ready();
     const deadline = Date.now() + timeoutMs;
-    const chores = this.chores.doAll(timeoutSignal(timeoutMs / 2));
-    await Promise.all([waitAtMost(timeoutMs, chores), this.workers.main.drain(timeoutMs)]);
-    const drained = await this.workers.main.drain(deadline - Date.now());
+    const signal = timeoutSignal(timeoutMs / 2);
+    let choresDone = false;
+    const chores = this.chores.doAll(signal).then(() => (choresDone = !signal.aborted));
+    await Promise.all([waitAtMost(timeoutMs, chores), this.worker.drain(timeoutMs)]);
+    const drained = await this.worker.drain(deadline - Date.now());
     await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
     await this.#flush();
-    return drained;
+    return drained && choresDone;
   }
 
   /** Deliveries are still stored afterwards, for another process to handle. */
   async stopBackground(graceMs = GRACE_MS): Promise<void> {
     this.#state = "stopped";
     this.#stops++;
-    await Promise.all([this.workers.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
+    await Promise.all([this.worker.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
   }
 
   async stop(graceMs = GRACE_MS): Promise<void> {
@@ -122,7 +120,7 @@ export class Lifecycle {
     if (!settings.worker || settings.serverless) return;
 
     if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
-    this.workers.main.keepRunning();
+    this.worker.keepRunning();
     this.#stopChores = this.chores.start();
   }
 
@@ -145,15 +143,13 @@ export class Lifecycle {
     claimMs: number;
     finishMs: number;
   }): Promise<void> {
-    const { main } = this.workers;
     if (how.drain) await this.chores.catchUpIfDue(timeoutSignal(how.claimMs / 3));
-    if (how.drain)
-      await main.drain(how.claimMs).catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
-    if (how.serverless) await waitAtMost(how.finishMs, main.idle());
-    await this.#flush(how.drain);
+    if (how.drain) await this.worker.workUntilQuiet(how.claimMs);
+    if (how.serverless) await waitAtMost(how.finishMs, this.worker.idle());
+    await this.#flush(how.drain && this.services.monitor.counters.isSaveDue());
   }
 
-  /** After a refused request the counts are left to their timer, so that it causes no write. */
+  /** After a refused request, or soon after a save, the counts are left to their timer. */
   #flush(saveCounts = true): Promise<void> {
     const { counters, alerts } = this.services.monitor;
     return waitAtMost(2000, Promise.all([saveCounts && counters.save(), alerts.sent()]));

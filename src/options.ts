@@ -22,6 +22,8 @@ export interface InboxOptions {
   mode?: "live" | "test";
   /** Passed to `new Stripe`. Default: a timeout of 10 s. */
   stripeConfig?: StripeConfig;
+  /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 14. */
+  readsPerSecond?: number;
   /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, else the embedded database, for test mode only. */
   database?: string | pg.Pool;
   /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
@@ -63,6 +65,7 @@ export const inboxOptions = optionsObject({
   apiKey: z.string().optional(),
   mode: z.enum(["live", "test"]).optional(),
   stripeConfig: z.custom<StripeConfig>((value) => value instanceof Object, "expected an object").optional(),
+  readsPerSecond: z.union([z.number().min(1), z.literal(Infinity)], "expected a number from 1").default(14),
   database: z.union([z.string(), z.custom<pg.Pool>(isPool)], "expected a PostgreSQL URL or a pg.Pool").optional(),
   schema: z
     .string()

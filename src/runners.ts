@@ -16,9 +16,14 @@ export function runnersOf(services: Services): Map<string, Runner> {
   const { settings, registry, reader } = services;
   const digests = new Map([...registry.handlers].map(([name, { handle }]) => [name, digestOfCode(handle)]));
   const runners = new Map<string, Runner>();
-  const add = (name: string, execute: Runner["execute"], { retry, timeoutMs }: HandlerOptions = {}): void => {
+  const add = (
+    name: string,
+    execute: Runner["execute"],
+    { retry, timeoutMs, concurrency }: HandlerOptions = {},
+  ): void => {
     runners.set(name, {
       execute,
+      concurrency,
       code: new HandlerCode(name, digests),
       timeoutMs: timeoutMs ?? HANDLER_TIMEOUT_MS,
       retry: retryPolicy(settings.retry, retry),

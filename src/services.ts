@@ -2,6 +2,7 @@ import type pg from "pg";
 import { History } from "./handlers/history.js";
 import { REFRESH } from "./handlers/refreshes.js";
 import { Registry } from "./handlers/registry.js";
+import { inHurry, openTransaction } from "./handlers/scope.js";
 import { Alerts } from "./monitor/alerts.js";
 import { Counters } from "./monitor/counters.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
@@ -10,9 +11,12 @@ import { assertOneAccount } from "./one-account.js";
 import type { Settings } from "./settings.js";
 import { addCounts } from "./store/counts.js";
 import { Database } from "./store/database.js";
+import { expireWhenIdle } from "./store/frozen-pools.js";
 import { migrate } from "./store/migrate.js";
 import { embeddedPool, postgresPool } from "./store/pools.js";
+import { takeReadTurn } from "./store/read-turns.js";
 import { ABSENCE_DAYS, registerRoutes } from "./store/routes.js";
+import { Budget } from "./stripe/budget.js";
 import { Reader } from "./stripe/reader.js";
 import { Alarm, cacheSuccess } from "./util/async.js";
 
@@ -36,8 +40,17 @@ export interface Services {
 /** It does no I/O. */
 export function createServices(settings: Settings): Services {
   const { mode } = settings;
-  const db = new Database(poolFor(settings), settings.schema, mode === "live");
-  const reader = new Reader(settings.apiKey, settings.stripeConfig, settings.expand);
+  const db = new Database(poolFor(settings), settings.schema, mode === "live", settings.serverless);
+  // A transaction that holds the only connection cannot ask the database for a turn.
+  const budget = new Budget(settings.readsPerSecond, () =>
+    db.embedded || (db.shared && openTransaction()) ? undefined : (...turn) => takeReadTurn(db, ...turn),
+  );
+  const reader = new Reader(
+    settings.apiKey,
+    { budget, livemode: db.livemode, inHurry },
+    settings.stripeConfig,
+    settings.expand,
+  );
   const log = withFields(settings.logger ?? defaultLogger(), { mode });
   const monitor = {
     log,
@@ -86,7 +99,9 @@ function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date):
   });
 }
 
-function poolFor({ database, concurrency, noDatabase }: Settings): pg.Pool {
+function poolFor({ database, concurrency, noDatabase, serverless }: Settings): pg.Pool {
   if (typeof database === "object") return database;
-  return database ? postgresPool(database, concurrency) : embeddedPool(noDatabase);
+  if (!database) return embeddedPool(noDatabase);
+  const pool = postgresPool(database, concurrency);
+  return serverless ? expireWhenIdle(pool) : pool;
 }

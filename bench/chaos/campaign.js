@@ -26,7 +26,9 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   stripe.intercept = ({ path }) =>
     api.storm
       ? { status: 429 }
-      : path.includes("/subscriptions/") && { delayMs: api.slow ? 2000 : 300 * api.slowness.next() };
+      : path.startsWith("/v1/subscriptions?")
+        ? !path.includes("customer=") && { delayMs: 1500 * api.slowness.next() }
+        : path.includes("/subscriptions/") && { delayMs: api.slow ? 2000 : 300 * api.slowness.next() };
 
   const fleet = new Fleet();
   const timeoutMs = Math.max(2 * leaseMs, 5000);
@@ -92,6 +94,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     takeovers: takeovers(journal, record),
     deliveries: traffic.deliveries,
     cuts: network.cuts(),
+    pages: stripe.requests.filter(({ path }) => /^\/v1\/subscriptions\?(?!.*customer=)/.test(path)).length,
     schedule,
   };
 }

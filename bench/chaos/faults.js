@@ -24,6 +24,7 @@ export function roundOf(random) {
     "handler exits",
     "handler hangs",
     ...random.shuffle(processes),
+    "pages raced by single reads",
     ...times(2, "429 storm"),
     ...random.shuffle(database),
   ];
@@ -81,6 +82,14 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
       await freeze();
       api.slow = false;
       traffic.changeManySubscriptions();
+    },
+
+    /** So many that they are read in pages, which are slow. Meanwhile, some change again. */
+    async "pages raced by single reads"() {
+      for (let n = 0; n < 20; n++) {
+        traffic.changeManySubscriptions(n % 10 === 0 ? 200 : 15);
+        await sleep(300);
+      }
     },
 
     async "SIGTERM deploy"() {

@@ -32,6 +32,7 @@ export default createInbox({
   apiKey: "sk_test_fake",
   stripeConfig,
   leaseMs,
+  readsPerSecond: 70,
   retry: { delayMs: () => shop.RETRY_DELAY_MS },
   onAlert: ({ kind, handler, count }) => shop.note("alert", { kind, handler, count }),
   handlers: {

@@ -58,6 +58,7 @@ async function compare() {
     movements: "Payments, refunds and disputes of members",
     deliveries: "Requests",
     cuts: "Connections cut",
+    pages: "Pages of subscriptions read",
   };
   printTable(
     ["Promise", ...Object.keys(results)],

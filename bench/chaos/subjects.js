@@ -51,7 +51,7 @@ export const MUTATIONS = {
     sql:
       "drop index stripe_inbox.one_run_holds_a_lane;" +
       rewrite("lock_lanes", "r.state = 'running'", "false") +
-      rewrite("settle_and_claim_runs", "other.state = 'running'", "false"),
+      rewrite("choose_runs", "other.state = 'running'", "false"),
     breaks: "overlaps",
   },
   "catch-up": {
@@ -59,10 +59,14 @@ export const MUTATIONS = {
     breaks: "neverGiven",
   },
   "route-check": {
-    sql: ["lock_lanes", "settle_and_claim_runs"]
+    sql: ["lock_lanes", "choose_runs"]
       .map((name) => rewrite(name, "';') ^@ any (p_routes)", "';') is not null"))
       .join(""),
     breaks: "misbooked",
+  },
+  "page-check": {
+    sql: rewrite("write_copy", "fetched_at = excluded.fetched_at", "fetched_at = '-infinity'"),
+    breaks: "backwards",
   },
   reconciliation: {
     sql: rewrite(

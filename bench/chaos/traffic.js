@@ -53,8 +53,8 @@ export class Traffic {
   }
 
   /** Enough to keep every process reading. */
-  changeManySubscriptions() {
-    for (let n = 0; n < 30; n++) this.#changeSubscription(n);
+  changeManySubscriptions(count = 30) {
+    for (let n = 0; n < count; n++) this.#changeSubscription(n);
     this.#send(this.stripe.pending.splice(0));
   }
 

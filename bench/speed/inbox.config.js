@@ -7,7 +7,7 @@ export default createInbox({
   mode: "test",
   worker: WORKER !== "false",
   handlers: {
-    paid: on("invoice.paid", async ({ event }) => {
+    paid: on("invoice.*", async ({ event }) => {
       if (PRINT_STARTS) console.log(event.id, performance.timeOrigin + performance.now());
       if (HANDLER_MS) await sleep(Number(HANDLER_MS));
     }),

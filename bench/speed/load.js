@@ -1,7 +1,7 @@
 // A sender that costs as little as it can, since it shares the machine with what it measures.
 import { connect } from "node:net";
 import { sign } from "../support/deliveries.js";
-import { invoicePaid } from "../support/events.js";
+import { invoiceEvent } from "../support/events.js";
 import { WEBHOOK_PATH } from "../support/stage.js";
 
 const CONNECTIONS = 64;
@@ -9,7 +9,7 @@ const CONNECTIONS = 64;
 /** Whole signed requests, made ahead of the measurement. */
 export function requests(count, customer) {
   return Array.from({ length: count }, () => {
-    const body = invoicePaid(customer);
+    const body = invoiceEvent(customer);
     const headers = `host: x\r\ncontent-type: application/json\r\nstripe-signature: ${sign(body)}\r\ncontent-length: ${body.length}`;
     return Buffer.from(`POST ${WEBHOOK_PATH} HTTP/1.1\r\n${headers}\r\n\r\n${body}`);
   });

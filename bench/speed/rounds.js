@@ -21,7 +21,7 @@ export function printRatios(title, rows) {
       spread(ours),
       spread(theirs),
       `${(median(ours) / median(theirs)).toFixed(2)}x`,
-      `${target}x`,
+      target ? `${target}x` : "-",
     ]),
   );
 }

@@ -1,17 +1,18 @@
 import { join } from "node:path";
 import { Logger, makeWorkerUtils } from "graphile-worker";
+import pg from "pg";
 import { PgBoss } from "pg-boss";
-import { invoicePaid } from "../support/events.js";
-import { node, staged } from "../support/stage.js";
+import { invoiceEvent } from "../support/events.js";
+import { afterwards, node, staged } from "../support/stage.js";
 import { fill } from "./load.js";
 import { interleave, printRatios } from "./rounds.js";
-import { newDatabase, serve } from "./setup.js";
+import { farAway, newDatabase, serve } from "./setup.js";
 
 const BACKLOG = 20_000;
 
 function* batchesOfEvents(count) {
   for (let left = count; left > 0; left -= 1000)
-    yield Array.from({ length: Math.min(left, 1000) }, () => JSON.parse(invoicePaid()));
+    yield Array.from({ length: Math.min(left, 1000) }, () => JSON.parse(invoiceEvent()));
 }
 
 // Each of these tops a database's backlog up to `size`.
@@ -51,42 +52,58 @@ const topUpGraphile =
   };
 
 /** Returns a measurement of a worker, in a new process each time, on a backlog of `size`. */
-export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG) {
+export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG, { hold, WHOLE } = {}) {
   return async () => {
     await database.sql("create table if not exists effects (event text, customer text)");
-    await topUp(database, size);
+    await topUp(database.near ?? database, size);
     await database.sql("vacuum analyze");
     await database.sql("checkpoint");
+    await hold?.();
     const args = [join(import.meta.dirname, "worker.js"), worker, String(BACKLOG)];
-    const { code, output } = await node(args, { DATABASE_URL: database.url, CONCURRENCY: process.env.CONCURRENCY })
-      .exited;
+    const { code, output } = await node(args, {
+      DATABASE_URL: database.url,
+      CONCURRENCY: process.env.CONCURRENCY,
+      WHOLE,
+    }).exited;
     if (code !== 0) throw new Error(`The worker ${worker} failed. Set BENCH_LOG to a file to see why.`);
     return Number(output);
   };
 }
 
-export async function runs(cluster) {
+async function compare(title, open) {
+  const [noQueue, byCustomer] = [topUpGraphile(() => undefined), topUpGraphile(({ data }) => data.object.customer)];
   const rates = await interleave({
-    ours: rateOf("inbox-transaction", await newDatabase(cluster)),
-    pgBoss: rateOf("pg-boss", await newDatabase(cluster), topUpPgBoss),
-    graphile: rateOf(
-      "graphile-defaults",
-      await newDatabase(cluster),
-      topUpGraphile(() => undefined),
-    ),
-    plain: rateOf("inbox-plain", await newDatabase(cluster)),
-    batched: rateOf(
-      "graphile-batched",
-      await newDatabase(cluster),
-      topUpGraphile(({ data }) => data.object.customer),
-    ),
+    ours: rateOf("inbox-transaction", await open()),
+    pgBoss: rateOf("pg-boss", await open(), topUpPgBoss),
+    graphile: rateOf("graphile-defaults", await open(), noQueue),
+    plain: rateOf("inbox-plain", await open()),
+    queued: rateOf("graphile-plain", await open(), byCustomer),
+    batched: rateOf("graphile-batched", await open(), byCustomer),
   });
-  printRatios("Runs a second, against", [
+  printRatios(title, [
     ["A `transaction` each: pg-boss, transactional", rates.ours, rates.pgBoss, 4],
     ["A `transaction` each: graphile-worker, defaults", rates.ours, rates.graphile, 1.2],
-    ["No `transaction`: graphile-worker, batched, a queue per customer", rates.plain, rates.batched, 1],
+    ["No `transaction`: graphile-worker, defaults, a queue per customer", rates.plain, rates.queued, 2],
+    ["No `transaction`: graphile-worker, batched, a queue per customer", rates.plain, rates.batched],
   ]);
 }
+
+export const runs = (cluster) => compare("Runs a second, against", () => newDatabase(cluster));
+
+export const distant = (cluster) =>
+  compare("Runs a second with the database 2 ms away, against", async () =>
+    farAway(cluster, await newDatabase(cluster)),
+  );
+
+/** The rate over 30,000 runs, with or without a transaction that keeps every old row version alive meanwhile. */
+const longRate = (database, heldBack) => () =>
+  staged(async () => {
+    const old = new pg.Client(database.url);
+    await old.connect();
+    afterwards(() => old.end());
+    const hold = () => heldBack && old.query("begin isolation level repeatable read; select 1");
+    return rateOf("inbox-transaction", database, topUpInbox, 33_000, { hold, WHOLE: "30000" })();
+  });
 
 export async function backlogs(cluster) {
   const hogged = await newDatabase(cluster);
@@ -95,9 +112,12 @@ export async function backlogs(cluster) {
     usual: rateOf("inbox-transaction", await newDatabase(cluster)),
     tenfold: rateOf("inbox-transaction", await newDatabase(cluster), topUpInbox, 10 * BACKLOG),
     hogged: rateOf("inbox-transaction", hogged),
+    long: longRate(await newDatabase(cluster), false),
+    heldBack: longRate(await newDatabase(cluster), true),
   });
   printRatios("Runs a second, against our own rate", [
     ["With ten times the backlog", rates.tenfold, rates.usual, 0.85],
     ["Other customers, behind one customer's 50,000 runs", rates.hogged, rates.usual, 0.85],
+    ["Over 30,000 runs, while an old snapshot holds back vacuum", rates.heldBack, rates.long, 0.6],
   ]);
 }

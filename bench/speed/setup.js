@@ -18,6 +18,12 @@ export async function newDatabase(cluster) {
   return { name, url, sql: async (text, values) => (await pool.query(text, values)).rows };
 }
 
+/** The same database, with a `url` that is about 2 ms away. */
+export async function farAway(cluster, database) {
+  const { port } = await server([join(import.meta.dirname, "delay.js"), String(cluster.port)]);
+  return { ...database, near: database, url: database.url.replace(`:${cluster.port}/`, `:${port}/`) };
+}
+
 /** `stripe-inbox serve`, with its default log. */
 export function serve({ url }, env) {
   return server([COMMAND, "serve", ...CONFIG], { DATABASE_URL: url, ...env });

@@ -20,13 +20,14 @@ function count({ data }) {
   const now = performance.now();
   handled++;
   firstAt ??= now;
+  if (process.env.WHOLE) return handled === Number(process.env.WHOLE) && report((1000 * handled) / (now - firstAt));
   if (now - firstAt > WARM_UP_MS || handled > 0.3 * backlog) warm ??= { now, handled };
   if (warm && (now - warm.now > MEASURE_MS || handled > 0.9 * backlog))
     report((1000 * (handled - warm.handled)) / (now - warm.now));
 }
 
 async function inbox(handler) {
-  const ours = createInbox({ mode: "test", concurrency: CONCURRENCY, handlers: { paid: on("invoice.paid", handler) } });
+  const ours = createInbox({ mode: "test", concurrency: CONCURRENCY, handlers: { paid: on("invoice.*", handler) } });
   await ours.start();
   return ours;
 }
@@ -76,6 +77,8 @@ const workers = {
       });
       count(event);
     }),
+
+  "graphile-plain": () => graphile(count),
 
   "graphile-batched": () =>
     graphile(count, { localQueue: { size: 500 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 }),

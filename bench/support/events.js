@@ -12,7 +12,7 @@ const UNSET =
   shipping_details statement_descriptor test_clock`);
 
 /** A new `invoice.paid` of about 4 KB, laid out as Stripe sends it. Its ids and links are random, as they compress least. */
-export function invoicePaid(customer = `cus_${Math.floor(Math.random() * CUSTOMERS)}`) {
+export function invoicePaid(customer = `cus_${Math.floor(Math.random() * CUSTOMERS)}`, type = "invoice.paid") {
   const [invoice, subscription, now] = [id("in"), id("sub"), Math.floor(Date.now() / 1000)];
   const link = `acct_1Example/test_${randomBytes(72).toString("base64url")}`;
   const amounts = "amount_due amount_paid subtotal subtotal_excluding_tax total total_excluding_tax".split(" ");
@@ -66,11 +66,16 @@ export function invoicePaid(customer = `cus_${Math.floor(Math.random() * CUSTOME
     id: id("evt"),
     object: "event",
     created: now,
-    data: { object },
+    data: { object, ...(type === "invoice.updated" && { previous_attributes: { status: "open", amount_paid: 0 } }) },
     livemode: false,
     pending_webhooks: 1,
     request,
-    type: "invoice.paid",
+    type,
   };
   return JSON.stringify(event, null, 2);
 }
+
+const MIX = ["invoice.created", "invoice.finalized", "invoice.updated", "invoice.paid", "invoice.payment_succeeded"];
+
+/** Any of the five events that a renewal's invoice raises. */
+export const invoiceEvent = (customer) => invoicePaid(customer, MIX[Math.floor(Math.random() * MIX.length)]);

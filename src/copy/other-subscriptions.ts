@@ -11,6 +11,7 @@ import { completeObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { queueRefresh } from "./queue.js";
+import { isOnlySubscription } from "./surveys.js";
 import { fingerprintOf, toWrite } from "./writes.js";
 
 /** A subscription waits no longer than this for another's refresh, which may be failing. That alerts by itself. */
@@ -34,6 +35,7 @@ export async function bringOtherSubscriptions(
   const copy = await readCopy(db, targetOf(subscription));
   const ends = !givesAccess(subscription) && copy?.fingerprint !== fingerprintOf(subscription);
   if (!customer || (copy && !ends)) return;
+  if (!ends && !run.urgent && (await isOnlySubscription(db, account, String(subscription.id), customer))) return;
 
   let late = false;
   for (const listed of await listWhole(reader, "subscription", { customer, status: "all" }, read)) {

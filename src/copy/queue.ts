@@ -1,14 +1,18 @@
 import type { RefreshTask, Target } from "../handlers/refreshes.js";
+import { inHurry } from "../handlers/scope.js";
 import type { Services } from "../services.js";
 import { insertRefresh } from "../store/refreshes.js";
 
-/** Queues a refresh that no event asked for. Resolves to its run's id. */
+/** Queues a refresh that no event asked for. It is urgent if its caller is. Resolves to its run's id. */
 export async function queueRefresh(
   { db, registry, newRuns }: Services,
   target: Target,
   task: Omit<RefreshTask, "kind">,
 ): Promise<string> {
-  const id = await insertRefresh(db, registry.set.id, target, registry.refreshRun(target, task));
+  const id = await insertRefresh(db, registry.set.id, target, {
+    ...registry.refreshRun(target, task),
+    urgent: inHurry(),
+  });
   newRuns.ring();
   return id;
 }

@@ -8,18 +8,20 @@ import type { Services } from "../services.js";
 import { hasDisconnected } from "../store/accounts.js";
 import { writeLinks } from "../store/links.js";
 import { readCopy } from "../store/objects.js";
+import { takeListed } from "../store/pages.js";
 import { insertRefresh } from "../store/refreshes.js";
 import type { ClaimedRun } from "../store/runs.js";
 import { writeCopy } from "../store/write-copy.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
-import { fetchObject, notFound } from "../stripe/objects.js";
+import { completeObject, fetchObject, notFound } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { bringOtherSubscriptions } from "./other-subscriptions.js";
+import { burstWatcher, pagerProgress, readPages } from "./pages.js";
 import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
@@ -45,11 +47,21 @@ const refreshTask = z.object({
   gone: z.boolean(),
   search: z.boolean().default(false),
   expand: z.array(z.string()).default([]),
+  /** The pager that has parked it. */
+  pagedBy: z.number().optional(),
+  /** Set for a pager's own run. */
+  pages: pagerProgress.optional(),
 });
 
 export function executeRefresh(services: Services): Runner["execute"] {
+  const watchForBurst = burstWatcher(services);
   return async (run, context, { decide }) => {
     const task = refreshTask.parse(run.task);
+    if (task.pages) {
+      const finished = await readPages(services, run, task.kind, task.pages, context.signal);
+      return finished || decide(new Decision("defer", "It has more pages to read."));
+    }
+    if (!run.urgent && task.pagedBy === undefined) await watchForBurst(task.kind, run.account);
     const read = { account: run.account, patienceMs: PATIENCE_MS, signal: context.signal };
     try {
       await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
@@ -67,7 +79,7 @@ export function executeRefresh(services: Services): Runner["execute"] {
 async function refresh(
   services: Services,
   run: ClaimedRun,
-  task: RefreshTask,
+  task: z.output<typeof refreshTask>,
   read: ReadOptions,
   decide: Decide,
 ): Promise<void> {
@@ -77,13 +89,17 @@ async function refresh(
   const expanded = [...new Set([...reader.expansionsOf(kind), ...(task.expand ?? [])])];
   const how = { read, follows, expanded, handlerSet: run.handlerSet };
 
-  const fetched = await fetchObject(reader, kind, target.id, read, expanded);
+  const listed = task.pagedBy === undefined ? undefined : await takeListed(db, run, target, expanded);
+  const fetched = await (listed
+    ? completeObject(reader, kind, listed.data, read, expanded)
+    : fetchObject(reader, kind, target.id, read, expanded));
   if (fetched && fetched.deleted !== true) {
     if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide);
     if (kind === "checkout.session") await writeLinks(db, run.account, linksOfSession(fetched));
     if (mayPrecedeItsInvoice(run, fetched, follows))
       decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));
-    if (!(await writeCopy(db, run, await toWrite(services, target, fetched, how))))
+    const write = await toWrite(services, target, fetched, how);
+    if (!(await writeCopy(db, run, { ...write, fetchedAt: listed?.askedAt })))
       decide(new Decision("skip", "Its customer has been erased."));
     return;
   }
@@ -111,7 +127,13 @@ async function queueChanged(
   if (!envelope) return;
   for (const id of await findChanged(reader, envelope, task.kind, { ...read, account: envelope.account })) {
     const target = { kind: task.kind, id, account: run.account };
-    await insertRefresh(db, run.handlerSet, target, registry.refreshRun(target, { ...task, search: false }), run.id);
+    await insertRefresh(
+      db,
+      run.handlerSet,
+      target,
+      { ...registry.refreshRun(target, { ...task, search: false }), urgent: run.urgent },
+      run.id,
+    );
   }
 }
 

@@ -5,12 +5,12 @@ import { openTransaction, scope } from "../handlers/scope.js";
 import { progressOf, type PaymentProgress } from "../payments/progress.js";
 import { paymentFollows, paymentRow } from "../payments/rows.js";
 import { isPaymentKind } from "../payments/rules.js";
-import type { Workers } from "../run/workers.js";
+import type { Worker } from "../run/worker.js";
 import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
 import { tracePayments } from "../store/payments.js";
 import { eventRunsAbout, runsAbout, type ObjectRun } from "../store/refreshes.js";
-import { endedWell, type RunState } from "../store/runs.js";
+import { endedWell, markUrgent, type RunState } from "../store/runs.js";
 import { Budget } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
@@ -21,7 +21,9 @@ import { describeError } from "../util/text.js";
 import { queueRefresh } from "./queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
-const LOOKUPS_PER_SECOND = 10;
+const LOOKUPS_PER_SECOND = 7;
+/** A payment that has settled stays so. For this long, a visitor who reloads gets the same answer. */
+const REMEMBER_MS = 20_000;
 /** Users can choose the ids of these. Any other is made by Stripe, and what does not look so costs no read. */
 const OWN_IDS: Kind[] = ["customer", "product", "price", ENTITLEMENTS];
 
@@ -56,10 +58,12 @@ interface Part {
 /** `inbox.sync`: brings one object up to date now, for a visitor who cannot wait for the webhook. */
 export class Syncer {
   readonly #lookups = new Budget(LOOKUPS_PER_SECOND);
+  /** Oldest first. */
+  readonly #settled = new Map<string, { until: number; synced: JsonObject }>();
 
   constructor(
     private readonly services: Services,
-    private readonly workers: Workers,
+    private readonly worker: Worker,
   ) {}
 
   async sync<K extends Kind>(
@@ -67,12 +71,29 @@ export class Syncer {
     id: unknown,
     { timeoutMs = 5000, account = null }: SyncOptions = {},
   ): Promise<Synced<ObjectOf[K]> | null> {
-    const { reader, registry } = this.services;
-    reader.requireKey("sync()");
+    this.services.reader.requireKey("sync()");
     if (openTransaction())
       throw new InboxError("nested_step", "sync() was called inside a transaction. Call it before or after.");
     if (!isId(id) || !(OWN_IDS.includes(parseKind(kind)) || /^\w+$/.test(id))) return null;
-    const deadline = Date.now() + timeoutMs;
+
+    for (const [key, { until }] of this.#settled) {
+      if (until > Date.now()) break;
+      this.#settled.delete(key);
+    }
+    const key = JSON.stringify([kind, id, account]);
+    const known = this.#settled.get(key);
+    if (known) return asTyped(structuredClone(known.synced));
+
+    const synced = await scope.run({ lane: scope.getStore()?.lane, urgent: true }, () =>
+      this.#sync<ObjectOf[K]>({ kind, id, account }, Date.now() + timeoutMs),
+    );
+    if (synced?.settled && synced.payment === "paid")
+      this.#settled.set(key, { until: Date.now() + REMEMBER_MS, synced: structuredClone({ ...synced }) });
+    return synced;
+  }
+
+  async #sync<Data>({ kind, id, account }: Target, deadline: number): Promise<Synced<Data> | null> {
+    const { registry } = this.services;
     await this.services.ready();
 
     const main = await this.#begin({ kind, id, account }, deadline, ({ trigger }) => trigger === "payment");
@@ -126,7 +147,7 @@ export class Syncer {
   }
 
   async #lookUp({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
-    await this.#lookups.take(deadline + 1000);
+    await this.#lookups.take({ name: "", haste: "urgent", deadline: deadline + 1000 });
     try {
       const object = await fetchObject(this.services.reader, kind, id, readUntil(account, deadline));
       return object && { data: object, deleted: object.deleted === true };
@@ -153,21 +174,27 @@ export class Syncer {
     const ownLane = scope.getStore()?.lane;
     let runs: ObjectRun[] = [];
 
-    await this.workers.focused({ lanes }, (worker) =>
-      worker.workUntil(async () => {
-        const before = JSON.stringify(runs);
-        runs = ids.length > 0 ? await eventRunsAbout(db, parts[0]?.target.account ?? null, ids) : [];
-        for (const { target, refresh } of parts) runs.push(...(await runsAbout(db, target, refresh)));
-        const awaited = runs.filter((run) => run.imminent && run.lane !== ownLane && awaits(run));
-        for (const { lane } of awaited) lanes.add(lane);
-        worker.wake();
-        // One run's end can wake another that has just been looked at.
-        return (
-          awaited.length === 0 &&
-          (before === JSON.stringify(runs) || runs.every((run) => endedWell(run.state) || !awaits(run)))
-        );
-      }, deadline - Date.now()),
-    );
+    const hurried = new Set<string>();
+
+    const finished = async (): Promise<boolean> => {
+      const before = JSON.stringify(runs);
+      runs = ids.length > 0 ? await eventRunsAbout(db, parts[0]?.target.account ?? null, ids) : [];
+      for (const { target, refresh } of parts) runs.push(...(await runsAbout(db, target, refresh)));
+      const awaited = runs.filter((run) => run.imminent && run.lane !== ownLane && awaits(run));
+      const fresh = awaited.flatMap((run) => (hurried.has(run.id) ? [] : run.id));
+      if (fresh.length > 0) await markUrgent(db, fresh);
+      for (const run of awaited) {
+        lanes.add(run.lane);
+        hurried.add(run.id);
+      }
+      this.worker.wake();
+      // One run's end can wake another that has just been looked at.
+      return (
+        awaited.length === 0 &&
+        (before === JSON.stringify(runs) || runs.every((run) => endedWell(run.state) || !awaits(run)))
+      );
+    };
+    await this.worker.workUntil(finished, deadline - Date.now(), { lanes, waitingLane: ownLane });
     for (const part of parts) if (part.refresh) part.found = (await readCopy(db, part.target)) ?? part.found;
     return runs;
   }

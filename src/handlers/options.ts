@@ -13,6 +13,8 @@ export interface HandlerOptions {
   retry?: RetryOptions;
   /** An attempt that takes longer fails. Default: 5 minutes. */
   timeoutMs?: number;
+  /** Runs of it at once, in all processes together, for a service with a limit of its own. Default: no limit. */
+  concurrency?: number;
   /** Whose events it takes. A connected account can create any payment that it likes. Default: `"own"`. */
   accounts?: "own" | "connected" | "all";
 }
@@ -25,6 +27,7 @@ export const retryOptions = optionsObject({
 export const handlerOptions = {
   retry: retryOptions.optional(),
   timeoutMs: milliseconds.optional(),
+  concurrency: z.int().positive().max(100_000).optional(),
   accounts: z.enum(["own", "connected", "all"]).optional(),
 };
 

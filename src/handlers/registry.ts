@@ -22,8 +22,9 @@ import {
   type Route,
   type Scope,
 } from "./routes.js";
+import { isUrgent } from "./urgency.js";
 
-/** The events of one change come in a burst. A refresh waits this long, so that they share a read. */
+/** The events of one change come in a burst. A refresh waits this long, so that they share a read. An order does not wait. */
 const GATHER_MS = 300;
 
 interface Declared {
@@ -75,16 +76,21 @@ export class Registry {
   /** `applies` can leave out some of the routes that the event takes. */
   runsFor(envelope: Envelope, body: string, applies: (route: Route) => boolean = () => true): NewRun[] {
     const runs: NewRun[] = [];
+    const urgent = isUrgent(envelope);
     for (const [name, handler] of this.handlers) {
       if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.#takes(name, envelope.account))
         continue;
       if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
-        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log) });
+        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), urgent });
     }
     for (const { target, task } of this.refreshesFor(envelope)) {
       const follows = task.follows.filter((follow) => applies(routeOfFollow(follow, target)));
       if (follows.length > 0 || applies(refreshRoute(target.kind)))
-        runs.push({ ...this.refreshRun(target, { ...task, follows }), delayMs: GATHER_MS });
+        runs.push({
+          ...this.refreshRun(target, { ...task, follows }),
+          urgent,
+          delayMs: target.kind === "checkout.session" ? undefined : GATHER_MS,
+        });
     }
     return runs;
   }

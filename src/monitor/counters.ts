@@ -5,6 +5,7 @@ const SAVE_AFTER_MS = 5000;
 /** Counts in memory and saves every few seconds, so that no request, least of all a forged one, causes a write. */
 export class Counters {
   #counts = new Map<string, Count>();
+  #savedAt = 0;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly write: (counts: Count[]) => Promise<void>) {}
@@ -17,6 +18,10 @@ export class Counters {
     this.#add(handler, outcome, 1);
   }
 
+  isSaveDue(): boolean {
+    return Date.now() - this.#savedAt > SAVE_AFTER_MS;
+  }
+
   /** Counts that cannot be saved are kept for the next time. */
   async save(): Promise<void> {
     clearTimeout(this.#timer);
@@ -24,6 +29,7 @@ export class Counters {
     const counts = [...this.#counts.values()];
     if (counts.length === 0) return;
     this.#counts = new Map();
+    this.#savedAt = Date.now();
     await this.write(counts).catch(() => counts.forEach((kept) => this.#add(kept.handler, kept.outcome, kept.count)));
   }
 

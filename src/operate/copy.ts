@@ -1,6 +1,6 @@
 import { lookAgain, repair, type Drift } from "../copy/verify.js";
 import { REFRESH } from "../handlers/refreshes.js";
-import type { Workers } from "../run/workers.js";
+import type { Worker } from "../run/worker.js";
 import type { Services } from "../services.js";
 
 export { backfill, type Backfill } from "../copy/backfill.js";
@@ -8,14 +8,14 @@ export { recover } from "../recovery/sweep.js";
 export { verify, type Drift } from "../copy/verify.js";
 
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */
-export function finishRefreshes(workers: Workers, handlers: string[], timeoutMs: number): Promise<boolean> {
-  return workers.focused({ handlers: [REFRESH, ...handlers] }, (worker) => worker.drain(timeoutMs));
+export function finishRefreshes(worker: Worker, handlers: string[], timeoutMs: number): Promise<boolean> {
+  return worker.drain(timeoutMs, [REFRESH, ...handlers]);
 }
 
 /** Refreshes what differs from Stripe, and resolves to how many objects then agree with it. */
-export async function repairAll(services: Services, workers: Workers, drift: Drift[]): Promise<number> {
+export async function repairAll(services: Services, worker: Worker, drift: Drift[]): Promise<number> {
   for (const item of drift) await repair(services, item);
-  await finishRefreshes(workers, [], 60_000 + 200 * drift.length);
+  await finishRefreshes(worker, [], 60_000 + 200 * drift.length);
   let repaired = 0;
   for (const item of drift) if (!(await lookAgain(services, item, false))) repaired++;
   return repaired;

@@ -45,6 +45,7 @@ async function inheritedClues(links: PaymentLinks, object: JsonObject, fresh: bo
 /** An invoice carries its subscription's metadata, so a renewal needs no read for it. */
 function subscriptionAsBilled(invoice: JsonObject, id: string): JsonObject {
   const { metadata } = Object(at(invoice, "parent", "subscription_details") ?? invoice.subscription_details);
-  const created = invoice.billing_reason === "subscription_cycle" ? 0 : invoice.created;
+  // The latest time at which it can have been made.
+  const created = invoice.billing_reason === "subscription_cycle" ? (invoice.period_start ?? 0) : invoice.created;
   return { id, object: "subscription", customer: invoice.customer, metadata, created };
 }

@@ -103,7 +103,7 @@ async function checkIfDue(services: Services, one: RoundList, signal: AbortSigna
   let missed = 0;
   for await (const page of kind === "subscription"
     ? checkSubscriptions(services, pass)
-    : checkPayments(services, { ...pass, kind })) {
+    : checkPayments(services, { ...pass, kind, inSlices: true })) {
     missed += page.missed;
     await writeFact(db, fact, JSON.stringify({ checkedAt, beganAt, place: page.place }));
   }

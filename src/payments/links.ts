@@ -1,6 +1,6 @@
 import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Services } from "../services.js";
-import { findStoredPayer, readLinks, writeLinks, type Link } from "../store/links.js";
+import { findStoredPayer, readLinks, readSurvey, writeLinks, type Link } from "../store/links.js";
 import { hasExpansions, readCopy } from "../store/objects.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
@@ -97,6 +97,15 @@ export class PaymentLinks {
   originOf(object: JsonObject): Promise<Origin> {
     const id = String(object.id);
     return this.#remembered<Origin>(id, "session", async () => {
+      const { through = 0 } = await readSurvey(this.services.db, "checkout.session", this.read.account);
+      // A survey may have found it since this looked. Otherwise, what is older than a survey came from no session.
+      if (
+        object.object === "subscription" &&
+        Number(object.created) < Math.min(through, Date.now() / 1000) - CHECKOUT_SECONDS
+      ) {
+        const found = await readLinks<Origin>(this.services.db, this.read.account, "session", [id]);
+        return { value: found.get(id) ?? originFrom(undefined), customerId: null, final: false };
+      }
       const [session] =
         object.object === "subscription"
           ? await this.#list("checkout.session", { subscription: id })

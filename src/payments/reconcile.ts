@@ -61,6 +61,8 @@ export interface PaymentList {
   /** What had ended by this time has been looked at before. */
   checkedAt?: number;
   place?: ListPlace;
+  /** It may be cut short at any time, so it does nothing that has to be finished in one go. */
+  inSlices?: boolean;
   signal?: AbortSignal;
 }
 
@@ -97,7 +99,8 @@ export async function* listPayments(services: Services, job: PaymentList): Async
     lt: Math.ceil(until),
   };
   const read = patientRead(account, job.signal);
-  const ownPayments = kind === "payment_intent" ? ownPaymentsFilter(services, read, created) : undefined;
+  const ownPayments =
+    kind === "payment_intent" ? ownPaymentsFilter(services, read, created, job.inSlices === true) : undefined;
 
   for await (const page of listAll(reader, {
     kind,
@@ -181,6 +184,7 @@ function ownPaymentsFilter(
   services: Services,
   read: ReadOptions,
   created: { gte: number; lt: number },
+  inSlices: boolean,
 ): (intents: JsonObject[]) => Promise<JsonObject[]> {
   let allMakersKnown = false;
   return async (intents) => {
@@ -192,7 +196,7 @@ function ownPaymentsFilter(
         intents.map(({ id }) => String(id)),
       );
     let known = await readMakers();
-    if (!allMakersKnown && intents.length - known.size > ASKED_SINGLY) {
+    if (!inSlices && !allMakersKnown && intents.length - known.size > ASKED_SINGLY) {
       await learnMakers(services, read, { gte: Math.max(0, created.gte - DAY), lt: created.lt + DAY });
       [allMakersKnown, known] = [true, await readMakers()];
     }
@@ -203,7 +207,7 @@ function ownPaymentsFilter(
         known.get(id) ??
         (allMakersKnown
           ? undefined
-          : await new PaymentLinks(services, read).makersOf(id, customerOf(null, intent), false));
+          : await new PaymentLinks(services, read).makersOf(id, customerOf(null, intent), inSlices));
       if (!makers?.sessionId && !makers?.invoiceIds.length) own.push(intent);
     }
     return own;

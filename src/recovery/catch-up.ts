@@ -6,7 +6,10 @@ import type { Services } from "../services.js";
 import type { NewRun } from "../store/events.js";
 import type { HandlerSet } from "../store/routes.js";
 import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "../store/routings.js";
+import { textAt } from "../util/json.js";
 import { plural } from "../util/text.js";
+
+const BEHIND_MS = 3600_000;
 
 /**
  * Gives this code's handlers the events that other code stored without them, in a rolling deploy or after a rollback.
@@ -29,6 +32,13 @@ export async function catchUp(services: Services, signal?: AbortSignal): Promise
       queued += await reroute(db, { from: lacking.id, to: both, by: registry.set.id }, missed);
       newRuns.ring();
       since = events.at(-1)?.receivedAt;
+      if (
+        textAt(signal?.reason, "name") === "TimeoutError" &&
+        Date.now() - (events.at(-1)?.receivedMs ?? Infinity) > BEHIND_MS
+      ) {
+        const message = `Catch-up is behind: it has come only as far as ${since}. Call the cron route more often, or run a worker.`;
+        monitor.alerts.remind({ kind: "chore_failed", message }, "catch-up");
+      }
     }
   }
   if (queued > 0) monitor.log.info({ queued }, `queued ${plural(queued, "run")} for events that other code received`);

@@ -21,13 +21,21 @@ export interface Search {
   limit: number;
 }
 
+/** A span holds too many events. From this second on, there are already more than the limit. */
+export interface Crowded {
+  crowdedFrom: number;
+}
+
 interface Listed {
   envelope: Envelope;
   body: string;
 }
 
-/** The events of a span that Stripe has, a handler needs and the inbox lacks, oldest first. Null if the span holds too many. */
-export async function findMissing(services: Services, search: Search): Promise<NewEvent[] | null> {
+/** The events of a span that Stripe has, a handler needs and the inbox lacks, oldest first. */
+export async function findMissing(
+  services: Services,
+  search: Search,
+): Promise<{ events: NewEvent[]; listed: number } | Crowded> {
   const { span, delivered } = search;
   const wanted = wantedPatterns(services, delivered);
   const [snapshotPatterns, thinPatterns] = [
@@ -38,11 +46,11 @@ export async function findMissing(services: Services, search: Search): Promise<N
   const counterparts = delivered.includes("thin") ? snapshotPatterns.map((pattern) => `v1.${pattern}`) : [];
 
   const snapshots = await listSpan(services, search, "snapshot", snapshotPatterns, span);
+  if ("crowdedFrom" in snapshots) return snapshots;
   const margin = snapshotPatterns.length > 0 ? COUNTERPART_SECONDS : 0;
   const wider = { from: span.from - margin, through: span.through + margin };
-  const thins =
-    snapshots && (await listSpan(services, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider));
-  if (!snapshots || !thins) return null;
+  const thins = await listSpan(services, search, "thin", [...new Set([...thinPatterns, ...counterparts])], wider);
+  if ("crowdedFrom" in thins) return thins;
 
   const counterpartOf = new Map<string, string>();
   for (const { envelope } of thins) {
@@ -75,7 +83,7 @@ export async function findMissing(services: Services, search: Search): Promise<N
     missing.push({ envelope, body, source: "recovery", runs });
     known.set(envelope.id, { source: "recovery", handlers: runs.map((run) => run.handler) });
   }
-  return missing.sort((a, b) => secondOf(a.envelope) - secondOf(b.envelope));
+  return { events: missing.sort((a, b) => secondOf(a.envelope) - secondOf(b.envelope)), listed: listed.length };
 }
 
 /**
@@ -95,14 +103,14 @@ function wantedPatterns({ registry }: Services, delivered: Format[]): Map<string
   );
 }
 
-/** Oldest first. Null past the limit. */
+/** Oldest first. */
 async function listSpan(
   { reader, db }: Services,
   search: Search,
   format: Format,
   patterns: string[],
   span: Span,
-): Promise<Listed[] | null> {
+): Promise<Listed[] | Crowded> {
   if (patterns.length === 0) return [];
   const { read, limit } = search;
   const listed: Listed[] = [];
@@ -113,7 +121,8 @@ async function listSpan(
       if (envelope && envelope.livemode !== !db.livemode && matches(patterns, envelope))
         listed.push({ envelope, body });
     }
-    if (inSpan(search.span, listed).length > limit) return null;
+    const oneTooMany = inSpan(search.span, listed)[limit];
+    if (oneTooMany) return { crowdedFrom: secondOf(oneTooMany.envelope) };
   }
   return listed.reverse();
 }

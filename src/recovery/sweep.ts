@@ -6,6 +6,7 @@ import { isCovered, keyOfRoute, scopeOf, scopesFor, type Route } from "../handle
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
 import {
+  forgetFuturePlaces,
   hasDisconnected,
   isLeftBehind,
   listAccounts,
@@ -21,6 +22,7 @@ import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
 import { catchUp } from "./catch-up.js";
 import { findMissing } from "./missing.js";
+import { SweepPlace } from "./place.js";
 import { inDeliveredVersion } from "./versions.js";
 
 export const RECOVERY = "recovery";
@@ -31,8 +33,8 @@ const CONNECTED_EVERY_SECONDS = 4 * 3600;
 const OVERLAP_SECONDS = 3600;
 /** An automatic sweep leaves the newest events to their deliveries, which are still on the way. */
 const HOLD_BACK_SECONDS = 60;
-/** A span is held in memory to be stored oldest first. One with more events is halved. */
-const SPAN_EVENTS = 2000;
+/** A span is held in memory to be stored oldest first. It has at most so many events, to fit in a cron call. */
+const SPAN_EVENTS = 600;
 const PATIENCE_MS = 120_000;
 
 interface Sweep {
@@ -70,6 +72,7 @@ export async function recoverIfDue(services: Services, stop?: AbortSignal): Prom
 }
 
 async function sweep(services: Services, how: Sweep): Promise<number> {
+  await forgetFuturePlaces(services.db, Date.now() / 1000 + OVERLAP_SECONDS);
   const failures: unknown[] = [];
   let recovered = 0;
   for (const account of await listAccounts(services.db)) {
@@ -79,8 +82,9 @@ async function sweep(services: Services, how: Sweep): Promise<number> {
       for await (const count of sweepAccount(services, account, how)) recovered += count;
     } catch (error) {
       // Its watermark stays, so that nothing is lost if access comes back.
-      if (codeOf(error) === "account_revoked") await markTried(services.db, account.account);
-      else failures.push(error);
+      if (codeOf(error) !== "account_revoked") failures.push(error);
+      else
+        await Promise.all([markTried(services.db, account.account), new SweepPlace(services, account.account).clear()]);
     }
   }
   if (recovered > 0) {
@@ -98,11 +102,14 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
   const history = await services.ready();
   const sweptThrough = placeOf(swept, routeKeys, history);
   const now = Math.floor(Date.now() / 1000);
+  const place = new SweepPlace(services, account);
+  const unfinished = how.automatic ? await place.read(now) : null;
   // An organisation's key has no account of its own. Its members are swept as often as an own account is.
   const organisation = isOrganisationKey(services.settings.apiKey);
   if (organisation && account === null) return;
   const connected = !scopesFor("own", organisation).includes(scopeOf(account));
-  if (connected && how.automatic && (secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS) return;
+  if (connected && how.automatic && !unfinished && Math.abs(secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS)
+    return;
   if (connected && (await hasDisconnected(services.db, account))) return;
 
   const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
@@ -126,23 +133,35 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
   // Asked by hand, it looks a little ahead, since Stripe's clock may be ahead of ours.
   const end = how.automatic ? now - HOLD_BACK_SECONDS : now + HOLD_BACK_SECONDS;
   let from = Math.max(how.since ?? resume, now - RETENTION_SECONDS);
-  for (let length = end - from; from <= end;) {
+  if (unfinished) from = Math.max(from, Math.min(unfinished.from, unswept));
+  let crowded = unfinished !== null;
+  const beganAt = Math.min(unfinished?.beganAt ?? now, now);
+  for (let length = unfinished?.length ?? end - from; from <= end;) {
+    if (how.automatic) await place.save({ beganAt, from, length });
     const through = Math.min(from + length, end);
     const missing = await findMissing(services, {
       ...search,
       span: { from, through },
       limit: through > from ? SPAN_EVENTS : Infinity,
     });
-    if (!missing) {
-      length = Math.floor((through - from) / 2);
+    if ("crowdedFrom" in missing) {
+      // First it tries what lies before the crowd. If that is crowded too, it halves.
+      length = Math.max(0, Math.floor((missing.crowdedFrom - 1 - from) / (crowded ? 2 : 1)));
+      crowded = true;
       continue;
     }
-    yield* store(services, await inDeliveredVersion(services, missing, read));
+    crowded = false;
+    yield* store(services, await inDeliveredVersion(services, missing.events, read));
+    // This machine's clock may be ahead of Stripe's.
     if ((how.since ?? 0) <= unswept)
-      await markSwept(services.db, account, routeKeys, { since, through: Math.min(through, now) });
+      await markSwept(services.db, account, routeKeys, {
+        since,
+        through: Math.min(through, now, services.reader.answeredAt),
+      });
     from = through + 1;
-    length = Math.ceil(1.5 * length) + 1;
+    length = Math.ceil((missing.listed < SPAN_EVENTS / 8 ? 8 : 1.25) * length) + 1;
   }
+  if ((how.since ?? 0) <= unswept) await place.clear();
 }
 
 /** How far the account has been swept for all of these routes, in Unix seconds. */

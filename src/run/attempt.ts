@@ -32,6 +32,7 @@ export interface AttemptControl {
 export interface Runner {
   retry: RetryPolicy;
   timeoutMs: number;
+  concurrency?: number;
   code: HandlerCode;
   execute(run: ClaimedRun, context: BaseContext, control: AttemptControl): unknown;
 }
@@ -65,7 +66,7 @@ export class Attempt implements StepOwner {
       timeoutMs,
     );
     try {
-      await Promise.race([this.interrupted, scope.run({ lane: this.run.lane }, () => this.#execute(runner, steps))]);
+      await Promise.race([this.interrupted, scope.run(this.run, () => this.#execute(runner, steps))]);
     } catch (error) {
       await waitAtMost(WIND_DOWN_MS, steps.started.allEnded());
       throw error;

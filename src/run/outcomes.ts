@@ -58,13 +58,12 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
   }
 }
 
-/** What becomes of a run whose process stopped renewing its lease. */
+/** What becomes of a run whose process stopped renewing its lease. Only a suspect is held to blame. */
 export function outcomeOfCrash(run: HeldRun, retry: RetryPolicy): Outcome {
   return {
     outcome: "crashed",
-    state: run.spent < retry.maxAttempts ? "pending" : "dead",
+    state: !run.suspect || run.spent < retry.maxAttempts ? "pending" : "dead",
     error: "The process crashed, froze or lost its database during this attempt.",
-    // At once the first time. After that the jitter parts a run that kills its process from those that died with it.
-    delayMs: run.failures === 0 ? 0 : retry.delayMs(run.spent),
+    delayMs: run.suspect ? retry.delayMs(run.spent) : 0,
   };
 }

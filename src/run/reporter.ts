@@ -54,6 +54,10 @@ export class Reporter {
     }));
   }
 
+  async idle(): Promise<void> {
+    await this.#waiting;
+  }
+
   /** Announces what is being held back, because the process is about to end. */
   async announceLast(): Promise<void> {
     await this.#oneAtATime(() => {});

@@ -119,7 +119,10 @@ export class Steps {
       const queries = new WatchedQueries(idleMs, (error) => attempt.giveUp(error));
       const transaction = { open: true, read: queries.watch(read) };
       try {
-        const callback = () => scope.run({ lane: attempt.run.lane, transaction }, async () => fn(queries.watch(tx)));
+        const callback = () =>
+          scope.run({ lane: attempt.run.lane, urgent: attempt.run.urgent, transaction }, async () =>
+            fn(queries.watch(tx)),
+          );
         const result = await queries.during(callback, attempt.interrupted);
         // The callback may have caught what `user()` threw, and gone on without a user.
         attempt.assertNotWaiting();

@@ -1,61 +1,55 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { scope } from "../handlers/scope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { traceAttempt } from "../monitor/tracing.js";
 import type { Services } from "../services.js";
-import { hasWork, settleAndClaimRuns, type Taken } from "../store/claims.js";
+import { hasWork, settleAndClaimRuns, type Claimed } from "../store/claims.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
-import { renewLeases, rescueRuns, type ClaimedRun, type Ended } from "../store/runs.js";
+import type { ClaimedRun, Ended } from "../store/runs.js";
 import { isRunLost } from "../store/steps.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
-import { InboxError } from "../util/errors.js";
 import { Attempt, type Runner } from "./attempt.js";
-import { Decision, DONE, outcomeOf, outcomeOfCrash } from "./outcomes.js";
-import type { Reporter } from "./reporter.js";
-import { retryPolicy } from "./retry.js";
+import { alertOnOverdue, OVERDUE_MS } from "./backlog.js";
+import { wantedBy, type Focus } from "./callers.js";
+import { renewAll, rescueAll } from "./leases.js";
+import { Decision, DONE, outcomeOf } from "./outcomes.js";
+import { Reporter } from "./reporter.js";
+import { Slots } from "./slots.js";
 
 /** Polling starts fast after any activity, and slows down while nothing happens. */
 const FASTEST_POLL_MS = 25;
 const SLOWEST_POLL_MS = 1000;
 const GATHER_MS = 4;
-/** `drain` also waits for the runs that fall due within this time. */
-const SOON_MS = 1000;
-
-/** Narrows what a worker claims. */
-export interface Focus {
-  handlers?: string[];
-  lanes?: ReadonlySet<string>;
-}
 
 /** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
 export class Worker {
   readonly #attempts = new Set<Attempt>();
-  readonly #callers = new Set<object>();
+  readonly #callers = new Set<Focus>();
   readonly #alarm: Alarm;
-  readonly #taken: Taken;
-  /** The lanes of rescued runs, which have waited out a lease and go ahead of any backlog. */
-  readonly #rescued: string[] = [];
+  readonly #slots: Slots;
+  readonly #reporter: Reporter;
   #ended: Ended[] = [];
-  #cursor = "0";
+  #rescuedAt = 0;
+  #rescuing = false;
   #working: Promise<void> | undefined;
 
   constructor(
     private readonly services: Services,
     private readonly runners: ReadonlyMap<string, Runner>,
-    private readonly reporter: Reporter,
-    private readonly focus?: Focus,
   ) {
-    this.#taken = { handlers: focus?.handlers ?? [...runners.keys()], routes: services.registry.executes };
-    this.#alarm = focus ? new Alarm() : services.newRuns;
+    this.#alarm = services.newRuns;
+    this.#slots = new Slots(services.settings.concurrency, runners);
+    this.#reporter = new Reporter(services);
   }
 
   /** Keeps the worker claiming until the returned function is called. */
-  keepRunning(): () => void {
-    const caller = {};
-    this.#callers.add(caller);
-    this.#working ??= this.#work();
+  keepRunning(focus: Focus = {}): () => void {
+    this.#callers.add(focus);
+    // The worker outlives the handler or the request that happens to start it.
+    this.#working ??= scope.exit(() => this.#work());
     this.wake();
     return () => {
-      this.#callers.delete(caller);
+      this.#callers.delete(focus);
       this.wake();
     };
   }
@@ -66,9 +60,9 @@ export class Worker {
   }
 
   /** Works until `finished` says so, and resolves to false if the time ran out first. */
-  async workUntil(finished: () => Promise<boolean>, timeoutMs: number): Promise<boolean> {
+  async workUntil(finished: () => Promise<boolean>, timeoutMs: number, focus?: Focus): Promise<boolean> {
     const deadline = Date.now() + timeoutMs;
-    const release = this.keepRunning();
+    const release = this.keepRunning(focus);
     try {
       for (let waitMs = 2; !(await finished()); waitMs = Math.min(1.5 * waitMs, 100)) {
         if (Date.now() >= deadline || this.#callers.size === 0) return false;
@@ -81,18 +75,29 @@ export class Worker {
   }
 
   /** Works until nothing is running or due, here or in another process. */
-  async drain(timeoutMs: number): Promise<boolean> {
+  async drain(timeoutMs: number, handlers = [...this.runners.keys()]): Promise<boolean> {
+    const { db, registry } = this.services;
     const drained = await this.workUntil(
-      async () => !this.#busy() && !(await hasWork(this.services.db, this.#taken, SOON_MS)),
+      async () => !this.#busy() && !(await hasWork(db, { handlers, routes: registry.executes })),
       timeoutMs,
+      { handlers },
     );
-    await waitAtMost(1000, this.reporter.announceDead());
+    await waitAtMost(1000, this.#reporter.announceDead());
     return drained;
+  }
+
+  /** Works until nothing is left that this process could do. It does not wait for what others are doing. */
+  async workUntilQuiet(timeoutMs: number): Promise<void> {
+    let release = (): void => {};
+    await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet }))));
+    release();
+    await waitAtMost(1000, this.#reporter.idle());
   }
 
   /** Stops claiming, gives running handlers `graceMs` to finish, and releases the rest to other workers. */
   async stop(graceMs: number): Promise<void> {
     const working = this.#working;
+    for (const { onQuiet } of this.#callers) onQuiet?.();
     this.#callers.clear();
     this.wake();
     if (working) {
@@ -101,6 +106,7 @@ export class Worker {
         attempt.interrupt(new Decision("release", "The worker stopped during this attempt."));
       await waitAtMost(DATABASE_TIMEOUT_MS, working);
     }
+    await waitAtMost(1000, this.#reporter.announceLast());
   }
 
   async idle(): Promise<void> {
@@ -121,7 +127,8 @@ export class Worker {
     while (this.#callers.size > 0 || this.#busy()) {
       await this.#waitForMoreToEnd();
       try {
-        if (await this.#settleAndClaim()) pollMs = FASTEST_POLL_MS;
+        const { runs, dueInMs } = await this.#settleAndClaim();
+        pollMs = runs.length > 0 ? FASTEST_POLL_MS : Math.min(pollMs, Math.max(5, dueInMs ?? pollMs));
       } catch (error) {
         reportStoreFailure(this.services.monitor, error);
         // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
@@ -140,39 +147,47 @@ export class Worker {
     await nextTurn();
     const deadline = performance.now() + GATHER_MS;
     const full =
-      this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= this.services.settings.concurrency;
+      this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= 0.8 * this.services.settings.concurrency;
     while (full && this.#attempts.size > this.#ended.length / 3 && performance.now() < deadline) {
       await this.#alarm.sleep(deadline - performance.now());
     }
   }
 
-  /** Resolves to whether it claimed anything. */
-  async #settleAndClaim(): Promise<boolean> {
-    const { db, settings } = this.services;
-    const { concurrency, leaseMs } = settings;
-    const limit = this.#callers.size > 0 && this.#taken.handlers.length > 0 ? concurrency - this.#attempts.size : 0;
-    const ended = [...this.#ended];
-    if (limit === 0 && ended.length === 0) return false;
+  async #settleAndClaim(): Promise<Claimed> {
+    const { db, settings, registry } = this.services;
+    const [callers, ended, rescuing] = [[...this.#callers], [...this.#ended], this.#rescuing];
+    const { handlers, only } = wantedBy(callers, [...this.runners.keys()]);
+    const running = [...this.#attempts].flatMap(({ run }) =>
+      callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
+    );
+    const pools = this.#slots.pools(handlers, running);
 
     const claimedAt = Date.now();
-    const rescued = this.#rescued.splice(0, limit);
-    const only = this.focus?.lanes ? [...this.focus.lanes] : rescued.length > 0 ? rescued : undefined;
-    const runs = await settleAndClaimRuns(db, ended, {
-      ...this.#taken,
-      limit,
-      cursor: this.#cursor,
-      leaseMs,
-      only,
-    });
+    const claim = { pools, only, routes: registry.executes, turns: this.#slots.turns, leaseMs: settings.leaseMs };
+    const claimed =
+      pools.length > 0 || ended.length > 0
+        ? await settleAndClaimRuns(db, ended, { ...claim, suspects: !running.some(({ suspect }) => suspect) })
+        : { runs: [], dueInMs: null };
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
 
-    if (!only) this.#cursor = runs.at(-1)?.lane ?? this.#cursor;
-    for (const run of runs) {
+    for (const run of claimed.runs) {
+      this.#slots.started(run);
+      if (run.overdueMs > OVERDUE_MS)
+        alertOnOverdue(this.services, { handler: run.handler, count: 1, taken: true, seconds: run.overdueMs / 1000 });
       if (this.#callers.size > 0) void this.#attempt(run, claimedAt);
       else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
     }
-    return runs.length > 0;
+    if (!this.#busy() && !rescuing && claimed.dueInMs === null) this.#endQuietCallers(callers, ended.length > 0);
+    return claimed;
+  }
+
+  /** Another process may have left a run behind a lane that has only now been freed. So after settling, it looks once more. */
+  #endQuietCallers(callers: Focus[], settled: boolean): void {
+    for (const caller of callers.filter(({ onQuiet }) => onQuiet)) {
+      if (settled) this.wake();
+      else if (this.#callers.delete(caller)) caller.onQuiet?.();
+    }
   }
 
   async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
@@ -200,39 +215,28 @@ export class Worker {
 
   #end(ended: Ended, thrown?: unknown): void {
     this.#ended.push(ended);
-    this.reporter.ended(ended, thrown);
+    this.#reporter.ended(ended, thrown);
     this.wake();
   }
 
   /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
   async #renewAndRescue(): Promise<void> {
-    const { db, settings } = this.services;
-    const { leaseMs } = settings;
-    const attempts = [...this.#attempts];
-    const held = [...attempts, ...this.#ended].map(({ run }) => run);
-    if (held.length > 0) {
-      const renewedAt = Date.now();
-      const current = await renewLeases(db, held, leaseMs).catch((error: unknown) => {
-        // Another worker may have taken over by now. With one connection, though, renewal is only queueing.
-        const lapsed = db.shared ? [] : attempts.filter((attempt) => attempt.leaseUsed() > 1);
-        for (const attempt of lapsed) attempt.interrupt(new Decision("release", "The lease could not be renewed."));
-        throw error;
-      });
-      for (const attempt of attempts) {
-        if (current.has(attempt.run.token)) attempt.renewed(renewedAt);
-        else attempt.interrupt(new InboxError("run_lost", "This attempt no longer holds its run."));
-      }
+    // A serverless worker starts anew for each request.
+    const due = this.#callers.size > 0 && Date.now() - this.#rescuedAt > this.services.settings.leaseMs / 11;
+    this.#rescuing = due;
+    try {
+      await renewAll(this.services, [...this.#attempts], this.#ended);
+      if (!due) return;
+      this.#rescuedAt = Date.now();
+      for (const ended of await rescueAll(this.services, this.runners)) this.#end(ended);
+      this.#announceDead();
+    } finally {
+      this.#rescuing = false;
+      if ([...this.#callers].some(({ onQuiet }) => onQuiet)) this.wake();
     }
-    if (this.#callers.size === 0) return;
-
-    for (const run of await rescueRuns(db, leaseMs)) {
-      this.#rescued.push(run.lane);
-      this.#end({ run, ...outcomeOfCrash(run, this.runners.get(run.handler)?.retry ?? retryPolicy(settings.retry)) });
-    }
-    this.#announceDead();
   }
 
   #announceDead(): void {
-    this.reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
+    this.#reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
   }
 }

@@ -35,6 +35,14 @@ export async function listAccounts(db: Database): Promise<SweptAccount[]> {
   );
 }
 
+/** A place in the future comes from a wrong clock, and says nothing of what has been swept. */
+export async function forgetFuturePlaces(db: Database, afterSeconds: number): Promise<void> {
+  await db.query(
+    "update stripe_inbox._accounts set recovered_through = null, routes_behind = '{}' where livemode = $1 and recovered_through > to_timestamp($2)",
+    [db.livemode, afterSeconds],
+  );
+}
+
 /** Notes that a sweep was tried. */
 export async function markTried(db: Database, account: string | null): Promise<void> {
   await db.query("update stripe_inbox._accounts set tried_at = now() where livemode = $1 and account = $2", [

@@ -1,7 +1,7 @@
 import type { Database } from "./database.js";
 import { routeKeyOfRun } from "./routes.js";
 
-interface Overdue {
+export interface Overdue {
   handler: string;
   /** Whether the given routes cover these runs. */
   taken: boolean;
@@ -12,7 +12,7 @@ interface Overdue {
 
 /** By handler, the runs that should have started, or been rescued, more than `ms` ago. */
 export function findOverdue(db: Database, ms: number, routes: string[]): Promise<Overdue[]> {
-  return db.query<Overdue>(
+  return db.queryAside<Overdue>(
     `select handler, ${routeKeyOfRun("waiting")} ^@ any ($3) as taken, count(*)::integer, extract(epoch from now() - min(since))::integer as seconds
      from (
        -- A run that Stripe's rate limit keeps putting off has had no attempt, and has waited since it was made.

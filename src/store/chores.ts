@@ -6,7 +6,9 @@ export async function takeChore(db: Database, name: string, everyMs: number, lea
     `insert into stripe_inbox._chores as c (livemode, name, token, lease_until)
      values ($1, $2, gen_random_uuid(), now() + $4 * interval '1 millisecond')
      on conflict (livemode, name) do update set token = excluded.token, lease_until = excluded.lease_until
-     where c.lease_until <= now() and coalesce(c.ended_at, '-infinity') <= now() - $3 * interval '1 millisecond'
+     where (c.lease_until <= now() and coalesce(c.ended_at, '-infinity') <= now() - $3 * interval '1 millisecond')
+       -- The clock has been set back since it ended.
+       or (c.ended_at > now() + interval '1 minute' and (c.lease_until <= now() or c.lease_until = c.ended_at))
      returning token`,
     [db.livemode, name, everyMs, leaseMs],
   );

@@ -1,51 +1,44 @@
 import type { Database } from "./database.js";
 import { plannedOnce } from "./planning.js";
-import { ABSENCE_DAYS, ROUTE_KEY, routeKeyOfRun } from "./routes.js";
+import { isTaken, PRIORITY, type Pool } from "./queues.js";
+import { ABSENCE_DAYS, ROUTE_KEY } from "./routes.js";
 import type { ClaimedRun, Ended } from "./runs.js";
 import { outcomesJson } from "./settle.js";
 
-/** The name alone is not enough: in a deploy, old and new code can give one name to different handlers. */
-function takes(run: string, handlers = "p_handlers", routes = "p_routes"): string {
-  return `${run}.handler = any (${handlers}) and ${routeKeyOfRun(run)} ^@ any (${routes})`;
-}
+/** Runs that fall due within this time are worth waiting for. */
+const SOON = "interval '1 second'";
 
 export const CLAIM_FUNCTIONS = `
--- Locks up to p_limit lanes that have a ready run and no running one. It hops from lane to lane, so a long
--- backlog in one lane costs no more than a short one.
-create or replace function stripe_inbox.lock_lanes(p_livemode boolean, p_handlers text[], p_routes text[], p_after bigint, p_through bigint, p_limit integer)
-returns bigint[] language plpgsql as $$
+-- Adds to each handler of a pool that has a limit of its own how many more of its runs may start, in all processes.
+create or replace function stripe_inbox.with_room(p_livemode boolean, p_pool jsonb) returns jsonb language plpgsql as $$
+declare
+  v_handler record;
 begin
-  return array(
-    with recursive hop (lane) as (
-      (select r.lane from stripe_inbox._runs r
-       where r.ready and r.livemode = p_livemode and r.lane > p_after and r.lane <= p_through and ${takes("r")}
-       order by r.lane limit 1)
-      union all
-      select (select r.lane from stripe_inbox._runs r
-              where r.ready and r.livemode = p_livemode and r.lane > hop.lane and r.lane <= p_through and ${takes("r")}
-              order by r.lane limit 1)
-      from hop where hop.lane is not null
-    )
-    select lane from hop
-    where case when not exists (select from stripe_inbox._runs r where r.lane = hop.lane and r.state = 'running')
-      then pg_try_advisory_xact_lock(lane) end
-    limit p_limit
-  );
+  for v_handler in select key as name, (value -> 'max')::integer as max from jsonb_each(p_pool -> 'handlers') where value ? 'max' order by key loop
+    perform pg_advisory_xact_lock(stripe_inbox.lane_of(p_livemode, 'room stripe_inbox ' || v_handler.name));
+    p_pool := jsonb_set(p_pool, array['handlers', v_handler.name, 'room'], to_jsonb(v_handler.max - (
+      select count(*) from stripe_inbox._runs where state = 'running' and livemode = p_livemode and handler = v_handler.name)));
+  end loop;
+  return p_pool;
 end $$;
 
--- Settles what a worker has finished and claims its next runs, from the lanes after p_cursor and round again,
--- or from the lanes in p_only.
+-- Settles what a worker has finished, and claims runs for its pools: from every queue, or from the lanes in p_only.
+-- If it claims none, it gives the time until the next one is due, where that is soon.
 create or replace function stripe_inbox.settle_and_claim_runs(
-  p_livemode boolean, p_outcomes json, p_handlers text[], p_routes text[], p_limit integer, p_cursor bigint,
+  p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[],
   p_lease_ms integer, p_only bigint[])
-returns table (run json, body text) language plpgsql ${plannedOnce} as $$
+returns table (run json, body text, due_in_ms float8) language plpgsql ${plannedOnce} as $$
 declare
-  v_lanes bigint[];
   v_paused text[];
+  v_pool jsonb;
+  v_ids bigint[];
+  v_queues text[];
+  v_priorities integer[];
+  v_places integer[];
   v_renames_until timestamptz;
 begin
-  perform stripe_inbox.settle_runs(p_outcomes);
-  if p_limit = 0 then return; end if;
+  if p_outcomes::text <> '[]' then perform stripe_inbox.settle_runs(p_outcomes); end if;
+  if p_pools = '[]' then return; end if;
 
   update stripe_inbox._runs set ready = true where id = any (array(
     select id from stripe_inbox._runs
@@ -54,53 +47,50 @@ begin
 
   -- The lock makes a resume wait, so that it sees every run that is parked here.
   v_paused := array(select name from stripe_inbox._handlers where livemode = p_livemode and paused for share);
-  for round in 1..20 loop
-    if p_only is not null then
-      v_lanes := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane) limit p_limit);
-    else
-      v_lanes := stripe_inbox.lock_lanes(p_livemode, p_handlers, p_routes, p_cursor, 9223372036854775807, p_limit);
-      if cardinality(v_lanes) < p_limit then
-        v_lanes := v_lanes
-          || stripe_inbox.lock_lanes(p_livemode, p_handlers, p_routes, -9223372036854775807, p_cursor, p_limit - cardinality(v_lanes));
-      end if;
-    end if;
-    exit when v_paused = '{}';
+  if v_paused <> '{}' then
+    update stripe_inbox._runs set ready = false, due_at = 'infinity' where id = any (array(
+      select id from stripe_inbox._runs where ready and livemode = p_livemode and handler = any (v_paused)
+      limit 5000 for no key update skip locked));
+  end if;
 
-    -- The runs of paused handlers are parked as they are met, so that no later claim has to step over them.
-    update stripe_inbox._runs set ready = false, due_at = 'infinity'
-    where ready and livemode = p_livemode and lane = any (v_lanes) and handler = any (v_paused);
-    exit when not found;
+  for v_pool in select stripe_inbox.with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
+    select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority), v_places || array_agg(run_place),
+      p_suspects and coalesce(max(run_priority), 0) < ${PRIORITY.suspect}
+    into v_ids, v_queues, v_priorities, v_places, p_suspects
+    from stripe_inbox.choose_runs(p_livemode, v_pool,
+      array(select key from jsonb_each(v_pool -> 'handlers') where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
+      p_routes, p_suspects, p_turns, p_cursors, p_only);
   end loop;
 
-  if v_lanes = '{}' then return; end if;
+  if v_ids is null then
+    return query select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from stripe_inbox._runs
+    where livemode = p_livemode and state = 'pending' and not ready and due_at < now() + ${SOON} order by due_at limit 1;
+    return;
+  end if;
 
   -- While a handler that this code lacks is remembered, one of ours may be its other name.
   select max(coalesce(absent_since, 'infinity')) + interval '${ABSENCE_DAYS} days' into v_renames_until
   from stripe_inbox._routes route where livemode = p_livemode and not ${ROUTE_KEY} ^@ any (p_routes);
 
-  -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
   -- The attempt is counted here, so a handler that kills its process still runs out of attempts.
   return query
   with claimed as (
     update stripe_inbox._runs r set
       state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1, merge_key = null,
-      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond'
-    where r.finished_at is null and r.id = any (array(
-      select (select oldest.id from stripe_inbox._runs oldest
-              where oldest.ready and oldest.livemode = p_livemode and oldest.lane = locked.lane
-                and ${takes("oldest")} and oldest.handler <> all (v_paused)
-              order by oldest.id limit 1)
-      from unnest(v_lanes) as locked (lane)
-      where not exists (select from stripe_inbox._runs other where other.lane = locked.lane and other.state = 'running')))
-    returning r.*
+      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond',
+      priority = greatest(r.priority, v_priorities[array_position(v_ids, r.id)])
+    where r.finished_at is null and r.id = any (v_ids)
+    returning r.*, array_position(v_ids, r.id) as n
   )
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
+      'queue', v_queues[c.n], 'urgent', c.priority > ${PRIORITY.usual}, 'suspect', c.priority = ${PRIORITY.suspect},
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
       'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
       'inCustomerLane', c.lane = stripe_inbox.lane_of(p_livemode, 'lane ' || c.customer_id),
+      'overdueMs', greatest(0, 1000 * extract(epoch from now() - least(c.due_at, now()))),
       'waitsFor', c.waits_for, 'waitedMs', 1000 * extract(epoch from now() - c.waiting_since),
       'stepsAccepted', c.steps_accepted_at is not null,
       'stepsOfOthers', (select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
@@ -114,9 +104,10 @@ begin
         union all
         select name, key, null, code, finished_at <= c.steps_accepted_at
         from stripe_inbox._once where run_id = c.id and finished_at is not null) s)),
-    (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq)
+    (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq),
+    null::float8
   from claimed c left join stripe_inbox._events e on e.seq = c.event_seq
-  order by c.lane <= p_cursor, c.lane; -- The last lane is the next cursor.
+  order by v_places[c.n]; -- Each queue goes on after its last lane.
 end $$;
 `;
 
@@ -126,40 +117,50 @@ export interface Taken {
   routes: string[];
 }
 
-interface Claim extends Taken {
-  limit: number;
-  /** The lane to start after. */
-  cursor: string;
+interface Claim {
+  pools: Pool[];
+  routes: string[];
+  /** Whether one of the runs may be a suspect. */
+  suspects: boolean;
+  turns: Map<string, string>;
   leaseMs: number;
   /** These lanes, and no others. */
   only: string[] | undefined;
 }
 
+export interface Claimed {
+  runs: ClaimedRun[];
+  /** If there are none, and a run is due soon. */
+  dueInMs: number | null;
+}
+
 /** Settles attempts and claims runs, in one round trip. */
-export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<ClaimedRun[]> {
-  const rows = await db.query<{ run: Omit<ClaimedRun, "body">; body: string | null }>(
-    "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4, $5, $6, $7, $8)",
+export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<Claimed> {
+  const { pools, routes, suspects, turns, leaseMs, only } = claim;
+  const rows = await db.query<{ run: Omit<ClaimedRun, "body"> | null; body: string | null; due_in_ms: number | null }>(
+    "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)",
     [
       db.livemode,
       outcomesJson(ended),
-      claim.handlers,
-      claim.routes,
-      claim.limit,
-      claim.cursor,
-      claim.leaseMs,
-      claim.only,
+      JSON.stringify(pools),
+      routes,
+      suspects,
+      [...turns.keys()],
+      [...turns.values()],
+      leaseMs,
+      only,
     ],
   );
-  return rows.map(({ run, body }) => ({ ...run, body }));
+  return { runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])), dueInMs: rows[0]?.due_in_ms ?? null };
 }
 
-/** Whether any such run is running, or will be due within `soonMs`. */
-export async function hasWork(db: Database, { handlers, routes }: Taken, soonMs: number): Promise<boolean> {
-  const taken = `select from stripe_inbox._runs r where livemode = $1 and ${takes("r", "$2", "$3")}`;
+/** Whether any such run is running, or will be due soon. */
+export async function hasWork(db: Database, { handlers, routes }: Taken): Promise<boolean> {
+  const taken = `select from stripe_inbox._runs r where livemode = $1 and handler = any ($2) and ${isTaken("r", "$3")}`;
   const { found } = await db.one<{ found: boolean }>(
     `select exists (${taken} and ready) or exists (${taken} and state = 'running')
-       or exists (${taken} and state = 'pending' and not ready and due_at < now() + $4 * interval '1 millisecond') as found`,
-    [db.livemode, handlers, routes, soonMs],
+       or exists (${taken} and state = 'pending' and not ready and due_at < now() + ${SOON}) as found`,
+    [db.livemode, handlers, routes],
   );
   return found;
 }

@@ -4,9 +4,10 @@ import { cacheSuccess } from "../util/async.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
 import type { Execute } from "../util/transaction.js";
 import { EmbeddedPool } from "./embedded/pool.js";
+import { expireWhenIdle } from "./frozen-pools.js";
 import { closeIdle, DATABASE_TIMEOUT_MS, poolLike, sendScript } from "./pools.js";
 
-/** For storing, claiming and heartbeats. */
+/** For storing, claiming and heartbeats. A serverless process has one, since there are many such. */
 const OWN_CONNECTIONS = 4;
 
 type Literal = string | number | boolean | null;
@@ -28,12 +29,14 @@ export class Database {
     readonly pool: pg.Pool,
     readonly schema: string,
     readonly livemode: boolean,
+    serverless = false,
   ) {
     this.shared = EmbeddedPool.is(pool) || pool.options.max === 1;
     // One connection stays free, for the application and for a callback that queries through the pool.
     this.limitTransactions = transactionLimits.get(pool) ?? pLimit(this.shared ? 1 : pool.options.max - 1);
     transactionLimits.set(pool, this.limitTransactions);
-    this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, OWN_CONNECTIONS));
+    this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, serverless ? 1 : OWN_CONNECTIONS));
+    if (serverless && !this.shared) expireWhenIdle(this.#own);
     ignoreIdleErrors(pool);
   }
 

@@ -1,6 +1,8 @@
 import { CLAIM_FUNCTIONS } from "./claims.js";
 import { CREDENTIAL_FUNCTIONS } from "./credentials.js";
 import { EVENT_FUNCTIONS } from "./events.js";
+import { QUEUE_FUNCTIONS } from "./queues.js";
+import { READ_TURN_FUNCTIONS } from "./read-turns.js";
 import { RENAME_FUNCTIONS } from "./renames.js";
 import { RETENTION_FUNCTIONS } from "./retention.js";
 import { ROUTE_FUNCTIONS } from "./routes.js";
@@ -23,7 +25,9 @@ export const DEFINITIONS = [
   WAIT_FUNCTIONS,
   EVENT_FUNCTIONS,
   SETTLE_FUNCTIONS,
+  QUEUE_FUNCTIONS,
   CLAIM_FUNCTIONS,
+  READ_TURN_FUNCTIONS,
   STEP_FUNCTIONS,
   RENAME_FUNCTIONS,
   RETENTION_FUNCTIONS,

@@ -3,6 +3,7 @@ import { twinKey } from "../events/twins.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import { plannedOnce } from "./planning.js";
+import { PRIORITY } from "./queues.js";
 
 export type Source = "webhook" | "recovery";
 export type Stored = "new" | "twin" | "duplicate";
@@ -10,6 +11,7 @@ export type Stored = "new" | "twin" | "duplicate";
 export interface NewRun {
   handler: string;
   lane: string;
+  urgent?: boolean;
   /** The rest is for a refresh. */
   objectId?: string;
   account?: string | null;
@@ -33,7 +35,7 @@ language sql immutable as $$ select hashtextextended(p_name collate "C", p_livem
 
 -- Stores a batch of distinct events with their runs. Returns those that were not stored before.
 -- The bodies are joined by a record separator, which valid JSON cannot contain.
-create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
+create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
 returns table (event_id text, stored text) language plpgsql ${plannedOnce} as $$
 declare
   v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
@@ -74,12 +76,12 @@ begin
     select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
   ), queued as (
     insert into stripe_inbox._runs
-      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, ready, due_at)
+      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority, ready, due_at)
     select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane),
       case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, "delayMs" integer)
+      r.task, r."mergeKey", (r.urgent is true)::integer, r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n
@@ -87,6 +89,10 @@ begin
   )
   select j.id, case when j.twin then 'twin' else 'new' end from judged j;
 
+  if p_urgent_merges <> '{}' then
+    update stripe_inbox._runs set priority = ${PRIORITY.urgent} where id = any (array(
+      select id from stripe_inbox._runs where merge_key = any (p_urgent_merges) and priority = ${PRIORITY.usual} for no key update skip locked));
+  end if;
   if exists (select from stripe_inbox._waits) then
     perform stripe_inbox.wake_runs(p_livemode, array(
       select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
@@ -104,9 +110,10 @@ export async function storeEvents(db: Database, handlerSet: string, events: NewE
     distinct.set(row.id, row);
   }
 
+  const urgentMerges = events.flatMap(({ runs }) => runs.flatMap(({ urgent, mergeKey }) => (urgent && mergeKey) || []));
   const rows = await db.query<{ event_id: string; stored: Stored }>(
-    "select * from stripe_inbox.store_events($1, $2, $3, $4)",
-    [db.livemode, handlerSet, storableJson([...distinct.values()]), bodies.join("\x1e")],
+    "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
+    [db.livemode, handlerSet, storableJson([...distinct.values()]), bodies.join("\x1e"), urgentMerges],
   );
 
   const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));

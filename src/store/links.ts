@@ -1,10 +1,11 @@
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
+import { readFact, writeFact } from "./facts.js";
 
 /** What is remembered of one object. `name` says which question it answers. */
 export interface Link<Value = unknown> {
   id: string;
-  name: "payer" | "session" | "makers";
+  name: "payer" | "owner" | "session" | "makers";
   /** So that it is erased with them. */
   customerId: string | null;
   value: Value;
@@ -69,4 +70,29 @@ export async function givePaymentToCustomer(
      where event_seq = any (array(select seq from events)) and task is null`,
     [db.livemode, payment, customer, lanes.from, lanes.to],
   );
+}
+
+export async function subscriptionsOwnedBy(db: Database, account: string | null, customer: string): Promise<string[]> {
+  const rows = await db.query<{ id: string }>(
+    "select id from stripe_inbox._links where customer_id = $3 and name = 'owner' and livemode = $1 and account = $2",
+    [db.livemode, account ?? "", customer],
+  );
+  return rows.map(({ id }) => id);
+}
+
+/** How far the links of one list are complete. Times are in Unix seconds. */
+interface Survey {
+  /** When the last whole pass began. */
+  through?: number;
+  /** Of the pass that is under way. */
+  beganAt?: number;
+  place?: { list: number; after?: string };
+}
+
+export async function readSurvey(db: Database, kind: string, account: string | null): Promise<Survey> {
+  return JSON.parse((await readFact(db, `survey ${kind} ${account}`)) ?? "{}");
+}
+
+export async function writeSurvey(db: Database, kind: string, account: string | null, survey: Survey): Promise<void> {
+  await writeFact(db, `survey ${kind} ${account}`, JSON.stringify(survey));
 }

@@ -2,6 +2,7 @@ import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import type { NewRun } from "./events.js";
 import type { ObjectKey } from "./objects.js";
+import { PRIORITY } from "./queues.js";
 import type { RunState } from "./runs.js";
 
 /** A run that is about an object, and not just about an event. */
@@ -25,11 +26,22 @@ export async function insertRefresh(
   cause?: string,
 ): Promise<string> {
   const queued = await db.one<{ id: string }>(
-    `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, merge_key, handler_set, event_seq)
-     values ($1, $2, stripe_inbox.lane_of($1, $3), $4, $5, $6, $7, $8, (select event_seq from stripe_inbox._runs where id = $9))
-     on conflict (merge_key, livemode) where merge_key is not null do update set ready = true
+    `insert into stripe_inbox._runs as r (livemode, handler, lane, account, object_id, task, merge_key, handler_set, event_seq, priority)
+     values ($1, $2, stripe_inbox.lane_of($1, $3), $4, $5, $6, $7, $8, (select event_seq from stripe_inbox._runs where id = $9), $10)
+     on conflict (merge_key, livemode) where merge_key is not null do update set ready = true, priority = greatest(r.priority, excluded.priority)
      returning id::text`,
-    [db.livemode, run.handler, run.lane, account, id, storableJson(run.task), run.mergeKey, handlerSet, cause],
+    [
+      db.livemode,
+      run.handler,
+      run.lane,
+      account,
+      id,
+      storableJson(run.task),
+      run.mergeKey,
+      handlerSet,
+      cause,
+      run.urgent ? PRIORITY.urgent : PRIORITY.usual,
+    ],
   );
   return queued.id;
 }

@@ -13,6 +13,7 @@ create or replace function stripe_inbox.forget_runs(p_runs bigint[]) returns voi
   from stripe_inbox._runs r where p.run_id = any (p_runs) and r.id = p.run_id;
   update stripe_inbox._once set name = null where run_id = any (p_runs);
   delete from stripe_inbox._runs where id = any (p_runs);
+  delete from stripe_inbox._listed where run_id = any (p_runs);
   delete from stripe_inbox._waits where run_id = any (p_runs);
   delete from stripe_inbox._run_users where run_id = any (p_runs);
   delete from stripe_inbox._attempts where run_id = any (p_runs);

@@ -76,11 +76,11 @@ export async function reroute(
        where r.handler_set = $2 and r.received_at = given."receivedAt" and r.event_seq = given.seq
        returning given.seq, given.runs
      )
-     insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key)
+     insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority)
      select $1, $5, e.seq, r.handler, stripe_inbox.lane_of($1, r.lane), case when r.task is null then e.account else r.account end,
-       coalesce(r."objectId", e.object_id), e.customer_id, r.task, r."mergeKey"
+       coalesce(r."objectId", e.object_id), e.customer_id, r.task, r."mergeKey", (r.urgent is true)::integer
      from moved join stripe_inbox._events e on e.seq = moved.seq,
-       json_to_recordset(moved.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid)
+       json_to_recordset(moved.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean)
      -- A replay may have been quicker.
      where r.task is not null or not exists (select from stripe_inbox._runs where event_seq = e.seq and handler = r.handler and task is null)
      order by r."mergeKey", e.seq

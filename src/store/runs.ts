@@ -1,4 +1,5 @@
 import type { Database } from "./database.js";
+import { PRIORITY } from "./queues.js";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
 
@@ -16,12 +17,17 @@ export interface HeldRun {
   /** The attempts that count against the retry budget. */
   spent: number;
   failures: number;
+  /** It was running in a process that crashed, and has not ended an attempt since. */
+  suspect: boolean;
   eventId: string | null;
   /** Set once `user()` has found one. It is stored when the attempt ends. */
   userId?: string;
 }
 
 export interface ClaimedRun extends HeldRun {
+  /** The queue that it was reached through. */
+  queue: string | null;
+  urgent: boolean;
   account: string | null;
   objectId: string | null;
   task: { kind: string; version?: number | null } | null;
@@ -29,6 +35,7 @@ export interface ClaimedRun extends HeldRun {
   inCustomerLane: boolean | null;
   /** Since it was queued. */
   ageMs: number;
+  overdueMs: number;
   waitsFor: Wait["for"] | null;
   waitedMs: number | null;
   trace: string | null;
@@ -103,6 +110,7 @@ export function rescueRuns(db: Database, leaseMs: number): Promise<HeldRun[]> {
        where state = 'running' and livemode = $1 and lease_until < now()
        for update skip locked))
      returning id::text, token, handler, lane::text, attempts, attempts - attempts_before_retry as spent, failures,
+       priority = ${PRIORITY.suspect} as suspect,
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId"`,
     [db.livemode, leaseMs],
   );
@@ -115,5 +123,14 @@ export async function endAsDead(db: Database, run: HeldRun, error: string): Prom
      set state = 'dead', ready = false, token = null, lease_until = null, last_error = $3, finished_at = now(), alert_due_at = now()
      where id = $1 and (state <> 'running' or token = $2)`,
     [run.id, run.token, error],
+  );
+}
+
+/** Lets these runs go first, because somebody is waiting for them. */
+export async function markUrgent(db: Database, ids: string[]): Promise<void> {
+  await db.query(
+    `update stripe_inbox._runs set priority = ${PRIORITY.urgent} where id = any (array(
+       select id from stripe_inbox._runs where id = any ($1) and priority = ${PRIORITY.usual} for no key update skip locked))`,
+    [ids],
   );
 }

@@ -1,4 +1,5 @@
 import { storableJson } from "../util/text.js";
+import { PRIORITY } from "./queues.js";
 import type { Ended } from "./runs.js";
 
 export const SETTLE_FUNCTIONS = `
@@ -31,6 +32,9 @@ begin
         last_error = case when h.outcome = 'deferred' then r.last_error else h.error end,
         attempts = r.attempts - (h.interrupted or h.outcome = 'waiting')::integer,
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
+        -- A crash counts only against a run that was already a suspect.
+        attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> ${PRIORITY.suspect})::integer,
+        priority = case when h.outcome = 'crashed' then ${PRIORITY.suspect} when h.interrupted then r.priority else least(r.priority, ${PRIORITY.urgent}) end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce(stripe_inbox.lane_of(r.livemode, h.lane), r.lane),

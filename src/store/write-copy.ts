@@ -1,6 +1,7 @@
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import type { Copy, ObjectKey } from "./objects.js";
+import { PRIORITY } from "./queues.js";
 import type { HeldRun } from "./runs.js";
 
 export interface FollowerRun {
@@ -25,6 +26,8 @@ export interface CopyWrite extends ObjectKey, Copy {
   followers: FollowerRun[];
   /** Of the code that asked for these followers. */
   handlerSet: string | null;
+  /** If it comes from a page: when that was asked for. */
+  fetchedAt?: string;
 }
 
 const FOLLOWER = `(handler text, topic text, lane text, "time" float8, limited boolean, replayed boolean,
@@ -40,15 +43,16 @@ $$;
 
 -- Queues a follower's run, in place of any older one that has not started. Returns its id.
 create or replace function stripe_inbox.queue_follower(
-  p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean)
+  p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_urgent boolean)
 returns bigint language plpgsql as $$
 declare
   v_lane bigint;
+  v_urgent boolean;
   v_run bigint;
 begin
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
   with earlier as (
-    select id, lane, state from stripe_inbox._runs
+    select id, lane, state, priority from stripe_inbox._runs
     where task ->> 'kind' = p_copy.kind and task is not null and object_id = p_copy.id and livemode = p_copy.livemode
       and handler = p_handler and coalesce(account, '') = p_copy.account and state in ('pending', 'running', 'dead')
       and task ->> 'version' is not null and p_version is not null
@@ -57,11 +61,12 @@ begin
       last_error = 'A newer run has taken its place.'
     where id in (select id from earlier) and state in ('pending', 'dead')
   )
-  select lane into v_lane from earlier where state <> 'dead' order by id desc limit 1;
+  select lane, p_urgent or (state = 'pending' and priority > ${PRIORITY.usual}) into v_lane, v_urgent from earlier where state <> 'dead' order by id desc limit 1;
 
-  insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked)
+  insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked, priority)
   values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, stripe_inbox.lane_of(p_copy.livemode, p_lane)),
-    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true)
+    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true,
+    coalesce(v_urgent, p_urgent)::integer)
   returning id into v_run;
   return v_run;
 end $$;
@@ -79,6 +84,7 @@ declare
   v_follower record;
   v_queued integer;
   v_first float8;
+  v_urgent boolean := exists (select from stripe_inbox._runs where id = p_run and priority > ${PRIORITY.usual});
 begin
   if p_run is not null then
     perform stripe_inbox.hold_run(p_run, p_token);
@@ -94,12 +100,12 @@ begin
   ) then return false; end if;
 
   select * into v_old from stripe_inbox._objects where ${SAME_OBJECT};
-  insert into stripe_inbox._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded)
+  insert into stripe_inbox._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,
-    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded)
+    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded, coalesce(v_copy.fetched_at, now()))
   on conflict (id, kind, livemode, account) do update set
     customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
-    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = now(),
+    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = excluded.fetched_at,
     version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
     changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
   where p_run is not null
@@ -122,7 +128,7 @@ begin
         -- These two know only when they were made. The event that reports the payment knows better.
         greatest(to_timestamp(v_follower.time),
           case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
-        stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed))
+        stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_urgent))
       on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
     else
       -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
@@ -135,7 +141,7 @@ begin
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
         case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
-      perform stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed);
+      perform stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_urgent);
     end if;
   end loop;
 
@@ -147,8 +153,14 @@ end $$;
 
 /** With no run, it only adds an object that is entirely new to the inbox. Resolves to whether it wrote. */
 export async function writeCopy(db: Database, run: HeldRun | null, write: CopyWrite): Promise<boolean> {
-  const { followers, handlerSet, account, customerId, keyDigest, ...rest } = write;
-  const copy = { ...rest, account: account ?? "", customer_id: customerId, key_digest: keyDigest };
+  const { followers, handlerSet, account, customerId, keyDigest, fetchedAt, ...rest } = write;
+  const copy = {
+    ...rest,
+    account: account ?? "",
+    customer_id: customerId,
+    key_digest: keyDigest,
+    fetched_at: fetchedAt,
+  };
   const { written } = await db.one<{ written: boolean }>(
     "select stripe_inbox.write_copy($1, $2, $3, $4, $5, $6) as written",
     [db.livemode, run?.id, run?.token, handlerSet, storableJson(copy), storableJson(followers)],

@@ -1,8 +1,25 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit, { type LimitFunction } from "p-limit";
 import { InboxError } from "../util/errors.js";
 
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 30_000;
+
+/** How many turns a read may take ahead of the steady rate. Whoever may go further ahead goes first. */
+const TURNS_AHEAD = { usual: 3, page: 4, urgent: 8 };
+
+export type Haste = keyof typeof TURNS_AHEAD;
+
+/** Takes the next turn, unless that is more than `aheadMs` away. Resolves to how long to wait before asking again, or 0. */
+export type TakeTurn = (name: string, turnMs: number, aheadMs: number) => Promise<number>;
+
+export interface Turn {
+  /** Reads of one name share a limit. */
+  name: string;
+  haste: Haste;
+  deadline: number;
+  signal?: AbortSignal;
+}
 
 /** A read would have to wait longer than its caller can. */
 export class RateLimited extends InboxError {
@@ -11,21 +28,41 @@ export class RateLimited extends InboxError {
   }
 }
 
-/** Rations reads: so many in any second, and none for a while after a 429. */
+/** Rations reads: so many a second, and none for a while after a 429. */
 export class Budget {
-  /** When the latest reads were, or will be, sent. */
-  readonly #turns: number[] = [];
+  /** Only the first of each line asks for a turn. */
+  readonly #lines = new Map<string, LimitFunction>();
+  readonly #nextTurnAt = new Map<string, number>();
   #pausedUntil = 0;
   #pauseMs = FIRST_PAUSE_MS;
 
-  constructor(private readonly perSecond: number) {}
+  /** `shared` gives the turns that all processes share. Where it gives none, or fails, this process counts alone. */
+  constructor(
+    private readonly perSecond: number,
+    private readonly shared: () => TakeTurn | undefined = () => undefined,
+  ) {}
 
-  async take(deadline: number, signal?: AbortSignal): Promise<void> {
-    const now = Date.now();
-    const turn = Math.max(now, this.#pausedUntil, (this.#turns.at(-this.perSecond) ?? 0) + 1000);
-    if (turn > Math.max(now, deadline)) throw new RateLimited(turn - now);
-    if (this.#turns.push(turn) > this.perSecond) this.#turns.shift();
-    if (turn > now) await sleep(turn - now, undefined, { signal });
+  async take({ name, haste, deadline, signal }: Turn): Promise<void> {
+    const [turnMs, shared] = [1000 / this.perSecond, this.shared()];
+    const aheadMs = TURNS_AHEAD[haste] * turnMs;
+    const ask = async (): Promise<number> => {
+      if (Date.now() < this.#pausedUntil) return this.#pausedUntil - Date.now();
+      if (turnMs === 0) return 0;
+      const alone = (): number => this.#takeAlone(name, turnMs, aheadMs);
+      return shared ? shared(name, turnMs, aheadMs).catch(alone) : alone();
+    };
+
+    const key = `${name} ${haste} ${shared !== undefined}`;
+    const line = this.#lines.get(key) ?? pLimit(1);
+    this.#lines.set(key, line);
+    const lineMs = line.pendingCount * turnMs;
+    if (lineMs > Math.max(0, deadline - Date.now())) throw new RateLimited(lineMs);
+    await line(async () => {
+      for (let waitMs = await ask(); waitMs > 0; waitMs = await ask()) {
+        if (Date.now() + waitMs > deadline) throw new RateLimited(waitMs);
+        await sleep(waitMs, undefined, { signal });
+      }
+    });
   }
 
   /** Reads that were refused together lengthen the pause once. */
@@ -37,5 +74,13 @@ export class Budget {
 
   accepted(): void {
     this.#pauseMs = FIRST_PAUSE_MS;
+  }
+
+  #takeAlone(name: string, turnMs: number, aheadMs: number): number {
+    const now = Date.now();
+    const next = Math.max(now, this.#nextTurnAt.get(name) ?? 0);
+    if (next - now > aheadMs) return next - now - aheadMs;
+    this.#nextTurnAt.set(name, next + turnMs);
+    return 0;
   }
 }

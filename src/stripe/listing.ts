@@ -68,7 +68,7 @@ export async function* listAll<K extends Kind>(reader: Reader, listing: Listing<
 export async function* listObjects(reader: Reader, listing: Listing): AsyncGenerator<ListedPage> {
   const { kind, read } = listing;
   const expand = reader.expansionsOf(kind);
-  const singly = kind === ENTITLEMENTS || expand.some((path) => path.split(".").length === MAX_EXPAND_DEPTH);
+  const singly = kind === ENTITLEMENTS || isTooDeepToList(expand);
   const params = { ...listing.params, expand: singly ? [] : expand.map((path) => `data.${path}`) };
   for await (const page of listAll(reader, { ...listing, kind: kind === ENTITLEMENTS ? "customer" : kind, params })) {
     const objects: JsonObject[] = [];
@@ -80,6 +80,10 @@ export async function* listObjects(reader: Reader, listing: Listing): AsyncGener
     }
     yield { ...page, objects };
   }
+}
+
+export function isTooDeepToList(expand: string[]): boolean {
+  return expand.some((path) => path.split(".").length === MAX_EXPAND_DEPTH);
 }
 
 function canBeOnClock(kind: Kind): boolean {

@@ -2,28 +2,36 @@ import Stripe from "stripe";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { digest } from "../util/text.js";
-import { Budget } from "./budget.js";
+import { Budget, type Haste } from "./budget.js";
 import { KINDS, type Kind } from "./kinds.js";
-
-/** Stripe allows 25 a second for each endpoint and in all of a sandbox, and the application needs some too. */
-const READS_PER_SECOND = 20;
 
 export interface ReadOptions {
   account: string | null;
   /** How long each request may wait for the rate limit before it throws `RateLimited`. */
   patienceMs: number;
   signal?: AbortSignal;
+  /** Default: the caller's. */
+  haste?: Haste;
   /** Default: the SDK's. */
   apiVersion?: string;
 }
 
+interface Pace {
+  budget: Budget;
+  livemode: boolean;
+  /** Whether somebody is waiting for the calling code. */
+  inHurry: () => boolean;
+}
+
 /** Reads from Stripe, within its rate limits, as plain JSON. */
 export class Reader {
-  readonly #budget = new Budget(READS_PER_SECOND);
+  /** By Stripe's own clock, in Unix seconds: when it last answered. */
+  answeredAt = Infinity;
   #client: Stripe | undefined;
 
   constructor(
     private readonly apiKey: string | undefined,
+    private readonly pace: Pace,
     private readonly config: Stripe.StripeConfig = {},
     private readonly expand: Partial<Record<Kind, string[]>> = {},
   ) {}
@@ -60,24 +68,28 @@ export class Reader {
   }
 
   /** Null when Stripe has nothing at this path. */
-  async get(path: string, { account, patienceMs, signal, apiVersion }: ReadOptions): Promise<JsonObject | null> {
+  async get(path: string, { account, patienceMs, signal, apiVersion, haste }: ReadOptions): Promise<JsonObject | null> {
     this.requireKey("Reading from Stripe");
     const deadline = Date.now() + patienceMs;
+    const { budget, livemode, inHurry } = this.pace;
+    // Stripe allows 25 reads a second in all of a sandbox, and live for each endpoint.
+    const name = `${account ?? ""} ${livemode ? path.split(/[/?]/)[2] : ""}`;
     for (;;) {
       signal?.throwIfAborted();
-      await this.#budget.take(deadline, signal);
+      await budget.take({ name, haste: haste ?? (inHurry() ? "urgent" : "usual"), deadline, signal });
       try {
         const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
           ...(account && this.#scope(account, path)),
           ...(apiVersion && { apiVersion }),
         });
-        this.#budget.accepted();
+        budget.accepted();
+        this.answeredAt = Date.parse(textAt(answer, "lastResponse", "headers", "date") ?? "") / 1000 || Infinity;
         // The SDK takes any JSON without an `error` key for a success, even a proxy's 503.
         if (!isObject(answer) || Number(at(answer, "lastResponse", "statusCode")) >= 300) throw unexpectedAnswer(path);
         return answer;
       } catch (error) {
         const status = at(error, "statusCode");
-        if (status === 429 || codeOf(error) === "rate_limit") this.#budget.refused();
+        if (status === 429 || codeOf(error) === "rate_limit") budget.refused();
         else if (status === 404 && ["resource_missing", "not_found"].includes(codeOf(error) ?? "")) return null;
         else throw account && isRevoked(error) ? revoked(account) : error;
       }

@@ -59,6 +59,7 @@ export class Harness {
       worker: false,
       serverless: false,
       concurrency: 1,
+      readsPerSecond: Infinity,
       retry: { delayMs: () => 0 },
     });
   }
@@ -78,9 +79,9 @@ export class Harness {
 
   /** Works until every run has ended or been postponed. Those in `again` get another attempt after the rest. */
   async settle(again: RunSummary[] = []): Promise<void> {
-    const { services, workers } = lifecycleOf(this.inbox);
+    const { services, worker } = lifecycleOf(this.inbox);
     for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]]) {
-      if ((await makeRunsDue(services.db, ids)) > 0 && !(await workers.main.drain(SETTLE_MS))) {
+      if ((await makeRunsDue(services.db, ids)) > 0 && !(await worker.drain(SETTLE_MS))) {
         throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
       }
     }

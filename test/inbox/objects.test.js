@@ -231,7 +231,7 @@ describe("recovery", () => {
     const seen = [];
     const it = on(
       "invoice.*",
-      ({ event }) => void seen.push(`${event.type} ${event.data.object.parent?.subscription_details.subscription}`),
+      ({ event }) => void seen.push([event.type, event.data.object.parent?.subscription_details.subscription]),
       { lane: () => "one" },
     );
     const t = await openWithStripe({ handlers: { it }, worker: false }, { defaultApiVersion: "2020-08-27" });
@@ -242,7 +242,10 @@ describe("recovery", () => {
     await t.inbox.recover();
     await t.stripe.deliver();
     expect([seen, t.alerts.map(({ kind }) => kind)]).toEqual([
-      ["invoice.paid sub_1", "invoice.deleted undefined"],
+      [
+        ["invoice.paid", "sub_1"],
+        ["invoice.deleted", undefined],
+      ],
       ["api_version", "events_recovered"],
     ]);
   });

@@ -91,11 +91,15 @@ test("a sweep that fails midway keeps what it had done, and goes on from there",
   const t = await recording({ it: "*" }, {}, { readsPerSecond: Infinity });
   const later = await t.installedAgo(10 * DAY);
   for (const days of [9, 1]) t.ago(days * DAY, () => Array.from({ length: 1050 }, () => t.stripe.create("customer")));
-  t.stripe.intercept = () => t.reads("events") === 35 && { status: 500 };
+  t.stripe.intercept = () => later.log.text().includes("recovered evt") && { status: 500 };
   await expect(later.inbox.recover()).rejects.toThrow();
-  expect(await t.sql("select from $s.events")).toHaveLength(1050);
-  expect(await later.inbox.recover()).toEqual({ recovered: 1050 });
-  expect(t.reads("events")).toBe(35 + 11);
+  const { length: stored } = await t.sql("select from $s.events");
+  expect([stored > 0, stored <= 1050]).toEqual([true, true]);
+  t.stripe.intercept = () => {};
+  const asked = t.stripe.requests.length;
+  expect(await later.inbox.recover()).toEqual({ recovered: 2100 - stored });
+  const from = new URL(t.stripe.requests[asked].path, "http://127.0.0.1").searchParams.get("created[gte]");
+  expect(Date.now() - 1000 * from).toBeLessThan(9.1 * DAY);
 });
 
 test("more than 20 types are recovered, and no others", async () => {

@@ -224,7 +224,7 @@ test.each([
   await before.sql("update $s._runs set created_at = now() - interval '1 hour'");
   const t = await open({ handlers, schema: before.schema, worker: false });
   await t.deliver(snapshot());
-  expect(t.alerts).toMatchObject([{ kind, handler: "it", count: 1 }]);
+  await expect.poll(() => t.alerts).toMatchObject([{ kind, handler: "it", count: 1 }]);
 });
 
 test("drain says when it ran out of time", async () => {

@@ -154,20 +154,26 @@ describe.skipIf(!available.postgres)("on PostgreSQL", () => {
   });
 });
 
-test.each(engines)("a handler that kills its process ends dead and leaves a trace (%s)", async (engine) => {
-  const app = await project(inboxWith("() => process.exit(1)", "retry: { maxAttempts: 2, delayMs: () => 0 }"), {
-    engine,
-  });
-  const server = await app.serve();
-  await server.deliver(snapshot()).catch(() => {});
+test.each(engines)("a handler that kills its process ends dead, and the runs beside it do not (%s)", async (engine) => {
+  const handler = `async ({ event }) => { await sleep(event.type === "a.poison" ? 100 : 300); if (event.type === "a.poison") process.exit(1); }`;
+  const options = "retry: { maxAttempts: 2, delayMs: () => 0 }, worker: !process.env.RECEIVE_ONLY";
+  const app = await project(inboxWith(handler, options), { engine });
+  const server = await app.serve([], { RECEIVE_ONLY: "1" });
+  for (let n = 0; n < 10; n++) await server.deliver(snapshot(n === 4 ? "a.poison" : "a.b", { customer: `cus_${n}` }));
+  server.child.kill("SIGTERM");
   await server.exited;
-  await app.run(["work"]);
+
+  for (let crashes = 0; crashes < 3; crashes++) await app.run(["work"]);
   const last = app.start(["work"]);
   await expect.poll(() => last.output.stderr).toContain("run_dead");
-  expect(await states(app)).toEqual([{ state: "dead", count: 1 }]);
-  expect(await app.sql("select outcome from stripe_inbox.attempts")).toEqual([
-    { outcome: "crashed" },
-    { outcome: "crashed" },
+  await expect
+    .poll(async () => (await states(app)).sort((a, b) => a.count - b.count))
+    .toEqual([
+      { state: "dead", count: 1 },
+      { state: "done", count: 9 },
+    ]);
+  expect(await app.sql("select count(*)::int from stripe_inbox.attempts where outcome = 'crashed'")).toEqual([
+    { count: 12 },
   ]);
 });
 

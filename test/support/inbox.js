@@ -105,7 +105,11 @@ export function gate() {
 export async function openWithStripe(options = {}, fake = {}) {
   const stripe = fake.options ? fake : await fakeStripe(fake);
   if (stripe !== fake) onTestFinished(() => stripe.close());
-  const t = await open({ ...stripe.options, ...options });
+  const t = await open({
+    ...stripe.options,
+    ...(fake.readsPerSecond === Infinity && { readsPerSecond: Infinity }),
+    ...options,
+  });
   stripe.endpoint = t.inbox;
   stripe.afterDelivery = () => t.inbox.drain();
   return {

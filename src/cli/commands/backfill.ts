@@ -22,7 +22,7 @@ export const backfillCommand = new Command("backfill")
   .action((named, { run = [], account = null, yes }, command) =>
     withInbox(
       command,
-      async (services, { workers }) => {
+      async (services, { worker }) => {
         await services.ready();
         const kinds = chooseKinds(services, named);
         const followers = kinds
@@ -48,7 +48,7 @@ export const backfillCommand = new Command("backfill")
 
         for (const kind of kinds)
           print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
-        const drained = await finishRefreshes(workers, run, 10 * 60_000);
+        const drained = await finishRefreshes(worker, run, 10 * 60_000);
         if (!drained) print("Some runs are still waiting. A worker will finish them.");
       },
       { mayCreate: true },

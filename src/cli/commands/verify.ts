@@ -17,7 +17,7 @@ export const verifyCommand = new Command("verify")
   .action((named, options, command) =>
     withInbox(
       command,
-      async (services, { workers }) => {
+      async (services, { worker }) => {
         let checked = 0;
         let drift: Drift[] = [];
         for (const kind of chooseKinds(services, named)) {
@@ -25,7 +25,7 @@ export const verifyCommand = new Command("verify")
           checked += result.checked;
           drift = drift.concat(result.drift);
         }
-        const repaired = options.repair ? await repairAll(services, workers, drift) : 0;
+        const repaired = options.repair ? await repairAll(services, worker, drift) : 0;
         if (repaired < drift.length) process.exitCode = EXIT.failed;
 
         if (options.json) return printJson({ checked, drift, repaired });

@@ -25,7 +25,9 @@ alter table stripe_inbox._runs
   add steps_accepted_at timestamptz,
   -- What it waits for without spending attempts, such as its user, and since when.
   add waits_for text,
-  add waiting_since timestamptz;
+  add waiting_since timestamptz,
+  -- 0 is usual, 1 is urgent, and 2 was running in a process that crashed.
+  add priority smallint not null default 0;
 
 -- When the fingerprint last changed, and which fields are expanded.
 alter table stripe_inbox._objects add changed_at timestamptz, add expanded text[];
@@ -170,6 +172,22 @@ create table stripe_inbox._finished_states (
   primary key (id, kind, livemode, account, handler)
 );
 
+-- When the next read from Stripe may be sent, for each of its rate limits.
+create table stripe_inbox._read_turns (
+  livemode boolean,
+  name text collate "C",
+  next_at timestamptz not null,
+  primary key (livemode, name)
+);
+
+-- An object as a page of a list gave it, for the refresh that waits for it.
+create table stripe_inbox._listed (
+  run_id bigint primary key,
+  asked_at timestamptz not null,
+  expanded text[] not null,
+  data json not null
+);
+
 -- A 0.1.0 process that is still up can end the attempts that it has begun. It can store and claim nothing more.
 drop function if exists stripe_inbox.store_events, stripe_inbox.write_copy, stripe_inbox.lock_lanes,
   stripe_inbox.finish_step, stripe_inbox.finish_transaction, stripe_inbox.reserve_once;
@@ -182,6 +200,11 @@ end if;
 
 export const deploysAndPaymentsIndexes = {
   indexes: [
+    {
+      name: "runs_by_queue",
+      unique: false,
+      on: "stripe_inbox._runs (livemode, handler, (coalesce(task ->> 'kind', '')), priority, lane) where ready",
+    },
     {
       name: "objects_by_customer_account",
       unique: false,

@@ -1,0 +1,17 @@
+/** What a caller wants a worker to claim. By default, everything. */
+export interface Focus {
+  handlers?: string[];
+  lanes?: ReadonlySet<string>;
+  /** The lane of an attempt that is waiting for this work, and gives up its slot meanwhile. */
+  waitingLane?: string;
+  /** Called when the worker has nothing left to do that it could do within a second. */
+  onQuiet?: () => void;
+}
+
+/** What all of these callers want together. */
+export function wantedBy(callers: Focus[], all: string[]): { handlers: string[]; only: string[] | undefined } {
+  return {
+    handlers: all.filter((name) => callers.some(({ handlers }) => handlers?.includes(name) ?? true)),
+    only: callers.every(({ lanes }) => lanes) ? callers.flatMap(({ lanes = [] }) => [...lanes]) : undefined,
+  };
+}

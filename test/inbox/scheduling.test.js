@@ -1,0 +1,326 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { on, onChange, onCheckoutPaid, onInvoicePaid } from "../../src/index.js";
+import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { Random } from "../../src/testing/random.js";
+import { business } from "../support/business.js";
+import { SECRET, snapshot } from "../support/events.js";
+import { engine, gate, oneConnection, open, openWithStripe as openWithFake } from "../support/inbox.js";
+
+const DAY = 86_400_000;
+const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
+const renewal = (n) => snapshot("invoice.paid", { customer: `cus_${n}`, billing_reason: "subscription_cycle" });
+const openWithStripe = (options, fake) => openWithFake({ secret: [SECRET, "whsec_fake"], ...options }, fake);
+const deliverAll = (t, events) => Promise.all(events.map((event) => t.deliver(event)));
+
+describe("slots", () => {
+  test("a new order goes before a backlog, also of its own handler", async () => {
+    const seen = [];
+    const it = on("*", ({ event }) => void seen.push(event.type));
+    const t = await open({ handlers: { it }, worker: false, concurrency: 1 });
+    await deliverAll(t, times(40, renewal));
+    await t.handle(snapshot("checkout.session.completed", { customer: "cus_new" }));
+    expect(seen.indexOf("checkout.session.completed")).toBe(0);
+  });
+
+  test("handlers take turns", async () => {
+    const seen = [];
+    const note = ({ event }) => void seen.push(event.type);
+    const t = await open({
+      handlers: { many: on("invoice.paid", note), few: on("a.*", note) },
+      worker: false,
+      concurrency: 1,
+    });
+    await deliverAll(t, [...times(40, renewal), ...times(3, (n) => snapshot("a.b", { customer: `other_${n}` }))]);
+    await t.inbox.drain();
+    expect(seen.lastIndexOf("a.b")).toBeLessThan(6);
+  });
+
+  test("a handler that hangs leaves room for another, also for the same events", async () => {
+    const [hang, seen] = [gate(), []];
+    const handlers = { crm: on("*", hang.pass), mail: on("*", ({ event }) => void seen.push(event.id)) };
+    const t = await open({ handlers });
+    await deliverAll(t, times(40, renewal));
+    // All but those whose lane the hanging attempts hold.
+    await expect.poll(() => seen.length).toBe(31);
+  });
+
+  test("refreshes that hang take no handler's slot", async () => {
+    const seen = [];
+    const t = await openWithStripe({
+      mirror: ["customer"],
+      concurrency: 2,
+      handlers: { it: on("a.*", () => seen.push(1)) },
+    });
+    t.stripe.intercept = ({ path }) => path.includes("/customers") && { delayMs: 60_000 };
+    t.stripe.afterDelivery = () => {};
+    times(10, () => t.stripe.create("customer"));
+    await t.stripe.deliver();
+    await expect.poll(() => t.reads("/customers/")).toBeGreaterThan(1);
+    await t.deliver(snapshot("a.b"));
+    await expect.poll(() => seen, { timeout: 5000 }).toEqual([1]);
+  });
+
+  test("a handler's own concurrency holds across processes", async () => {
+    let [now, most] = [0, 0];
+    const busy = async () => {
+      most = Math.max(most, ++now);
+      await sleep(60);
+      now--;
+    };
+    const handlers = { it: on("*", busy, { concurrency: 3 }) };
+    const t = await open({ handlers, worker: false });
+    const other = await open({ handlers, schema: t.schema, worker: false });
+    await deliverAll(t, times(20, renewal));
+    await Promise.all([t.inbox.drain(), other.inbox.drain()]);
+    expect([most, await t.attempts()]).toEqual([3, Array(20).fill("done")]);
+  });
+});
+
+describe("sync", () => {
+  test("works at a concurrency of one, also from a handler, and costs no read once it has settled", async () => {
+    const seen = [];
+    const handlers = {
+      orders: onCheckoutPaid(({ session }) => void seen.push(session.id)),
+      it: on(
+        "a.*",
+        async ({ event }) => void seen.push((await t.inbox.sync("checkout.session", event.data.object.order)).settled),
+      ),
+    };
+    const t = await openWithStripe({ handlers, concurrency: 1, worker: false });
+    await t.inbox.start();
+    const [first, second] = times(2, (n) => business(t.stripe).order("ann", { customer: `cus_${n}` }).id);
+    expect((await t.inbox.sync("checkout.session", first)).settled).toBe(true);
+    const reads = t.reads();
+    for (let n = 0; n < 5; n++) expect((await t.inbox.sync("checkout.session", first)).object.id).toBe(first);
+    expect(t.reads()).toBe(reads);
+    await t.handle(snapshot("a.b", { order: second, customer: "cus_other" }));
+    expect(seen).toEqual([first, second, true]);
+  });
+
+  test("stays within the concurrency", async () => {
+    let [now, most] = [0, 0];
+    const orders = onCheckoutPaid(async () => {
+      most = Math.max(most, ++now);
+      await sleep(100);
+      now--;
+    });
+    const t = await openWithStripe({ handlers: { orders }, concurrency: 2 }, { readsPerSecond: Infinity });
+    await t.inbox.start();
+    const synced = await Promise.all(
+      times(6, () => t.inbox.sync("checkout.session", business(t.stripe).order("ann").id, { timeoutMs: 20_000 })),
+    );
+    expect([most, synced.every(({ settled }) => settled)]).toEqual([2, true]);
+  });
+});
+
+test.skipIf(engine === "embedded")(
+  "three processes share one budget of reads, and write no attempt while they wait",
+  async () => {
+    const options = { mirror: ["customer"], concurrency: 50 };
+    const t = await openWithStripe(options);
+    for (const _ of [1, 2]) await (await open({ ...t.stripe.options, ...options, schema: t.schema })).inbox.start();
+    times(45, () => t.stripe.create("customer"));
+    await t.stripe.deliver();
+    expect(t.stripe.requests.filter(({ status }) => status === 429)).toEqual([]);
+    expect(await t.attempts()).toEqual(Array(45).fill("done"));
+  },
+);
+
+test("a serverless answer waits neither for another process's run nor for the backlog check", async () => {
+  const slow = gate();
+  const handlers = { it: on("*", ({ event }) => event.type === "a.slow" && slow.pass()) };
+  const other = await open({ handlers });
+  await other.deliver(snapshot("a.slow", { customer: "cus_slow" }));
+  await slow.reached;
+  const t = await open({ handlers, schema: other.schema, serverless: true });
+  const { db } = servicesOf(t.inbox);
+  const check = vi.spyOn(db, "queryAside").mockReturnValue(new Promise(() => {}));
+  const query = vi.spyOn(db, "query");
+  await t.deliver(snapshot());
+  expect((await t.runs()).map(({ state }) => state)).toEqual(["running", "done"]);
+  expect([
+    check.mock.calls.length,
+    query.mock.calls.filter(([sql]) => sql.includes("settle_and_claim")).length < 8,
+  ]).toEqual([1, true]);
+});
+
+test.runIf(engine === "postgres")(
+  "a serverless process's connections end by themselves, and none is used after a freeze",
+  async () => {
+    const t = await open({ serverless: true });
+    const ask = () =>
+      servicesOf(t.inbox).db.one("select pg_backend_pid() as pid, current_setting('idle_session_timeout') as timeout");
+    const before = await ask();
+    expect([before.timeout, await ask()]).toEqual(["30s", before]);
+    const later = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 60_000);
+    onTestFinished(() => later.mockRestore());
+    expect((await ask()).pid).not.toBe(before.pid);
+  },
+);
+
+describe("a burst", () => {
+  const COUNT = oneConnection ? 120 : 300;
+
+  async function subscribers(handlers, seed, options) {
+    const clock = { offset: -40 * DAY };
+    const t = await openWithStripe(
+      { handlers, worker: false, ...options },
+      { seed, now: () => Date.now() + clock.offset },
+    );
+    t.stripe.afterDelivery = () => {};
+    const signUps = times(COUNT, (n) => business(t.stripe, { raises: () => false }).signUp(`user_${n}`, `cus_${n}`));
+    for (const { complete } of signUps) complete();
+    clock.offset = 0;
+    await t.inbox.start();
+    const renew = ({ id }, fields) =>
+      t.stripe.update(id, { items: [{ current_period_start: Math.floor(Date.now() / 1000) }], ...fields });
+    return { ...t, renew, subscriptions: signUps.map(({ subscription }) => subscription) };
+  }
+  const deliverPending = (t) => deliverAll(t, t.stripe.pending.splice(0));
+
+  test("of renewals that are new to the copy is read in pages, users included", async () => {
+    const seen = new Set();
+    const note =
+      (what) =>
+      async ({ user }) =>
+        void seen.add(`${what} ${await user()}`);
+    const t = await subscribers({
+      access: onChange("subscription", note("access")),
+      credits: onInvoicePaid(note("credits")),
+    });
+    const second = t.stripe.create("subscription", { customer: "cus_7", created: 1 }, { event: false });
+    for (const subscription of t.subscriptions) {
+      t.renew(subscription);
+      business(t.stripe, { raises: (type) => type === "invoice.paid" }).bill(subscription, 900, "subscription_cycle");
+    }
+    await deliverPending(t);
+    await sleep(350);
+    await t.inbox.drain({ timeoutMs: 60_000 });
+    expect([...seen].sort()).toEqual(
+      times(COUNT, (n) => [`access user_${n}`, `credits user_${n}`])
+        .flat()
+        .sort(),
+    );
+    expect(await t.inbox.objects.get("subscription", second.id)).not.toBeNull();
+    expect(t.reads()).toBeLessThan(90);
+  }, 90_000);
+
+  test("is fetched singly when its list fails", async () => {
+    const t = await openWithStripe({ mirror: ["customer"], worker: false }, { readsPerSecond: Infinity });
+    t.stripe.intercept = ({ path }) => path.startsWith("/v1/customers?") && { status: 500 };
+    times(100, () => t.stripe.create("customer"));
+    await deliverPending(t);
+    await sleep(350);
+    await t.inbox.drain();
+    expect([(await t.inbox.objects.list("customer")).length, t.reads("/customers?") > 0]).toEqual([100, true]);
+  });
+
+  test.each(engine === "postgres" ? [1, 2, 3] : [1])(
+    "never steps back when slow pages race single refreshes, in random history %i",
+    async (seed) => {
+      const random = new Random(seed);
+      const t = await openWithStripe({ mirror: ["customer"], worker: false }, { seed, readsPerSecond: Infinity });
+      const workers = [
+        t,
+        await open({
+          ...t.stripe.options,
+          mirror: ["customer"],
+          readsPerSecond: Infinity,
+          schema: t.schema,
+          worker: false,
+        }),
+      ];
+      await t.inbox.start();
+      await t.sql(`create function $s.note() returns trigger language plpgsql as $$
+      begin if (new.data ->> 'n')::int < (old.data ->> 'n')::int then insert into $s.effects (value) values (new.id); end if; return new; end $$;
+      create trigger note after update on $s._objects for each row execute function $s.note()`);
+      const ids = times(150, () => t.stripe.create("customer", { n: 0 }).id);
+      await deliverPending(t);
+      await sleep(350);
+
+      // A delayed answer holds the state from before its delay. Meanwhile, some objects change and are fetched singly.
+      let [n, changes] = [0, Promise.resolve()];
+      const change = async () => {
+        await sleep(20);
+        for (const id of ids) if (random.chance(0.1)) t.stripe.update(id, { n: ++n });
+        await deliverPending(t);
+      };
+      t.stripe.intercept = ({ path }) => {
+        if (!path.startsWith("/v1/customers?")) return { delayMs: 100 * random.next() };
+        if (n < 60) changes = changes.then(change);
+        return { delayMs: 600 + 900 * random.next() };
+      };
+      await Promise.all(workers.map(({ inbox }) => inbox.drain()));
+      await changes;
+      await t.inbox.drain();
+
+      expect([await t.effects(), t.reads("/customers?") > 0]).toEqual([[], true]);
+      const copies = await t.inbox.objects.list("customer");
+      expect(copies.map((copy) => copy.n)).toEqual(copies.map(({ id }) => t.stripe.get(id).n));
+      expect(copies).toHaveLength(150);
+    },
+  );
+});
+
+describe.runIf(engine === "postgres")("recovery", () => {
+  async function installedYesterday() {
+    const [seen, clock] = [[], { offset: 0 }];
+    const handlers = { it: on("customer.updated", ({ event }) => void seen.push(event.id)) };
+    const t = await openWithStripe(
+      { handlers, serverless: true },
+      { now: () => Date.now() + clock.offset, readsPerSecond: Infinity },
+    );
+    await t.inbox.start();
+    await t.sql("update $s._routes set first_seen_at = now() - interval '1 day'");
+    await t.inbox.drain();
+    const { id } = t.stripe.create("customer", {}, { event: false });
+    const changeAgo = (ms) => ((clock.offset = -ms), t.stripe.update(id, { ms }), t.stripe.pending.pop());
+    return { ...t, seen, changeAgo };
+  }
+
+  test("gets on across calls that are each too short, and says that it has not finished", async () => {
+    const t = await installedYesterday();
+    const events = times(2000, (n) => t.changeAgo(720_000 - 300 * n));
+    await t.sql(
+      "insert into $s._events (livemode, id, type, created_at, source, deliveries) select false, unnest($1::text[]), 'x', now(), 'webhook', 1",
+      [events.slice(0, -1).map(({ id }) => id)],
+    );
+    t.stripe.intercept = () => ({ delayMs: 100 });
+    const answers = [];
+    while (!answers.at(-1) && answers.length < 15) answers.push(await lifecycleOf(t.inbox).workOnSchedule(3000));
+    expect([answers[0], answers.at(-1), t.seen]).toEqual([false, true, [events.at(-1).id]]);
+  }, 60_000);
+
+  test("alerts when one sweep has been under way for an hour", async () => {
+    const t = await installedYesterday();
+    t.stripe.intercept = () => ({ status: 500 });
+    await lifecycleOf(t.inbox).workOnSchedule();
+    await t.sql(
+      `delete from $s._chores; update $s._facts set value = (value::jsonb || '{"beganAt": 1}')::text where name like 'sweep %'`,
+    );
+    await lifecycleOf(t.inbox).workOnSchedule();
+    expect(t.alerts.at(-1)).toMatchObject({ kind: "recovery_failed", message: expect.stringContaining("is behind") });
+  });
+
+  test.each(["this process", "the database"])(
+    "is not blinded by a sweep while the clock of %s was a day ahead",
+    async (whose) => {
+      const t = await installedYesterday();
+      const ahead = vi.spyOn(Date, "now").mockReturnValue(Date.now() + (whose === "this process" ? DAY : 0));
+      await t.inbox.recover().finally(() => ahead.mockRestore());
+      if (whose === "this process") {
+        expect(await t.sql("select from $s._accounts where recovered_through > now() + interval '1 minute'")).toEqual(
+          [],
+        );
+        await t.sql("delete from $s._chores");
+      } else {
+        await t.sql(`update $s._accounts set recovered_through = now() + interval '1 day';
+        update $s._chores set ended_at = now() + interval '1 day', lease_until = now() + interval '1 day'`);
+      }
+      const { id } = t.changeAgo(120_000);
+      await lifecycleOf(t.inbox).workOnSchedule();
+      expect(t.seen).toEqual([id]);
+    },
+  );
+});
