@@ -22,7 +22,7 @@ export interface InboxOptions {
   mode?: "live" | "test";
   /** Passed to `new Stripe`. Default: a timeout of 10 s. */
   stripeConfig?: StripeConfig;
-  /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 14. */
+  /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12. */
   readsPerSecond?: number;
   /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, else the embedded database, for test mode only. */
   database?: string | pg.Pool;
@@ -65,7 +65,7 @@ export const inboxOptions = optionsObject({
   apiKey: z.string().optional(),
   mode: z.enum(["live", "test"]).optional(),
   stripeConfig: z.custom<StripeConfig>((value) => value instanceof Object, "expected an object").optional(),
-  readsPerSecond: z.union([z.number().min(1), z.literal(Infinity)], "expected a number from 1").default(14),
+  readsPerSecond: z.union([z.number().min(1), z.literal(Infinity)], "expected a number from 1").default(12),
   database: z.union([z.string(), z.custom<pg.Pool>(isPool)], "expected a PostgreSQL URL or a pg.Pool").optional(),
   schema: z
     .string()

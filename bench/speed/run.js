@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [million] [upgrade] [footprint] [soak]
+// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { acks } from "./acks.js";
@@ -6,10 +6,10 @@ import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
 import { customers } from "./customers.js";
 import { serverless } from "./serverless.js";
-import { backlogs, distant, runs } from "./runs.js";
+import { backlogs, distant, runs, vacuum } from "./runs.js";
 import { upgrade } from "./upgrade.js";
 
-const PARTS = { customers, serverless, acks, runs, distant, backlogs, million, upgrade, footprint, soak };
+const PARTS = { customers, serverless, acks, runs, distant, backlogs, vacuum, million, upgrade, footprint, soak };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 
 await main(async () => {

@@ -112,12 +112,19 @@ export async function backlogs(cluster) {
     usual: rateOf("inbox-transaction", await newDatabase(cluster)),
     tenfold: rateOf("inbox-transaction", await newDatabase(cluster), topUpInbox, 10 * BACKLOG),
     hogged: rateOf("inbox-transaction", hogged),
-    long: longRate(await newDatabase(cluster), false),
-    heldBack: longRate(await newDatabase(cluster), true),
   });
   printRatios("Runs a second, against our own rate", [
     ["With ten times the backlog", rates.tenfold, rates.usual, 0.85],
     ["Other customers, behind one customer's 50,000 runs", rates.hogged, rates.usual, 0.85],
-    ["Over 30,000 runs, while an old snapshot holds back vacuum", rates.heldBack, rates.long, 0.6],
+  ]);
+}
+
+export async function vacuum(cluster) {
+  const rates = await interleave({
+    usual: longRate(await newDatabase(cluster), false),
+    heldBack: longRate(await newDatabase(cluster), true),
+  });
+  printRatios("Runs a second, against our own rate", [
+    ["Over 30,000 runs, while an old snapshot holds back vacuum", rates.heldBack, rates.usual, 0.6],
   ]);
 }

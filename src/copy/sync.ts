@@ -21,7 +21,7 @@ import { describeError } from "../util/text.js";
 import { queueRefresh } from "./queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
-const LOOKUPS_PER_SECOND = 7;
+const LOOKUPS_PER_SECOND = 6;
 /** A payment that has settled stays so. For this long, a visitor who reloads gets the same answer. */
 const REMEMBER_MS = 20_000;
 /** Users can choose the ids of these. Any other is made by Stripe, and what does not look so costs no read. */

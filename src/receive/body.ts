@@ -1,3 +1,5 @@
+import { isUtf8 } from "node:buffer";
+
 type BodyProblem = "body_too_large" | "body_incomplete" | "body_already_read" | "overloaded";
 
 /** A request's bytes as they arrive. Null when something else has already consumed them. */
@@ -10,6 +12,18 @@ const ROOM = 16;
 const CHUNK_BYTES = 256;
 
 const decoder = new TextDecoder();
+
+/** `bytes` is `text` in UTF-8. */
+export interface Body {
+  text: string;
+  bytes: Uint8Array;
+}
+
+/** Decoding drops a byte order mark and replaces what is not UTF-8. Only then are the bytes made anew. */
+function bodyOf(bytes: Buffer): Body {
+  const text = decoder.decode(bytes);
+  return { text, bytes: isUtf8(bytes) && bytes[0] !== 0xef ? bytes : Buffer.from(text) };
+}
 
 interface Arriving {
   chunks: Uint8Array[];
@@ -25,7 +39,7 @@ export class BodyReader {
   constructor(private readonly maxBytes: number) {}
 
   /** Stops reading as soon as the body is known to be over the cap. */
-  async read(source: BodySource, declaredBytes: number): Promise<{ text: string } | BodyProblem> {
+  async read(source: BodySource, declaredBytes: number): Promise<Body | BodyProblem> {
     if (source === null) return "body_already_read";
     if (declaredBytes > this.maxBytes) return "body_too_large";
     const body: Arriving = { chunks: [], bytes: 0 };
@@ -36,7 +50,7 @@ export class BodyReader {
         if (body.bytes + chunk.length > this.maxBytes) return "body_too_large";
         this.#keep(body, chunk);
       }
-      return this.#arriving.has(body) ? { text: decoder.decode(Buffer.concat(body.chunks)) } : "overloaded";
+      return this.#arriving.has(body) ? bodyOf(Buffer.concat(body.chunks)) : "overloaded";
     } catch {
       return "body_incomplete";
     } finally {

@@ -5,16 +5,22 @@ import type { Services } from "../services.js";
 import { writeFact } from "../store/facts.js";
 import { releaseOf, SDK_RELEASE } from "../stripe/versions.js";
 
+/** An alert, and the fact that remembers it. */
+export type Notice = Occurrence & { fact: string; value: string };
+
 /** Alerts on what an event shows about the set-up. Each alert is sent once, across processes. */
 export class Notices {
   readonly #noticed = new Set<string>();
 
   constructor(private readonly services: Services) {}
 
-  async check(envelope: Envelope): Promise<void> {
+  about(envelope: Envelope): Notice[] {
+    const notices: Notice[] = [];
     const { id: eventId, apiVersion, account } = envelope;
     if (apiVersion && releaseOf(apiVersion) !== SDK_RELEASE) {
-      await this.#once(`api version ${releaseOf(apiVersion)}`, SDK_RELEASE, {
+      notices.push({
+        fact: `api version ${releaseOf(apiVersion)}`,
+        value: SDK_RELEASE,
         kind: "api_version",
         eventId,
         message:
@@ -23,7 +29,9 @@ export class Notices {
       });
     }
     for (const handler of this.services.registry.undecidedFor(envelope)) {
-      await this.#once(`accounts of ${handler}`, "undecided", {
+      notices.push({
+        fact: `accounts of ${handler}`,
+        value: "undecided",
         kind: "connected_event_ignored",
         handler,
         eventId,
@@ -32,9 +40,10 @@ export class Notices {
           `accounts: "connected" or "all", and run \`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
       });
     }
+    return notices;
   }
 
-  async #once(fact: string, value: string, alert: Occurrence): Promise<void> {
+  async sendOnce({ fact, value, ...alert }: Notice): Promise<void> {
     if (this.#noticed.has(fact)) return;
     this.#noticed.add(fact);
     const { db, monitor } = this.services;

@@ -4,11 +4,12 @@ import { traceDelivery } from "../monitor/tracing.js";
 import type { Services } from "../services.js";
 import { missingToReceive } from "../settings.js";
 import { Batcher } from "../store/batcher.js";
+import { toRow, type Stored } from "../store/events.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
-import { BodyReader, type BodySource } from "./body.js";
-import { Notices } from "./notices.js";
+import { BodyReader, type Body, type BodySource } from "./body.js";
+import { Notices, type Notice } from "./notices.js";
 import { checkSignature } from "./signature.js";
 
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
@@ -77,9 +78,7 @@ export class Receiver {
         "signature_rejected",
       );
     }
-    return envelope.livemode === !this.services.db.livemode
-      ? this.#otherMode(envelope)
-      : this.#store(envelope, body.text);
+    return envelope.livemode === !this.services.db.livemode ? this.#otherMode(envelope) : this.#store(envelope, body);
   }
 
   async #otherMode({ id, type, livemode, account }: Envelope): Promise<Reason> {
@@ -93,23 +92,36 @@ export class Receiver {
     return this.#refuse("mode_mismatch", () => cause, "mode_mismatch");
   }
 
-  async #store(envelope: Envelope, body: string): Promise<Reason> {
-    const { db, monitor, registry, newRuns } = this.services;
+  async #store(envelope: Envelope, { text: body, bytes }: Body): Promise<Reason> {
+    const { db, registry } = this.services;
+    const runs = registry.runsFor(envelope, body);
+    const notices = this.#notices.about(envelope);
+    if (db.embedded) await db.open().catch(() => {});
+    const storing = traceDelivery(envelope, (trace) =>
+      this.#batcher.store(toRow({ envelope, body, source: "webhook", runs, trace }, bytes)),
+    );
+    // An event that has no runs of its own can still wake one that waits for its customer.
+    return this.#afterStoring(storing, {
+      id: envelope.id,
+      type: envelope.type,
+      notices,
+      wakes: runs.length > 0 || envelope.customerId !== null,
+    });
+  }
+
+  /** Apart from `#store`, so that the parsed event is not kept while the database works. */
+  async #afterStoring(
+    storing: Promise<Stored>,
+    { id, type, notices, wakes }: { id: string; type: string; notices: Notice[]; wakes: boolean },
+  ): Promise<Reason> {
+    const { monitor, newRuns } = this.services;
     try {
-      const runs = registry.runsFor(envelope, body);
-      await db.open();
-      const stored = await traceDelivery(envelope, (trace) =>
-        this.#batcher.store({ envelope, body, source: "webhook", runs, trace }),
-      );
-      // An event that has no runs of its own can still wake one that waits for its customer.
-      if (runs.length > 0 || envelope.customerId) newRuns.ring();
-      await this.#notices.check(envelope);
+      const stored = await storing;
+      if (wakes) newRuns.ring();
+      for (const notice of notices) await this.#notices.sendOnce(notice);
 
       const reason = stored === "new" ? "stored" : stored;
-      monitor.log.info(
-        { event: envelope.id, type: envelope.type, reason },
-        `${reason} ${envelope.id} ${envelope.type}`,
-      );
+      monitor.log.info({ event: id, type, reason }, `${reason} ${id} ${type}`);
       return reason;
     } catch (error) {
       if (["schema_too_new", "wrong_account"].includes(codeOf(error) ?? ""))

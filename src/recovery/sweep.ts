@@ -14,7 +14,7 @@ import {
   markTried,
   type SweptAccount,
 } from "../store/accounts.js";
-import { storeEvents, type NewEvent } from "../store/events.js";
+import { storeEvents, toRow, type NewEvent } from "../store/events.js";
 import { deliveredFormats } from "../store/known-events.js";
 import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
 import { isOrganisationKey } from "../stripe/reader.js";
@@ -174,7 +174,11 @@ function placeOf({ sweptThrough, routesBehind }: SweptAccount, routeKeys: string
 
 async function* store({ db, monitor, newRuns, registry }: Services, events: NewEvent[]): AsyncGenerator<number> {
   for (let start = 0; start < events.length; start += 100) {
-    const stored = await storeEvents(db, registry.set.id, events.slice(start, start + 100));
+    const stored = await storeEvents(
+      db,
+      registry.set.id,
+      events.slice(start, start + 100).map((event) => toRow(event)),
+    );
     const fresh = stored.flatMap((result, index) => (result === "new" ? (events[start + index]?.envelope ?? []) : []));
     for (const { id, type } of fresh) {
       monitor.log.info({ event: id, type }, `recovered ${id} ${type}`);

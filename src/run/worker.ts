@@ -148,7 +148,7 @@ export class Worker {
     const deadline = performance.now() + GATHER_MS;
     const full =
       this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= 0.8 * this.services.settings.concurrency;
-    while (full && this.#attempts.size > this.#ended.length / 3 && performance.now() < deadline) {
+    while (full && this.#attempts.size > 0 && performance.now() < deadline) {
       await this.#alarm.sleep(deadline - performance.now());
     }
   }

@@ -1,15 +1,15 @@
 import { codeOf, InboxError } from "../util/errors.js";
 import type { Database } from "./database.js";
-import { storeEvents, type NewEvent, type Stored } from "./events.js";
+import { storeEvents, type EventRow, type Stored } from "./events.js";
 import { DATABASE_TIMEOUT_MS } from "./pools.js";
 
 const MAX_WAITING = 2000;
-const MAX_WAITING_CHARACTERS = 32 * 2 ** 20;
+const MAX_WAITING_BYTES = 32 * 2 ** 20;
 const MIN_BATCH = 32;
 const MAX_BATCH = 200;
 
 interface Waiting {
-  event: NewEvent;
+  event: EventRow;
   resolve(stored: Stored): void;
   reject(error: unknown): void;
 }
@@ -17,7 +17,7 @@ interface Waiting {
 /** Keeps one write in flight. Events that arrive meanwhile go together in the next, so there is no timer to wait for. */
 export class Batcher {
   readonly #waiting = new Set<Waiting>();
-  #characters = 0;
+  #bytes = 0;
   #writing: Promise<void> | undefined;
 
   constructor(
@@ -27,8 +27,8 @@ export class Batcher {
   ) {}
 
   /** Resolves once the event is committed. Rejects when that takes too long, or too many events wait. */
-  store(event: NewEvent): Promise<Stored> {
-    if (this.#waiting.size >= MAX_WAITING || this.#characters > MAX_WAITING_CHARACTERS) {
+  store(event: EventRow): Promise<Stored> {
+    if (this.#waiting.size >= MAX_WAITING || this.#bytes > MAX_WAITING_BYTES) {
       return Promise.reject(new InboxError("overloaded", "Too many deliveries are waiting for the database."));
     }
     let timer: NodeJS.Timeout;
@@ -39,7 +39,7 @@ export class Batcher {
         reject(new InboxError("timeout", `The database did not answer within ${DATABASE_TIMEOUT_MS} ms.`));
       }, DATABASE_TIMEOUT_MS);
       this.#waiting.add(waiting);
-      this.#characters += event.body.length;
+      this.#bytes += event.bytes.length;
       this.#writing ??= this.#writeAll();
     }).finally(() => clearTimeout(timer));
   }
@@ -85,7 +85,7 @@ export class Batcher {
   }
 
   #remove(waiting: Waiting): void {
-    if (this.#waiting.delete(waiting)) this.#characters -= waiting.event.body.length;
+    if (this.#waiting.delete(waiting)) this.#bytes -= waiting.event.bytes.length;
   }
 }
 

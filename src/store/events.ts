@@ -100,38 +100,24 @@ begin
 end $$;
 `;
 
-/** Stores the events and their runs in one commit. The answers are in the order of the events. */
-export async function storeEvents(db: Database, handlerSet: string, events: NewEvent[]): Promise<Stored[]> {
-  const distinct = new Map<string, ReturnType<typeof toRow>>();
-  const bodies: string[] = [];
-  for (const event of events) {
-    const row = distinct.get(event.envelope.id) ?? toRow(event, bodies.push(event.body));
-    if (event.source === "webhook") row.deliveries++;
-    distinct.set(row.id, row);
-  }
-
-  const urgentMerges = events.flatMap(({ runs }) => runs.flatMap(({ urgent, mergeKey }) => (urgent && mergeKey) || []));
-  const rows = await db.query<{ event_id: string; stored: Stored }>(
-    "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
-    [db.livemode, handlerSet, storableJson([...distinct.values()]), bodies.join("\x1e"), urgentMerges],
-  );
-
-  const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));
-  return events.map(({ envelope }) => {
-    const stored = fresh.get(envelope.id) ?? "duplicate";
-    fresh.delete(envelope.id);
-    return stored;
-  });
+/** All that is stored of an event. It does not hold the parsed event, which can be collected while this waits. */
+export interface EventRow {
+  id: string;
+  source: Source;
+  bytes: Uint8Array;
+  runs: NewRun[];
+  columns: object;
 }
 
-function toRow({ envelope, source, runs, trace }: NewEvent, n: number) {
-  return {
-    n,
-    id: envelope.id,
+const SEPARATOR = Buffer.from("\x1e");
+
+export function toRow(
+  { envelope, body, source, runs, trace }: NewEvent,
+  bytes: Uint8Array = Buffer.from(body),
+): EventRow {
+  const columns = {
     type: envelope.type,
     created: envelope.created.toISOString(),
-    source,
-    deliveries: 0,
     twin_key: twinKey(envelope),
     account: envelope.account,
     object_id: envelope.objectId,
@@ -140,6 +126,32 @@ function toRow({ envelope, source, runs, trace }: NewEvent, n: number) {
     payment_intent_id: envelope.paymentIntentId,
     email: envelope.email,
     trace,
-    runs,
   };
+  return { id: envelope.id, source, bytes, runs, columns };
+}
+
+/** Stores the events and their runs in one commit. The answers are in the order of the events. */
+export async function storeEvents(db: Database, handlerSet: string, events: EventRow[]): Promise<Stored[]> {
+  const distinct = new Map<string, { n: number; deliveries: number }>();
+  const bodies: Uint8Array[] = [];
+  for (const { id, source, bytes, runs, columns } of events) {
+    const row =
+      distinct.get(id) ??
+      Object.assign({ n: bodies.push(bytes, SEPARATOR) / 2, deliveries: 0, id, source, runs }, columns);
+    if (source === "webhook") row.deliveries++;
+    distinct.set(id, row);
+  }
+
+  const urgentMerges = events.flatMap(({ runs }) => runs.flatMap(({ urgent, mergeKey }) => (urgent && mergeKey) || []));
+  const rows = await db.query<{ event_id: string; stored: Stored }>(
+    "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
+    [db.livemode, handlerSet, storableJson([...distinct.values()]), Buffer.concat(bodies), urgentMerges],
+  );
+
+  const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));
+  return events.map(({ id }) => {
+    const stored = fresh.get(id) ?? "duplicate";
+    fresh.delete(id);
+    return stored;
+  });
 }

@@ -1,5 +1,6 @@
 import pg from "pg";
 import { InboxError } from "../util/errors.js";
+import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import type { Execute, Transaction } from "../util/transaction.js";
 import { sendScript } from "./pools.js";
@@ -24,6 +25,7 @@ export class OpenTransaction {
   constructor(
     private readonly client: pg.PoolClient,
     private readonly settings: string[],
+    private readonly canPipeline: boolean,
   ) {}
 
   /** A read of the inbox's own, in turn with the callback's queries. */
@@ -56,9 +58,13 @@ export class OpenTransaction {
     const answer = this.#last.then(async () => {
       if (ENDS_TRANSACTION.test(text)) this.#refusal ??= endedEarly();
       try {
-        if (!this.#refusal) await this.#prepareFor(text);
         if (this.#refusal) throw this.#refusal;
-        return await this.client.query<Row>(statement, values);
+        const send = (): Promise<pg.QueryResult<Row>> => this.client.query<Row>(statement, values);
+        if (this.#stage === "new" && this.canPipeline && !at(statement, "submit") && !at(statement, "rows"))
+          return await inOneRoundTrip(this.client, () => this.#prepareFor(text), send);
+        await this.#prepareFor(text);
+        if (this.#refusal) throw this.#refusal;
+        return await send();
       } catch (error) {
         // A callback that catches this and goes on would write outside of any transaction.
         throw isEarlyEnd(error) ? (this.#refusal = endedEarly()) : error;
@@ -82,6 +88,25 @@ export class OpenTransaction {
     const [shown] = await this.send<{ role: string }>(statements.join("; "));
     if (from === "new" && shown) this.role = shown.role;
   }
+}
+
+/** Sends the second query without waiting for the first one's answer. If the first fails, its transaction refuses the second. */
+async function inOneRoundTrip<T>(
+  client: pg.PoolClient,
+  first: () => Promise<void>,
+  second: () => Promise<T>,
+): Promise<T> {
+  const before: unknown = Reflect.get(client, "pipeline");
+  const { stream } = client.connection;
+  Reflect.set(client, "pipeline", true);
+  stream.cork();
+  const both = Promise.allSettled([first(), (async () => second())()]);
+  stream.uncork();
+  const [begun, answer] = await both;
+  Reflect.set(client, "pipeline", before);
+  if (begun.status === "rejected") throw begun.reason;
+  if (answer.status === "rejected") throw answer.reason;
+  return answer.value;
 }
 
 export function isEarlyEnd(error: unknown): boolean {

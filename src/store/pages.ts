@@ -15,7 +15,7 @@ export interface Burst {
 /** A parked refresh comes back by itself after this long, in case its pager has died. */
 const PARKED = "interval '2 minutes'";
 
-const OF_BURST = `livemode = $1 and task ? 'follows' and coalesce(task ->> 'kind', '') = $2 and account is not distinct from $3`;
+const OF_BURST = `livemode = $1 and task ? 'follows' and coalesce(task ->> 'kind', '') collate "C" = $2 and account is not distinct from $3`;
 /** A refresh is offered to one pager only. */
 const MAY_BE_PARKED = `ready and handler = $4 and priority = ${PRIORITY.usual} and ${OF_BURST} and not task ? 'pagedBy' and task -> 'search' <> 'true'`;
 const PARKED_BY = "state = 'pending' and not ready and task -> 'pagedBy' = to_jsonb($1::bigint)";

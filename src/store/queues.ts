@@ -17,7 +17,8 @@ export interface Pool {
   handlers: Record<string, { held: number; max?: number }>;
 }
 
-const KIND = "coalesce(r.task ->> 'kind', '')";
+/** As the index `runs_by_queue` has it. */
+const KIND = `coalesce(r.task ->> 'kind', '') collate "C"`;
 
 /** The name alone is not enough: in a deploy, old and new code can give one name to different handlers. */
 export function isTaken(run: string, routes = "p_routes"): string {
@@ -41,7 +42,7 @@ export const QUEUE_FUNCTIONS = `
 create or replace function stripe_inbox.lock_lanes(
   p_livemode boolean, p_handler text, p_kind text, p_priority smallint, p_routes text[], p_suspects boolean,
   p_after bigint, p_through bigint, p_limit integer)
-returns bigint[] language plpgsql as $$
+returns bigint[] language plpgsql set enable_sort = off as $$
 begin
   return array(
     with recursive hop (lane) as (

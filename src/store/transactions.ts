@@ -41,7 +41,7 @@ export async function commitOnce(
   work: TransactionWork<Transaction>,
 ): Promise<string | null> {
   const outcome = await db.withClient(async (client) => {
-    const open = new OpenTransaction(client, settingsSql(db, commit));
+    const open = new OpenTransaction(client, settingsSql(db, commit), !db.embedded && client.constructor === pg.Client);
     try {
       const result = await work(
         open.handle,

@@ -203,7 +203,7 @@ export const deploysAndPaymentsIndexes = {
     {
       name: "runs_by_queue",
       unique: false,
-      on: "stripe_inbox._runs (livemode, handler, (coalesce(task ->> 'kind', '')), priority, lane) where ready",
+      on: `stripe_inbox._runs (livemode, handler, (coalesce(task ->> 'kind', '')) collate "C", priority, lane) where ready`,
     },
     {
       name: "objects_by_customer_account",
