@@ -15,6 +15,17 @@ export interface SamePayment {
 }
 
 export const RENAME_FUNCTIONS = `
+-- Whether these are a Checkout Session and an invoice that it is known not to have made.
+create or replace function stripe_inbox.are_apart(p_one text, p_other text) returns boolean language sql stable as $$
+  select coalesce(bool_and(strpos(known.text, pair.invoice) = 0), false)
+  from (values (p_one, p_other), (p_other, p_one)) as pair (session, invoice), lateral (
+    select data::text as text from stripe_inbox._objects where id = pair.session and kind = 'checkout.session' and data ->> 'status' = 'complete'
+    union all
+    select body from stripe_inbox._events join stripe_inbox._bodies on event_seq = seq
+    where object_id = pair.session and type ^@ 'checkout.session.') known
+  where pair.invoice ^@ 'in_'
+$$;
+
 -- The runs that may be about the same thing as this one. p_payment is a SamePayment, or null.
 create or replace function stripe_inbox.related_runs(p_run stripe_inbox._runs, p_payment jsonb) returns bigint[] language plpgsql stable as $$
 declare
@@ -45,13 +56,13 @@ begin
     select r.id from stripe_inbox._events e join stripe_inbox._runs r on r.event_seq = e.seq
     where p_payment is not null and p_payment -> 'types' ? e.type and not p_payment -> 'ownTypes' ? e.type
       and (e.customer_id = p_run.customer_id or e.object_id = v_intent or (e.customer_id is null and e.payment_intent_id = v_intent))
-      and coalesce(e.payment_intent_id = v_intent, true)
+      and coalesce(e.payment_intent_id = v_intent, true) and not stripe_inbox.are_apart(r.object_id, p_run.object_id)
       and (abs(extract(epoch from e.created_at - v_time)) <= 60 or (v_once and e.payment_intent_id = v_intent))
     union all
     select run_id from stripe_inbox._payments p
     where p_payment is not null and p_payment -> 'kinds' ? p.kind and p.kind <> p_payment ->> 'kind'
       and (p.customer_id = p_run.customer_id or p.payment_intent_id = v_intent)
-      and coalesce(p.payment_intent_id = v_intent, true)
+      and coalesce(p.payment_intent_id = v_intent, true) and not stripe_inbox.are_apart(p.id, p_run.object_id)
       and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
 end $$;
 

@@ -556,3 +556,20 @@ describe("moving from on() to a payment handler", () => {
     expect([plan.takenBy, granted]).toEqual([{ credits: 1 }, ["old"]]);
   });
 });
+
+test("an invoice and an order of one customer in the same minute are one payment only if the session names the invoice", async () => {
+  const seen = [];
+  const v = await versions(
+    { audits: on("invoice.paid", () => {}) },
+    { orders: onCheckoutPaid(({ session }) => void seen.push(session.client_reference_id)) },
+  );
+  const acts = business(v.stripe, { raises: (type) => /^(invoice|checkout)/.test(type) });
+  const [, own] = ["cus_1", "cus_2"].map((customer) => acts.bill({ id: "sub_1", customer }, 900));
+  await v.sendTo(v.all[0]);
+  await v.all[0].inbox.drain();
+  acts.order("apart", { customer: "cus_1" });
+  acts.order("same", { customer: "cus_2", invoice: own.id });
+  await v.sendTo(v.all[1]);
+  await v.all[1].inbox.drain();
+  expect(seen).toEqual(["apart"]);
+});
