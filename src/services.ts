@@ -2,7 +2,7 @@ import type pg from "pg";
 import { History } from "./handlers/history.js";
 import { REFRESH } from "./handlers/refreshes.js";
 import { Registry } from "./handlers/registry.js";
-import { inHurry, openTransaction } from "./handlers/scope.js";
+import { currentPriority, openTransaction } from "./handlers/scope.js";
 import { Alerts } from "./monitor/alerts.js";
 import { Counters } from "./monitor/counters.js";
 import { defaultLogger, withFields } from "./monitor/logger.js";
@@ -14,9 +14,10 @@ import { Database } from "./store/database.js";
 import { expireWhenIdle } from "./store/frozen-pools.js";
 import { migrate } from "./store/migrate.js";
 import { embeddedPool, postgresPool } from "./store/pools.js";
+import { PRIORITY } from "./store/queues.js";
 import { takeReadTurn } from "./store/read-turns.js";
 import { ABSENCE_DAYS, registerRoutes } from "./store/routes.js";
-import { Budget } from "./stripe/budget.js";
+import { Budget, type Haste } from "./stripe/budget.js";
 import { Reader } from "./stripe/reader.js";
 import { Alarm, cacheSuccess } from "./util/async.js";
 
@@ -47,7 +48,7 @@ export function createServices(settings: Settings): Services {
   );
   const reader = new Reader(
     settings.apiKey,
-    { budget, livemode: db.livemode, inHurry },
+    { budget, livemode: db.livemode, hasteOfCaller },
     settings.stripeConfig,
     settings.expand,
   );
@@ -87,6 +88,11 @@ export function createServices(settings: Settings): Services {
     ready: () => registered().then(() => history),
     noteWorking: () => registered().then(() => register(true)),
   };
+}
+
+function hasteOfCaller(): Haste {
+  const priority = currentPriority();
+  return priority === PRIORITY.awaited ? "awaited" : priority === PRIORITY.urgent ? "urgent" : "usual";
 }
 
 function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date): void {

@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [footprint] [soak]
+// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { acks } from "./acks.js";
@@ -7,9 +7,23 @@ import { million } from "./million.js";
 import { customers } from "./customers.js";
 import { serverless } from "./serverless.js";
 import { backlogs, distant, runs, vacuum } from "./runs.js";
+import { reconcile } from "./reconcile.js";
 import { upgrade } from "./upgrade.js";
 
-const PARTS = { customers, serverless, acks, runs, distant, backlogs, vacuum, million, upgrade, footprint, soak };
+const PARTS = {
+  customers,
+  serverless,
+  acks,
+  runs,
+  distant,
+  backlogs,
+  vacuum,
+  million,
+  upgrade,
+  reconcile,
+  footprint,
+  soak,
+};
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 
 await main(async () => {

@@ -4,6 +4,7 @@ import type { Decide } from "../run/attempt.js";
 import { Decision } from "../run/outcomes.js";
 import type { Services } from "../services.js";
 import { isErased, readCopy } from "../store/objects.js";
+import { PRIORITY } from "../store/queues.js";
 import type { ClaimedRun } from "../store/runs.js";
 import { writeCopy } from "../store/write-copy.js";
 import { listWhole } from "../stripe/lists.js";
@@ -35,7 +36,12 @@ export async function bringOtherSubscriptions(
   const copy = await readCopy(db, targetOf(subscription));
   const ends = !givesAccess(subscription) && copy?.fingerprint !== fingerprintOf(subscription);
   if (!customer || (copy && !ends)) return;
-  if (!ends && !run.urgent && (await isOnlySubscription(db, account, String(subscription.id), customer))) return;
+  if (
+    !ends &&
+    run.priority === PRIORITY.usual &&
+    (await isOnlySubscription(db, account, String(subscription.id), customer))
+  )
+    return;
 
   let late = false;
   for (const listed of await listWhole(reader, "subscription", { customer, status: "all" }, read)) {
@@ -47,7 +53,11 @@ export async function bringOtherSubscriptions(
       const other = await completeObject(reader, "subscription", listed, read, []);
       if (await writeCopy(db, null, await toWrite(services, target, other, { read, expanded: [] }))) continue;
     }
-    if (!ends || !givesAccess(listed) || (known && givesAccess(known.data)) || (await isErased(db, listed))) continue;
+    // Many applications keep access while a payment is being retried.
+    const gains = givesAccess(listed)
+      ? !(known && givesAccess(known.data))
+      : listed.status === "past_due" && known?.data.status !== "past_due";
+    if (!ends || !gains || (await isErased(db, listed))) continue;
     await queueRefresh(services, target, { follows: registry.follows("subscription", account).map(limited) });
     late = true;
   }

@@ -1,9 +1,9 @@
 import type { RefreshTask, Target } from "../handlers/refreshes.js";
-import { inHurry } from "../handlers/scope.js";
+import { currentPriority } from "../handlers/scope.js";
 import type { Services } from "../services.js";
 import { insertRefresh } from "../store/refreshes.js";
 
-/** Queues a refresh that no event asked for. It is urgent if its caller is. Resolves to its run's id. */
+/** Queues a refresh that no event asked for. It has its caller's priority. Resolves to its run's id. */
 export async function queueRefresh(
   { db, registry, newRuns }: Services,
   target: Target,
@@ -11,7 +11,7 @@ export async function queueRefresh(
 ): Promise<string> {
   const id = await insertRefresh(db, registry.set.id, target, {
     ...registry.refreshRun(target, task),
-    urgent: inHurry(),
+    priority: currentPriority(),
   });
   newRuns.ring();
   return id;

@@ -9,8 +9,9 @@ import { hasDisconnected } from "../store/accounts.js";
 import { writeLinks } from "../store/links.js";
 import { readCopy } from "../store/objects.js";
 import { takeListed } from "../store/pages.js";
+import { PRIORITY } from "../store/queues.js";
 import { insertRefresh } from "../store/refreshes.js";
-import type { ClaimedRun } from "../store/runs.js";
+import { markAwaited, type ClaimedRun } from "../store/runs.js";
 import { writeCopy } from "../store/write-copy.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
@@ -61,7 +62,7 @@ export function executeRefresh(services: Services): Runner["execute"] {
       const finished = await readPages(services, run, task.kind, task.pages, context.signal);
       return finished || decide(new Decision("defer", "It has more pages to read."));
     }
-    if (!run.urgent && task.pagedBy === undefined) await watchForBurst(task.kind, run.account);
+    if (run.priority < PRIORITY.awaited && task.pagedBy === undefined) await watchForBurst(task.kind, run.account);
     const read = { account: run.account, patienceMs: PATIENCE_MS, signal: context.signal };
     try {
       await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
@@ -95,7 +96,16 @@ async function refresh(
     : fetchObject(reader, kind, target.id, read, expanded));
   if (fetched && fetched.deleted !== true) {
     if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide);
-    if (kind === "checkout.session") await writeLinks(db, run.account, linksOfSession(fetched));
+    if (kind === "checkout.session") {
+      const links = linksOfSession(fetched);
+      await writeLinks(db, run.account, links);
+      if (run.priority === PRIORITY.awaited && fetched.mode === "subscription")
+        await markAwaited(
+          db,
+          [],
+          links.map(({ id }) => id),
+        );
+    }
     if (mayPrecedeItsInvoice(run, fetched, follows))
       decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));
     const write = await toWrite(services, target, fetched, how);
@@ -131,7 +141,7 @@ async function queueChanged(
       db,
       run.handlerSet,
       target,
-      { ...registry.refreshRun(target, { ...task, search: false }), urgent: run.urgent },
+      { ...registry.refreshRun(target, { ...task, search: false }), priority: run.priority },
       run.id,
     );
   }

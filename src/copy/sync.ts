@@ -9,9 +9,10 @@ import type { Worker } from "../run/worker.js";
 import type { Services } from "../services.js";
 import { readCopy } from "../store/objects.js";
 import { tracePayments } from "../store/payments.js";
+import { PRIORITY } from "../store/queues.js";
 import { eventRunsAbout, runsAbout, type ObjectRun } from "../store/refreshes.js";
-import { endedWell, markUrgent, type RunState } from "../store/runs.js";
-import { Budget } from "../stripe/budget.js";
+import { endedWell, markAwaited, type RunState } from "../store/runs.js";
+import { Budget, RateLimited } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
@@ -84,7 +85,7 @@ export class Syncer {
     const known = this.#settled.get(key);
     if (known) return asTyped(structuredClone(known.synced));
 
-    const synced = await scope.run({ lane: scope.getStore()?.lane, urgent: true }, () =>
+    const synced = await scope.run({ lane: scope.getStore()?.lane, priority: PRIORITY.awaited }, () =>
       this.#sync<ObjectOf[K]>({ kind, id, account }, Date.now() + timeoutMs),
     );
     if (synced?.settled && synced.payment === "paid")
@@ -103,9 +104,15 @@ export class Syncer {
 
     const made = (field: string): string | null =>
       kind === "checkout.session" ? referenceAt(main.found.data, field) : null;
+    let allRead = true;
     const begin = async (other: Kind): Promise<Part | null> => {
       const otherId = made(other);
-      return otherId === null ? null : this.#begin({ kind: other, id: otherId, account }, deadline, () => true);
+      if (otherId === null) return null;
+      return this.#begin({ kind: other, id: otherId, account }, deadline, () => true).catch((error: unknown) => {
+        if (!(error instanceof RateLimited)) throw error;
+        allRead = false;
+        return null;
+      });
     };
     const [subscription, invoice] = await Promise.all([
       begin("subscription"),
@@ -115,9 +122,9 @@ export class Syncer {
     const ids = [id, ...["subscription", "invoice", "payment_intent"].flatMap((field) => made(field) ?? [])];
     const all = await this.#workOn(parts, ids, deadline, () => true);
 
-    const refreshed = parts.every(
-      ({ refresh }) => !refresh || all.some((run) => run.id === refresh && run.state === "done"),
-    );
+    const refreshed =
+      allRead &&
+      parts.every(({ refresh }) => !refresh || all.some((run) => run.id === refresh && run.state === "done"));
     const runs = [...(await this.#prunedRuns(parts, all)), ...all.filter(({ handler }) => handler !== REFRESH)];
     const payment = await progressOf(this.services, main.found.data, readUntil(account, deadline)).catch(
       () => "pending" as const,
@@ -147,7 +154,7 @@ export class Syncer {
   }
 
   async #lookUp({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
-    await this.#lookups.take({ name: "", haste: "urgent", deadline: deadline + 1000 });
+    await this.#lookups.take({ name: "", haste: "awaited", deadline: deadline + 1000 });
     try {
       const object = await fetchObject(this.services.reader, kind, id, readUntil(account, deadline));
       return object && { data: object, deleted: object.deleted === true };
@@ -182,7 +189,7 @@ export class Syncer {
       for (const { target, refresh } of parts) runs.push(...(await runsAbout(db, target, refresh)));
       const awaited = runs.filter((run) => run.imminent && run.lane !== ownLane && awaits(run));
       const fresh = awaited.flatMap((run) => (hurried.has(run.id) ? [] : run.id));
-      if (fresh.length > 0) await markUrgent(db, fresh);
+      if (fresh.length > 0) await markAwaited(db, fresh);
       for (const run of awaited) {
         lanes.add(run.lane);
         hurried.add(run.id);

@@ -22,7 +22,7 @@ import {
   type Route,
   type Scope,
 } from "./routes.js";
-import { isUrgent } from "./urgency.js";
+import { priorityOf } from "./urgency.js";
 
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. An order does not wait. */
 const GATHER_MS = 300;
@@ -76,19 +76,19 @@ export class Registry {
   /** `applies` can leave out some of the routes that the event takes. */
   runsFor(envelope: Envelope, body: string, applies: (route: Route) => boolean = () => true): NewRun[] {
     const runs: NewRun[] = [];
-    const urgent = isUrgent(envelope);
+    const priority = priorityOf(envelope);
     for (const [name, handler] of this.handlers) {
       if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.#takes(name, envelope.account))
         continue;
       if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
-        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), urgent });
+        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), priority });
     }
     for (const { target, task } of this.refreshesFor(envelope)) {
       const follows = task.follows.filter((follow) => applies(routeOfFollow(follow, target)));
       if (follows.length > 0 || applies(refreshRoute(target.kind)))
         runs.push({
           ...this.refreshRun(target, { ...task, follows }),
-          urgent,
+          priority,
           delayMs: target.kind === "checkout.session" ? undefined : GATHER_MS,
         });
     }

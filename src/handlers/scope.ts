@@ -1,11 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import { PRIORITY } from "../store/queues.js";
 import type { Execute } from "../util/transaction.js";
 
 /** Where the calling code is: in which handler, if any, and in which of its transactions. */
 interface Scope {
   lane?: string;
-  /** Somebody is waiting for it, so its reads and refreshes go first. */
-  urgent: boolean;
+  /** Its reads and refreshes have it too. */
+  priority: number;
   transaction?: { open: boolean; read: Execute };
 }
 
@@ -16,6 +17,6 @@ export function openTransaction(): Scope["transaction"] {
   return transaction?.open ? transaction : undefined;
 }
 
-export function inHurry(): boolean {
-  return scope.getStore()?.urgent ?? false;
+export function currentPriority(): number {
+  return scope.getStore()?.priority ?? PRIORITY.usual;
 }

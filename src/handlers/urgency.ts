@@ -1,26 +1,34 @@
 import type { Envelope } from "../events/envelope.js";
+import { PRIORITY } from "../store/queues.js";
 import { snapshotTypeOf } from "../stripe/kinds.js";
-import { at } from "../util/json.js";
+import { at, textAt } from "../util/json.js";
 
-type Test = (object: unknown) => boolean;
+/** A thin event has no snapshot, and most invoices are renewals. */
+const isNoRenewal = (data: unknown): boolean =>
+  (at(data, "object", "billing_reason") ?? "subscription_cycle") !== "subscription_cycle";
 
-const always: Test = () => true;
-/** A thin event does not tell, and most invoices are renewals. */
-const isNoRenewal: Test = (invoice) => (at(invoice, "billing_reason") ?? "subscription_cycle") !== "subscription_cycle";
 /** Stripe makes a renewal's PaymentIntent for a customer, and without metadata. */
-const isOwnPayment: Test = (intent) =>
-  intent !== undefined && (!at(intent, "customer") || Object.keys(Object(at(intent, "metadata"))).length > 0);
+const isOwnPayment = (data: unknown): boolean =>
+  data !== undefined &&
+  (!at(data, "object", "customer") || Object.keys(Object(at(data, "object", "metadata"))).length > 0);
 
-const URGENT = new Map<string, Test>([
-  ["checkout.session.completed", always],
-  ["checkout.session.async_payment_succeeded", always],
-  ["customer.subscription.created", always],
+const isPaidUp = (data: unknown): boolean =>
+  at(data, "object", "status") === "active" &&
+  ["incomplete", "past_due", "unpaid"].includes(textAt(data, "previous_attributes", "status") ?? "");
+
+const AT_CHECKOUT = ["checkout.session.completed", "checkout.session.async_payment_succeeded"];
+
+/** These usually mean that a customer has just paid. An import or a billing job can raise them in bulk, though. */
+const URGENT = new Map<string, (data: unknown) => boolean>([
+  ["customer.subscription.created", () => true],
+  ["customer.subscription.updated", isPaidUp],
   ["invoice.paid", isNoRenewal],
   ["invoice.payment_succeeded", isNoRenewal],
   ["payment_intent.succeeded", isOwnPayment],
 ]);
 
-/** Whether this is about a customer who has just bought something, and is waiting for it. */
-export function isUrgent({ type, event }: Envelope): boolean {
-  return URGENT.get(snapshotTypeOf(type))?.(at(event, "data", "object")) ?? false;
+export function priorityOf({ type, event }: Envelope): number {
+  const name = snapshotTypeOf(type);
+  if (AT_CHECKOUT.includes(name)) return PRIORITY.awaited;
+  return URGENT.get(name)?.(event.data) ? PRIORITY.urgent : PRIORITY.usual;
 }

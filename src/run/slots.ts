@@ -8,12 +8,14 @@ const RESERVED_SHARE = 1 / 5;
 const REFRESH_SLOTS = { share: 1.6, max: 32, reservedShare: 3 / 8 };
 /** A handler that has had no room for this long no longer holds up the runs behind it in a lane. */
 const STUCK_MS = 1000;
+const SUSPECT_ALONE_MS = 5000;
 
 /** Shares a worker's slots out, so that no backlog and no hanging handler takes them all. */
 export class Slots {
   /** By queue, the lane that it stopped at. The queue that has waited longest comes first. */
   readonly turns = new Map<string, string>();
   readonly #startedAt = new Map<string, number>();
+  #suspectStartedAt = 0;
 
   constructor(
     private readonly concurrency: number,
@@ -53,7 +55,13 @@ export class Slots {
     ].filter((pool) => pool.free > 0 && Object.keys(pool.handlers).length > 0);
   }
 
-  started({ handler, queue, lane }: ClaimedRun): void {
+  /** One suspect at a time, so that a crash shows which one it was. A slow one holds up the next only for a moment. */
+  admitsSuspect(running: ClaimedRun[]): boolean {
+    return !running.some(({ suspect }) => suspect) || Date.now() - this.#suspectStartedAt > SUSPECT_ALONE_MS;
+  }
+
+  started({ handler, queue, lane, suspect }: ClaimedRun): void {
+    if (suspect) this.#suspectStartedAt = Date.now();
     this.#startedAt.set(handler, Date.now());
     if (queue === null) return;
     this.turns.delete(queue);

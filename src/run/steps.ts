@@ -120,7 +120,7 @@ export class Steps {
       const transaction = { open: true, read: queries.watch(read) };
       try {
         const callback = () =>
-          scope.run({ lane: attempt.run.lane, urgent: attempt.run.urgent, transaction }, async () =>
+          scope.run({ lane: attempt.run.lane, priority: attempt.run.priority, transaction }, async () =>
             fn(queries.watch(tx)),
           );
         const result = await queries.during(callback, attempt.interrupted);

@@ -166,7 +166,7 @@ export class Worker {
     const claim = { pools, only, routes: registry.executes, turns: this.#slots.turns, leaseMs: settings.leaseMs };
     const claimed =
       pools.length > 0 || ended.length > 0
-        ? await settleAndClaimRuns(db, ended, { ...claim, suspects: !running.some(({ suspect }) => suspect) })
+        ? await settleAndClaimRuns(db, ended, { ...claim, suspects: this.#slots.admitsSuspect(running) })
         : { runs: [], dueInMs: null };
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();

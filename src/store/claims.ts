@@ -85,7 +85,7 @@ begin
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
-      'queue', v_queues[c.n], 'urgent', c.priority > ${PRIORITY.usual}, 'suspect', c.priority = ${PRIORITY.suspect},
+      'queue', v_queues[c.n], 'priority', least(c.priority, ${PRIORITY.awaited}), 'suspect', c.priority = ${PRIORITY.suspect},
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
       'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,

@@ -11,7 +11,7 @@ export type Stored = "new" | "twin" | "duplicate";
 export interface NewRun {
   handler: string;
   lane: string;
-  urgent?: boolean;
+  priority?: number;
   /** The rest is for a refresh. */
   objectId?: string;
   account?: string | null;
@@ -80,8 +80,8 @@ begin
     select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane),
       case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", (r.urgent is true)::integer, r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean, "delayMs" integer)
+      r.task, r."mergeKey", coalesce(r.priority, 0), r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, priority smallint, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n
@@ -142,7 +142,9 @@ export async function storeEvents(db: Database, handlerSet: string, events: Even
     distinct.set(id, row);
   }
 
-  const urgentMerges = events.flatMap(({ runs }) => runs.flatMap(({ urgent, mergeKey }) => (urgent && mergeKey) || []));
+  const urgentMerges = events.flatMap(({ runs }) =>
+    runs.flatMap(({ priority, mergeKey }) => (priority && mergeKey) || []),
+  );
   const rows = await db.query<{ event_id: string; stored: Stored }>(
     "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
     [db.livemode, handlerSet, storableJson([...distinct.values()]), Buffer.concat(bodies), urgentMerges],

@@ -17,7 +17,7 @@ const PARKED = "interval '2 minutes'";
 
 const OF_BURST = `livemode = $1 and task ? 'follows' and coalesce(task ->> 'kind', '') collate "C" = $2 and account is not distinct from $3`;
 /** A refresh is offered to one pager only. */
-const MAY_BE_PARKED = `ready and handler = $4 and priority = ${PRIORITY.usual} and ${OF_BURST} and not task ? 'pagedBy' and task -> 'search' <> 'true'`;
+const MAY_BE_PARKED = `ready and handler = $4 and priority < ${PRIORITY.awaited} and ${OF_BURST} and not task ? 'pagedBy' and task -> 'search' <> 'true'`;
 const PARKED_BY = "state = 'pending' and not ready and task -> 'pagedBy' = to_jsonb($1::bigint)";
 
 /** Queues the pager's run, if `minimum` refreshes are waiting and it has no unfinished one. Resolves to whether it did. */
@@ -29,7 +29,7 @@ export async function queuePager(
 ): Promise<boolean> {
   const queued = await db.query(
     `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, priority)
-     select $1, $4, stripe_inbox.lane_of($1, $5), $3, $6, $7, ${PRIORITY.urgent}
+     select $1, $4, stripe_inbox.lane_of($1, $5), $3, $6, $7, ${PRIORITY.awaited}
      where not exists (select from stripe_inbox._runs where task is not null and object_id = $6 and ${OF_BURST} and finished_at is null)
        and exists (select from stripe_inbox._runs where ${MAY_BE_PARKED} offset $8::integer - 1)
      returning id`,

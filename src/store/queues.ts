@@ -5,13 +5,13 @@ import { routeKeyOfRun } from "./routes.js";
  * lanes within each. A lane that is reached through any queue starts its oldest run.
  */
 
-/** Urgent: somebody is waiting for it. Suspect: it was running in a process that crashed. */
-export const PRIORITY = { usual: 0, urgent: 1, suspect: 2 } as const;
+/** Urgent: a customer is probably waiting for it. Awaited: one certainly is. Suspect: it was running in a process that crashed. */
+export const PRIORITY = { usual: 0, urgent: 1, awaited: 2, suspect: 3 } as const;
 
 /** Slots of one worker that some handlers share. */
 export interface Pool {
   free: number;
-  /** The last slots are for a handler that holds none, and all but one of them for urgent runs too. */
+  /** The last slots are for a handler that holds none, and some of them for runs that have priority. */
   reserved: number;
   /** `max` counts the runs of all processes. */
   handlers: Record<string, { held: number; max?: number }>;
@@ -73,7 +73,7 @@ declare
   v_found bigint[];
   v_lanes bigint[] := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane));
   v_queues text[];
-  v_priorities integer[] := array_fill(${PRIORITY.urgent}, array[cardinality(v_lanes)]);
+  v_priorities integer[] := array_fill(${PRIORITY.awaited}, array[cardinality(v_lanes)]);
 begin
   -- From the end, because the front of a queue is where finished runs lie until a vacuum.
   for v_queue in
@@ -119,7 +119,8 @@ begin
   ), ranked as (
     select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot from counted where nth <= coalesce(room, nth)
   )
-  select id, queue, case when suspect then ${PRIORITY.suspect} else least(priority, ${PRIORITY.urgent}) end, place from ranked
-  where slot <= v_free - case when held + nth = 1 then 0 when priority > ${PRIORITY.usual} then least(v_reserved, 1) else v_reserved end;
+  select id, queue, case when suspect then ${PRIORITY.suspect} else least(priority, ${PRIORITY.awaited}) end, place from ranked
+  where slot <= v_free - case when held + nth = 1 then 0 when priority >= ${PRIORITY.awaited} then least(v_reserved, 1)
+    when priority = ${PRIORITY.urgent} then (v_reserved + 1) / 2 else v_reserved end;
 end $$;
 `;

@@ -40,7 +40,7 @@ export async function insertRefresh(
       run.mergeKey,
       handlerSet,
       cause,
-      run.urgent ? PRIORITY.urgent : PRIORITY.usual,
+      run.priority ?? PRIORITY.usual,
     ],
   );
   return queued.id;

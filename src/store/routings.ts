@@ -78,9 +78,9 @@ export async function reroute(
      )
      insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority)
      select $1, $5, e.seq, r.handler, stripe_inbox.lane_of($1, r.lane), case when r.task is null then e.account else r.account end,
-       coalesce(r."objectId", e.object_id), e.customer_id, r.task, r."mergeKey", (r.urgent is true)::integer
+       coalesce(r."objectId", e.object_id), e.customer_id, r.task, r."mergeKey", coalesce(r.priority, 0)
      from moved join stripe_inbox._events e on e.seq = moved.seq,
-       json_to_recordset(moved.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean)
+       json_to_recordset(moved.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, priority smallint)
      -- A replay may have been quicker.
      where r.task is not null or not exists (select from stripe_inbox._runs where event_seq = e.seq and handler = r.handler and task is null)
      order by r."mergeKey", e.seq

@@ -27,7 +27,7 @@ export interface HeldRun {
 export interface ClaimedRun extends HeldRun {
   /** The queue that it was reached through. */
   queue: string | null;
-  urgent: boolean;
+  priority: number;
   account: string | null;
   objectId: string | null;
   task: { kind: string; version?: number | null } | null;
@@ -126,11 +126,15 @@ export async function endAsDead(db: Database, run: HeldRun, error: string): Prom
   );
 }
 
-/** Lets these runs go first, because somebody is waiting for them. */
-export async function markUrgent(db: Database, ids: string[]): Promise<void> {
+/** Lets these runs, and those about these objects, go first. Any that waits for a page is fetched singly. */
+export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
   await db.query(
-    `update stripe_inbox._runs set priority = ${PRIORITY.urgent} where id = any (array(
-       select id from stripe_inbox._runs where id = any ($1) and priority = ${PRIORITY.usual} for no key update skip locked))`,
-    [ids],
+    `update stripe_inbox._runs set priority = ${PRIORITY.awaited},
+       ready = ready or (state = 'pending' and attempts = 0 and coalesce(task ? 'pagedBy', false))
+     where id = any (array(
+       select id from stripe_inbox._runs
+       where id = any ($1::bigint[] || array(select id from stripe_inbox._runs where task is not null and object_id = any ($2)))
+         and finished_at is null and priority < ${PRIORITY.awaited} for no key update skip locked))`,
+    [runIds, objectIds],
   );
 }

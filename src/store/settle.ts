@@ -34,7 +34,7 @@ begin
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
         -- A crash counts only against a run that was already a suspect.
         attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> ${PRIORITY.suspect})::integer,
-        priority = case when h.outcome = 'crashed' then ${PRIORITY.suspect} when h.interrupted then r.priority else least(r.priority, ${PRIORITY.urgent}) end,
+        priority = case when h.outcome = 'crashed' then ${PRIORITY.suspect} when h.interrupted then r.priority else least(r.priority, ${PRIORITY.awaited}) end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce(stripe_inbox.lane_of(r.livemode, h.lane), r.lane),

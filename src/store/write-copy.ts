@@ -34,6 +34,8 @@ const FOLLOWER = `(handler text, topic text, lane text, "time" float8, limited b
     once uuid, amount bigint, currency text, "paymentIntentId" text)`;
 const SAME_OBJECT = "id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account";
 
+const RUNS_OF_OBJECT = "stripe_inbox._runs where task is not null and object_id = v_copy.id and livemode = p_livemode";
+
 export const COPY_FUNCTIONS = `
 -- When a route was first seen, in whole seconds, as Stripe's times are.
 create or replace function stripe_inbox.first_second(p_livemode boolean, p_handler text, p_topic text) returns float8
@@ -43,11 +45,11 @@ $$;
 
 -- Queues a follower's run, in place of any older one that has not started. Returns its id.
 create or replace function stripe_inbox.queue_follower(
-  p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_urgent boolean)
+  p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_priority integer)
 returns bigint language plpgsql as $$
 declare
   v_lane bigint;
-  v_urgent boolean;
+  v_priority integer;
   v_run bigint;
 begin
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
@@ -61,12 +63,12 @@ begin
       last_error = 'A newer run has taken its place.'
     where id in (select id from earlier) and state in ('pending', 'dead')
   )
-  select lane, p_urgent or (state = 'pending' and priority > ${PRIORITY.usual}) into v_lane, v_urgent from earlier where state <> 'dead' order by id desc limit 1;
+  select lane, case when state = 'pending' then priority end into v_lane, v_priority from earlier where state <> 'dead' order by id desc limit 1;
 
   insert into stripe_inbox._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked, priority)
   values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, stripe_inbox.lane_of(p_copy.livemode, p_lane)),
     nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true,
-    coalesce(v_urgent, p_urgent)::integer)
+    least(greatest(v_priority, p_priority), ${PRIORITY.awaited}))
   returning id into v_run;
   return v_run;
 end $$;
@@ -74,7 +76,7 @@ end $$;
 -- Writes the copy of an object and queues the runs of the handlers that follow it. Returns whether it wrote.
 --
 -- A refresh passes its run. It holds the object's lane from before its fetch until now, so nothing newer can have
--- been written. A backfill passes none, and may only add an object that no copy and no refresh knows of.
+-- been written. A backfill passes none, and may only add an object that has no copy, and no refresh that has started.
 create or replace function stripe_inbox.write_copy(p_livemode boolean, p_run bigint, p_token uuid, p_handler_set uuid, p_copy jsonb, p_followers jsonb)
 returns boolean language plpgsql as $$
 declare
@@ -84,13 +86,15 @@ declare
   v_follower record;
   v_queued integer;
   v_first float8;
-  v_urgent boolean := exists (select from stripe_inbox._runs where id = p_run and priority > ${PRIORITY.usual});
+  v_priority integer := coalesce((select priority from stripe_inbox._runs where id = p_run), ${PRIORITY.usual});
 begin
   if p_run is not null then
     perform stripe_inbox.hold_run(p_run, p_token);
     select * into v_event from stripe_inbox._events where seq = (select event_seq from stripe_inbox._runs where id = p_run);
-  elsif exists (select from stripe_inbox._runs where task is not null and object_id = v_copy.id and livemode = p_livemode) then
-    return false;
+  else
+    -- A refresh that is still waiting will write something newer. With its lane locked, it cannot start before this commits.
+    if exists (select from ${RUNS_OF_OBJECT} and case when object_id = v_copy.id then not pg_try_advisory_xact_lock(lane) end) then return false; end if;
+    if exists (select from ${RUNS_OF_OBJECT} and state <> 'pending') then return false; end if;
   end if;
   -- Money that moves after an erasure is new data, and its order must not be lost.
   if stripe_inbox.is_erased(p_livemode, v_copy.data) and not exists (
@@ -128,7 +132,7 @@ begin
         -- These two know only when they were made. The event that reports the payment knows better.
         greatest(to_timestamp(v_follower.time),
           case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
-        stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_urgent))
+        stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_priority))
       on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
     else
       -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
@@ -141,7 +145,7 @@ begin
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
         case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
-      perform stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_urgent);
+      perform stripe_inbox.queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_priority);
     end if;
   end loop;
 

@@ -6,7 +6,7 @@ const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 30_000;
 
 /** How many turns a read may take ahead of the steady rate. Whoever may go further ahead goes first. */
-const TURNS_AHEAD = { usual: 2, page: 3, urgent: 6 };
+const TURNS_AHEAD = { usual: 2, page: 3, urgent: 5, awaited: 7 };
 
 export type Haste = keyof typeof TURNS_AHEAD;
 

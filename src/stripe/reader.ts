@@ -19,8 +19,7 @@ export interface ReadOptions {
 interface Pace {
   budget: Budget;
   livemode: boolean;
-  /** Whether somebody is waiting for the calling code. */
-  inHurry: () => boolean;
+  hasteOfCaller: () => Haste;
 }
 
 /** Reads from Stripe, within its rate limits, as plain JSON. */
@@ -71,12 +70,12 @@ export class Reader {
   async get(path: string, { account, patienceMs, signal, apiVersion, haste }: ReadOptions): Promise<JsonObject | null> {
     this.requireKey("Reading from Stripe");
     const deadline = Date.now() + patienceMs;
-    const { budget, livemode, inHurry } = this.pace;
+    const { budget, livemode, hasteOfCaller } = this.pace;
     // Stripe allows 25 reads a second in all of a sandbox, and live for each endpoint.
     const name = `${account ?? ""} ${livemode ? path.split(/[/?]/)[2] : ""}`;
     for (;;) {
       signal?.throwIfAborted();
-      await budget.take({ name, haste: haste ?? (inHurry() ? "urgent" : "usual"), deadline, signal });
+      await budget.take({ name, haste: haste ?? hasteOfCaller(), deadline, signal });
       try {
         const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
           ...(account && this.#scope(account, path)),

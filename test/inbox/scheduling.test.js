@@ -14,13 +14,21 @@ const openWithStripe = (options, fake) => openWithFake({ secret: [SECRET, "whsec
 const deliverAll = (t, events) => Promise.all(events.map((event) => t.deliver(event)));
 
 describe("slots", () => {
-  test("a new order goes before a backlog, also of its own handler", async () => {
+  const imported = (n) => snapshot("customer.subscription.created", { customer: `cus_${n}` });
+  const paidUp = snapshot("customer.subscription.updated", { customer: "cus_new", status: "active" });
+  paidUp.data.previous_attributes = { status: "incomplete" };
+
+  test.each([
+    ["a new order", "renewals", snapshot("checkout.session.completed", { customer: "cus_new" }), renewal],
+    ["a new order", "an import", snapshot("checkout.session.completed", { customer: "cus_new" }), imported],
+    ["a subscription that has been paid up", "renewals", paidUp, renewal],
+  ])("%s goes before %s, also of its own handler", async (_, __, order, backlog) => {
     const seen = [];
     const it = on("*", ({ event }) => void seen.push(event.type));
     const t = await open({ handlers: { it }, worker: false, concurrency: 1 });
-    await deliverAll(t, times(40, renewal));
-    await t.handle(snapshot("checkout.session.completed", { customer: "cus_new" }));
-    expect(seen.indexOf("checkout.session.completed")).toBe(0);
+    await deliverAll(t, times(40, backlog));
+    await t.handle(order);
+    expect(seen.indexOf(order.type)).toBe(0);
   });
 
   test("handlers take turns", async () => {
@@ -61,6 +69,18 @@ describe("slots", () => {
     await expect.poll(() => seen, { timeout: 5000 }).toEqual([1]);
   });
 
+  test("a suspect that hangs does not hold up the next for long", async () => {
+    const [hang, seen] = [gate(), []];
+    const t = await open({ worker: false, handlers: { it: on("*", () => seen.push(1) && hang.pass()) } });
+    await deliverAll(t, times(2, renewal));
+    await t.sql(
+      `update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now()`,
+    );
+    void t.inbox.drain();
+    await expect.poll(() => seen).toEqual([1]);
+    await expect.poll(() => seen).toEqual([1, 1]);
+  });
+
   test("a handler's own concurrency holds across processes", async () => {
     let [now, most] = [0, 0];
     const busy = async () => {
@@ -75,6 +95,21 @@ describe("slots", () => {
     await Promise.all([t.inbox.drain(), other.inbox.drain()]);
     expect([most, await t.attempts()]).toEqual([3, Array(20).fill("done")]);
   });
+});
+
+test("a customer's two subscriptions that are both new to the copy are seen together", async () => {
+  const seen = [];
+  const access = onChange(
+    "subscription",
+    async ({ objects }) => void seen.push((await objects.list("subscription")).length),
+  );
+  const t = await openWithStripe({ handlers: { access }, worker: false });
+  times(2, () => t.stripe.create("subscription", { customer: "cus_1", status: "active" }));
+  const [first, second] = t.stripe.pending.splice(0);
+  await t.deliver(second);
+  await t.sql("update $s._runs set ready = false, due_at = now() + interval '1 hour'");
+  await t.handle(first);
+  expect(seen).toEqual([2]);
 });
 
 describe("sync", () => {

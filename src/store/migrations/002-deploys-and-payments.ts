@@ -26,7 +26,7 @@ alter table stripe_inbox._runs
   -- What it waits for without spending attempts, such as its user, and since when.
   add waits_for text,
   add waiting_since timestamptz,
-  -- 0 is usual, 1 is urgent, and 2 was running in a process that crashed.
+  -- 0 is usual, 1 urgent, 2 awaited, and 3 was running in a process that crashed.
   add priority smallint not null default 0;
 
 -- When the fingerprint last changed, and which fields are expanded.
