@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest d2c6ad27.
+-- Version 2. Functions and views: revision 1, digest 18d35046.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -292,7 +292,7 @@ CREATE UNIQUE INDEX equal_refreshes_merge ON stripe_inbox._runs USING btree (mer
 CREATE UNIQUE INDEX one_run_holds_a_lane ON stripe_inbox._runs USING btree (lane) WHERE (state = 'running'::text);
 CREATE INDEX runs_by_event ON stripe_inbox._runs USING btree (event_seq);
 CREATE INDEX runs_by_object ON stripe_inbox._runs USING btree (object_id) WHERE (task IS NOT NULL);
-CREATE INDEX runs_by_queue ON stripe_inbox._runs USING btree (livemode, handler, COALESCE((task ->> 'kind'::text), ''::text), priority, lane) WHERE ready;
+CREATE INDEX runs_by_queue ON stripe_inbox._runs USING btree (livemode, handler, COALESCE((task ->> 'kind'::text), ''::text) COLLATE "C", priority, lane) WHERE ready;
 CREATE INDEX runs_dead ON stripe_inbox._runs USING btree (livemode, alert_due_at) WHERE (state = 'dead'::text);
 CREATE INDEX runs_ready ON stripe_inbox._runs USING btree (livemode, lane, id) WHERE ready;
 CREATE INDEX runs_waiting ON stripe_inbox._runs USING btree (livemode, due_at) WHERE ((state = 'pending'::text) AND (NOT ready));
@@ -450,6 +450,20 @@ begin
   return null;
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.are_apart(p_one text, p_other text)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select coalesce(bool_and(strpos(known.text, pair.invoice) = 0), false)
+  from (values (p_one, p_other), (p_other, p_one)) as pair (session, invoice), lateral (
+    select data::text as text from "stripe_inbox"._objects where id = pair.session and kind = 'checkout.session' and data ->> 'status' = 'complete'
+    union all
+    select body from "stripe_inbox"._events join "stripe_inbox"._bodies on event_seq = seq
+    where object_id = pair.session and type ^@ 'checkout.session.') known
+  where pair.invoice ^@ 'in_'
+$function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_run bigint, p_about text[])
  RETURNS void
  LANGUAGE plpgsql
@@ -522,23 +536,23 @@ declare
   v_found bigint[];
   v_lanes bigint[] := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane));
   v_queues text[];
-  v_priorities integer[] := array_fill(1, array[cardinality(v_lanes)]);
+  v_priorities integer[] := array_fill(2, array[cardinality(v_lanes)]);
 begin
   -- From the end, because the front of a queue is where finished runs lie until a vacuum.
   for v_queue in
     with recursive queue as (
       (
-        select r.handler, coalesce(r.task ->> 'kind', '') as kind, r.priority from "stripe_inbox"._runs r
+        select r.handler, coalesce(r.task ->> 'kind', '') collate "C" as kind, r.priority from "stripe_inbox"._runs r
         where r.ready and r.livemode = p_livemode and p_only is null
         order by 1 desc, 2 desc, 3 desc limit 1)
       union all
       select next.* from queue, lateral (
-        select r.handler, coalesce(r.task ->> 'kind', '') as kind, r.priority from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and (r.handler, coalesce(r.task ->> 'kind', ''), r.priority) < (queue.handler, queue.kind, queue.priority)
+        select r.handler, coalesce(r.task ->> 'kind', '') collate "C" as kind, r.priority from "stripe_inbox"._runs r
+        where r.ready and r.livemode = p_livemode and (r.handler, coalesce(r.task ->> 'kind', '') collate "C", r.priority) < (queue.handler, queue.kind, queue.priority)
         order by 1 desc, 2 desc, 3 desc limit 1) next
     )
     select *, concat_ws(' ', handler, kind, priority) as name from queue
-    where handler = any (p_handlers) and (p_suspects or priority <> 2)
+    where handler = any (p_handlers) and (p_suspects or priority <> 3)
   loop
     v_cursor := coalesce(p_cursors[array_position(p_turns, v_queue.name)], 0);
     v_found := "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority, p_routes, p_suspects,
@@ -563,7 +577,7 @@ begin
   ), heads as (
     select locked.*, oldest.*, row_number() over (partition by oldest.suspect order by oldest.id) as nth_suspect
     from locked, lateral (
-      select r.id, r.handler, r.priority = 2 as suspect from "stripe_inbox"._runs r
+      select r.id, r.handler, r.priority = 3 as suspect from "stripe_inbox"._runs r
       where r.ready and r.livemode = p_livemode and r.lane = locked.lane and r.handler || '' = any (p_handlers) and (r.handler || ': ' || case
     when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
@@ -580,8 +594,9 @@ begin
   ), ranked as (
     select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot from counted where nth <= coalesce(room, nth)
   )
-  select id, queue, case when suspect then 2 else least(priority, 1) end, place from ranked
-  where slot <= v_free - case when held + nth = 1 then 0 when priority > 0 then least(v_reserved, 1) else v_reserved end;
+  select id, queue, case when suspect then 3 else least(priority, 2) end, place from ranked
+  where slot <= v_free - case when held + nth = 1 then 0 when priority >= 2 then least(v_reserved, 1)
+    when priority = 1 then (v_reserved + 1) / 2 else v_reserved end;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id text)
@@ -695,13 +710,14 @@ $function$;
 CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handler text, p_kind text, p_priority smallint, p_routes text[], p_suspects boolean, p_after bigint, p_through bigint, p_limit integer)
  RETURNS bigint[]
  LANGUAGE plpgsql
+ SET enable_sort TO 'off'
 AS $function$
 begin
   return array(
     with recursive hop (lane) as (
       (
         select r.lane from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') = p_kind and r.priority = p_priority
+        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') collate "C" = p_kind and r.priority = p_priority
           and r.lane > p_after and r.lane <= p_through and (r.handler || ': ' || case
     when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
@@ -713,7 +729,7 @@ begin
       union all
       select (
         select r.lane from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') = p_kind and r.priority = p_priority
+        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') collate "C" = p_kind and r.priority = p_priority
           and r.lane > hop.lane and r.lane <= p_through and (r.handler || ': ' || case
     when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
     when r.task is null then (
@@ -726,20 +742,20 @@ begin
     select lane from hop
     where case when lane is not null
       and (select true from "stripe_inbox"._runs r where r.lane = hop.lane and r.state = 'running') is null
-      and (p_suspects or 2 is distinct from (
+      and (p_suspects or 3 is distinct from (
         select priority from "stripe_inbox"._runs r where r.ready and r.livemode = p_livemode and r.lane = hop.lane order by id limit 1))
       then pg_try_advisory_xact_lock(lane) end
     limit p_limit
   );
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_urgent boolean)
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_priority integer)
  RETURNS bigint
  LANGUAGE plpgsql
 AS $function$
 declare
   v_lane bigint;
-  v_urgent boolean;
+  v_priority integer;
   v_run bigint;
 begin
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
@@ -753,12 +769,12 @@ begin
       last_error = 'A newer run has taken its place.'
     where id in (select id from earlier) and state in ('pending', 'dead')
   )
-  select lane, p_urgent or (state = 'pending' and priority > 0) into v_lane, v_urgent from earlier where state <> 'dead' order by id desc limit 1;
+  select lane, case when state = 'pending' then priority end into v_lane, v_priority from earlier where state <> 'dead' order by id desc limit 1;
 
   insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked, priority)
   values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, "stripe_inbox".lane_of(p_copy.livemode, p_lane)),
     nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true,
-    coalesce(v_urgent, p_urgent)::integer)
+    least(greatest(v_priority, p_priority), 2))
   returning id into v_run;
   return v_run;
 end $function$;
@@ -829,13 +845,13 @@ begin
     select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq
     where p_payment is not null and p_payment -> 'types' ? e.type and not p_payment -> 'ownTypes' ? e.type
       and (e.customer_id = p_run.customer_id or e.object_id = v_intent or (e.customer_id is null and e.payment_intent_id = v_intent))
-      and coalesce(e.payment_intent_id = v_intent, true)
+      and coalesce(e.payment_intent_id = v_intent, true) and not "stripe_inbox".are_apart(r.object_id, p_run.object_id)
       and (abs(extract(epoch from e.created_at - v_time)) <= 60 or (v_once and e.payment_intent_id = v_intent))
     union all
     select run_id from "stripe_inbox"._payments p
     where p_payment is not null and p_payment -> 'kinds' ? p.kind and p.kind <> p_payment ->> 'kind'
       and (p.customer_id = p_run.customer_id or p.payment_intent_id = v_intent)
-      and coalesce(p.payment_intent_id = v_intent, true)
+      and coalesce(p.payment_intent_id = v_intent, true) and not "stripe_inbox".are_apart(p.id, p_run.object_id)
       and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
 end $function$;
 
@@ -902,7 +918,7 @@ begin
 
   for v_pool in select "stripe_inbox".with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
     select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority), v_places || array_agg(run_place),
-      p_suspects and coalesce(max(run_priority), 0) < 2
+      p_suspects and coalesce(max(run_priority), 0) < 3
     into v_ids, v_queues, v_priorities, v_places, p_suspects
     from "stripe_inbox".choose_runs(p_livemode, v_pool,
       array(select key from jsonb_each(v_pool -> 'handlers') where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
@@ -932,7 +948,7 @@ begin
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
-      'queue', v_queues[c.n], 'urgent', c.priority > 0, 'suspect', c.priority = 2,
+      'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3,
       'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
       'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
       'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
@@ -989,8 +1005,8 @@ begin
         attempts = r.attempts - (h.interrupted or h.outcome = 'waiting')::integer,
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
         -- A crash counts only against a run that was already a suspect.
-        attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> 2)::integer,
-        priority = case when h.outcome = 'crashed' then 2 when h.interrupted then r.priority else least(r.priority, 1) end,
+        attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> 3)::integer,
+        priority = case when h.outcome = 'crashed' then 3 when h.interrupted then r.priority else least(r.priority, 2) end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce("stripe_inbox".lane_of(r.livemode, h.lane), r.lane),
@@ -1069,8 +1085,8 @@ begin
     select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane),
       case when r.task is null then j.account else r.account end,
       coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", (r.urgent is true)::integer, r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, urgent boolean, "delayMs" integer)
+      r.task, r."mergeKey", coalesce(r.priority, 0), r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
+    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, priority smallint, "delayMs" integer)
     -- A twin gets no second run, but is still a reason to refresh.
     where not j.twin or r.task is not null
     order by r."mergeKey", j.n
@@ -1158,13 +1174,15 @@ declare
   v_follower record;
   v_queued integer;
   v_first float8;
-  v_urgent boolean := exists (select from "stripe_inbox"._runs where id = p_run and priority > 0);
+  v_priority integer := coalesce((select priority from "stripe_inbox"._runs where id = p_run), 0);
 begin
   if p_run is not null then
     perform "stripe_inbox".hold_run(p_run, p_token);
     select * into v_event from "stripe_inbox"._events where seq = (select event_seq from "stripe_inbox"._runs where id = p_run);
-  elsif exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode) then
-    return false;
+  else
+    -- A refresh that is still waiting will write something newer. With its lane locked, it cannot start before this commits.
+    if exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode and case when object_id = v_copy.id then not pg_try_advisory_xact_lock(lane) end) then return false; end if;
+    if exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode and state <> 'pending') then return false; end if;
   end if;
   -- Money that moves after an erasure is new data, and its order must not be lost.
   if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
@@ -1204,7 +1222,7 @@ begin
         -- These two know only when they were made. The event that reports the payment knows better.
         greatest(to_timestamp(v_follower.time),
           case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
-        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_urgent))
+        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_priority))
       on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
     else
       -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
@@ -1217,7 +1235,7 @@ begin
       values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
         case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
       on conflict do nothing;
-      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_urgent);
+      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_priority);
     end if;
   end loop;
 

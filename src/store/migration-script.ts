@@ -48,7 +48,7 @@ export function slowScript(): string {
     slow
       ? onlyIf(
           `(select slow_part_left from stripe_inbox._migrations where version = ${index + 1})`,
-          `${slow.indexes.map((one) => `${createIndex(one)};`).join("\n")}${slow.afterwards}
+          `${slow.indexes.map(createIfMissing).join("\n")}${slow.afterwards}
 update stripe_inbox._migrations set slow_part_left = false where version = ${index + 1};`,
         )
       : [],
@@ -58,6 +58,11 @@ update stripe_inbox._migrations set slow_part_left = false where version = ${ind
 
 export function createIndex({ name, unique, on }: SlowIndex, how: "concurrently " | "" = ""): string {
   return `create ${unique ? "unique " : ""}index ${how}if not exists ${name} on ${on}`;
+}
+
+/** `if not exists` alone would wait for a lock on the table first, and deliveries would wait behind it. */
+function createIfMissing(index: SlowIndex): string {
+  return `if to_regclass('stripe_inbox.${index.name}') is null then ${createIndex(index)}; end if;`;
 }
 
 function onlyIf(condition: string, sql: string): string {
