@@ -8,7 +8,7 @@ import { describe, expect, test } from "vitest";
 import { engines, project } from "../support/command.js";
 import { SECRET, snapshot, textOf } from "../support/events.js";
 
-const plain = `export default createInbox({ mode: "test", handlers: { all: on("*", () => {}) } });`;
+const plain = `export default createInbox({ mode: "test", handlers: { all: on("*", () => {}, { accounts: "all" }) } });`;
 
 describe("serve", () => {
   test("loads a TypeScript config and a .env saved on Windows, and on SIGTERM finishes its run and exits 0", async () => {

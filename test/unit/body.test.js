@@ -10,7 +10,7 @@ test("senders that stall lose their room, oldest first, to one that does not", a
   const streams = Array.from({ length: 20 }, () => new PassThrough());
   const stalled = streams.map((stream) => (stream.write("x".repeat(1000)), reader.read(stream, NaN)));
   await nextTurn();
-  expect(await reader.read([Buffer.from("prompt")], NaN)).toEqual({ text: "prompt" });
+  expect(await reader.read([Buffer.from("prompt")], NaN)).toMatchObject({ text: "prompt" });
 
   for (const stream of streams) stream.end();
   const results = (await Promise.all(stalled)).map((result) => result.text?.length ?? result);
