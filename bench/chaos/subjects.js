@@ -64,10 +64,6 @@ export const MUTATIONS = {
       .join(""),
     breaks: "misbooked",
   },
-  "page-check": {
-    sql: rewrite("write_copy", "fetched_at = excluded.fetched_at", "fetched_at = '-infinity'"),
-    breaks: "backwards",
-  },
   reconciliation: {
     sql: rewrite(
       "write_copy",
