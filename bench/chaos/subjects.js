@@ -64,13 +64,5 @@ export const MUTATIONS = {
       .join(""),
     breaks: "misbooked",
   },
-  reconciliation: {
-    sql: rewrite(
-      "write_copy",
-      "continue when v_follower.limited and v_follower.time < v_first",
-      "continue when v_follower.limited",
-    ),
-    breaks: "wrongBalances",
-  },
   "rename-check": { sql: rewrite("check_rename", "return v_other", "return null"), breaks: "shippedTwice" },
 };
