@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 18d35046.
+-- Version 2. Functions and views: revision 1, digest fccd7ff2.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -621,10 +621,16 @@ end $function$;
 CREATE OR REPLACE FUNCTION stripe_inbox.finish_transaction(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text DEFAULT NULL::text)
  RETURNS void
  LANGUAGE plpgsql
+ SET enable_seqscan TO 'off'
 AS $function$
 begin
   if current_setting('inbox.token', true) is distinct from p_token::text then
     raise 'The transaction was ended early.';
+  end if;
+  if p_once is null then
+    insert into "stripe_inbox"._steps (run_id, name, result, code)
+    select id, p_name, p_result, p_code from "stripe_inbox"._runs where id = p_run and token = p_token for key share;
+    if found then return; end if;
   end if;
   perform "stripe_inbox".finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
 end $function$;
@@ -1006,7 +1012,12 @@ begin
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
         -- A crash counts only against a run that was already a suspect.
         attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> 3)::integer,
-        priority = case when h.outcome = 'crashed' then 3 when h.interrupted then r.priority else least(r.priority, 2) end,
+        priority = case
+          when h.interrupted then r.priority
+          when h.outcome <> 'crashed' then least(r.priority, 2)
+          -- Suspects start one at a time. A refresh is seldom the cause, so at first it does not lengthen that line.
+          when r.task ? 'follows' and r.failures = 0 then 1
+          else 3 end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce("stripe_inbox".lane_of(r.livemode, h.lane), r.lane),

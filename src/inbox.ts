@@ -1,5 +1,5 @@
 import type pg from "pg";
-import { z } from "zod";
+import * as z from "zod";
 import { objectsOf } from "./copy/objects.js";
 import { Syncer, type Synced, type SyncOptions } from "./copy/sync.js";
 import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";

@@ -1,6 +1,6 @@
 import type pg from "pg";
 import type Stripe from "stripe";
-import { z } from "zod";
+import * as z from "zod";
 import type { FindUser } from "./handlers/context.js";
 import type { Handler } from "./handlers/handler.js";
 import { retryOptions, type RetryOptions } from "./handlers/options.js";

@@ -1,5 +1,5 @@
 import type pg from "pg";
-import type { z } from "zod";
+import type * as z from "zod";
 import { inboxOptions, type InboxOptions } from "./options.js";
 import { missingKey } from "./stripe/reader.js";
 import { InboxError } from "./util/errors.js";

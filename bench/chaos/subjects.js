@@ -46,7 +46,10 @@ const rewrite = (name, from, to) => `
 /** Each takes a mechanism out of the inbox's schema. `breaks` is the finding that must then notice. */
 export const MUTATIONS = {
   fencing: { sql: rewrite("hold_run", "if not found", "if false"), breaks: "backwards" },
-  "step-record": { sql: rewrite("finish_step", "if p_once is null", "if false"), breaks: "doubled" },
+  "step-record": {
+    sql: ["finish_step", "finish_transaction"].map((name) => rewrite(name, "if p_once is null", "if false")).join(""),
+    breaks: "doubled",
+  },
   "lane-guard": {
     sql:
       "drop index stripe_inbox.one_run_holds_a_lane;" +

@@ -76,6 +76,7 @@ async function compare(title, open) {
     ours: rateOf("inbox-transaction", await open()),
     pgBoss: rateOf("pg-boss", await open(), topUpPgBoss),
     graphile: rateOf("graphile-defaults", await open(), noQueue),
+    bare: rateOf("no-queue", await open(), () => {}),
     plain: rateOf("inbox-plain", await open()),
     queued: rateOf("graphile-plain", await open(), byCustomer),
     batched: rateOf("graphile-batched", await open(), byCustomer),
@@ -83,6 +84,7 @@ async function compare(title, open) {
   printRatios(title, [
     ["A `transaction` each: pg-boss, transactional", rates.ours, rates.pgBoss, 4],
     ["A `transaction` each: graphile-worker, defaults", rates.ours, rates.graphile, 1.2],
+    ["A `transaction` each: the same transaction with no queue at all", rates.ours, rates.bare],
     ["No `transaction`: graphile-worker, defaults, a queue per customer", rates.plain, rates.queued, 2],
     ["No `transaction`: graphile-worker, batched, a queue per customer", rates.plain, rates.batched],
   ]);

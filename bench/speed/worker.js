@@ -1,7 +1,9 @@
 // Works off a backlog and prints its rate: node worker.js <name> <backlog>
 import { Logger, run } from "graphile-worker";
+import pg from "pg";
 import { PgBoss } from "pg-boss";
 import { createInbox, on } from "../../dist/index.js";
+import { invoiceEvent } from "../support/events.js";
 
 const [name, backlog] = process.argv.slice(2);
 const connectionString = process.env.DATABASE_URL;
@@ -10,6 +12,12 @@ const WARM_UP_MS = 1500;
 const MEASURE_MS = 4000;
 
 const record = (db, { id, data }) => db.query("insert into effects values ($1, $2)", [id, data.object.customer]);
+
+async function inTransaction(db, event) {
+  await db.query("begin");
+  await record(db, event);
+  await db.query("commit");
+}
 
 let handled = 0;
 let firstAt, warm;
@@ -49,6 +57,17 @@ const workers = {
 
   "inbox-plain": () => inbox(({ event }) => count(event)),
 
+  /** What the machine can do at most: the same transaction, with no queue and no record. */
+  "no-queue"() {
+    const pool = new pg.Pool({ connectionString });
+    const event = JSON.parse(invoiceEvent());
+    for (let n = 0; n < CONCURRENCY; n++)
+      void pool.connect().then(async (db) => {
+        for (;;) await inTransaction(db, event).then(() => count(event));
+      });
+    return { stop() {} };
+  },
+
   async "pg-boss"() {
     const often = { superviseIntervalSeconds: 1, monitorIntervalSeconds: 1, queueCacheIntervalSeconds: 1 };
     const boss = await new PgBoss({ connectionString, max: 2 * CONCURRENCY, schedule: false, ...often }).start();
@@ -70,11 +89,7 @@ const workers = {
 
   "graphile-defaults": () =>
     graphile(async (event, { withPgClient }) => {
-      await withPgClient(async (db) => {
-        await db.query("begin");
-        await record(db, event);
-        await db.query("commit");
-      });
+      await withPgClient((db) => inTransaction(db, event));
       count(event);
     }),
 

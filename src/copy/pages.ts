@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { REFRESH } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { handOutPage, parkRefreshes, queuePager, savePager, timeNow, unparkRefreshes } from "../store/pages.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { readEnvelope } from "../events/envelope.js";
 import { limited, type Follow, type RefreshTask } from "../handlers/refreshes.js";
 import { linksOfSession } from "../payments/links.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { referenceAt } from "../events/envelope.js";
 import { linksOfSession } from "../payments/links.js";
 import type { Services } from "../services.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { sameSecret, unwrap } from "../util/secrets.js";
 import { aFunction, optionsObject } from "../util/validate.js";
 

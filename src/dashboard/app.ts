@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { Hono } from "hono";
-import { z } from "zod";
+import * as z from "zod";
 import type { Lifecycle } from "../lifecycle.js";
 import { retry } from "../operate/retry.js";
 import { assertSchemaUsable } from "../operate/schema.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { aFunction, milliseconds, optionsObject, validate } from "../util/validate.js";
 
 export interface RetryOptions {

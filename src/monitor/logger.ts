@@ -1,7 +1,6 @@
-import { styleText } from "node:util";
-import { pino } from "pino";
-import { textAt } from "../util/json.js";
-import { printable } from "../util/text.js";
+import { styleText, types } from "node:util";
+import { configure } from "safe-stable-stringify";
+import { describeError, printable, stackOf } from "../util/text.js";
 
 export interface LogMethod {
   (message: string): void;
@@ -18,28 +17,46 @@ export interface Logger {
 
 const COLOURS = { debug: "gray", info: "green", warn: "yellow", error: "red" } as const;
 
+/** It takes circular values too. */
+const toJson = configure({ deterministic: false });
+
+type Level = keyof Logger;
+
 /** JSON lines on stderr, or plain lines when that is a terminal. */
 export function defaultLogger(): Logger {
-  const options = { name: "stripe-inbox", base: {}, formatters: { level: (level: string) => ({ level }) } };
-  return pino(options, process.stderr.isTTY ? { write: writePlain } : process.stderr);
+  const lineOf = process.stderr.isTTY ? plainLine : jsonLine;
+  return loggerOf((level, fields, message) => {
+    if (level !== "debug") process.stderr.write(`${lineOf(level, fields, message)}\n`);
+  });
 }
 
 /** A logger that adds `fields` to each line, and cannot break its caller. */
 export function withFields(logger: Logger, fields: object): Logger {
-  const method = (level: keyof typeof COLOURS) => (first: object | string, message?: string) => {
+  return loggerOf((level, more, message) => {
     try {
-      if (typeof first === "string") logger[level](fields, first);
-      else logger[level]({ ...fields, ...(first instanceof Error ? { err: first } : first) }, message);
+      logger[level]({ ...fields, ...more }, message);
     } catch {
       // There is nowhere left to report it.
     }
+  });
+}
+
+function loggerOf(write: (level: Level, fields: object, message: string | undefined) => void): Logger {
+  const method = (level: Level) => (first: object | string, message?: string) => {
+    if (typeof first === "string") write(level, {}, first);
+    else if (types.isNativeError(first)) write(level, { err: first }, message ?? first.message);
+    else write(level, first, message);
   };
   return { debug: method("debug"), info: method("info"), warn: method("warn"), error: method("error") };
 }
 
-function writePlain(json: string): void {
-  const line: unknown = JSON.parse(json);
-  const [level, colour] = Object.entries(COLOURS).find(([name]) => name === textAt(line, "level")) ?? ["info", "green"];
+function jsonLine(level: Level, fields: object, msg: string | undefined): string | undefined {
+  return toJson({ level, time: Date.now(), name: "stripe-inbox", ...fields, msg }, (_, value) =>
+    types.isNativeError(value) ? { type: value.name, message: describeError(value), stack: stackOf(value) } : value,
+  );
+}
+
+function plainLine(level: Level, fields: object, message: string | undefined): string {
   const time = styleText("gray", new Date().toTimeString().slice(0, 8));
-  process.stderr.write(`${time} ${styleText(colour, level.padEnd(5))} ${printable(textAt(line, "msg") ?? json)}\n`);
+  return `${time} ${styleText(COLOURS[level], level.padEnd(5))} ${printable(message ?? jsonLine(level, fields, message) ?? "")}`;
 }

@@ -19,7 +19,10 @@ import { Slots } from "./slots.js";
 /** Polling starts fast after any activity, and slows down while nothing happens. */
 const FASTEST_POLL_MS = 25;
 const SLOWEST_POLL_MS = 1000;
-const GATHER_MS = 4;
+/** A worker whose slots are this full waits that long for more attempts to end. */
+const GATHER = { share: 0.8, ms: 4 };
+/** How often within one lease a worker renews its own, and looks for those of others that have run out. */
+const BEATS_PER_LEASE = 10;
 
 /** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
 export class Worker {
@@ -119,7 +122,7 @@ export class Worker {
 
   async #work(): Promise<void> {
     const stopRenewing = repeat(
-      this.services.settings.leaseMs / 10,
+      this.services.settings.leaseMs / BEATS_PER_LEASE,
       () => this.#renewAndRescue(),
       (error) => reportStoreFailure(this.services.monitor, error),
     );
@@ -145,9 +148,10 @@ export class Worker {
   /** Attempts that end together share a round trip. A full worker waits a moment, so that more of them do. */
   async #waitForMoreToEnd(): Promise<void> {
     await nextTurn();
-    const deadline = performance.now() + GATHER_MS;
+    const deadline = performance.now() + GATHER.ms;
     const full =
-      this.#ended.length > 0 && this.#ended.length + this.#attempts.size >= 0.8 * this.services.settings.concurrency;
+      this.#ended.length > 0 &&
+      this.#ended.length + this.#attempts.size >= GATHER.share * this.services.settings.concurrency;
     while (full && this.#attempts.size > 0 && performance.now() < deadline) {
       await this.#alarm.sleep(deadline - performance.now());
     }
@@ -222,7 +226,8 @@ export class Worker {
   /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
   async #renewAndRescue(): Promise<void> {
     // A serverless worker starts anew for each request.
-    const due = this.#callers.size > 0 && Date.now() - this.#rescuedAt > this.services.settings.leaseMs / 11;
+    const nearlyABeatMs = this.services.settings.leaseMs / (BEATS_PER_LEASE + 1);
+    const due = this.#callers.size > 0 && Date.now() - this.#rescuedAt > nearlyABeatMs;
     this.#rescuing = due;
     try {
       await renewAll(this.services, [...this.#attempts], this.#ended);

@@ -34,7 +34,12 @@ begin
         failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
         -- A crash counts only against a run that was already a suspect.
         attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> ${PRIORITY.suspect})::integer,
-        priority = case when h.outcome = 'crashed' then ${PRIORITY.suspect} when h.interrupted then r.priority else least(r.priority, ${PRIORITY.awaited}) end,
+        priority = case
+          when h.interrupted then r.priority
+          when h.outcome <> 'crashed' then least(r.priority, ${PRIORITY.awaited})
+          -- Suspects start one at a time. A refresh is seldom the cause, so at first it does not lengthen that line.
+          when r.task ? 'follows' and r.failures = 0 then ${PRIORITY.urgent}
+          else ${PRIORITY.suspect} end,
         ready = h.state = 'pending' and h.delay_ms = 0,
         due_at = now() + h.delay_ms * interval '1 millisecond',
         lane = coalesce(stripe_inbox.lane_of(r.livemode, h.lane), r.lane),

@@ -38,11 +38,17 @@ begin
 end $$;
 
 -- The same as the last statement of a user's transaction, which must be the one that the inbox began.
+-- It is on the path of most runs, so it does the usual case itself, in one statement.
 create or replace function stripe_inbox.finish_transaction(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text default null)
-returns void language plpgsql as $$
+returns void language plpgsql set enable_seqscan = off as $$
 begin
   if current_setting('inbox.token', true) is distinct from p_token::text then
     raise 'The transaction was ended early.';
+  end if;
+  if p_once is null then
+    insert into stripe_inbox._steps (run_id, name, result, code)
+    select id, p_name, p_result, p_code from stripe_inbox._runs where id = p_run and token = p_token for key share;
+    if found then return; end if;
   end if;
   perform stripe_inbox.finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
 end $$;

@@ -1,5 +1,5 @@
 import type pg from "pg";
-import { z } from "zod";
+import * as z from "zod";
 import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
 import type { RunSummary } from "../operate/lookup.js";

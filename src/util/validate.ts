@@ -1,5 +1,5 @@
 import { closest, distance } from "fastest-levenshtein";
-import { z } from "zod";
+import * as z from "zod";
 import { InboxError } from "./errors.js";
 
 /** An object of options that refuses a misspelt key, with a suggestion. */

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import Stripe from "stripe";
-import { z } from "zod";
+import * as z from "zod";
 import type { Format } from "../../events/envelope.js";
 import { isOrganisationKey } from "../../stripe/reader.js";
 import { InboxError } from "../../util/errors.js";

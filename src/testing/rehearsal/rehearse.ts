@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type pg from "pg";
-import { z } from "zod";
+import * as z from "zod";
 import type { FindUser } from "../../handlers/context.js";
 import { openMemoryDatabase } from "../../operate/test-database.js";
 import { inboxOptions, type InboxOptions } from "../../options.js";

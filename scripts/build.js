@@ -1,0 +1,37 @@
+// Builds dist/ as ES modules, and dist/cjs/ for Jest and whatever else cannot load those.
+// The source is joined into a few files, because a cold start pays for each file that it loads.
+import { execSync } from "node:child_process";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { build } from "rolldown";
+
+/** Built in, since every process loads them. The declarations still need zod, so it is also a dependency. */
+const BUILT_IN = ["zod", "p-limit", "yocto-queue", "fastest-levenshtein", "safe-stable-stringify"];
+
+const { exports, bin } = JSON.parse(readFileSync("package.json", "utf8"));
+const library = Object.values(exports).flatMap((entry) => entry.import ?? []);
+
+function bundle(files, output) {
+  const names = files.map((file) => /dist\/(.*)\.js$/.exec(file)[1]);
+  return build({
+    input: Object.fromEntries(names.map((name) => [name, `src/${name}.ts`])),
+    platform: "node",
+    external: (id) => /^[\w@][\w-]/.test(id) && !id.startsWith("src/") && !BUILT_IN.includes(id),
+    output: { chunkFileNames: "shared/[name]-[hash].js", ...output },
+  });
+}
+
+function licenceOf(name) {
+  const folder = join("node_modules", name);
+  const file = readdirSync(folder).find((one) => /^licen[cs]e/i.test(one));
+  return `${name}\n\n${readFileSync(join(folder, file), "utf8")}`;
+}
+
+rmSync("dist", { recursive: true, force: true });
+execSync("tsc -p tsconfig.build.json", { stdio: "inherit" });
+for (const name of readdirSync("dist")) cpSync(join("dist", name), join("dist/cjs", name), { recursive: true });
+writeFileSync("dist/cjs/package.json", '{ "type": "commonjs" }\n');
+writeFileSync("dist/LICENSES.txt", BUILT_IN.map(licenceOf).join("\n\n"));
+
+await bundle([...library, ...Object.values(bin)], { dir: "dist", format: "esm" });
+await bundle(library, { dir: "dist/cjs", format: "cjs", dynamicImportInCjs: false });
