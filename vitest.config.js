@@ -28,6 +28,10 @@ export default defineConfig({
       project("unit", "unit"),
       ...engines.map((engine) => project(engine, "inbox")),
       project("processes", "processes"),
+      ...["17", "18"].map((major) => ({
+        ...project(`stripe-${major}`, "inbox"),
+        resolve: { alias: { stripe: `stripe-${major}` } },
+      })),
     ],
   },
 });

@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest fccd7ff2.
+-- Version 2. Functions and views: revision 1, digest 3ea61593.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1072,9 +1072,11 @@ begin
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
-    returning e.seq, e.id, e.xmax = 0 as inserted
-  ), fresh as materialized (
-    select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted
+    returning e.seq, e.id, e.type, e.object_id, e.xmax = 0 as inserted
+  ), matched as materialized (
+    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.* from upserted u join incoming i on i.id = u.id
+  ), fresh as not materialized (
+    select * from matched where inserted
   ), bodies as (
     insert into "stripe_inbox"._bodies (event_seq, body) select seq, v_bodies[n] from fresh
   ), routings as (
@@ -1103,7 +1105,9 @@ begin
     order by r."mergeKey", j.n
     on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
-  select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+  select j.id, case when j.twin then 'twin' else 'new' end from judged j
+  union all
+  select m.id, 'clash' from matched m where m.clash;
 
   if p_urgent_merges <> '{}' then
     update "stripe_inbox"._runs set priority = 1 where id = any (array(

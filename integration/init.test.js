@@ -1,27 +1,14 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { listen, start } from "./support/helpers.js";
+import { expect, inject, test } from "vitest";
+import { listen } from "./support/helpers.js";
+import { env, newProject } from "./support/project.js";
 
-const env = {
-  STRIPE_WEBHOOK_SECRET: "whsec_init",
-  STRIPE_INBOX_DASHBOARD_PASSWORD: "init",
-  NEXT_TELEMETRY_DISABLED: "1",
-};
-
-/** A project inside `parent`, whose packages it can import. */
-async function initialised(parent, files) {
-  const cwd = mkdtempSync(resolve(parent, ".init-"));
-  onTestFinished(() => rmSync(cwd, { recursive: true, force: true }));
-  for (const [name, json] of Object.entries(files)) writeFileSync(join(cwd, name), JSON.stringify(json));
-  async function run(program, ...args) {
-    const command = start(program, args, { cwd, env });
-    expect(await command.exited, command.output()).toBe(0);
-    return command.output();
-  }
-  const command = (...args) => run("node", resolve(parent, "node_modules/stripe-inbox/dist/cli/main.js"), ...args);
-  return { cwd, run, command, told: await command("init") };
+async function initialised(project) {
+  return { ...project, told: await project.command("init") };
 }
+
+const linesToAdd = ({ told }) => /Add this.*\n([^]*)3\. /.exec(told)[1];
 
 async function expectFirstEvent({ command, told }, server) {
   const urlIn = (pattern) => server.origin + new URL(pattern.exec(told)[1]).pathname;
@@ -57,19 +44,17 @@ test.each([
     `serve({ fetch: app.fetch, ${PORT} });`,
   ],
 ])("doing what init says in a project of %s (%s) handles a first event", async (framework, type, before, after) => {
-  const project = await initialised(".", { "package.json": { type, dependencies: { [framework]: "*" } } });
-  const lines = /Add this.*\n([^]*)3\. /.exec(project.told)[1];
-  writeFileSync(join(project.cwd, "app.js"), [before, lines, after].join("\n"));
+  const project = await initialised(newProject({ "package.json": { type, dependencies: { [framework]: "*" } } }));
+  writeFileSync(join(project.cwd, "app.js"), [before, linesToAdd(project), after].join("\n"));
   await expectFirstEvent(project, await listen("node", () => ["app.js"], { cwd: project.cwd, env }));
 });
 
 test("in Next.js, what init writes passes the build's type check and handles a first event", async () => {
   const example = resolve("../examples/nextjs");
   const tsconfig = JSON.parse(readFileSync(join(example, "tsconfig.json"), "utf8"));
-  const project = await initialised(example, {
-    "package.json": { dependencies: { next: "*" } },
-    "tsconfig.json": tsconfig,
-  });
+  const project = await initialised(
+    newProject({ "package.json": { dependencies: { next: "*" } }, "tsconfig.json": tsconfig }, example),
+  );
   const config = { serverExternalPackages: ["stripe-inbox"], turbopack: { root: example } };
   writeFileSync(join(project.cwd, "next.config.mjs"), `export default ${JSON.stringify(config)};`);
   const next = join(example, "node_modules/.bin/next");
@@ -79,3 +64,69 @@ test("in Next.js, what init writes passes the build's type check and handles a f
     await listen(next, (port) => ["start", "--port", port, "--hostname", "127.0.0.1"], { cwd: project.cwd, env }),
   );
 }, 240_000);
+
+test("a NestJS project under pnpm, with CommonJS and stripe 17, builds and starts as before", async () => {
+  const nest = Object.fromEntries(["common", "core", "platform-express"].map((name) => [`@nestjs/${name}`, "11.1.6"]));
+  const others = {
+    "reflect-metadata": "0.2.2",
+    rxjs: "7.8.2",
+    typescript: "5.9.3",
+    "@types/node": "^20",
+    stripe: "17.0.0",
+  };
+  const compilerOptions = {
+    module: "commonjs",
+    target: "es2021",
+    outDir: "dist",
+    strict: true,
+    experimentalDecorators: true,
+    allowSyntheticDefaultImports: true,
+    skipLibCheck: true,
+  };
+  const files = {
+    "package.json": { dependencies: { ...nest, ...others, "stripe-inbox": inject("packed") } },
+    "tsconfig.json": { compilerOptions },
+    "src/main.ts": "",
+  };
+  const empty = newProject(files, inject("outside"));
+  await empty.run(resolve("node_modules/.bin/pnpm"), "install", "--ignore-scripts");
+  const project = await initialised(empty);
+
+  const [imports, ...mounts] = linesToAdd(project).split("\n");
+  const main = `import { Module } from "@nestjs/common"; import { NestFactory } from "@nestjs/core"; ${imports}
+    @Module({}) class App {}
+    void NestFactory.create(App).then((app) => { ${mounts.join("\n")} return app.listen(Number(process.env.PORT), "127.0.0.1"); });`;
+  writeFileSync(join(project.cwd, "src/main.ts"), main);
+  cpSync("fixtures/any-sdk.ts", join(project.cwd, "src/types.ts"));
+  await project.run("node_modules/.bin/tsc");
+  await expectFirstEvent(project, await listen("node", () => ["dist/main"], { cwd: project.cwd, env }));
+});
+
+test("a Next.js 14 project with src/ and stripe 18 installs it, builds and handles a first event", async () => {
+  const dependencies = {
+    next: "14.2.33",
+    react: "18.3.1",
+    "react-dom": "18.3.1",
+    stripe: "18.5.0",
+    typescript: "5.9.3",
+    "@types/node": "^20",
+    "@types/react": "^18",
+  };
+  const { compilerOptions, include } = JSON.parse(readFileSync("../examples/nextjs/tsconfig.json", "utf8"));
+  const files = {
+    "package.json": { dependencies },
+    "tsconfig.json": { compilerOptions, include },
+    "src/types.ts": readFileSync("fixtures/any-sdk.ts", "utf8"),
+  };
+  const empty = newProject(files, inject("outside"));
+  await empty.run("npm", "install", "--no-audit", "--prefer-offline", inject("packed"));
+  const project = await initialised(empty);
+
+  writeFileSync(
+    join(project.cwd, "next.config.mjs"),
+    `export default { ${/Add (.*) to your next.config/.exec(project.told)[1]} };`,
+  );
+  await project.run("node_modules/.bin/next", "build");
+  const start = (port) => ["start", "--port", port, "--hostname", "127.0.0.1"];
+  await expectFirstEvent(project, await listen("node_modules/.bin/next", start, { cwd: project.cwd, env }));
+});

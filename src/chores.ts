@@ -3,11 +3,12 @@ import { reportStoreFailure } from "./monitor/monitor.js";
 import { assertOneAccount } from "./one-account.js";
 import { pruneIfDue } from "./operate/prune.js";
 import { finishUpgrade } from "./operate/schema.js";
-import { noteWorkerAlive } from "./operate/status.js";
+import { noteWorkerAlive, workerSeenAt } from "./operate/status.js";
 import { reconcileIfDue, RECONCILIATION } from "./payments/daily-round.js";
 import { catchUp } from "./recovery/catch-up.js";
 import { recoverIfDue } from "./recovery/sweep.js";
 import { alertOnBacklog } from "./run/backlog.js";
+import { doChore } from "./run/chore.js";
 import type { Services } from "./services.js";
 import { repeat } from "./util/async.js";
 import { describeError } from "./util/text.js";
@@ -25,12 +26,13 @@ interface Chore {
 }
 
 const CATCH_UP_EVERY_MS = 15_000;
+const SCHEDULE_LATE_MS = 15 * 60_000;
 
 export class Chores {
   readonly #backlog: Chore;
   readonly #catchUp: Chore;
   readonly #all: Chore[];
-  readonly #startedAt = new Map<string, number>();
+  readonly #heartbeat: Chore;
 
   constructor(private readonly services: Services) {
     const { db, reader, settings } = services;
@@ -45,10 +47,11 @@ export class Chores {
       stake: "Events that other code received wait for this code's handlers.",
       work: (signal) => catchUp(services, signal),
     };
+    this.#heartbeat = { name: "heartbeat", stake: "The worker looks stopped.", work: () => noteWorkerAlive(db) };
     this.#all = [
       this.#backlog,
       this.#catchUp,
-      { name: "heartbeat", stake: "The worker looks stopped.", work: () => noteWorkerAlive(db) },
+      this.#heartbeat,
       {
         name: "recovery",
         alert: "recovery_failed",
@@ -94,7 +97,7 @@ export class Chores {
     await Promise.all(this.#all.map((chore) => this.#do(chore, signal)));
   }
 
-  /** Deliveries call these two, since there may be no background. Nobody waits for this one, and a freeze can make it fail. */
+  /** Deliveries call these three, since there may be no background. Nobody waits for this one, and a freeze can make it fail. */
   checkBacklogIfDue(): void {
     void this.#doIfDue({ ...this.#backlog, work: () => this.#backlog.work().catch(() => {}) });
   }
@@ -103,13 +106,33 @@ export class Chores {
     return this.#doIfDue(this.#catchUp, signal);
   }
 
+  /** Resolves to whether it did any, which may have queued runs. */
+  async standInForSchedule(signal: AbortSignal): Promise<boolean> {
+    let did = false;
+    const work = async () => (did = await this.#doOverdue(signal));
+    await this.#doIfDue({ name: "check of the schedule", stake: "Chores wait for the cron route.", work }, signal);
+    return did;
+  }
+
+  /** Where the schedule is rare or forgotten, one delivery a minute does a slice of the chores. */
+  async #doOverdue(signal: AbortSignal): Promise<boolean> {
+    if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS) return false;
+    const others = this.#all.filter((chore) => ![this.#heartbeat, this.#catchUp, this.#backlog].includes(chore));
+    const done = await doChore(this.services, { name: "overdue chores", everyMs: 60_000 }, async () => {
+      await Promise.all(others.map((chore) => this.#do(chore, signal)));
+      return others.length;
+    });
+    return done !== null;
+  }
+
   async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<void> {
-    if (Date.now() - (this.#startedAt.get(chore.name) ?? 0) >= (chore.everyMs ?? 60_000)) await this.#do(chore, signal);
+    if (Date.now() - (this.services.host.memory.choresStartedAt.get(chore.name) ?? 0) >= (chore.everyMs ?? 60_000))
+      await this.#do(chore, signal);
   }
 
   async #do(chore: Chore, signal?: AbortSignal): Promise<void> {
     const { db, monitor } = this.services;
-    this.#startedAt.set(chore.name, Date.now());
+    this.services.host.memory.choresStartedAt.set(chore.name, Date.now());
     try {
       await chore.work(signal);
     } catch (error) {

@@ -4,7 +4,7 @@ import { objectsOf } from "./copy/objects.js";
 import { Syncer, type Synced, type SyncOptions } from "./copy/sync.js";
 import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
 import type { Objects } from "./handlers/objects.js";
-import { settingsFor, withInternals } from "./internals.js";
+import { currentHost, settingsFor, withInternals } from "./internals.js";
 import { Lifecycle } from "./lifecycle.js";
 import { reconcile, type ReconcileOptions, type Reconciliation } from "./operate/reconcile.js";
 import type { InboxOptions } from "./options.js";
@@ -75,7 +75,8 @@ const recoverOptions = optionsObject({ since: z.date().optional() });
  * });
  */
 export function createInbox(options: InboxOptions = {}): Inbox {
-  const services = createServices(settingsFor(options));
+  const host = currentHost();
+  const services = createServices(settingsFor(options, host), host);
   const lifecycle = new Lifecycle(services);
   const syncer = new Syncer(services, lifecycle.worker);
   const inbox: Inbox = {

@@ -1,3 +1,4 @@
+import { detectHost, type Host } from "./host.js";
 import type { Lifecycle } from "./lifecycle.js";
 import type { InboxOptions } from "./options.js";
 import type { Services } from "./services.js";
@@ -12,6 +13,7 @@ import { InboxError } from "./util/errors.js";
 export const VERSION = "0.2.0";
 
 const INTERNALS = Symbol.for("stripe-inbox.internals");
+const HOST = Symbol.for("stripe-inbox.host");
 const OVERRIDES = Symbol.for("stripe-inbox.overrides");
 
 /** The options that a command changes, given the settings that the inbox would have had. */
@@ -42,8 +44,22 @@ export function overrideOptions(overrides: Overrides): void {
   Reflect.set(globalThis, OVERRIDES, { version: VERSION, overrides });
 }
 
-export function settingsFor(options: InboxOptions): Settings {
-  const settings = readSettings(options);
+/** Calls `make`, and gives the inbox that it makes this host. */
+export function withHost<T>(host: Host, make: () => T): T {
+  Reflect.set(globalThis, HOST, host);
+  try {
+    return make();
+  } finally {
+    Reflect.deleteProperty(globalThis, HOST);
+  }
+}
+
+export function currentHost(): Host {
+  return Reflect.get(globalThis, HOST) ?? detectHost();
+}
+
+export function settingsFor(options: InboxOptions, { perRequest }: Host): Settings {
+  const settings = readSettings(options, process.env, perRequest);
   const command: { version: string; overrides: Overrides } | undefined = Reflect.get(globalThis, OVERRIDES);
   if (!command) return settings;
   if (command.version !== VERSION) throw twoReleases(command.version, VERSION);

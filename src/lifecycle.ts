@@ -1,25 +1,28 @@
 import { Chores } from "./chores.js";
+import type { Host } from "./host.js";
 import { isStored, type Answer } from "./receive/answers.js";
 import { Receiver, type Delivery } from "./receive/receiver.js";
 import { catchUp } from "./recovery/catch-up.js";
 import { Worker } from "./run/worker.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 import type { Services } from "./services.js";
-import { timeoutSignal, waitAtMost } from "./util/async.js";
+import { timeoutSignal, waitAtMost, within } from "./util/async.js";
 
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
 const GRACE_MS = 8000;
 /** Where the process freezes after its response: how long it takes new runs, and then waits for those it took. */
 const BEFORE_ANSWER = { claimMs: 3000, finishMs: 5000 };
 const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
+/** Cloudflare ends a Worker 30 s after its response. */
+const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
 const RUNNING = Symbol.for("stripe-inbox.running");
 
 /** What an adapter knows of the platform that a request came through. */
 export interface Platform {
   /** The process freezes after the response. Default: the `serverless` setting. */
   serverless?: boolean;
-  /** The platform's way to keep the process alive after the response. */
-  later?: (task: () => Promise<void>) => void;
+  /** Default: the host's. */
+  later?: Host["later"];
 }
 
 /** Decides when an inbox works: in the background, or around each request where the process freezes. */
@@ -39,14 +42,15 @@ export class Lifecycle {
 
   async receive(
     delivery: Delivery,
-    { serverless = this.services.settings.serverless, later }: Platform = {},
+    { serverless = this.services.settings.serverless, later = this.services.host.later }: Platform = {},
   ): Promise<Answer> {
     const answer = await this.#receiver.receive(delivery);
     const stored = isStored(answer.reason);
     // Forgetting `start()` must not become a silent 200.
     if (stored && this.#state === "new" && !serverless) this.#startBackground();
     const drain = stored && this.#mayWork();
-    if (later) later(() => this.#beforeFreezing({ ...AFTER_ANSWER, drain, serverless }));
+    const afterAnswer = this.services.host.perRequest ? AFTER_ANSWER_ON_WORKERS : AFTER_ANSWER;
+    if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, answered: true }));
     else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
     if (stored) this.chores.checkBacklogIfDue();
     return answer;
@@ -105,8 +109,16 @@ export class Lifecycle {
   async stop(graceMs = GRACE_MS): Promise<void> {
     const { db, monitor, settings } = this.services;
     await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
-    monitor.alerts.releaseAll();
+    monitor.alerts.release(Infinity);
     await this.#flush();
+    await db.disconnect({ keepPool: typeof settings.database === "object" });
+  }
+
+  /** For an inbox that lives for one request. Unlike `stop`, it leaves held alerts and unsaved counts to the next. */
+  async endRequest(): Promise<void> {
+    const { db, settings } = this.services;
+    await this.stopBackground(AFTER_ANSWER_ON_WORKERS.finishMs);
+    await this.#flush(false);
     await db.disconnect({ keepPool: typeof settings.database === "object" });
   }
 
@@ -142,16 +154,29 @@ export class Lifecycle {
     serverless: boolean;
     claimMs: number;
     finishMs: number;
+    answered?: boolean;
   }): Promise<void> {
-    if (how.drain) await this.chores.catchUpIfDue(timeoutSignal(how.claimMs / 3));
-    if (how.drain) await this.worker.workUntilQuiet(how.claimMs);
+    if (how.drain) await this.#workFor(how.claimMs, how.serverless);
     if (how.serverless) await waitAtMost(how.finishMs, this.worker.idle());
-    await this.#flush(how.drain && this.services.monitor.counters.isSaveDue());
+    await this.#flush((how.drain || how.answered === true) && this.services.monitor.counters.isSaveDue());
   }
 
-  /** After a refused request, or soon after a save, the counts are left to their timer. */
+  /** The delivery's own runs go first. Overdue chores get some of the time that is left. */
+  async #workFor(ms: number, serverless: boolean): Promise<void> {
+    const deadline = Date.now() + ms;
+    await this.chores.catchUpIfDue(timeoutSignal(ms / 3));
+    await this.worker.workUntilQuiet(ms);
+    const leftMs = deadline - Date.now();
+    if (!serverless || leftMs < ms / 3) return;
+    const chores = this.chores.standInForSchedule(timeoutSignal(leftMs / 2));
+    if (await within(leftMs, "Chores", chores).catch(() => false))
+      await this.worker.workUntilQuiet(deadline - Date.now());
+  }
+
+  /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */
   #flush(saveCounts = true): Promise<void> {
     const { counters, alerts } = this.services.monitor;
+    alerts.release(Date.now());
     return waitAtMost(2000, Promise.all([saveCounts && counters.save(), alerts.sent()]));
   }
 }

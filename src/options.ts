@@ -7,7 +7,7 @@ import { retryOptions, type RetryOptions } from "./handlers/options.js";
 import type { OnAlert } from "./monitor/alerts.js";
 import type { Logger } from "./monitor/logger.js";
 import { isKind, whyNotAKind, type Kind } from "./stripe/kinds.js";
-import { at } from "./util/json.js";
+import { at, isObject } from "./util/json.js";
 import { isPool } from "./util/pg-pools.js";
 import { aFunction, milliseconds, optionsObject } from "./util/validate.js";
 
@@ -24,7 +24,7 @@ export interface InboxOptions {
   stripeConfig?: StripeConfig;
   /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12. */
   readsPerSecond?: number;
-  /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, else the embedded database, for test mode only. */
+  /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, `POSTGRES_URL` or `SUPABASE_DB_URL`, else the embedded database, for test mode only. */
   database?: string | pg.Pool;
   /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
   schema?: string;
@@ -38,7 +38,7 @@ export interface InboxOptions {
   findUser?: FindUser;
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
-  /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google and Azure. */
+  /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google, Azure, Cloudflare and Supabase. */
   serverless?: boolean;
   /** Runs at once in this process. Each may use a database connection. Default: 10. */
   concurrency?: number;
@@ -58,13 +58,13 @@ export interface InboxOptions {
 }
 
 const hasMethods = (value: unknown, ...names: string[]): boolean =>
-  value instanceof Object && names.every((name) => typeof Reflect.get(value, name) === "function");
+  names.every((name) => typeof Reflect.get(Object(value), name) === "function");
 
 export const inboxOptions = optionsObject({
   secret: z.union([z.string(), z.array(z.string().optional())], "expected a string or a list of strings").optional(),
   apiKey: z.string().optional(),
   mode: z.enum(["live", "test"]).optional(),
-  stripeConfig: z.custom<StripeConfig>((value) => value instanceof Object, "expected an object").optional(),
+  stripeConfig: z.custom<StripeConfig>(isObject, "expected an object").optional(),
   readsPerSecond: z.union([z.number().min(1), z.literal(Infinity)], "expected a number from 1").default(12),
   database: z.union([z.string(), z.custom<pg.Pool>(isPool)], "expected a PostgreSQL URL or a pg.Pool").optional(),
   schema: z

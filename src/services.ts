@@ -1,11 +1,11 @@
-import type pg from "pg";
 import { History } from "./handlers/history.js";
 import { REFRESH } from "./handlers/refreshes.js";
 import { Registry } from "./handlers/registry.js";
 import { currentPriority, openTransaction } from "./handlers/scope.js";
+import type { Host } from "./host.js";
 import { Alerts } from "./monitor/alerts.js";
 import { Counters } from "./monitor/counters.js";
-import { defaultLogger, withFields } from "./monitor/logger.js";
+import { defaultLogger, withFields, type Logger } from "./monitor/logger.js";
 import type { Monitor } from "./monitor/monitor.js";
 import { assertOneAccount } from "./one-account.js";
 import type { Settings } from "./settings.js";
@@ -13,17 +13,20 @@ import { addCounts } from "./store/counts.js";
 import { Database } from "./store/database.js";
 import { expireWhenIdle } from "./store/frozen-pools.js";
 import { migrate } from "./store/migrate.js";
-import { embeddedPool, postgresPool } from "./store/pools.js";
+import { embeddedPool, postgresPool, shareConnections } from "./store/pools.js";
 import { PRIORITY } from "./store/queues.js";
 import { takeReadTurn } from "./store/read-turns.js";
 import { ABSENCE_DAYS, registerRoutes } from "./store/routes.js";
+import { isPostgresUrl, readDatabaseUrl } from "./store/url.js";
 import { Budget, type Haste } from "./stripe/budget.js";
 import { Reader } from "./stripe/reader.js";
 import { Alarm, cacheSuccess } from "./util/async.js";
+import { unwrap } from "./util/secrets.js";
 
 /** The parts of one inbox. They are built once, and passed around together. */
 export interface Services {
   settings: Settings;
+  host: Host;
   db: Database;
   reader: Reader;
   monitor: Monitor;
@@ -39,9 +42,9 @@ export interface Services {
 }
 
 /** It does no I/O. */
-export function createServices(settings: Settings): Services {
+export function createServices(settings: Settings, host: Host): Services {
   const { mode } = settings;
-  const db = new Database(poolFor(settings), settings.schema, mode === "live", settings.serverless);
+  const db = databaseFor(settings, host);
   // A transaction that holds the only connection cannot ask the database for a turn.
   const budget = new Budget(settings.readsPerSecond, () =>
     db.embedded || (db.shared && openTransaction()) ? undefined : (...turn) => takeReadTurn(db, ...turn),
@@ -55,13 +58,14 @@ export function createServices(settings: Settings): Services {
   const log = withFields(settings.logger ?? defaultLogger(), { mode });
   const monitor = {
     log,
-    counters: new Counters((counts) => migrated().then(() => addCounts(db, counts))),
-    alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl),
+    counters: new Counters((counts) => migrated().then(() => addCounts(db, counts)), host.memory.counts),
+    alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl, host.memory.alerts),
   };
   const registry = new Registry(settings, log);
 
   const migrated = cacheSuccess(async () => {
     if (settings.noDatabase) throw settings.noDatabase;
+    if (!settings.database) warnOfUnusedDatabase(log);
     await db.open();
     await migrate(db);
   });
@@ -79,6 +83,7 @@ export function createServices(settings: Settings): Services {
   });
   return {
     settings,
+    host,
     db,
     reader,
     monitor,
@@ -105,9 +110,28 @@ function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date):
   });
 }
 
-function poolFor({ database, concurrency, noDatabase, serverless }: Settings): pg.Pool {
-  if (typeof database === "object") return database;
-  if (!database) return embeddedPool(noDatabase);
-  const pool = postgresPool(database, concurrency);
-  return serverless ? expireWhenIdle(pool) : pool;
+function databaseFor(settings: Settings, { perRequest }: Host): Database {
+  const { database, schema, mode, concurrency, noDatabase, serverless } = settings;
+  const url = typeof database === "string" ? readDatabaseUrl(database) : undefined;
+  const connections = shareConnections(concurrency, serverless, url?.connectionLimit);
+  const freezes = serverless && !perRequest;
+  const pool = url
+    ? postgresPool(url, connections.pool)
+    : typeof database === "object"
+      ? database
+      : embeddedPool(noDatabase);
+  if (url && freezes) expireWhenIdle(pool);
+  return new Database(pool, schema, mode === "live", {
+    ownConnections: connections.own,
+    searchPath: url?.searchPath,
+    freezes,
+    behindCache: perRequest,
+  });
+}
+
+/** Hosts have many names for their database's URL. */
+function warnOfUnusedDatabase(log: Logger): void {
+  const name = Object.keys(process.env).find((one) => isPostgresUrl(unwrap(process.env[one])));
+  if (name)
+    log.warn(`The inbox uses its embedded database, and not ${name}. To use that, pass it as the database option.`);
 }

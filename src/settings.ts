@@ -1,10 +1,17 @@
 import type pg from "pg";
 import type * as z from "zod";
+import { freezesAfterResponse, isCloudflareWorker } from "./host.js";
 import { inboxOptions, type InboxOptions } from "./options.js";
+import { isPostgresUrl } from "./store/url.js";
 import { missingKey } from "./stripe/reader.js";
 import { InboxError } from "./util/errors.js";
 import { splitSecrets, unwrap } from "./util/secrets.js";
 import { validate } from "./util/validate.js";
+
+/** The first that is set is used. */
+const DATABASE_VARIABLES = ["DATABASE_URL", "POSTGRES_URL", "SUPABASE_DB_URL"];
+/** A Cloudflare Worker may have six connections open for one request. */
+const RUNS_PER_REQUEST = 4;
 
 /** The options, with the environment and the defaults filled in. */
 export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> {
@@ -17,10 +24,10 @@ export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> 
 }
 
 /** Throws for what is malformed, and only notes what is missing. */
-export function readSettings(options: InboxOptions, env = process.env): Settings {
+export function readSettings(options: InboxOptions, env = process.env, perRequest = false): Settings {
   const { secret, ...given } = validate("createInbox()", inboxOptions, options);
   const apiKey = readKey(given.apiKey ?? env.STRIPE_SECRET_KEY);
-  const database = readDatabase(given.database ?? env.DATABASE_URL);
+  const database = readDatabase(given.database, env);
 
   const keyMode = apiKey?.match(/^[a-z]+_(?:org_)?(live|test)_/)?.[1];
   if (given.mode && keyMode && given.mode !== keyMode) {
@@ -29,7 +36,7 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
   const chosenMode = given.mode ?? keyMode;
   const mode = chosenMode === "live" ? "live" : "test";
 
-  const serverless = given.serverless ?? freezesAfterResponse(env);
+  const serverless = perRequest || (given.serverless ?? freezesAfterResponse(env));
   const noMode = chosenMode
     ? undefined
     : missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.');
@@ -41,20 +48,16 @@ export function readSettings(options: InboxOptions, env = process.env): Settings
     database,
     mode,
     serverless,
-    noDatabase: database ? noMode : whyNotEmbedded(mode, serverless),
+    concurrency: perRequest ? Math.min(given.concurrency, RUNS_PER_REQUEST) : given.concurrency,
+    noDatabase:
+      isCloudflareWorker() && !perRequest ? notPerRequest() : database ? noMode : whyNotEmbedded(mode, serverless),
     noKey: apiKey ? undefined : whatNeedsAKey(given),
   };
 }
 
-function freezesAfterResponse(env: NodeJS.ProcessEnv): boolean {
-  // `vercel env pull` writes VERCEL=1 into a developer's .env.local too.
-  if (env.VERCEL && env.VERCEL_ENV !== "development" && env.NODE_ENV !== "development") return true;
-  return Boolean(
-    env.AWS_LAMBDA_FUNCTION_NAME ??
-    env.K_SERVICE ??
-    env.FUNCTION_TARGET ??
-    env.FUNCTIONS_WORKER_RUNTIME ??
-    env.DENO_DEPLOYMENT_ID,
+function notPerRequest(): InboxError {
+  return missing(
+    "On Cloudflare Workers a connection cannot outlive its request. Make the inbox in toWorkerHandler, from stripe-inbox/cloudflare.",
   );
 }
 
@@ -108,11 +111,12 @@ function readKey(given = ""): string | undefined {
   return key || undefined;
 }
 
-function readDatabase(given: string | pg.Pool = ""): string | pg.Pool | undefined {
-  if (typeof given !== "string") return given;
-  const url = unwrap(given);
-  if (url && !/^postgres(ql)?:\/\//.test(url)) {
-    throw invalid("database (DATABASE_URL) is not a PostgreSQL URL. It must start with postgres:// or postgresql://.");
+function readDatabase(given: string | pg.Pool | undefined, env: NodeJS.ProcessEnv): string | pg.Pool | undefined {
+  if (typeof given === "object") return given;
+  const variable = DATABASE_VARIABLES.find((name) => unwrap(env[name])) ?? "DATABASE_URL";
+  const url = unwrap(given ?? env[variable]);
+  if (url && !isPostgresUrl(url)) {
+    throw invalid(`database (${variable}) is not a PostgreSQL URL. It must start with postgres:// or postgresql://.`);
   }
   return url || undefined;
 }

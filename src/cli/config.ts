@@ -11,7 +11,9 @@ import { textAt } from "../util/json.js";
 import { usageError } from "./exit.js";
 import { readText } from "./files.js";
 
-export const CONFIG_FILES = ["ts", "js", "mjs"].map((extension) => `stripe-inbox.config.${extension}`);
+export const CONFIG_FILES = ["", "src/"].flatMap((folder) =>
+  ["ts", "js", "mjs"].map((extension) => `${folder}stripe-inbox.config.${extension}`),
+);
 
 /** The part of a command that knows its options, `--config` among them. */
 export interface Invocation {
@@ -34,15 +36,12 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   const file = findConfig(command);
   if (!file)
     throw usageError(
-      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder. Run \`stripe-inbox init\`, or name one with --config.`,
+      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder or in src/. Run \`stripe-inbox init\`, or name one with --config.`,
     );
 
-  const { createJiti } = await import("jiti");
-  const exported = await createJiti(resolve(file), { tsconfigPaths: existsSync("tsconfig.json") })
-    .import<Inbox | Inbox[]>(resolve(file), { default: true })
-    .catch((cause: unknown) => {
-      throw new InboxError("usage", `${file} could not be loaded`, { cause });
-    });
+  const exported = await importAsTheApplicationDoes<Inbox | Inbox[]>(resolve(file)).catch((cause: unknown) => {
+    throw new InboxError("usage", `${file} could not be loaded`, { cause });
+  });
 
   const [first, ...rest] = [exported].flat();
   if (!first || ![first, ...rest].every(isInbox)) {
@@ -52,6 +51,20 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   if (new Set(modes).size < modes.length)
     throw usageError(`${file} exports two inboxes of one mode. Export one live and one test inbox at most.`);
   return [first, ...rest];
+}
+
+/** Handlers import the application's code, which is written for its bundler. */
+async function importAsTheApplicationDoes<Exported>(file: string): Promise<Exported> {
+  const { createJiti } = await import("jiti");
+  const tsconfig = ["tsconfig.json", "jsconfig.json"].find(existsSync);
+  // A tsconfig may have comments, so it is not parsed.
+  const importSource = tsconfig && /^[^/\n]*"jsxImportSource":\s*"([^"]+)"/m.exec(readText(tsconfig))?.[1];
+  return createJiti(file, {
+    tsconfigPaths: tsconfig ? resolve(tsconfig) : false,
+    jsx: { runtime: "automatic", importSource },
+    // Next.js provides this guard itself. The command is a server.
+    virtualModules: { "server-only": {} },
+  }).import<Exported>(file, { default: true });
 }
 
 /** Without a config file, the environment alone describes the inbox. */

@@ -3,6 +3,7 @@ import { Command, CommanderError } from "@commander-js/extra-typings";
 import { VERSION } from "../internals.js";
 import { backfillCommand } from "./commands/backfill.js";
 import { doctorCommand } from "./commands/doctor.js";
+import { endpointCommand } from "./commands/endpoint.js";
 import { eraseCommand } from "./commands/erase.js";
 import { eventsCommand } from "./commands/events.js";
 import { initCommand } from "./commands/init.js";
@@ -27,7 +28,7 @@ import { printError } from "./output.js";
 const program = new Command("stripe-inbox")
   .description("Receives Stripe's webhooks, stores them and runs your handlers once.")
   .version(VERSION)
-  .option("-c, --config <file>", "the config file (default: stripe-inbox.config.{ts,js,mjs})")
+  .option("-c, --config <file>", "the config file (default: stripe-inbox.config.{ts,js,mjs}, here or in src/)")
   .configureHelp({ showGlobalOptions: true })
   .helpCommand(false)
   .exitOverride()
@@ -44,7 +45,7 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
   );
 
 const groups = {
-  "Running:": [initCommand, serveCommand, workCommand, migrateCommand],
+  "Running:": [initCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
   "Trying:": [sendCommand, triggerCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, doctorCommand],
   "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],

@@ -27,7 +27,7 @@ import { priorityOf } from "./urgency.js";
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. An order does not wait. */
 const GATHER_MS = 300;
 
-interface Declared {
+export interface Declared {
   handlers: Record<string, Handler>;
   mirror: readonly Kind[];
   expand: Partial<Record<Kind, string[]>>;
@@ -48,7 +48,7 @@ export class Registry {
   readonly #scopes = new Map<string, Scope[]>();
 
   constructor(
-    private readonly declared: Declared,
+    readonly declared: Declared,
     private readonly log: Logger,
   ) {
     const { handlers, mirror, mode, apiKey } = declared;
@@ -78,7 +78,7 @@ export class Registry {
     const runs: NewRun[] = [];
     const priority = priorityOf(envelope);
     for (const [name, handler] of this.handlers) {
-      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.#takes(name, envelope.account))
+      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.takes(name, envelope.account))
         continue;
       if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
         runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), priority });
@@ -132,7 +132,7 @@ export class Registry {
   /** The handlers that follow this kind in this account. */
   follows(kind: Kind, account: string | null): Follow[] {
     return [...this.handlers].flatMap(([name, handler]) =>
-      handler.trigger !== "event" && handler.kind === kind && this.#takes(name, account)
+      handler.trigger !== "event" && handler.kind === kind && this.takes(name, account)
         ? { handler: name, trigger: handler.trigger }
         : [],
     );
@@ -146,11 +146,12 @@ export class Registry {
         ? matches(handler.patterns, envelope)
         : changedBy(envelope, (kind) => kind === handler.kind).some(({ id }) => id);
     return [...this.handlers].flatMap(([name, handler]) =>
-      !handler.accounts && !this.#takes(name, envelope.account) && wants(handler) ? name : [],
+      !handler.accounts && !this.takes(name, envelope.account) && wants(handler) ? name : [],
     );
   }
 
-  #takes(handler: string, account: string | null): boolean {
+  /** Whether the handler hears of this account. */
+  takes(handler: string, account: string | null): boolean {
     return this.#scopes.get(handler)?.includes(scopeOf(account)) === true;
   }
 }

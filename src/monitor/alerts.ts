@@ -46,30 +46,37 @@ const REMIND_MS = 3600_000;
 const SEND_TIMEOUT_MS = 10_000;
 
 interface Quiet {
-  timer: NodeJS.Timeout;
+  until: number;
   held?: Occurrence;
   count: number;
 }
 
+/** Each is by kind and cause. */
+export interface AlertMemory {
+  quiet: Map<string, Quiet>;
+  reminded: Map<string, number>;
+}
+
 export class Alerts {
-  readonly #quiet = new Map<string, Quiet>();
-  readonly #reminded = new Map<string, number>();
   readonly #sending = new Set<Promise<unknown>>();
 
   constructor(
     private readonly to: { onAlert: OnAlert[]; log: Logger; mode: Alert["mode"] },
     public dashboardUrl: string | undefined,
+    private readonly memory: AlertMemory = { quiet: new Map(), reminded: new Map() },
   ) {}
 
   /** Alerts at once, unless the same cause did lately. */
   raise(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
     const key = `${occurrence.kind} ${cause}`;
-    const quiet = this.#quiet.get(key);
+    const quiet = this.memory.quiet.get(key);
     if (quiet) {
       quiet.held = occurrence;
       quiet.count += occurrence.count ?? 1;
     } else {
-      this.#quiet.set(key, { count: 0, timer: setTimeout(() => this.#release(key), QUIET_MS).unref() });
+      const until = Date.now() + QUIET_MS;
+      this.memory.quiet.set(key, { count: 0, until });
+      setTimeout(() => this.release(until), QUIET_MS).unref();
       void this.send(occurrence);
     }
   }
@@ -77,8 +84,8 @@ export class Alerts {
   /** For a state that lasts and is noticed again and again: it alerts once an hour. */
   remind(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
     const key = `${occurrence.kind} ${cause}`;
-    if (Date.now() - (this.#reminded.get(key) ?? 0) < REMIND_MS) return;
-    this.#reminded.set(key, Date.now());
+    if (Date.now() - (this.memory.reminded.get(key) ?? 0) < REMIND_MS) return;
+    this.memory.reminded.set(key, Date.now());
     void this.send(occurrence);
   }
 
@@ -108,9 +115,9 @@ export class Alerts {
     return taken.every(Boolean);
   }
 
-  /** Sends what is held, because the process is about to end. */
-  releaseAll(): void {
-    for (const key of Array.from(this.#quiet.keys())) this.#release(key);
+  /** Sends what is held until this time or earlier. Where no timer outlives its request, the next request calls it. */
+  release(time: number): void {
+    for (const [key, { until }] of Array.from(this.memory.quiet)) if (until <= time) this.#release(key);
   }
 
   async sent(): Promise<void> {
@@ -124,9 +131,8 @@ export class Alerts {
   }
 
   #release(key: string): void {
-    const { timer, held, count = 0 } = this.#quiet.get(key) ?? {};
-    clearTimeout(timer);
-    this.#quiet.delete(key);
+    const { held, count = 0 } = this.memory.quiet.get(key) ?? {};
+    this.memory.quiet.delete(key);
     if (!held) return;
     const message = count > 1 ? `${held.message} (${count} like this since the last alert.)` : held.message;
     this.raise({ ...held, message, count }, key.slice(held.kind.length + 1));

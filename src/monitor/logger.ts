@@ -1,6 +1,6 @@
-import { styleText, types } from "node:util";
+import { styleText } from "node:util";
 import { configure } from "safe-stable-stringify";
-import { describeError, printable, stackOf } from "../util/text.js";
+import { describeError, isError, printable, stackOf } from "../util/text.js";
 
 export interface LogMethod {
   (message: string): void;
@@ -44,7 +44,7 @@ export function withFields(logger: Logger, fields: object): Logger {
 function loggerOf(write: (level: Level, fields: object, message: string | undefined) => void): Logger {
   const method = (level: Level) => (first: object | string, message?: string) => {
     if (typeof first === "string") write(level, {}, first);
-    else if (types.isNativeError(first)) write(level, { err: first }, message ?? first.message);
+    else if (isError(first)) write(level, { err: first }, message ?? first.message);
     else write(level, first, message);
   };
   return { debug: method("debug"), info: method("info"), warn: method("warn"), error: method("error") };
@@ -52,7 +52,7 @@ function loggerOf(write: (level: Level, fields: object, message: string | undefi
 
 function jsonLine(level: Level, fields: object, msg: string | undefined): string | undefined {
   return toJson({ level, time: Date.now(), name: "stripe-inbox", ...fields, msg }, (_, value) =>
-    types.isNativeError(value) ? { type: value.name, message: describeError(value), stack: stackOf(value) } : value,
+    isError(value) ? { type: value.name, message: describeError(value), stack: stackOf(value) } : value,
   );
 }
 

@@ -1,8 +1,7 @@
 import { tmpdir } from "node:os";
-import type { PGlite } from "@electric-sql/pglite";
 import type pg from "pg";
 import { openTransaction } from "../handlers/scope.js";
-import { startBackend } from "../store/embedded/folder.js";
+import { startBackend, type Backend } from "../store/embedded/backend.js";
 import { newSocketName, socketPath } from "../store/embedded/ownership.js";
 import { EmbeddedPool } from "../store/embedded/pool.js";
 import { listen } from "../store/embedded/wire.js";
@@ -12,7 +11,7 @@ import { ignoreIdleErrors } from "../util/pg-pools.js";
 
 /** Starting one takes seconds, so it waits a moment for the next test. Left open, it would keep the process alive. */
 const SPARE_MS = 500;
-const spare: { backend: PGlite; closing: NodeJS.Timeout }[] = [];
+const spare: { backend: Backend; closing: NodeJS.Timeout }[] = [];
 
 export interface MemoryDatabase {
   inboxPool: pg.Pool;

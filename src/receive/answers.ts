@@ -15,6 +15,7 @@ export const STATUS = {
   body_too_large: 413,
   body_already_read: 500,
   not_configured: 500,
+  verification_failed: 500,
   store_unavailable: 503,
   overloaded: 503,
 } as const;

@@ -1,17 +1,23 @@
-import Stripe from "stripe";
 import type { Envelope } from "../events/envelope.js";
 import type { Occurrence } from "../monitor/alerts.js";
 import type { Services } from "../services.js";
 import { writeFact } from "../store/facts.js";
-import { releaseOf, SDK_RELEASE } from "../stripe/versions.js";
+import { releaseOf, SDK_RELEASE, SDK_VERSION } from "../stripe/versions.js";
 
-/** An alert, and the fact that remembers it. */
-export type Notice = Occurrence & { fact: string; value: string };
+/** A fact about the set-up, and the alert to send when it is new. */
+export interface Notice {
+  fact: string;
+  value: string;
+  alert?: Occurrence;
+}
+
+/** The fact that holds when a process that had several secrets first verified an event of this API version's release. */
+export function verifiedFact(apiVersion: string): string {
+  return `verified ${releaseOf(apiVersion)}`;
+}
 
 /** Alerts on what an event shows about the set-up. Each alert is sent once, across processes. */
 export class Notices {
-  readonly #noticed = new Set<string>();
-
   constructor(private readonly services: Services) {}
 
   about(envelope: Envelope): Notice[] {
@@ -21,32 +27,38 @@ export class Notices {
       notices.push({
         fact: `api version ${releaseOf(apiVersion)}`,
         value: SDK_RELEASE,
-        kind: "api_version",
-        eventId,
-        message:
-          `Events arrive in API version ${apiVersion}, and the SDK's types describe ${Stripe.API_VERSION}. ` +
-          "Fields of event.data.object may be elsewhere than the types say. Use current(), or an endpoint of the SDK's version.",
+        alert: {
+          kind: "api_version",
+          eventId,
+          message:
+            `Events arrive in API version ${apiVersion}, and the SDK's types describe ${SDK_VERSION}. ` +
+            "Fields of event.data.object may be elsewhere than the types say. Use current(), or replace the endpoint with `stripe-inbox endpoint`.",
+        },
       });
     }
+    if (apiVersion && this.services.settings.secrets.length > 1)
+      notices.push({ fact: verifiedFact(apiVersion), value: String(Date.now()) });
     for (const handler of this.services.registry.undecidedFor(envelope)) {
       notices.push({
         fact: `accounts of ${handler}`,
         value: "undecided",
-        kind: "connected_event_ignored",
-        handler,
-        eventId,
-        message:
-          `"${handler}" does not get the events of connected accounts, such as ${account}. If it should, give it the option ` +
-          `accounts: "connected" or "all", and run \`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
+        alert: {
+          kind: "connected_event_ignored",
+          handler,
+          eventId,
+          message:
+            `"${handler}" does not get the events of connected accounts, such as ${account}. If it should, give it the option ` +
+            `accounts: "connected" or "all", and run \`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
+        },
       });
     }
     return notices;
   }
 
-  async sendOnce({ fact, value, ...alert }: Notice): Promise<void> {
-    if (this.#noticed.has(fact)) return;
-    this.#noticed.add(fact);
-    const { db, monitor } = this.services;
-    if (await writeFact(db, fact, value).catch(() => true)) void monitor.alerts.send(alert);
+  async sendOnce({ fact, value, alert }: Notice): Promise<void> {
+    const { db, monitor, host } = this.services;
+    if (host.memory.noticed.has(fact)) return;
+    host.memory.noticed.add(fact);
+    if ((await writeFact(db, fact, value).catch(() => true)) && alert) void monitor.alerts.send(alert);
   }
 }

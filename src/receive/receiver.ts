@@ -20,11 +20,12 @@ export interface Delivery {
   method: string | undefined;
   header(name: string): string | undefined;
   body: BodySource;
+  /** It has no signature, because the platform has made sure that it comes from Stripe. */
+  trusted?: boolean;
 }
 
 /** From bytes to a verified, stored event, and the answer. */
 export class Receiver {
-  readonly #refusals = new Map<Reason, { minute: number; logged: number; cause: string }>();
   readonly #bodies: BodyReader;
   readonly #batcher: Batcher;
   readonly #notices: Notices;
@@ -49,8 +50,8 @@ export class Receiver {
   }
 
   async #decide(delivery: Delivery): Promise<Reason> {
-    const { secrets, maxBodyBytes } = this.services.settings;
-    const missingSetting = this.#missingSetting;
+    const { secrets, maxBodyBytes, noDatabase, noKey } = this.services.settings;
+    const missingSetting = delivery.trusted ? (noDatabase ?? noKey) : this.#missingSetting;
     if (delivery.method !== "POST") return "method_not_allowed";
     if (missingSetting) return this.#refuse("not_configured", () => missingSetting.message);
 
@@ -62,13 +63,19 @@ export class Receiver {
         overloaded: "Too many large bodies are arriving at once, and this was the slowest.",
         body_already_read:
           "The request body was already parsed. Mount the inbox before express.json() or any other body parser " +
-          "(NestJS: rawBody: true; Next.js Pages Router: bodyParser: false).",
+          "(NestJS: rawBody: true; Next.js Pages Router: bodyParser: false; middy: no httpJsonBodyParser).",
       };
       return this.#refuse(body, () => causes[body]);
     }
 
-    const rejection = await checkSignature(body.text, delivery.header("stripe-signature"), secrets);
-    if (rejection) return this.#refuse(rejection.reason, () => rejection.explain(), "signature_rejected");
+    try {
+      const rejection =
+        !delivery.trusted && (await checkSignature(body.text, delivery.header("stripe-signature"), secrets));
+      if (rejection) return await this.#refuse(rejection.reason, () => rejection.explain(), "signature_rejected");
+    } catch (error) {
+      const cause = `This runtime could not compute a signature (${describeError(error)}). The secret is not the cause.`;
+      return this.#refuse("verification_failed", () => cause, "signature_rejected");
+    }
 
     const envelope = readEnvelope(body.text);
     if (!envelope) {
@@ -120,6 +127,13 @@ export class Receiver {
       if (wakes) newRuns.ring();
       for (const notice of notices) await this.#notices.sendOnce(notice);
 
+      if (stored === "clash") {
+        monitor.log.warn(
+          { event: id, type },
+          `${id} came again as ${type}, but is stored with another type or object. It counts as a duplicate and runs nothing. If you made this event yourself, give it a new id.`,
+        );
+        return "duplicate";
+      }
       const reason = stored === "new" ? "stored" : stored;
       monitor.log.info({ event: id, type, reason }, `${reason} ${id} ${type}`);
       return reason;
@@ -140,8 +154,9 @@ export class Receiver {
   ): Promise<Reason> {
     const { log, alerts } = this.services.monitor;
     const minute = Math.floor(Date.now() / 60_000);
-    let recent = this.#refusals.get(reason);
-    if (recent?.minute !== minute) this.#refusals.set(reason, (recent = { minute, logged: 0, cause: "" }));
+    const { refusals } = this.services.host.memory;
+    let recent = refusals.get(reason);
+    if (recent?.minute !== minute) refusals.set(reason, (recent = { minute, logged: 0, cause: "" }));
 
     if (recent.logged++ < REFUSALS_LOGGED_PER_MINUTE) {
       recent.cause = await explain();

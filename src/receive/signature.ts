@@ -10,7 +10,7 @@ interface Rejection {
   explain(): Promise<string>;
 }
 
-/** Null when one of the secrets signed this body within the last five minutes. */
+/** Null when one of the secrets signed this body within the last five minutes. It throws if the runtime cannot tell. */
 export async function checkSignature(
   body: string,
   header: string | undefined,
@@ -30,8 +30,10 @@ export async function checkSignature(
     );
   }
 
+  // The SDK gets only what can be a signature. Whatever else it then throws is the runtime's fault, and not the sender's.
+  const signatures = [`t=${signedAt}`, ...header.split(",").filter((part) => /^v1=[0-9a-f]{64}$/.test(part))].join(",");
   const signedByAny = async (text: string, receivedAt: number): Promise<boolean> => {
-    for (const secret of secrets) if (await verifies(text, header, secret, receivedAt)) return true;
+    for (const secret of secrets) if (await verifies(text, signatures, secret, receivedAt)) return true;
     return false;
   };
   const now = Date.now();
@@ -57,7 +59,7 @@ export async function checkSignature(
   };
 }
 
-/** The SDK's error is dropped unread: its message can reveal part of the secret. */
+/** The SDK's refusal is dropped unread: its message can reveal part of the secret. */
 async function verifies(body: string, header: string, secret: string, receivedAt: number): Promise<boolean> {
   try {
     return (
@@ -70,8 +72,9 @@ async function verifies(body: string, header: string, secret: string, receivedAt
         receivedAt,
       )) === true
     );
-  } catch {
-    return false;
+  } catch (error) {
+    if (error instanceof Stripe.errors.StripeSignatureVerificationError) return false;
+    throw error;
   }
 }
 

@@ -1,10 +1,9 @@
-import Stripe from "stripe";
 import type { Services } from "../services.js";
 import type { NewEvent } from "../store/events.js";
 import { deliveredVersion } from "../store/known-events.js";
 import { pathOf } from "../stripe/paths.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { releaseOf } from "../stripe/versions.js";
+import { releaseOf, SDK_VERSION } from "../stripe/versions.js";
 
 /**
  * Stripe lists events in the account's default API version, and delivers them in the endpoint's. A handler is written
@@ -18,7 +17,7 @@ export async function inDeliveredVersion(
   const isRead = ({ envelope, runs }: NewEvent): boolean =>
     envelope.apiVersion !== null && runs.some(({ task }) => !task);
   if (!events.some(isRead)) return events;
-  const apiVersion = (await deliveredVersion(db)) ?? Stripe.API_VERSION;
+  const apiVersion = (await deliveredVersion(db)) ?? SDK_VERSION;
 
   const converted: NewEvent[] = [];
   for (const event of events) {

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import pLimit, { type LimitFunction } from "p-limit";
 import pg from "pg";
 import { cacheSuccess } from "../util/async.js";
@@ -6,9 +7,17 @@ import type { Execute } from "../util/transaction.js";
 import { EmbeddedPool } from "./embedded/pool.js";
 import { expireWhenIdle } from "./frozen-pools.js";
 import { closeIdle, DATABASE_TIMEOUT_MS, poolLike, sendScript } from "./pools.js";
+import { explainTlsError } from "./url.js";
 
-/** For storing, claiming and heartbeats. A serverless process has one, since there are many such. */
-const OWN_CONNECTIONS = 4;
+interface Connecting {
+  ownConnections: number;
+  /** Where handlers' transactions look for the application's tables. */
+  searchPath?: string;
+  /** The process can be frozen while it holds connections. */
+  freezes?: boolean;
+  /** A proxy may answer a repeated `select` from its cache, as Cloudflare's Hyperdrive does by default. */
+  behindCache?: boolean;
+}
 
 type Literal = string | number | boolean | null;
 
@@ -29,14 +38,14 @@ export class Database {
     readonly pool: pg.Pool,
     readonly schema: string,
     readonly livemode: boolean,
-    serverless = false,
+    readonly connecting: Connecting,
   ) {
     this.shared = EmbeddedPool.is(pool) || pool.options.max === 1;
     // One connection stays free, for the application and for a callback that queries through the pool.
     this.limitTransactions = transactionLimits.get(pool) ?? pLimit(this.shared ? 1 : pool.options.max - 1);
     transactionLimits.set(pool, this.limitTransactions);
-    this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, serverless ? 1 : OWN_CONNECTIONS));
-    if (serverless && !this.shared) expireWhenIdle(this.#own);
+    this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, connecting.ownConnections));
+    if (connecting.freezes && !this.shared) expireWhenIdle(this.#own);
     ignoreIdleErrors(pool);
   }
 
@@ -114,7 +123,11 @@ export class Database {
   /** Behind a pooler a connection keeps no settings. So where the defaults are unusual, each statement sets its own. */
   async #send<Row extends object>(pool: pg.Pool, text: string, values: unknown[], timeoutMs: number): Promise<Row[]> {
     // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
-    const statement = { text, values, query_timeout: timeoutMs };
+    const statement = {
+      text: this.connecting.behindCache ? uncacheable(text) : text,
+      values,
+      query_timeout: timeoutMs,
+    };
     if (await this.#hasUsualDefaults()) return (await pool.query<Row>(statement)).rows;
 
     const idleTimeout = this.embedded ? "" : `; set local idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT_MS}`;
@@ -131,6 +144,15 @@ export class Database {
     const text =
       "select current_setting('transaction_isolation') = 'read committed' and current_setting('datestyle') like 'ISO%' as usual";
     const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
-    return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;
+    try {
+      return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;
+    } catch (error) {
+      throw explainTlsError(error); // This is the first statement that the inbox sends.
+    }
   });
+}
+
+/** A cached answer to a claim would run a handler twice. Hyperdrive caches no text that names `now()`, and no text comes twice. */
+function uncacheable(text: string): string {
+  return `/* now() ${randomUUID()} */ ${text}`;
 }

@@ -6,7 +6,8 @@ import { plannedOnce } from "./planning.js";
 import { PRIORITY } from "./queues.js";
 
 export type Source = "webhook" | "recovery";
-export type Stored = "new" | "twin" | "duplicate";
+/** A clash has the id of a stored event, and another type or object. */
+export type Stored = "new" | "twin" | "duplicate" | "clash";
 
 export interface NewRun {
   handler: string;
@@ -33,7 +34,7 @@ export const EVENT_FUNCTIONS = `
 create or replace function stripe_inbox.lane_of(p_livemode boolean, p_name text) returns bigint
 language sql immutable as $$ select hashtextextended(p_name collate "C", p_livemode::integer) $$;
 
--- Stores a batch of distinct events with their runs. Returns those that were not stored before.
+-- Stores a batch of distinct events with their runs. Returns all but the duplicates.
 -- The bodies are joined by a record separator, which valid JSON cannot contain.
 create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
 returns table (event_id text, stored text) language plpgsql ${plannedOnce} as $$
@@ -56,9 +57,11 @@ begin
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
-    returning e.seq, e.id, e.xmax = 0 as inserted
-  ), fresh as materialized (
-    select u.seq, i.* from upserted u join incoming i on i.id = u.id where u.inserted
+    returning e.seq, e.id, e.type, e.object_id, e.xmax = 0 as inserted
+  ), matched as materialized (
+    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.* from upserted u join incoming i on i.id = u.id
+  ), fresh as not materialized (
+    select * from matched where inserted
   ), bodies as (
     insert into stripe_inbox._bodies (event_seq, body) select seq, v_bodies[n] from fresh
   ), routings as (
@@ -87,7 +90,9 @@ begin
     order by r."mergeKey", j.n
     on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
-  select j.id, case when j.twin then 'twin' else 'new' end from judged j;
+  select j.id, case when j.twin then 'twin' else 'new' end from judged j
+  union all
+  select m.id, 'clash' from matched m where m.clash;
 
   if p_urgent_merges <> '{}' then
     update stripe_inbox._runs set priority = ${PRIORITY.urgent} where id = any (array(
@@ -106,7 +111,7 @@ export interface EventRow {
   source: Source;
   bytes: Uint8Array;
   runs: NewRun[];
-  columns: object;
+  columns: { type: string; object_id: string | null };
 }
 
 const SEPARATOR = Buffer.from("\x1e");
@@ -132,7 +137,7 @@ export function toRow(
 
 /** Stores the events and their runs in one commit. The answers are in the order of the events. */
 export async function storeEvents(db: Database, handlerSet: string, events: EventRow[]): Promise<Stored[]> {
-  const distinct = new Map<string, { n: number; deliveries: number }>();
+  const distinct = new Map<string, EventRow["columns"] & { n: number; deliveries: number }>();
   const bodies: Uint8Array[] = [];
   for (const { id, source, bytes, runs, columns } of events) {
     const row =
@@ -151,7 +156,9 @@ export async function storeEvents(db: Database, handlerSet: string, events: Even
   );
 
   const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));
-  return events.map(({ id }) => {
+  return events.map(({ id, columns }) => {
+    const first = distinct.get(id);
+    if (first?.type !== columns.type || first.object_id !== columns.object_id) return "clash";
     const stored = fresh.get(id) ?? "duplicate";
     fresh.delete(id);
     return stored;

@@ -1,3 +1,4 @@
+import type { ListPlace } from "../stripe/listing.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import { readFact, writeFact } from "./facts.js";
@@ -86,7 +87,7 @@ interface Survey {
   through?: number;
   /** Of the pass that is under way. */
   beganAt?: number;
-  place?: { list: number; after?: string };
+  place?: ListPlace;
 }
 
 export async function readSurvey(db: Database, kind: string, account: string | null): Promise<Survey> {

@@ -1,7 +1,9 @@
 import { resolve } from "node:path";
 import pg from "pg";
+import { at } from "../util/json.js";
 import { openFolder } from "./embedded/folder.js";
 import { EmbeddedPool } from "./embedded/pool.js";
+import type { DatabaseUrl } from "./url.js";
 
 const EMBEDDED_FOLDER = ".stripe-inbox";
 
@@ -10,8 +12,39 @@ export const DATABASE_TIMEOUT_MS = 5000;
 
 const CONNECTING = { connectionTimeoutMillis: DATABASE_TIMEOUT_MS, keepAlive: true, allowExitOnIdle: true };
 
-export function postgresPool(url: string, max: number): pg.Pool {
-  return new pg.Pool({ ...CONNECTING, connectionString: url, max: Math.max(max, 10) + 1 });
+/** For storing, claiming and heartbeats. A serverless process has one, since there are many such. */
+const OWN_CONNECTIONS = 4;
+
+/** How many connections the handlers' pool gets, and how many the inbox keeps for itself. A pool of one serves both. */
+export function shareConnections(
+  concurrency: number,
+  serverless: boolean,
+  limit = Infinity,
+): { pool: number; own: number } {
+  const own = serverless ? 1 : Math.min(OWN_CONNECTIONS, Math.ceil(limit / 4));
+  return { own, pool: Math.max(1, Math.min(Math.max(concurrency, 10) + 1, limit - own)) };
+}
+
+export function postgresPool({ connectionString, searchPath }: DatabaseUrl, max: number): pg.Pool {
+  const onConnect = searchPath
+    ? (client: pg.ClientBase) => setForSession(client, "search_path", searchPath)
+    : undefined;
+  return new pg.Pool({ ...CONNECTING, connectionString, max, onConnect });
+}
+
+/** It does nothing behind a pooler, where the process ids differ and the setting would outlive this client. */
+export async function setForSession(
+  client: pg.ClientBase,
+  name: string,
+  value: string,
+  onlyIf?: string,
+): Promise<void> {
+  const statement = {
+    text: "select set_config($1, $2, false) where pg_backend_pid() = $3 and ($4::text is null or current_setting($1, true) = $4)",
+    values: [name, value, at(client, "processID"), onlyIf],
+    query_timeout: DATABASE_TIMEOUT_MS,
+  };
+  await client.query(statement);
 }
 
 /** Another pool with the same driver, address, credentials and hooks. */

@@ -41,7 +41,9 @@ export async function commitOnce(
   work: TransactionWork<Transaction>,
 ): Promise<string | null> {
   const outcome = await db.withClient(async (client) => {
-    const open = new OpenTransaction(client, settingsSql(db, commit), !db.embedded && client.constructor === pg.Client);
+    const { searchPath } = db.connecting;
+    const settings = [...settingsSql(db, commit), ...(searchPath ? [`set local search_path = ${searchPath}`] : [])];
+    const open = new OpenTransaction(client, settings, !db.embedded && client.constructor === pg.Client);
     try {
       const result = await work(
         open.handle,

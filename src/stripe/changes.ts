@@ -5,6 +5,7 @@ import { ENTITLEMENTS, inBothFormats, isId, KINDS, snapshotTypeOf, subjectOfEven
 import { listWhole } from "./lists.js";
 import { pathOf } from "./paths.js";
 import type { Reader, ReadOptions } from "./reader.js";
+import { SDK_VERSION } from "./versions.js";
 
 /** That events of some types can change another object than their own, which may raise no event itself. */
 interface Change {
@@ -32,7 +33,13 @@ const CHANGES: Change[] = [
   },
   { on: REFUNDS, kind: "charge", find: "charge", needed: ["refund.failed"] },
   { on: ["charge.dispute.*"], kind: "charge", find: "charge", needed: ["charge.dispute.created"] },
-  { on: ["charge.refunded"], kind: "refund", find: refundsOfCharge },
+  // In the first acacia version, a charge's refund has no event of its own.
+  {
+    on: ["charge.refunded"],
+    kind: "refund",
+    find: refundsOfCharge,
+    needed: SDK_VERSION < "2024-10-28" ? ["charge.refunded"] : [],
+  },
   { on: ["review.*"], kind: "charge", find: "charge" },
   { on: ["review.*"], kind: "payment_intent", find: "payment_intent" },
   {

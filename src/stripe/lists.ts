@@ -24,6 +24,7 @@ export interface ListParams {
   payment_method: Stripe.PaymentMethodListParams;
   "entitlements.active_entitlement_summary": Stripe.Entitlements.ActiveEntitlementListParams;
   invoice_payment: Stripe.InvoicePaymentListParams;
+  balance_transaction: Stripe.BalanceTransactionListParams;
   test_clock: Stripe.TestHelpers.TestClockListParams;
   event: Stripe.EventListParams;
   thin_event: Stripe.V2.Core.EventListParams;
@@ -33,6 +34,7 @@ export type ListName = keyof ListParams;
 
 const OTHER_PATHS = {
   invoice_payment: "/v1/invoice_payments",
+  balance_transaction: "/v1/balance_transactions",
   test_clock: "/v1/test_helpers/test_clocks",
   event: "/v1/events",
   thin_event: "/v2/core/events",

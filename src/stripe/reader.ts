@@ -4,6 +4,9 @@ import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { digest } from "../util/text.js";
 import { Budget, type Haste } from "./budget.js";
 import { KINDS, type Kind } from "./kinds.js";
+import { SDK_MAJOR, SDK_VERSION, versionFor } from "./versions.js";
+
+const ANY_ORIGIN = "https://stripe.invalid";
 
 export interface ReadOptions {
   account: string | null;
@@ -51,11 +54,10 @@ export class Reader {
 
   /** A client that acts as `account`. Without a key, it throws when it is used. */
   client(account: string | null): Stripe {
-    if (!this.apiKey)
-      return new Proxy(Object.create(null), {
-        get: (_, name) =>
-          typeof name === "string" && name !== "then" ? this.requireKey("The stripe client") : undefined,
-      });
+    if (!this.apiKey) return refusingClient(missingKey("The stripe client"));
+    // An older client would leave the context out, and act on the wrong account.
+    if (account && SDK_MAJOR < 19 && "stripeContext" in this.#scope(account))
+      return refusingClient(new InboxError("missing_setting", `A client for ${account} needs stripe 19 or later.`));
     const config = { timeout: 10_000, ...this.config };
     return account
       ? new Stripe(this.apiKey, { ...config, ...this.#scope(account) })
@@ -69,6 +71,8 @@ export class Reader {
   /** Null when Stripe has nothing at this path. */
   async get(path: string, { account, patienceMs, signal, apiVersion, haste }: ReadOptions): Promise<JsonObject | null> {
     this.requireKey("Reading from Stripe");
+    if (!isApiPath(path))
+      throw new InboxError("not_fetchable", `${JSON.stringify(path)} is not a path of Stripe's API.`);
     const deadline = Date.now() + patienceMs;
     const { budget, livemode, hasteOfCaller } = this.pace;
     // Stripe allows 25 reads a second in all of a sandbox, and live for each endpoint.
@@ -79,7 +83,7 @@ export class Reader {
       try {
         const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
           ...(account && this.#scope(account, path)),
-          ...(apiVersion && { apiVersion }),
+          apiVersion: versionFor(path, apiVersion ?? this.config.apiVersion ?? SDK_VERSION),
         });
         budget.accepted();
         this.answeredAt = Date.parse(textAt(answer, "lastResponse", "headers", "date") ?? "") / 1000 || Infinity;
@@ -95,9 +99,17 @@ export class Reader {
     }
   }
 
+  /** The only write that the inbox makes: to the account's endpoints, when a person asks for it. */
+  async post(path: string, params: JsonObject): Promise<JsonObject> {
+    const apiVersion = versionFor(path, SDK_VERSION);
+    const answer: unknown = await this.client(null).rawRequest("POST", path, params, { apiVersion });
+    if (!isObject(answer) || !answer.id) throw unexpectedAnswer(path, "POST");
+    return answer;
+  }
+
   /** The pages of a v1 or v2 list, to its end. */
   async *pages(path: string, params: object, options: ReadOptions): AsyncGenerator<JsonObject[]> {
-    const url = new URL(withQuery(path, { limit: 100, ...params }), "https://stripe.invalid");
+    const url = new URL(withQuery(path, { limit: 100, ...params }), ANY_ORIGIN);
 
     for (let next: string | null = url.pathname + url.search; next;) {
       const list = await this.get(next, options);
@@ -122,6 +134,19 @@ export class Reader {
   }
 }
 
+function refusingClient(error: Error): Stripe {
+  return new Proxy(Object.create(null), {
+    get(_, name) {
+      if (typeof name === "string" && name !== "then") throw error;
+    },
+  });
+}
+
+/** A thin event names its object's path, and older SDKs send the API key to wherever a path leads. */
+function isApiPath(path: string): boolean {
+  return /^\/v\d+\//.test(path) && new URL(path, ANY_ORIGIN).pathname === path.split("?", 1)[0];
+}
+
 /** It has no account of its own, and reads as one of the organisation's members. */
 export function isOrganisationKey(apiKey: string | undefined): boolean {
   return apiKey?.includes("_org_") ?? false;
@@ -132,7 +157,11 @@ export function withQuery(path: string, params: object): string {
   const pairs = (value: object, prefix: string): [string, string][] =>
     Object.entries(value).flatMap(([key, part]): [string, string][] => {
       const name = prefix ? `${prefix}[${key}]` : key;
-      return part instanceof Object ? pairs(part, name) : part === undefined ? [] : [[name, String(part)]];
+      return typeof part === "object" && part !== null
+        ? pairs(part, name)
+        : part === undefined
+          ? []
+          : [[name, String(part)]];
     });
   const query = new URLSearchParams(pairs(params, "")).toString();
   return query ? `${path}${path.includes("?") ? "&" : "?"}${query}` : path;
@@ -142,8 +171,8 @@ export function missingKey(what: string): InboxError {
   return new InboxError("missing_setting", `${what} needs an API key. Set STRIPE_SECRET_KEY, or the apiKey option.`);
 }
 
-export function unexpectedAnswer(path: string): InboxError {
-  return new InboxError("unexpected_answer", `The answer to GET ${path} is not what was asked for.`);
+export function unexpectedAnswer(path: string, method = "GET"): InboxError {
+  return new InboxError("unexpected_answer", `The answer to ${method} ${path} is not what was asked for.`);
 }
 
 /** Not every 403: a restricted key that lacks a permission gets one too, and that needs a person. */

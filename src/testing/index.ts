@@ -7,6 +7,6 @@ export type { RunSummary } from "../operate/lookup.js";
 export type { Change } from "./fake/account.js";
 export type { FakeEvent, FakeObject } from "./fake/render.js";
 export type { ScenarioName } from "./fake/scenarios.js";
-export type { FakeRequest, Fault } from "./fake/server.js";
+export type { FakeRequest, Fault } from "./fake/request.js";
 export type { Delivered, DeliveryFaults, Endpoint } from "./fake/webhooks.js";
 export type { Handlers, TestInboxOptions } from "./harness.js";

@@ -1,9 +1,13 @@
+import { textAt } from "./json.js";
+
 export type ErrorCode =
   | "account_revoked"
   | "attempt_ended"
   | "busy"
   | "chore_lost"
+  | "database_tls"
   | "duplicate_step"
+  | "event_not_stored"
   | "handler_timeout"
   | "invalid_delay"
   | "invalid_option"
@@ -51,5 +55,5 @@ export class InboxError extends Error {
 
 /** The `code` of an inbox, Node, PostgreSQL or Stripe error. */
 export function codeOf(error: unknown): string | undefined {
-  return error instanceof Object && "code" in error && typeof error.code === "string" ? error.code : undefined;
+  return textAt(error, "code") ?? undefined;
 }

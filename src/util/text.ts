@@ -30,23 +30,29 @@ export function maskSecrets(text: string): string {
     .replace(/(:\/\/[^\s:/@]*:)[^\s/]+@/g, "$1***@");
 }
 
+/** Under Jest, Node's own errors are not instances of the `Error` that this code sees. */
+export function isError(value: unknown): value is Error {
+  return types.isNativeError(value) || value instanceof Error;
+}
+
 /** One line about a thrown value and its causes, fit to store and to log. */
 export function describeError(error: unknown): string {
   const causes: string[] = [];
   for (let next = error; causes.length < 4;) {
-    if (!types.isNativeError(next) && !(next instanceof Error)) {
+    if (!isError(next)) {
       causes.push(typeof next === "string" ? next : inspect(next, { breakLength: Infinity }));
       break;
     }
     causes.push(next.message || next.name);
-    next = next instanceof AggregateError ? next.errors[0] : next.cause;
+    next =
+      "errors" in next && Array.isArray(next.errors) && next.name === "AggregateError" ? next.errors[0] : next.cause;
     if (next === undefined) break;
   }
   return storable(maskSecrets(causes.join(": ").slice(0, MAX_ERROR_LENGTH)));
 }
 
 export function stackOf(error: unknown): string | undefined {
-  if (!(error instanceof Error) || typeof error.stack !== "string") return undefined;
+  if (!isError(error) || typeof error.stack !== "string") return undefined;
   return storable(maskSecrets(error.stack.slice(0, MAX_ERROR_LENGTH)));
 }
 

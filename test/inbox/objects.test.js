@@ -5,6 +5,7 @@ import { forward, on, onChange, onCheckoutPaid } from "../../src/index.js";
 import { servicesOf } from "../../src/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
+import { thin } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
 const SUMMARY = "entitlements.active_entitlement_summary";
@@ -264,4 +265,23 @@ describe("recovery", () => {
       path.startsWith("/v2/core/events") && { body: { data: [event], next_page_url: null } };
     expect([await t.inbox.recover(), await t.runs()]).toMatchObject([{ recovered: 1 }, [{ event_id: "evt_v2" }]]);
   });
+});
+
+test.each([
+  "/v1/files/../account",
+  "//evil.invalid/v1/x",
+  "@evil.invalid/v1/x",
+  "/v1/%2e%2e/x",
+  "/v1\\x",
+  "https://evil.invalid/v1/x",
+])("a thin event whose object is at %s is not followed there", async (url) => {
+  const t = await openWithStripe({
+    handlers: { it: on("v1.*", ({ current }) => current()) },
+    retry: { maxAttempts: 1 },
+  });
+  await t.handle(thin("v1.file.created", { type: "file", url }));
+  expect([await t.runs(), t.reads("x")]).toMatchObject([
+    [{ state: "dead", last_error: expect.stringContaining("not a path") }],
+    0,
+  ]);
 });

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
-import { describe, expect, test } from "vitest";
+import Stripe from "stripe";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { on } from "../../src/index.js";
 import { delivery, newId, now, SECRET, sign, snapshot, textOf, thin } from "../support/events.js";
 import { open } from "../support/inbox.js";
@@ -276,4 +277,27 @@ test("a schema newer than the code is refused", async () => {
     message: expect.stringContaining("Upgrade"),
   });
   expect((await second.deliver(snapshot())).status).toBe(500);
+});
+
+test("a runtime whose crypto throws gets a 5xx, and the log does not blame the secret", async () => {
+  const t = await open({ handlers: { all } });
+  const provider = Object.getPrototypeOf(Stripe.createNodeCryptoProvider());
+  const broken = vi.spyOn(provider, "computeHMACSignatureAsync").mockRejectedValue(new Error("HMAC is switched off"));
+  onTestFinished(() => broken.mockRestore());
+  expect(await t.deliver(snapshot())).toEqual({ status: 500, reason: "verification_failed" });
+  expect(t.log.text()).toMatch(/HMAC is switched off.*The secret is not the cause/);
+});
+
+test.each([
+  ["type", (event) => ({ ...event, type: "invoice.voided" })],
+  ["object", (event) => ({ ...event, data: snapshot().data })],
+])("a stored event's id with another %s is a duplicate, with a warning", async (_, change) => {
+  const t = await open({ handlers: { all } });
+  const warnings = () => t.log.lines.filter(({ level }) => level === "warn").length;
+  const [first, second] = [snapshot(), snapshot()];
+  await t.handle(first, first);
+  expect(warnings()).toBe(0);
+  expect([await t.deliver(change(first)), warnings()]).toEqual([{ status: 200, reason: "duplicate" }, 1]);
+  await Promise.all([snapshot(), second, change(second)].map((event) => t.deliver(event)));
+  expect([warnings(), (await t.runs()).length]).toEqual([2, 3]);
 });

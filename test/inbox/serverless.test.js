@@ -3,7 +3,8 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
 import { servicesOf } from "../../src/internals.js";
-import { sign, snapshot, textOf } from "../support/events.js";
+import { noteWorkerAlive } from "../../src/operate/status.js";
+import { SECRET, sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
 const handlers = { it: on("*", () => sleep(100)) };
@@ -59,6 +60,26 @@ describe("the cron route", () => {
   });
 });
 
+test("with no schedule, a delivery recovers what was missed, and leaves that to a schedule that runs", async () => {
+  const missOne = async (scheduled) => {
+    const before = await openWithStripe({ handlers, worker: false }, { now: () => Date.now() - 120_000 });
+    await before.inbox.start();
+    await before.sql("update $s._routes set first_seen_at = now() - interval '1 hour'");
+    if (scheduled) await noteWorkerAlive(servicesOf(before.inbox).db);
+    before.stripe.create("customer", { id: "cus_missed" });
+    const t = await open({
+      ...before.stripe.options,
+      secret: SECRET,
+      handlers,
+      schema: before.schema,
+      serverless: true,
+    });
+    await t.deliver(snapshot());
+    return (await t.runs()).map(({ state }) => state);
+  };
+  expect([await missOne(false), await missOne(true)]).toEqual([["done", "done"], ["done"]]);
+});
+
 describe("on Lambda", () => {
   const base64 = (body) => ({ body: Buffer.from(body).toString("base64"), isBase64Encoded: true });
 
@@ -89,6 +110,32 @@ describe("on Lambda", () => {
     const t = await open({ handlers });
     const result = await toLambdaHandler(t.inbox)(wrap(textOf(snapshot("a.b", { name: "Zoë 🧾" }))));
     expect([result.statusCode, await t.runs()]).toMatchObject([200, [{ state: "done" }]]);
+  });
+
+  const fromBus = (detail) => ({ source: "aws.partner/stripe.com/ed_1", "detail-type": detail.type, detail });
+
+  test("an event from EventBridge is stored and handled once, with no signing secret", async () => {
+    const t = await open({ handlers, secret: [] });
+    const event = snapshot();
+    for (const _ of [1, 2]) await toLambdaHandler(t.inbox)(fromBus(event));
+    expect(await t.runs()).toMatchObject([{ state: "done", event_id: event.id }]);
+  });
+
+  test("an EventBridge event in an HTTP request needs a signature like any other", async () => {
+    const t = await open({ handlers });
+    const forged = fromBus(snapshot());
+    const result = await toLambdaHandler(t.inbox)({ ...forged, httpMethod: "POST", body: JSON.stringify(forged) });
+    expect([result.statusCode, JSON.parse(result.body).reason]).toEqual([400, "signature_missing"]);
+  });
+
+  test.each([
+    ["the database is down", { database: "postgres://127.0.0.1:1/none" }, fromBus(snapshot())],
+    ["it is of the other mode", {}, fromBus(snapshot("a.b", {}, { livemode: true }))],
+    ["a queue has wrapped it", {}, { Records: [{ body: JSON.stringify(fromBus(snapshot())) }] }],
+    ["the rule has passed on only its detail", {}, snapshot()],
+  ])("an event that is not stored throws, so that AWS keeps it: %s", async (_, options, event) => {
+    const t = await open({ handlers, ...options });
+    await expect(toLambdaHandler(t.inbox)(event)).rejects.toMatchObject({ code: "event_not_stored" });
   });
 
   test("a scheduled invocation does what is left", async () => {

@@ -22,7 +22,9 @@ describe("serve", () => {
       },
     });
     const server = await app.serve();
-    expect(server.output.stdout).toMatch(/stripe listen --forward-to http:\/\/127.0.0.1:\d+\/webhooks\/stripe\/test\n/);
+    expect(server.output.stdout).toMatch(
+      /stripe listen --(all-snapshot|events \S+) --forward-to http:\/\/127.0.0.1:\d+\/webhooks\/stripe\/test\n/,
+    );
     expect(await server.deliver(snapshot())).toBe(200);
     await expect.poll(() => server.output.stdout).toContain("began");
     expect((await server.kill("SIGTERM")).code).toBe(0);

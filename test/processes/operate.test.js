@@ -1,5 +1,5 @@
-import Stripe from "stripe";
 import { expect, onTestFinished, test } from "vitest";
+import { SDK_VERSION } from "../../src/stripe/versions.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { project } from "../support/command.js";
 import { snapshot } from "../support/events.js";
@@ -100,10 +100,10 @@ test("doctor finds what is wrong at Stripe and here, each with its fix", async (
     code: 1,
     faults: {
       "api version": expect.any(String),
-      events: expect.stringMatching(/^Subscribe to: checkout.session.async_payment_succeeded/),
+      events: expect.stringMatching(/Subscribe to: checkout.session.async_payment_succeeded/),
     },
   });
-  Object.assign(endpoint, { enabled_events: ["*"], api_version: Stripe.API_VERSION });
+  Object.assign(endpoint, { enabled_events: ["*"], api_version: SDK_VERSION });
   expect(await doctor()).toEqual({ code: 0, faults: { alerts: expect.any(String) } });
 
   const down = await app.run(["doctor"], { DATABASE_URL: "postgres://me:hunter2@127.0.0.1:1/x" });

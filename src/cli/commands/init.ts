@@ -1,19 +1,19 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { Command } from "@commander-js/extra-typings";
+import { listenLine } from "../../operate/needed-events.js";
 import { CONFIG_FILES } from "../config.js";
 import { readProject } from "../init/project.js";
-import { CONFIG, starterFor } from "../init/starters.js";
+import { starterFor } from "../init/starters.js";
 import { print } from "../output.js";
 
 export const initCommand = new Command("init")
   .description("write a config file, and the routes for your framework; it overwrites nothing")
   .addHelpText("after", "\nExample:\n  stripe-inbox init")
   .action(() => {
-    const project = readProject();
-    const config = CONFIG_FILES.find(existsSync) ?? `stripe-inbox.config.${project.extension}`;
-    const { files, todo, webhookUrl, dashboardUrl } = starterFor(project, config);
-    for (const [path, text] of Object.entries({ [config]: CONFIG, ...files })) writeNew(path, text);
+    const existing = CONFIG_FILES.find(existsSync);
+    const { files, todo, webhookUrl, dashboardUrl } = starterFor(readProject(), existing);
+    for (const [path, text] of Object.entries(files)) writeNew(path, text);
 
     const [first, ...rest] = todo;
     print(
@@ -25,7 +25,9 @@ export const initCommand = new Command("init")
       ...rest.map((line) => `   ${line}`),
       "3. Send it an event, in either way:",
       `     npx stripe-inbox send invoice.paid --to ${webhookUrl}`,
-      `     stripe listen --forward-to ${webhookUrl}`,
+      existing
+        ? "     npx stripe-inbox endpoint             prints the `stripe listen` line for your handlers"
+        : `     ${listenLine({ snapshot: ["invoice.paid"], thin: [] }, webhookUrl)}`,
       `4. Find the event at ${dashboardUrl} (any user name)`,
     );
   });

@@ -1,6 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/access.js";
 import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
+import { listenLine, typesToListenFor } from "../../operate/needed-events.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
 import { modeOption } from "../arguments.js";
@@ -31,13 +32,13 @@ export const serveCommand = new Command("serve")
 
       const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;
       const origin = `http://${name}:${Number(at(server.address(), "port"))}`;
-      for (const { settings, db, monitor } of inboxes.map(servicesOf)) {
+      for (const { settings, db, monitor, registry } of inboxes.map(servicesOf)) {
         const url = origin + webhookPath(settings.mode);
         const dashboard = dashboardPassword() && origin + dashboardPath(inboxes, settings.mode);
         if (dashboard) monitor.alerts.dashboardUrl ??= dashboard;
         print(
           `Receiving ${settings.mode} events at ${url}, into ${db.embedded ? "the embedded database" : "PostgreSQL"}.`,
-          `  stripe listen --forward-to ${url}${db.livemode ? " --live" : ""}`,
+          `  ${listenLine(typesToListenFor(registry), url, db.livemode)}`,
           dashboard
             ? `The dashboard is at ${dashboard}, for any user name with its password.`
             : "Set STRIPE_INBOX_DASHBOARD_PASSWORD to turn the dashboard on.",

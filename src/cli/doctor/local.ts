@@ -2,11 +2,14 @@ import { relativeTime } from "../../operate/present.js";
 import { readSchemaState, schemaProblem, serverFacts } from "../../operate/schema.js";
 import { workerSeenAt } from "../../operate/status.js";
 import type { Services } from "../../services.js";
+import { codeOf } from "../../util/errors.js";
 import { describeError, plural } from "../../util/text.js";
 import { checkClock, finding, type Finding } from "./finding.js";
 
 /** A worker shows itself every minute, and a cron route whenever it is called. */
 const WORKER_SILENT_MS = { background: 3 * 60_000, serverless: 30 * 60_000 };
+
+const DAILY_SCHEDULE_MS = 26 * 3600_000;
 
 export function checkSettings({ settings, db }: Services): Finding[] {
   const { secrets, apiKey, noKey, onAlert, mode } = settings;
@@ -63,7 +66,9 @@ export async function checkDatabase(services: Services): Promise<Finding[]> {
         "database",
         "problem",
         describeError(error),
-        "Check DATABASE_URL, and that the server is up and reachable from here.",
+        codeOf(error) === "database_tls"
+          ? undefined
+          : "Check DATABASE_URL, and that the server is up and reachable from here.",
       ),
     ];
   }
@@ -77,15 +82,20 @@ async function checkSchema({ db, settings }: Services): Promise<Finding[]> {
   const seen = await workerSeenAt(db);
   const alive =
     seen && Date.now() - seen.getTime() < WORKER_SILENT_MS[settings.serverless ? "serverless" : "background"];
+  const daily = settings.serverless && seen && Date.now() - seen.getTime() < DAILY_SCHEDULE_MS;
   const startOne =
     "Call inbox.start(), or run `stripe-inbox serve` or `work`. On a serverless platform, schedule the cron route.";
   return [
     finding("schema", "ok", `"${db.schema}" is up to date.`),
     finding(
       "worker",
-      alive ? "ok" : "problem",
+      alive ? "ok" : daily ? "warning" : "problem",
       seen ? `One was last seen ${relativeTime(seen)}.` : "None has ever run.",
-      alive ? undefined : startOne,
+      alive
+        ? undefined
+        : daily
+          ? "Until the next delivery or schedule, retries wait. Call the cron route more often."
+          : startOne,
     ),
   ];
 }

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { posix } from "node:path";
 import { DEFAULT_PORT, webhookPath } from "../server.js";
 import type { Project } from "./project.js";
 
@@ -12,7 +13,7 @@ interface Starter {
   dashboardUrl: string;
 }
 
-export const CONFIG = `import { createInbox, on } from "stripe-inbox";
+const CONFIG = `import { createInbox, on } from "stripe-inbox";
 
 export default createInbox({
   handlers: {
@@ -25,31 +26,38 @@ export default createInbox({
 });
 `;
 
-/** `config` is the path of the config file. */
-export function starterFor(project: Project, config: string): Starter {
-  if (project.uses("next")) return next(project, config);
-  const framework = Object.entries(ROUTES).find(([name]) => project.uses(name))?.[1];
+/** `existing` is the path of the config file, if there is one. */
+export function starterFor(project: Project, existing: string | undefined): Starter {
+  const { folder, typed, isModule } = project;
+  const uses = (name: string): boolean => project.versionOf(name) !== undefined;
+  const framework = uses("next") ? undefined : Object.entries(ROUTES).find(([name]) => uses(name))?.[1];
+  const commonJs = framework !== undefined && !typed && !isModule;
+  const extension = typed ? "ts" : isModule || commonJs ? "js" : "mjs";
+  const config = existing ?? `${folder}stripe-inbox.config.${extension}`;
+  if (uses("next")) return next(project, config);
   if (!framework) {
     const origin = `http://127.0.0.1:${DEFAULT_PORT}`;
     return {
-      files: {},
+      files: { [config]: CONFIG },
       todo: ["Start it: npx stripe-inbox serve"],
       webhookUrl: origin + webhookPath("test"),
       dashboardUrl: `${origin}/dashboard`,
     };
   }
 
-  const routes = `stripe-inbox.routes.${project.extension}`;
-  const specifier = (file: string): string => `./${file.replace(/\.ts$/, ".js")}`;
+  const routes = `${folder}stripe-inbox.routes.${extension}`;
+  const specifier = (file: string): string => importPath(routes, file).replace(/\.ts$/, isModule ? ".js" : "");
+  const inItsStyle = (code: string): string => (commonJs ? asCommonJs(code, config) : code);
   const { imports, body, mount } = framework;
   const names = body.match(/(?<=export const )\w+/g)?.join(", ");
   return {
-    files: { [routes]: `${imports}\nimport inbox from "${specifier(config)}";\n\n${body}` },
+    files: {
+      [config]: inItsStyle(CONFIG),
+      [routes]: inItsStyle(`${imports}\nimport inbox from "${specifier(config)}";\n\n${body}`),
+    },
     todo: [
       "Add this to your application, and start it with those settings (node --env-file=.env):",
-      project.commonJs
-        ? `  const { ${names} } = require("${specifier(routes)}");`
-        : `  import { ${names} } from "${specifier(routes)}";`,
+      `  ${inItsStyle(`import { ${names} } from "${specifier(routes)}";`)}`,
       ...mount.map((line) => `  ${line}`),
     ],
     webhookUrl: "http://localhost:3000/webhooks/stripe",
@@ -57,24 +65,40 @@ export function starterFor(project: Project, config: string): Starter {
   };
 }
 
+function importPath(from: string, to: string): string {
+  return posix.relative(posix.dirname(from), to).replace(/^(?!\.\.)/, "./");
+}
+
+/** For the few forms that these starters use. A config file that was there before may be an ES module. */
+function asCommonJs(code: string, config: string): string {
+  return code
+    .replace(/^import inbox from (".+");/m, `const inbox = require($1)${config.endsWith(".js") ? "" : ".default"};`)
+    .replace(/^import (.+) from (".+");/gm, "const $1 = require($2);")
+    .replace(/^export default /m, "module.exports = ")
+    .replace(/^export const /gm, "exports.");
+}
+
 const START = `// Waiting retries go on at once after a restart. If this fails, the first delivery tries again.
 inbox.start().catch((error) => console.error(error.message));
 `;
 
-/** NestJS is first, because a project of its kind has Express or Fastify too. */
-const ROUTES = {
-  "@nestjs/platform-express": express("app.use(stripeRoutes); // in main.ts, before app.listen()"),
-  express: express("app.use(stripeRoutes); // before express.json() or any other body parser"),
-  fastify: {
-    imports: 'import { toFastifyPlugin } from "stripe-inbox/fastify";',
-    body: `export const stripeRoutes = toFastifyPlugin(inbox);
+const FASTIFY = {
+  imports: 'import { toFastifyPlugin } from "stripe-inbox/fastify";',
+  body: `export const stripeWebhook = toFastifyPlugin(inbox);
 export const stripeDashboard = toFastifyPlugin(inbox.dashboard());
 `,
-    mount: [
-      'app.register(stripeRoutes, { prefix: "/webhooks/stripe" });',
-      'app.register(stripeDashboard, { prefix: "/admin/stripe" });',
-    ],
-  },
+  mount: [
+    'app.register(stripeWebhook, { prefix: "/webhooks/stripe" });',
+    'app.register(stripeDashboard, { prefix: "/admin/stripe" });',
+  ],
+};
+
+/** NestJS is first, because a project of its kind may have Express or Fastify too. */
+const ROUTES = {
+  "@nestjs/platform-fastify": FASTIFY,
+  "@nestjs/platform-express": express("in main.ts, before app.listen()"),
+  express: express("before express.json() or any other body parser"),
+  fastify: FASTIFY,
   hono: {
     imports: 'import { Hono } from "hono";',
     body: `const dashboard = inbox.dashboard();
@@ -88,25 +112,28 @@ ${START}`,
   },
 };
 
-function express(mount: string) {
+/** It does not import Express, which a NestJS project has only indirectly. */
+function express(where: string) {
   return {
-    imports: 'import express from "express";\nimport { toNodeHandler } from "stripe-inbox/node";',
-    body: `export const stripeRoutes = express
-  .Router()
-  .post("/webhooks/stripe", toNodeHandler(inbox))
-  .use("/admin/stripe", toNodeHandler(inbox.dashboard()));
+    imports: 'import { toNodeHandler } from "stripe-inbox/node";',
+    body: `export const stripeWebhook = toNodeHandler(inbox);
+export const stripeDashboard = toNodeHandler(inbox.dashboard());
 
 ${START}`,
-    mount: [mount],
+    mount: [`app.use("/webhooks/stripe", stripeWebhook); // ${where}`, 'app.use("/admin/stripe", stripeDashboard);'],
   };
 }
 
+const NEXT_CONFIG = 'serverExternalPackages: ["stripe-inbox"]';
+const NEXT_14_CONFIG =
+  'experimental: { serverComponentsExternalPackages: ["stripe-inbox"], instrumentationHook: true }';
+const MAX_DURATION = "// In seconds. On Vercel, handlers run within this time.\nexport const maxDuration = 60;\n\n";
+
 function next(project: Project, config: string): Starter {
-  const root = !existsSync("app") && !existsSync("pages") && existsSync("src") ? "src/" : "";
-  const extension = project.extension === "ts" ? "ts" : "js";
-  const file = (path: string, text: (config: string) => string): [string, string] => {
-    const up = "../".repeat(`${root}${path}`.split("/").length - 1) || "./";
-    return [`${root}${path}.${extension}`, text(up + config.replace(/\.ts$/, ""))];
+  const root = existsSync("app") || existsSync("pages") ? "" : project.folder;
+  const file = (name: string, text: (config: string) => string): [string, string] => {
+    const path = `${root}${name}.${project.typed ? "ts" : "js"}`;
+    return [path, text(importPath(path, config).replace(/\.ts$/, ""))];
   };
   const route = (path: string, adapter: string, body: string) =>
     file(
@@ -116,11 +143,11 @@ function next(project: Project, config: string): Starter {
     );
 
   const files = [
-    route("api/stripe", "toNextHandler", "export const POST = toNextHandler(inbox);"),
+    route("api/stripe", "toNextHandler", `${MAX_DURATION}export const POST = toNextHandler(inbox);`),
     route(
       "api/stripe/cron",
       "toCronHandler",
-      "// On a serverless platform, set CRON_SECRET and schedule this every few minutes.\nexport const GET = toCronHandler(inbox);",
+      `${MAX_DURATION}// On a serverless platform, set CRON_SECRET and schedule this.\nexport const GET = toCronHandler(inbox);`,
     ),
     route(
       "admin/stripe/[[...path]]",
@@ -138,9 +165,9 @@ ${START.replace(/^(?=.)/gm, "    ")}  }
     ),
   ];
   return {
-    files: Object.fromEntries(files),
+    files: { [config]: CONFIG, ...Object.fromEntries(files) },
     todo: [
-      'Add serverExternalPackages: ["stripe-inbox"] to your next.config, and start the application.',
+      `Add ${Number(project.versionOf("next")) < 15 ? NEXT_14_CONFIG : NEXT_CONFIG} to your next.config, and start the application.`,
       "In `next dev`, an edit reaches waiting retries with the next delivery, or with Retry in the dashboard.",
     ],
     webhookUrl: "http://localhost:3000/api/stripe",

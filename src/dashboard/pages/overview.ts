@@ -40,7 +40,7 @@ function attention({ base }: View, { attention: concerns, lastEventAt }: Status)
     return card("Needs attention", html`<ul class="list">${items}</ul>`);
   }
   if (lastEventAt) return html`<div class="card pad row concern ok"><span>Nothing needs attention.</span></div>`;
-  const advice = html`Point an endpoint at this inbox, or run <code>stripe listen --forward-to</code> with its address and then <code>stripe trigger invoice.paid</code>. With no account, try <code>stripe-inbox send invoice.paid</code>.`;
+  const advice = html`Point an endpoint at this inbox, or run the <code>stripe listen</code> line that <code>stripe-inbox endpoint</code> prints, and then <code>stripe trigger invoice.paid</code>. With no account, try <code>stripe-inbox send invoice.paid</code>.`;
   return html`<div class="card">${empty("Waiting for the first event", advice)}</div>`;
 }
 

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { PGlite } from "@electric-sql/pglite";
+import { startBackend, type Backend } from "./backend.js";
 import { findOwner, newSocketName, socketPath } from "./ownership.js";
 import type { Session } from "./pool.js";
 import { listen } from "./wire.js";
@@ -29,14 +29,7 @@ export async function openFolder(folder: string): Promise<Session> {
   }
 }
 
-/** Without a path, the database lives in memory. */
-export async function startBackend(path?: string): Promise<PGlite> {
-  // Loaded only when used, and never bundled: it finds its WebAssembly files beside itself.
-  const { PGlite } = await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ "@electric-sql/pglite");
-  return PGlite.create({ dataDir: path });
-}
-
-async function openData(path: string): Promise<PGlite> {
+async function openData(path: string): Promise<Backend> {
   if (!existsSync(path)) {
     // Created under another name, so that a kill midway leaves no half of a database.
     const draft = `${path}.new`;

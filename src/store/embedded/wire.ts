@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { createServer, type Socket } from "node:net";
-import type { PGlite } from "@electric-sql/pglite";
 import pLimit from "p-limit";
 import { waitAtMost } from "../../util/async.js";
+import type { Backend } from "./backend.js";
 
 export const IDLE_TRANSACTION_MS = 15_000;
 const [QUERY, SYNC, TERMINATE, READY, IDLE] = Buffer.from("QSXZI");
@@ -12,7 +12,7 @@ const ROLLBACK = Buffer.from("Q\0\0\0\x0drollback\0");
 
 interface WireServer {
   /** Connections wait until there is a database to serve. */
-  serve(backend: PGlite): void;
+  serve(backend: Backend): void;
   /** Ends every connection. The socket answers until `last` is done, so nobody takes the folder over too early. */
   close(last?: () => Promise<void>): Promise<void>;
 }
@@ -23,7 +23,7 @@ interface WireServer {
  */
 export async function listen(path: string): Promise<WireServer> {
   let serve: WireServer["serve"] = () => {};
-  const started = new Promise<PGlite>((resolve) => (serve = resolve));
+  const started = new Promise<Backend>((resolve) => (serve = resolve));
   const turn = pLimit(1);
   const sockets = new Set<Socket>();
   const hangUp = (): void => sockets.forEach((socket) => socket.destroy());
@@ -39,14 +39,14 @@ export async function listen(path: string): Promise<WireServer> {
         let request: Buffer | void = socket.destroyed ? undefined : first;
         try {
           while (request) {
-            const answer = await backend.execProtocolRaw(request);
-            socket.write(Buffer.from(answer));
+            const answer = await backend.send(request);
+            socket.write(answer);
             if (answer.at(-6) === READY && answer.at(-1) === IDLE) return;
             const timer = setTimeout(() => socket.destroy(), IDLE_TRANSACTION_MS);
             request = (await requests.next().finally(() => clearTimeout(timer))).value;
           }
         } finally {
-          if (backend.isInTransaction()) await backend.execProtocolRaw(ROLLBACK);
+          if (backend.isInTransaction()) await backend.send(ROLLBACK);
         }
       });
     }

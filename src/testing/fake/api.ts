@@ -1,27 +1,20 @@
 import { isKind, KINDS, type Kind } from "../../stripe/kinds.js";
 import { MAX_EXPAND_DEPTH } from "../../stripe/listing.js";
 import { isObject, textAt, type JsonObject } from "../../util/json.js";
+import { readDestinations } from "./destinations.js";
 import { readEvents } from "./events-api.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { readList } from "./lists.js";
 import { page } from "./pages.js";
-import { Refusal } from "./refusal.js";
-import { embeddedList, inVersion, render } from "./render.js";
+import { Refusal, unknownPath } from "./refusal.js";
+import { embeddedList, inVersion, isBeforeBasil, render } from "./render.js";
 
 /** Answers a GET as Stripe would, or throws a `Refusal`. */
 export function read(ledger: Ledger, url: URL, account: string | null, apiVersion: string): JsonObject {
-  if (account && ledger.revoked.has(account)) {
-    throw new Refusal(
-      403,
-      `The provided key does not have access to account '${account}' (or that account does not exist).`,
-      "account_invalid",
-    );
-  }
-  if (!account && ledger.isOrganisation())
-    throw new Refusal(400, "An organization API key needs the Stripe-Context header.");
+  assertAccess(ledger, account);
   const { pathname, searchParams: query } = url;
-  const events = readEvents(ledger, url, account);
-  if (events) return events;
+  const special = readEvents(ledger, url, account) ?? readDestinations(ledger, url);
+  if (special) return special;
 
   const expand = [...query].flatMap(([name, path]) => (name.startsWith("expand[") ? [path.split(".")] : []));
   if (expand.some((path) => path.length > MAX_EXPAND_DEPTH))
@@ -38,13 +31,7 @@ export function read(ledger: Ledger, url: URL, account: string | null, apiVersio
   };
 
   if (pathname === "/v1/account") return { id: account ?? ledger.accountId, object: "account" };
-  if (pathname === "/v1/webhook_endpoints")
-    return page(
-      url,
-      ledger.destinations.filter((one) => one.event_payload !== "thin"),
-    );
-  if (pathname === "/v2/core/event_destinations")
-    return { data: ledger.destinations.filter((one) => one.event_payload), next_page_url: null };
+  if (pathname === "/v1/invoice_payments" && isBeforeBasil(apiVersion)) throw unknownPath("GET", pathname);
   if (pathname === "/v1/subscription_items")
     return pageOf(embeddedList(find("subscription", query.get("subscription") ?? "").object));
   const listed = readList(ledger, url, account);
@@ -59,10 +46,16 @@ export function read(ledger: Ledger, url: URL, account: string | null, apiVersio
     if (list === undefined) return deleted ? { id: object.id, object: kind, deleted } : show(object, expand);
     if (embedded?.path(id) === pathname) return pageOf(embeddedList(object));
   }
-  throw new Refusal(
-    404,
-    `Unrecognized request URL (GET: ${pathname}). The fake Stripe serves only what an inbox reads.`,
-  );
+  return readWritten(ledger, url, account);
+}
+
+/** Of the other kinds, the fake has only what has been written to it. */
+function readWritten({ others }: Ledger, url: URL, account: string | null): JsonObject {
+  const key = `${account} ${url.pathname}`;
+  const listed = [...others].filter(([path]) => path.slice(0, path.lastIndexOf("/")) === key).map(([, one]) => one);
+  const found = others.get(key) ?? (listed.length > 0 && page(url, listed.reverse()));
+  if (!found) throw unknownPath("GET", url.pathname);
+  return found;
 }
 
 /** Renders a value, with the objects in place of the ids at these paths. An id that the fake does not know stays. */
@@ -80,4 +73,13 @@ function expanded(ledger: Ledger, account: string | null, value: unknown, paths:
 
 function below(paths: string[][], field: string): string[][] {
   return paths.flatMap(([first, ...rest]) => (first === field && rest.length > 0 ? [rest] : []));
+}
+
+export function assertAccess(ledger: Ledger, account: string | null): void {
+  if (account && ledger.revoked.has(account)) {
+    const message = `The provided key does not have access to account '${account}' (or that account does not exist).`;
+    throw new Refusal(403, message, "account_invalid");
+  }
+  if (!account && ledger.isOrganisation())
+    throw new Refusal(400, "An organization API key needs the Stripe-Context header.");
 }

@@ -12,20 +12,19 @@ export function readEvents(ledger: Ledger, url: URL, account: string | null): Js
   if (pathname === "/v1/events")
     return page(
       url,
-      listed(ledger, query, account, unixTime).map(({ snapshot }) => snapshot),
-      (event) => asListed(ledger, event),
+      listed(ledger, query, account, unixTime).map((happening) => ({ id: happening.snapshot.id, happening })),
+      ({ happening }) => asListed(ledger, happening),
     );
   if (pathname === "/v2/core/events") return v2Page(url, listed(ledger, query, account, isoTime));
   return /^\/(v1|v2\/core)\/events\//.test(pathname) ? retrieveEvent(ledger, pathname, account) : undefined;
 }
 
 /** The API gives an event in the account's default version, whichever the request asks for. */
-function asListed({ defaultApiVersion }: Ledger, event: FakeEvent): JsonObject {
-  const data = Object(event.data);
+function asListed({ defaultApiVersion }: Ledger, { snapshot, rendered }: Happening): JsonObject {
   return {
-    ...event,
+    ...snapshot,
     api_version: defaultApiVersion,
-    data: { ...data, object: inVersion(data.object, defaultApiVersion) },
+    data: { ...Object(snapshot.data), object: inVersion(rendered, defaultApiVersion) },
   };
 }
 
@@ -70,7 +69,7 @@ function isoTime(text: string): number {
 
 function retrieveEvent(ledger: Ledger, path: string, account: string | null): JsonObject {
   for (const happening of ledger.happenings.filter((one) => one.account === account)) {
-    if (path === `/v1/events/${happening.snapshot.id}`) return asListed(ledger, happening.snapshot);
+    if (path === `/v1/events/${happening.snapshot.id}`) return asListed(ledger, happening);
     if (path === `/v2/core/events/${happening.thin.id}`) return fullThin(happening);
   }
   throw new Refusal(404, "No such event.", "resource_missing");

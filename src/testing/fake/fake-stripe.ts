@@ -1,20 +1,22 @@
 import { randomUUID } from "node:crypto";
-import Stripe from "stripe";
 import * as z from "zod";
 import type { Format } from "../../events/envelope.js";
 import { isOrganisationKey } from "../../stripe/reader.js";
+import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/json.js";
 import { digest } from "../../util/text.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { Random } from "../random.js";
 import { FakeAccount } from "./account.js";
-import { read } from "./api.js";
+import { assertAccess, read } from "./api.js";
 import { Ledger } from "./ledger.js";
-import type { FakeEvent } from "./render.js";
+import { inVersion, type FakeEvent } from "./render.js";
+import type { FakeRequest, Fault } from "./request.js";
 import { findScenario, type ScenarioName } from "./scenarios.js";
-import { startServer, type FakeRequest, type Fault } from "./server.js";
+import { startServer } from "./server.js";
 import { deliver, post, type Delivered, type DeliveryFaults, type Endpoint } from "./webhooks.js";
+import { write } from "./writes.js";
 
 export interface FakeStripeOptions {
   /** The format of its deliveries. It lists every event in both. Default: `"snapshot"`. */
@@ -27,6 +29,8 @@ export interface FakeStripeOptions {
   readsPerSecond?: number;
   /** The account's default, in which it lists events. Deliveries are always in the SDK's. Default: the SDK's. */
   defaultApiVersion?: string;
+  /** For a Stripe client of your own, which may then use any test key. Default: a free port. */
+  port?: number;
 }
 
 /** Changes the fake's objects, and calls `deliver()` wherever time passes. */
@@ -36,14 +40,15 @@ const fakeOptions = optionsObject({
   format: z.enum(["snapshot", "thin", "both"]).default("snapshot"),
   seed: z.union([z.string(), z.number()]).default(randomUUID),
   now: aFunction<() => number>().default(() => Date.now),
-  defaultApiVersion: z.string().default(Stripe.API_VERSION),
+  defaultApiVersion: z.string().default(SDK_VERSION),
+  port: z.int().min(0).max(65535).default(0),
   readsPerSecond: z
     .custom<number>((value) => typeof value === "number" && value > 0, "expected a positive number")
     .default(25),
 });
 
 /**
- * Starts a stand-in for Stripe on loopback, which the real SDK can read from. It is always in test mode.
+ * Starts a stand-in for Stripe on loopback, which the real SDK can read from and write to. It is always in test mode.
  *
  * @example
  * const stripe = await fakeStripe();
@@ -72,6 +77,8 @@ export class FakeStripe extends FakeAccount {
   readonly requests: FakeRequest[] = [];
 
   readonly #chance: Random;
+  readonly #writes = new Map<string, number>();
+  readonly #fromWrites = new Set<string>();
   readonly #unanswered = new Set<FakeEvent>();
   #close = async (): Promise<void> => {};
 
@@ -92,11 +99,16 @@ export class FakeStripe extends FakeAccount {
   static async start(options: Required<FakeStripeOptions>): Promise<FakeStripe> {
     const fake = new FakeStripe(options);
     const server = await startServer({
-      apiKey: () => fake.options.apiKey,
+      port: options.port,
+      acceptsKey: (key) => key === fake.options.apiKey || (options.port > 0 && !key.includes("_live_")),
+      now: fake.ledger.now,
       readsPerSecond: options.readsPerSecond,
       requests: fake.requests,
       fault: (request) => fake.intercept(request),
-      read: (url, account, apiVersion) => read(fake.ledger, url, account, apiVersion),
+      perform: (request, apiVersion) =>
+        request.method === "GET"
+          ? read(fake.ledger, new URL(request.path, "http://127.0.0.1"), request.account, apiVersion)
+          : inVersion(fake.#write(request), apiVersion),
     });
     fake.options.stripeConfig.port = server.port;
     fake.#close = () => server.close();
@@ -144,5 +156,22 @@ export class FakeStripe extends FakeAccount {
 
   close(): Promise<void> {
     return this.#close();
+  }
+
+  /** Whether a write through the API raised this event, and not a scenario. */
+  cameFromWrite(eventId: string): boolean {
+    return this.#fromWrites.has(eventId);
+  }
+
+  /** A write's ids depend only on what it says, and on how often that has been said. So they are the same in every trial. */
+  #write(request: FakeRequest): JsonObject {
+    assertAccess(this.ledger, request.account);
+    const what = JSON.stringify([this.ledger.accountId, request.account, request.path, request.body]);
+    const times = this.#writes.get(what) ?? 0;
+    this.#writes.set(what, times + 1);
+    const before = this.pending.length;
+    const answer = this.ledger.withIdsFrom(new Random(`${what} ${times}`), () => write(this, this.ledger, request));
+    for (const { id } of this.pending.slice(before)) this.#fromWrites.add(id);
+    return answer;
   }
 }

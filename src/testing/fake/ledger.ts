@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import Stripe from "stripe";
 import { ENTITLEMENTS, KINDS, type Kind } from "../../stripe/kinds.js";
+import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/json.js";
 import type { Random } from "../random.js";
-import { render, type FakeEvent, type FakeObject } from "./render.js";
+import { inVersion, render, type FakeEvent, type FakeObject } from "./render.js";
 
 export interface Entry {
   account: string | null;
@@ -18,6 +18,8 @@ export interface Happening {
   created: number;
   snapshot: FakeEvent;
   thin: FakeEvent;
+  /** The object, before it is put into an API version. */
+  rendered: JsonObject;
 }
 
 const ID_PREFIX: Record<Kind, string> = {
@@ -45,13 +47,15 @@ export class Ledger {
   readonly entries = new Map<string, Entry>();
   readonly happenings: Happening[] = [];
   readonly destinations: JsonObject[] = [];
+  /** What has been written through the API and is of no kind that an inbox copies, by account and path. */
+  readonly others = new Map<string, JsonObject>();
   readonly revoked = new Set<string>();
   /** The API key is an organisation's, so events name their account as their `context`. */
   isOrganisation = (): boolean => false;
   readonly #byKind = new Map<string, Entry[]>();
 
   constructor(
-    private readonly random: Random,
+    private random: Random,
     readonly now: () => number,
     /** Of the account that the API key belongs to. */
     readonly accountId: string,
@@ -60,6 +64,17 @@ export class Ledger {
 
   newId(prefix: string): string {
     return `${prefix}_${this.random.hex().slice(0, 20)}`;
+  }
+
+  /** Takes the ids that `work` needs from another source, so that it does not change those of a scenario. */
+  withIdsFrom<T>(random: Random, work: () => T): T {
+    const usual = this.random;
+    this.random = random;
+    try {
+      return work();
+    } finally {
+      this.random = usual;
+    }
   }
 
   add(kind: Kind, fields: JsonObject, account: string | null): Entry {
@@ -95,13 +110,14 @@ export class Ledger {
     // A connected account belongs to its platform, and its events come from itself.
     const account = object.object === "account" ? object.id : owner;
     const created = this.now();
-    const [shown, before] = [render(object), previous && render(previous)];
+    const rendered = render(object);
+    const [shown, before] = [inVersion(rendered, SDK_VERSION), previous && inVersion(render(previous), SDK_VERSION)];
     const changed = before && Object.keys(shown).filter((field) => !isDeepStrictEqual(shown[field], before[field]));
     const snapshot = {
       id: this.newId("evt"),
       object: "event",
       ...(account && (this.isOrganisation() ? { context: account } : { account })),
-      api_version: Stripe.API_VERSION,
+      api_version: SDK_VERSION,
       created,
       data: {
         object: shown,
@@ -126,7 +142,7 @@ export class Ledger {
       }),
       type: `v1.${type}`,
     };
-    const happening = { account, created, snapshot, thin };
+    const happening = { account, created, snapshot, thin, rendered };
     this.happenings.push(happening);
     return happening;
   }

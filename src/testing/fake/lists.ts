@@ -1,6 +1,6 @@
 import { ENTITLEMENTS, isKind } from "../../stripe/kinds.js";
 import { pathOfList, type ListName, type ListParams } from "../../stripe/lists.js";
-import { at, textAt, type JsonObject } from "../../util/json.js";
+import { at, isObject, textAt, type JsonObject } from "../../util/json.js";
 import type { Ledger } from "./ledger.js";
 import { Refusal } from "./refusal.js";
 import { listAt } from "./render.js";
@@ -63,6 +63,7 @@ const FILTERS: { [Name in Listed]: { [Param in keyof ListParams[Name]]?: Filter 
     invoice: equals("invoice"),
     payment: (object, value, part) => at(object, "payment", part) === value,
   },
+  balance_transaction: {},
   test_clock: {},
 };
 
@@ -103,6 +104,11 @@ function isLeftOut(object: JsonObject, query: URLSearchParams): boolean {
 
 function itemsOf(ledger: Ledger, name: Listed, account: string | null): JsonObject[] {
   if (isKind(name)) return ledger.all(name, account);
+  if (name === "balance_transaction")
+    return ledger
+      .all("charge", account)
+      .map((charge) => charge.balance_transaction)
+      .filter(isObject);
   if (name === "test_clock") {
     const onClocks = [...ledger.all("customer", account), ...ledger.all("subscription", account)];
     return [...new Set(onClocks.flatMap((object) => textAt(object, "test_clock") ?? []))].map((id) => ({

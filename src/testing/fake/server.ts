@@ -1,90 +1,68 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { SDK_VERSION } from "../../stripe/versions.js";
 import { at } from "../../util/json.js";
+import { parseForm } from "./form.js";
+import { IdempotencyKeys } from "./idempotency.js";
 import { Refusal } from "./refusal.js";
-
-export interface FakeRequest {
-  method: string;
-  /** With its query. */
-  path: string;
-  account: string | null;
-  /** Set once it has been answered. */
-  status?: number;
-}
-
-/** How to spoil one answer. A delayed answer holds the state from before its delay, as a slow response does. */
-export interface Fault {
-  status?: number;
-  delayMs?: number;
-  body?: object;
-}
+import type { FakeRequest, Fault, Reply } from "./request.js";
 
 interface ServerParts {
-  apiKey(): string;
+  port: number;
+  acceptsKey(apiKey: string): boolean;
   readsPerSecond: number;
+  /** In Unix seconds. */
+  now: () => number;
   requests: FakeRequest[];
   fault(request: FakeRequest): Fault | false | undefined | void;
-  read(url: URL, account: string | null, apiVersion: string): object;
+  perform(request: FakeRequest, apiVersion: string): object;
 }
 
 export async function startServer(parts: ServerParts): Promise<{ port: number; close(): Promise<void> }> {
   const recent = new Map<string | null, number[]>();
+  const keys = new IdempotencyKeys(parts.now);
 
-  function decide(request: FakeRequest, incoming: IncomingMessage, fault: Fault): object {
-    if (incoming.headers.authorization !== `Bearer ${parts.apiKey()}`)
-      throw new Refusal(401, "Invalid API Key provided.");
+  function decide(request: FakeRequest, { headers }: IncomingMessage, fault: Fault): Reply {
+    if (!parts.acceptsKey(apiKeyIn(headers.authorization))) throw new Refusal(401, "Invalid API Key provided.");
     const times = (recent.get(request.account) ?? []).filter((time) => time > Date.now() - 1000);
     if (fault.status === 429 || times.length >= parts.readsPerSecond)
       throw new Refusal(429, "Request rate limit exceeded.", "rate_limit");
     if (parts.readsPerSecond < Infinity) recent.set(request.account, [...times, Date.now()]);
 
-    if (fault.body) return fault.body;
-    if (fault.status) throw new Refusal(fault.status, "An unknown error occurred.");
-    if (request.method !== "GET")
-      throw new Refusal(404, "The fake Stripe only answers reads. Change its objects through its methods.");
-    if (request.path.startsWith("/v2/") && !incoming.headers["stripe-version"])
-      throw new Refusal(400, "You did not provide an API version.");
-    return parts.read(
-      new URL(request.path, "http://127.0.0.1"),
-      request.account,
-      String(incoming.headers["stripe-version"]),
+    const apiVersion = headers["stripe-version"]?.toString();
+    return keys.replyTo(request, () =>
+      orRefusal(() => {
+        if (fault.status && !fault.body) throw new Refusal(fault.status, "An unknown error occurred.");
+        if (request.path.startsWith("/v2/") && !apiVersion)
+          throw new Refusal(400, "You did not provide an API version.");
+        return {
+          status: fault.status ?? 200,
+          text: JSON.stringify(fault.body ?? parts.perform(request, apiVersion ?? SDK_VERSION)),
+        };
+      }),
     );
   }
 
   async function answer(incoming: IncomingMessage, response: ServerResponse): Promise<void> {
-    const account = (incoming.headers["stripe-context"] ?? incoming.headers["stripe-account"])?.toString() ?? null;
-    const request: FakeRequest = { method: incoming.method ?? "", path: incoming.url ?? "", account };
+    const request = requestOf(incoming, incoming.method === "GET" ? null : await text(incoming));
     parts.requests.push(request);
     const fault = parts.fault(request) || {};
-
-    let status = fault.status ?? 200;
-    let body: string;
-    try {
-      body = JSON.stringify(decide(request, incoming, fault));
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      status = error.status;
-      body = JSON.stringify({
-        error: {
-          type: status >= 500 ? "api_error" : "invalid_request_error",
-          code: error.code,
-          message: error.message,
-        },
-      });
-    }
+    const reply = orRefusal(() => decide(request, incoming, fault));
     if (fault.delayMs) await sleep(fault.delayMs, undefined, { ref: false });
-    request.status = status;
+    request.status = reply.status;
     response
-      .writeHead(status, {
+      .writeHead(reply.status, {
         "content-type": "application/json",
-        ...(status === 429 && { "stripe-rate-limited-reason": "global-rate" }),
+        ...(reply.status === 429 && { "stripe-rate-limited-reason": "global-rate" }),
+        ...(request.replayed && { "idempotent-replayed": "true" }),
       })
-      .end(body);
+      .end(reply.text);
   }
 
   const server = createServer((incoming, response) => void answer(incoming, response).catch(() => response.destroy()));
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(parts.port, "127.0.0.1"), "listening");
   return {
     port: Number(at(server.address(), "port")),
     async close() {
@@ -92,4 +70,30 @@ export async function startServer(parts: ServerParts): Promise<{ port: number; c
       await once(server, "close");
     },
   };
+}
+
+function requestOf({ method = "", url: path = "", headers }: IncomingMessage, body: string | null): FakeRequest {
+  return {
+    method,
+    path,
+    account: (headers["stripe-context"] ?? headers["stripe-account"])?.toString() ?? null,
+    body: body === null ? null : path.startsWith("/v2/") ? JSON.parse(body || "{}") : parseForm(body),
+    idempotencyKey: headers["idempotency-key"]?.toString() ?? null,
+  };
+}
+
+/** Stripe takes it as a bearer token, or as the user of basic authentication. */
+function apiKeyIn(authorization = ""): string {
+  const [scheme, value = ""] = authorization.split(" ");
+  return scheme === "Basic" ? Buffer.from(value, "base64").toString().replace(/:.*/, "") : value;
+}
+
+function orRefusal(work: () => Reply): Reply {
+  try {
+    return work();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    const { status, type, code, message } = error;
+    return { status, text: JSON.stringify({ error: { type, code, message } }) };
+  }
 }

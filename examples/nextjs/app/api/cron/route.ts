@@ -1,4 +1,5 @@
 import { toCronHandler } from "stripe-inbox/next";
 import inbox from "../../../stripe-inbox.config";
 
+export const maxDuration = 60;
 export const GET = toCronHandler(inbox);
