@@ -1,11 +1,8 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { drizzle } from "drizzle-orm/node-postgres";
 import { fakeStripe, rehearse, testInbox } from "stripe-inbox/testing";
-import { describe, expect, onTestFinished, test } from "vitest";
-import { createHandlers } from "../examples/nextjs/lib/handlers.ts";
-import { createTables } from "../examples/nextjs/lib/schema.ts";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { freePort, waitForPort } from "../scripts/postgres.js";
 import { SECRET, snapshot } from "../test/support/events.js";
 import { listen, newDatabase, post, start } from "./support/helpers.js";
@@ -47,27 +44,37 @@ describe("the Next.js example", () => {
     return stripe.create("checkout.session", fields, { event: "checkout.session.completed" }).id;
   }
 
+  /** The application's own modules, loaded anew on a migrated test database. */
+  async function application() {
+    const { url } = await newDatabase();
+    vi.resetModules();
+    vi.stubEnv("DATABASE_URL", url);
+    const [{ handlers }, { db, database }, { sentMail }] = await Promise.all(
+      ["handlers", "db", "mail"].map((name) => import(join(cwd, `lib/${name}.ts`))),
+    ).finally(() => vi.unstubAllEnvs());
+    await database();
+    onTestFinished(() => db.$client.end());
+    return { url, handlers, db, sentMail };
+  }
+
   test.each([
     ["subscription-lifecycle", { seats: 0, balance: 200, goodbyes: 1 }],
     ["subscription-trial", { seats: 0, balance: 250, goodbyes: 1 }],
     ["payment-failure", { seats: 1, balance: 200, goodbyes: 0 }],
   ])(
-    "has handlers that pass a rehearsal of %s",
+    "has handlers that pass a rehearsal of %s, on PostgreSQL and through its own client",
     async (scenario, expected) => {
-      let pool;
-      const mails = new Map();
+      const { url, handlers, db, sentMail } = await application();
       const { observed } = await rehearse({
-        handlers: createHandlers(
-          async () => drizzle(pool),
-          (_, text, key) => void mails.set(key, text),
-        ),
+        handlers,
+        database: url,
         scenario,
-        setup: (db) => (mails.clear(), (pool = db).query(createTables)),
+        setup: () => (sentMail.clear(), db.execute("truncate members, credits")),
         // A reminder that is late for a paid invoice is rightly left out, so those are not compared.
-        observe: async (db) => ({
-          ...(await db.query("select user_id, seats, (select sum(amount)::int from credits) as balance from members"))
+        observe: async () => ({
+          ...(await db.execute("select user_id, seats, (select sum(amount)::int from credits) as balance from members"))
             .rows[0],
-          goodbyes: [...mails.values()].filter((text) => text.startsWith("Sorry")).length,
+          goodbyes: [...sentMail.values()].filter((text) => text.includes("Sorry")).length,
         }),
       });
       expect(observed).toEqual({ user_id: "user_1", ...expected });
@@ -76,17 +83,11 @@ describe("the Next.js example", () => {
   );
 
   test("reminds its user of each failed payment", async () => {
-    const mails = [];
-    const t = await testInbox({
-      handlers: createHandlers(
-        async () => drizzle(t.db),
-        (userId, text) => void mails.push(`${userId} ${text}`),
-      ),
-    });
+    const { url, handlers, sentMail } = await application();
+    const t = await testInbox({ handlers, database: url });
     onTestFinished(t.close);
-    await t.db.query(createTables);
     await t.stripe.play("payment-failure");
-    expect(mails).toEqual(Array(2).fill(expect.stringContaining("user_1 Your payment has failed")));
+    expect([...sentMail.values()]).toEqual(Array(2).fill(expect.stringContaining("user_1 Your payment has failed")));
   });
 
   test("builds with no secrets set", async () => {
@@ -197,4 +198,7 @@ test("Rails, unchanged, gets what arrived at the sidecar while it was down", asy
   await waitForPort(port);
   await expect.poll(() => page(`${rails}/payments`), { interval: 500 }).toBe('["in_1"]');
   expect(await post(`${rails}/stripe/webhooks`, snapshot(), "t=9999999999,v1=0")).toBe(400);
+
+  const audit = start(resolve("node_modules/.bin/stripe-inbox"), ["audit", `${rails}/stripe/webhooks`], { cwd, env });
+  expect(await audit.exited, audit.output()).toBe(0);
 });

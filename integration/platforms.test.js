@@ -4,7 +4,7 @@ import { connect, createServer } from "node:net";
 import { join, resolve } from "node:path";
 import { Miniflare, Response } from "miniflare";
 import { fakeStripe } from "stripe-inbox/testing";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFailed, onTestFinished, test } from "vitest";
 import { business } from "../test/support/business.js";
 import { SECRET, snapshot } from "../test/support/events.js";
 import { listen, newDatabase, post, start } from "./support/helpers.js";
@@ -57,7 +57,8 @@ test("on workerd, it takes deliveries at once and one after another, retries on 
   expect(script).not.toMatch(/node_modules\/(@electric-sql|commander|jiti)/);
   await database.sql("create table effects (id text)");
   const effects = async () => (await database.sql("select id from effects")).map(({ id }) => id).sort();
-  const [hyperdrive, alerts] = [await tap(database.url), []];
+  const [hyperdrive, alerts, log] = [await tap(database.url), [], []];
+  onTestFailed(() => console.log(log.join("")));
   const worker = new Miniflare({
     modules: [{ type: "ESModule", path: "worker.js", contents: script }],
     compatibilityDate: COMPATIBILITY.date,
@@ -66,7 +67,8 @@ test("on workerd, it takes deliveries at once and one after another, retries on 
     hyperdrives: { HYPERDRIVE: hyperdrive.url },
     bindings: { STRIPE: { ...stripe.options, secret: SECRET } },
     serviceBindings: { ALERTS: (request) => (alerts.push(new URL(request.url).pathname), new Response()) },
-    handleRuntimeStdio: (...streams) => streams.forEach((stream) => stream.resume()),
+    handleRuntimeStdio: (...streams) =>
+      streams.forEach((stream) => stream.on("data", (text) => log.push(String(text)))),
   });
   onTestFinished(() => worker.dispose());
   const at = (path) => worker.ready.then((origin) => new URL(path, origin).href);

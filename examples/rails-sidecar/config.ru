@@ -21,6 +21,8 @@ class WebhooksController < ActionController::API
     return head :bad_request unless signed_by_stripe?
 
     event = JSON.parse(request.raw_post)
+    return head :bad_request if event["livemode"] != Rails.env.production?
+
     PAYMENTS.put_if_absent(event["id"], event.dig("data", "object", "id")) if event["type"] == "invoice.paid"
     head :ok
   end

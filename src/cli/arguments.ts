@@ -1,6 +1,7 @@
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import type { Services } from "../services.js";
 import { parseKind, type Kind } from "../stripe/kinds.js";
+import type { ScenarioValues } from "../testing/fake/values.js";
 import { usageError } from "./exit.js";
 
 const UNIT_MS: Record<string, number> = { s: 1000, m: 60_000, h: 3600_000, d: 86_400_000, w: 604_800_000 };
@@ -49,4 +50,32 @@ export function chooseKinds({ registry }: Services, named: string[]): Kind[] {
     );
   }
   return kinds;
+}
+
+/** For the commands that play a scenario. */
+export function valueOptions() {
+  const addPair = (text: string, pairs: Record<string, string> | undefined): Record<string, string> => {
+    const [key, value] = text.split(/=(.*)/s);
+    if (!key || value === undefined) throw new InvalidArgumentError("Expected key=value.");
+    return { ...pairs, [key]: value };
+  };
+  return [
+    new Option("--price <id>", "the id of your price"),
+    new Option("--quantity <number>", "how many are bought").argParser(parseCount),
+    new Option("--reference <id>", 'the client_reference_id (default: "user_1")'),
+    new Option("--customer <id>", "the id of the customer"),
+    new Option("--metadata <key=value>", "metadata; it can be given several times").argParser(addPair),
+    new Option("--trial <days>", "a subscription begins with a free trial").argParser(parseCount),
+  ];
+}
+
+export function valuesIn(options: object): ScenarioValues {
+  const names = valueOptions().map((option) => option.attributeName());
+  return Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name)));
+}
+
+export function parsePort(value: string): number {
+  if (!/^\d+$/.test(value) || Number(value) > 65535)
+    throw new InvalidArgumentError("Expected a number from 0 to 65535.");
+  return Number(value);
 }

@@ -7,9 +7,9 @@ import type { Lifecycle } from "../lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import type { Services } from "../services.js";
 import { InboxError } from "../util/errors.js";
+import { readText } from "../util/files.js";
 import { textAt } from "../util/json.js";
 import { usageError } from "./exit.js";
-import { readText } from "./files.js";
 
 export const CONFIG_FILES = ["", "src/"].flatMap((folder) =>
   ["ts", "js", "mjs"].map((extension) => `${folder}stripe-inbox.config.${extension}`),

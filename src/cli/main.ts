@@ -1,11 +1,13 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { VERSION } from "../internals.js";
+import { auditCommand } from "./commands/audit.js";
 import { backfillCommand } from "./commands/backfill.js";
 import { doctorCommand } from "./commands/doctor.js";
 import { endpointCommand } from "./commands/endpoint.js";
 import { eraseCommand } from "./commands/erase.js";
 import { eventsCommand } from "./commands/events.js";
+import { exportCommand } from "./commands/export.js";
 import { initCommand } from "./commands/init.js";
 import { migrateCommand } from "./commands/migrate.js";
 import { pauseCommand, resumeCommand } from "./commands/pause.js";
@@ -38,6 +40,7 @@ const program = new Command("stripe-inbox")
 Examples:
   stripe-inbox serve                    receive and handle events on port 4242
   stripe-inbox send invoice.paid        sign a sample event and post it there
+  stripe-inbox audit <url>              check the endpoint that you already have
   stripe-inbox show jenny@example.com   what became of her payment
 
 Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, STRIPE_SECRET_KEY, DATABASE_URL.
@@ -46,8 +49,8 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
 
 const groups = {
   "Running:": [initCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
-  "Trying:": [sendCommand, triggerCommand],
-  "Looking:": [statusCommand, eventsCommand, showCommand, doctorCommand],
+  "Trying:": [sendCommand, triggerCommand, auditCommand],
+  "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
   "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],
   "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],
   "Removing:": [pruneCommand, eraseCommand],

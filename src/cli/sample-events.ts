@@ -7,7 +7,7 @@ import { usageError } from "./exit.js";
 export async function sampleEvent(type: string): Promise<string> {
   const stripe = await fakeStripe({ format: type.startsWith("v1.") ? "thin" : "snapshot" });
   stripe.endpoint = { fetch: async () => new Response() };
-  for (const scenario of Object.values(SCENARIOS)) await stripe.play(scenario);
+  for (const scenario of Object.keys(SCENARIOS)) await stripe.play(scenario);
   await stripe.close();
 
   const event = stripe.events.find((candidate) => candidate.type === type);

@@ -1,29 +1,71 @@
+import { randomBytes } from "node:crypto";
 import { tmpdir } from "node:os";
 import type pg from "pg";
 import { openTransaction } from "../handlers/scope.js";
+import type { Services } from "../services.js";
 import { startBackend, type Backend } from "../store/embedded/backend.js";
 import { newSocketName, socketPath } from "../store/embedded/ownership.js";
 import { EmbeddedPool } from "../store/embedded/pool.js";
 import { listen } from "../store/embedded/wire.js";
-import { commitSnapshot, emptyDatabase } from "../store/scratch.js";
+import { postgresPool } from "../store/pools.js";
+import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "../store/scratch.js";
+import { explainTlsError, isPostgresUrl, readDatabaseUrl } from "../store/url.js";
 import { InboxError } from "../util/errors.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
+import { unwrap } from "../util/secrets.js";
 
-/** Starting one takes seconds, so it waits a moment for the next test. Left open, it would keep the process alive. */
+/** Starting one takes seconds, so it waits a moment for the next test. Left open, it would hold much memory. */
 const SPARE_MS = 500;
 const spare: { backend: Backend; closing: NodeJS.Timeout }[] = [];
 
-export interface MemoryDatabase {
-  inboxPool: pg.Pool;
+export interface TestDatabase {
+  /** The options that put an inbox into it. */
+  options: { database: string | pg.Pool; schema: string };
   /** For the test and the application. */
   pool: pg.Pool;
-  /** Resolves to whether anything was written through `pool` during `work`. */
-  wroteDuring(work: () => Promise<void>): Promise<boolean>;
+  /** Of the user's own database, it empties only the inbox. */
   empty(): Promise<void>;
   close(): Promise<void>;
 }
 
-export async function openMemoryDatabase(): Promise<MemoryDatabase> {
+export function openTestDatabase(given: string | pg.Pool | undefined): Promise<TestDatabase> {
+  return given === undefined ? openInMemory() : openUsersOwn(given);
+}
+
+/** Makes the handlers as old as a scenario that plays in the past. Otherwise its payments would be history. */
+export async function backdate(services: Services, to: Date): Promise<void> {
+  await services.ready();
+  await backdateRoutes(services.db, to);
+  await services.noteWorking();
+}
+
+async function openUsersOwn(database: string | pg.Pool): Promise<TestDatabase> {
+  if (typeof database === "string" && !isPostgresUrl(unwrap(database)))
+    throw new InboxError(
+      "invalid_option",
+      "database is not a PostgreSQL URL. It must start with postgres:// or postgresql://.",
+    );
+  const pool =
+    typeof database === "string" ? ignoreIdleErrors(postgresPool(readDatabaseUrl(unwrap(database)), 10)) : database;
+  const end = (): Promise<void> => (pool === database ? Promise.resolve() : pool.end());
+  const live = await findLiveInbox(pool).catch((error: unknown) => Promise.reject(explainTlsError(error)));
+  if (live) {
+    await end();
+    throw new InboxError(
+      "wrong_database",
+      `This database holds a live inbox, in the schema "${live}". A test makes up payments, so give it a database of its own.`,
+    );
+  }
+  const schema = `stripe_inbox_test_${randomBytes(6).toString("hex")}`;
+  return {
+    options: { database, schema },
+    pool,
+    empty: () => emptyInbox(pool, schema),
+    close: () => dropInbox(pool, schema).finally(end),
+  };
+}
+
+async function openInMemory(): Promise<TestDatabase> {
   const used = spare.pop();
   clearTimeout(used?.closing);
   const backend = used?.backend ?? (await startBackend());
@@ -33,19 +75,14 @@ export async function openMemoryDatabase(): Promise<MemoryDatabase> {
 
   const session = async () => ({ path: () => path, close: async () => {} });
   const [inboxPool, pool] = [new EmbeddedPool(session, 10), new ApplicationPool(session, 10)];
-  let uses = 0;
-  ignoreIdleErrors(pool).on("acquire", () => uses++);
-  const empty = (): Promise<void> => emptyDatabase(inboxPool);
+  ignoreIdleErrors(pool);
+  const schema = "stripe_inbox";
+  const empty = (): Promise<void> => dropOtherSchemas(inboxPool).then(() => emptyInbox(inboxPool, schema));
   await empty();
   return {
-    inboxPool,
+    options: { database: inboxPool, schema },
     pool,
     empty,
-    async wroteDuring(work) {
-      const [usesBefore, commitsBefore] = [uses, await commitSnapshot(inboxPool)];
-      await work();
-      return uses > usesBefore && (await commitSnapshot(inboxPool)) !== commitsBefore;
-    },
     async close() {
       await Promise.all([inboxPool.end(), server.close()]);
       spare.push({ backend, closing: setTimeout(() => void spare.shift()?.backend.close(), SPARE_MS).unref() });
@@ -69,5 +106,3 @@ class ApplicationPool extends EmbeddedPool {
 }
 
 export { makeRunsDue } from "../store/repairs.js";
-
-export { backdateHandlers } from "../store/scratch.js";

@@ -100,10 +100,11 @@ export class Receiver {
   }
 
   async #store(envelope: Envelope, { text: body, bytes }: Body): Promise<Reason> {
-    const { db, registry } = this.services;
+    const { db, registry, migrated } = this.services;
     const runs = registry.runsFor(envelope, body);
     const notices = this.#notices.about(envelope);
-    if (db.embedded) await db.open().catch(() => {});
+    // Its first start takes longer than a delivery may wait for the database.
+    if (db.embedded) await migrated().catch(() => {});
     const storing = traceDelivery(envelope, (trace) =>
       this.#batcher.store(toRow({ envelope, body, source: "webhook", runs, trace }, bytes)),
     );

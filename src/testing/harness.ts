@@ -1,3 +1,5 @@
+import type pg from "pg";
+import * as z from "zod";
 import { formatOf } from "../events/patterns.js";
 import type { RunContext } from "../handlers/context.js";
 import type { Handler } from "../handlers/handler.js";
@@ -5,8 +7,8 @@ import { isWorthShowing } from "../handlers/refreshes.js";
 import { createInbox, type Inbox } from "../inbox.js";
 import { lifecycleOf, servicesOf } from "../internals.js";
 import { allRuns, type RunSummary } from "../operate/lookup.js";
-import { makeRunsDue, type MemoryDatabase } from "../operate/test-database.js";
-import type { InboxOptions } from "../options.js";
+import { backdate, makeRunsDue, type TestDatabase } from "../operate/test-database.js";
+import { inboxOptions, type InboxOptions } from "../options.js";
 import { isDelay } from "../run/retry.js";
 import { InboxError } from "../util/errors.js";
 import type { FakeStripe } from "./fake/fake-stripe.js";
@@ -17,7 +19,22 @@ const SETTLE_MS = 30_000;
 const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type Handlers = Record<string, Handler>;
-export type TestInboxOptions = Pick<InboxOptions, "handlers" | "mirror" | "expand" | "findUser" | "logger" | "onAlert">;
+type InboxParts = Pick<InboxOptions, "handlers" | "mirror" | "expand" | "findUser" | "logger" | "onAlert">;
+
+/** What lets a test run on the application's own clients. */
+export interface OwnClients {
+  /**
+   * Your test database, already migrated, as a URL or a pool. The inbox's rows go in a schema that is dropped afterwards,
+   * and your tables are left to you. Default: an empty database in memory.
+   */
+  database?: string | pg.Pool;
+  /** The fake Stripe listens here, on 127.0.0.1, so that a Stripe client of your own can reach it. */
+  stripePort?: number;
+}
+
+export interface TestInboxOptions extends InboxParts, OwnClients {}
+
+export const ownClients = { database: inboxOptions.shape.database, stripePort: z.int().min(1).max(65535).optional() };
 
 /** Gives each handler a new body, which can call the old one. */
 export function wrapHandlers(
@@ -39,11 +56,11 @@ export function formatFor(handlers: Handlers): FakeStripe["format"] {
   return Object.values(handlers).some(takesThin) ? "both" : "snapshot";
 }
 
-/** A real inbox on a fake Stripe and a database in memory. It works only when told, one run at a time, and never waits. */
+/** A real inbox on a fake Stripe and a test database. It works only when told, one run at a time, and never waits. */
 export class Harness {
   readonly inbox: Inbox;
 
-  constructor(database: MemoryDatabase, stripe: FakeStripe, { handlers = {}, ...options }: TestInboxOptions) {
+  constructor(database: TestDatabase, stripe: FakeStripe, { handlers = {}, ...options }: InboxParts) {
     const patient = wrapHandlers(handlers, (_, context, handle) => {
       const { retryLater } = context;
       context.retryLater = (ms) => retryLater(isDelay(ms) ? POSTPONED_MS : ms);
@@ -55,13 +72,14 @@ export class Harness {
       ...stripe.options,
       handlers: patient,
       logger: options.logger ?? silent,
-      database: database.inboxPool,
+      ...database.options,
       worker: false,
       serverless: false,
       concurrency: 1,
       readsPerSecond: Infinity,
       retry: { delayMs: () => 0 },
     });
+    stripe.beforePast = (since) => backdate(servicesOf(this.inbox), since);
   }
 
   /** The handlers' runs, oldest first, and any refresh that has not succeeded. */

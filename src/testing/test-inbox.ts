@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
 import type { RunSummary } from "../operate/lookup.js";
-import { openMemoryDatabase } from "../operate/test-database.js";
+import { openTestDatabase } from "../operate/test-database.js";
 import { inboxOptions } from "../options.js";
 import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
@@ -11,11 +11,11 @@ import { at, isObject, type JsonObject } from "../util/json.js";
 import { optionsObject, validate } from "../util/validate.js";
 import { fakeStripe, type FakeStripe } from "./fake/fake-stripe.js";
 import { post } from "./fake/webhooks.js";
-import { formatFor, Harness, type TestInboxOptions } from "./harness.js";
+import { formatFor, Harness, ownClients, type TestInboxOptions } from "./harness.js";
 
 export interface TestInbox {
   inbox: Inbox;
-  /** An empty database, for your own tables. */
+  /** For your own tables: the `database` that you gave, or else an empty one. */
   db: pg.Pool;
   /** Its `deliver()` and `play()` go to this inbox, and wait as `deliver` does. */
   stripe: FakeStripe;
@@ -27,7 +27,7 @@ export interface TestInbox {
 }
 
 const { handlers, mirror, expand, findUser, logger, onAlert } = inboxOptions.shape;
-const testOptions = optionsObject({ handlers, mirror, expand, findUser, logger, onAlert });
+const testOptions = optionsObject({ handlers, mirror, expand, findUser, logger, onAlert, ...ownClients });
 
 /**
  * An inbox for a unit test. A run that throws is retried at once until it is dead, and one that calls `retryLater`
@@ -38,9 +38,9 @@ const testOptions = optionsObject({ handlers, mirror, expand, findUser, logger, 
  * const runs = await deliver({ type: "invoice.paid", data: { object: { object: "invoice", customer: "cus_1" } } });
  */
 export async function testInbox(options: TestInboxOptions = {}): Promise<TestInbox> {
-  const checked = validate("testInbox()", testOptions, options);
-  const database = await openMemoryDatabase();
-  const stripe = await fakeStripe({ format: formatFor(checked.handlers), readsPerSecond: Infinity });
+  const { database: own, stripePort: port, ...checked } = validate("testInbox()", testOptions, options);
+  const database = await openTestDatabase(own);
+  const stripe = await fakeStripe({ format: formatFor(checked.handlers), readsPerSecond: Infinity, port });
   const harness = new Harness(database, stripe, checked);
   const { inbox } = harness;
   await inbox.start();

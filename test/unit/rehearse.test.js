@@ -43,6 +43,7 @@ describe("sound handlers pass", () => {
     const { trials, observed } = await rehearse({
       ...shop,
       scenario: "subscription-lifecycle",
+      mayRepeat: ["receipt"],
       handlers: {
         customers,
         plans: onChange("subscription", ({ object, transaction }) => transaction("save", (db) => savePlan(db, object))),
@@ -89,7 +90,12 @@ describe("sound handlers pass", () => {
       const client = await pool.connect();
       await step("mail", () => mails.push("invoice")).finally(() => client.release());
     });
-    const { observed } = await rehearse({ ...shop, scenario: "subscription-lifecycle", handlers: { holding } });
+    const { observed } = await rehearse({
+      ...shop,
+      scenario: "subscription-lifecycle",
+      handlers: { holding },
+      mayRepeat: ["ma*"],
+    });
     expect(observed.mails).toHaveLength(8);
   });
 
@@ -133,6 +139,12 @@ describe("a rehearsal catches", () => {
       ({ step }) => step("count", () => count(pool).then(() => {})),
       "not yet recorded",
       "into transaction()",
+    ],
+    [
+      "credits raised in another database",
+      ({ step }) => step("credit", () => void mails.push(100)),
+      'step "credit" has had its effect',
+      "mayRepeat",
     ],
     [
       "a key that the service ignores",
@@ -213,5 +225,5 @@ test.each([
   ["of a misspelt scenario", { scenario: "checkout-cart" }, 'Did you mean "checkout-card"?'],
 ])("an observation %s is named as the cause", async (_, options, cause) => {
   const mail = on("invoice.paid", ({ event, step }) => step("mail", () => mails.push(event.id)));
-  expect((await failure({ mail }, undefined, options)).message).toContain(cause);
+  expect((await failure({ mail }, undefined, { mayRepeat: ["mail"], ...options })).message).toContain(cause);
 });

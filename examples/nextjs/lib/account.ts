@@ -1,6 +1,7 @@
 import { eq, sum } from "drizzle-orm";
 import Stripe from "stripe";
-import { database, stripeConfig } from "../stripe-inbox.config";
+import { stripeConfig } from "../stripe-inbox.config";
+import { database } from "./db";
 import { credits, members } from "./schema";
 
 /** Stands in for your own sign-in. */

@@ -1,10 +1,10 @@
-import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { Command, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/access.js";
 import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
 import { listenLine, typesToListenFor } from "../../operate/needed-events.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
-import { modeOption } from "../arguments.js";
+import { modeOption, parsePort } from "../arguments.js";
 import { loadInboxes, loadInboxesOrDefault, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
@@ -50,9 +50,3 @@ export const serveCommand = new Command("serve")
       await Promise.all([close(server), ...inboxes.map((inbox) => lifecycleOf(inbox).stopBackground())]);
     });
   });
-
-function parsePort(value: string): number {
-  if (!/^\d+$/.test(value) || Number(value) > 65535)
-    throw new InvalidArgumentError("Expected a number from 0 to 65535.");
-  return Number(value);
-}

@@ -1,30 +1,40 @@
-import { Argument, Command } from "@commander-js/extra-typings";
+import { Command } from "@commander-js/extra-typings";
 import { isWorthShowing } from "../../handlers/refreshes.js";
 import { overrideOptions, servicesOf } from "../../internals.js";
 import { allRuns, endedWell } from "../../operate/lookup.js";
 import { dropSchema } from "../../operate/schema.js";
+import { backdate } from "../../operate/test-database.js";
 import type { Settings } from "../../settings.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
-import { findScenario, SCENARIOS } from "../../testing/fake/scenarios.js";
+import { findScenario } from "../../testing/fake/find-scenario.js";
+import { SCENARIOS } from "../../testing/fake/scenarios.js";
 import { formatFor } from "../../testing/harness.js";
 import { plural } from "../../util/text.js";
+import { valueOptions, valuesIn } from "../arguments.js";
 import { loadInboxes, using } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { print, printTable } from "../output.js";
 
 export const triggerCommand = new Command("trigger")
   .description("play a scenario against your handlers, offline, with a fake Stripe")
-  .addArgument(new Argument("<scenario>").choices(Object.keys(SCENARIOS)))
+  .argument("<scenario>", `a file that \`export\` wrote, or one of: ${Object.keys(SCENARIOS).join(", ")}`)
   .addHelpText(
     "after",
-    "\nYour handlers really run, and write to your test inbox's database.\n\nExample:\n  stripe-inbox trigger checkout-card",
+    "\nYour handlers really run, and write to your test inbox's database.\n\nExamples:\n  stripe-inbox trigger checkout-card --price price_123 --reference user_42\n  stripe-inbox trigger order.json",
   )
-  .action(async (scenario, _, command) => {
-    const stripe = await fakeStripe();
+  .action(async (scenario, options, command) => {
+    const play = findScenario(scenario, valuesIn(options));
+    const stripe = await fakeStripe({ readsPerSecond: Infinity });
     // A schema of its own, so that a running server never looks for these objects at the real Stripe.
     overrideOptions((settings) =>
       isSurelyTest(settings)
-        ? { ...stripe.options, schema: `${settings.schema.slice(0, 55)}_trigger`, worker: false, onAlert: [] }
+        ? {
+            ...stripe.options,
+            schema: `${settings.schema.slice(0, 55)}_trigger`,
+            worker: false,
+            readsPerSecond: Infinity,
+            onAlert: [],
+          }
         : {},
     );
     await using(await loadInboxes(command), async (inboxes) => {
@@ -34,9 +44,10 @@ export const triggerCommand = new Command("trigger")
       const { db, settings } = servicesOf(inbox);
       stripe.format = formatFor(settings.handlers);
       await dropSchema(db);
+      stripe.beforePast = (since) => backdate(servicesOf(inbox), since);
       stripe.endpoint = inbox;
       stripe.afterDelivery = () => inbox.drain();
-      await stripe.play(findScenario(scenario)).finally(() => stripe.close());
+      await stripe.play(play).finally(() => stripe.close());
 
       const runs = (await allRuns(db)).filter(isWorthShowing);
       if (runs.length > 0) {
@@ -53,6 +64,8 @@ export const triggerCommand = new Command("trigger")
       if (runs.some(({ state }) => !endedWell(state))) process.exitCode = EXIT.failed;
     });
   });
+
+for (const option of valueOptions()) triggerCommand.addOption(option);
 
 /** With a database and neither a key nor a mode, it could be production. */
 function isSurelyTest({ mode, noDatabase }: Settings): boolean {

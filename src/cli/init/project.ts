@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
+import { readJson } from "../../util/files.js";
 import { at, textAt } from "../../util/json.js";
-import { readJson } from "../files.js";
 
 /** What `init` needs to know of the project in the working directory. */
 export interface Project {

@@ -1,5 +1,5 @@
 import type Stripe from "stripe";
-import type { Format } from "../../events/envelope.js";
+import type { Envelope, Format } from "../../events/envelope.js";
 import { ENTITLEMENTS, KINDS, parseKind, type Kind } from "../../stripe/kinds.js";
 import type { JsonObject } from "../../util/json.js";
 import type { Entry, Ledger } from "./ledger.js";
@@ -17,6 +17,9 @@ export abstract class FakeAccount {
   /** The events that `deliver` has yet to send. */
   readonly pending: FakeEvent[] = [];
 
+  /** Awaited before an export is played, with the time of its oldest object. A test inbox makes its handlers that old. */
+  beforePast: (since: Date) => unknown = () => {};
+
   protected constructor(
     protected readonly ledger: Ledger,
     /** The format of its deliveries. */
@@ -27,7 +30,7 @@ export abstract class FakeAccount {
 
   /** Every event so far, oldest first, in the format that is delivered. */
   get events(): FakeEvent[] {
-    return this.ledger.happenings.flatMap((happening) => this.#formats.map((format) => happening[format]));
+    return this.ledger.happenings.flatMap((happening) => this.#formats.flatMap((format) => happening[format] ?? []));
   }
 
   newId(prefix: string): string {
@@ -61,13 +64,18 @@ export abstract class FakeAccount {
     return structuredClone(this.ledger.find(id, account ?? null).object);
   }
 
+  /** Raises an event that Stripe once sent, as if it happened now. It changes no object. */
+  raise(envelope: Envelope): void {
+    this.pending.push(this.ledger.recordAgain(envelope));
+  }
+
   get #formats(): Format[] {
     return this.format === "both" ? ["snapshot", "thin"] : [this.format];
   }
 
   #raise(entry: Entry, type: string | false, before?: FakeObject): FakeObject {
     const happening = type && this.ledger.record(type, entry, before);
-    if (happening) this.pending.push(...this.#formats.map((format) => happening[format]));
+    if (happening) this.pending.push(...this.#formats.flatMap((format) => happening[format] ?? []));
     return structuredClone(entry.object);
   }
 }

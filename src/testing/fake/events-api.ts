@@ -1,10 +1,10 @@
 import { matches } from "../../events/patterns.js";
 import { RETENTION_SECONDS } from "../../stripe/events.js";
-import type { JsonObject } from "../../util/json.js";
+import { textAt, type JsonObject } from "../../util/json.js";
 import type { Happening, Ledger } from "./ledger.js";
 import { limitOf, page } from "./pages.js";
 import { Refusal } from "./refusal.js";
-import { inVersion, type FakeEvent } from "./render.js";
+import { inVersion } from "./render.js";
 
 /** Answers a read of events, or returns undefined for any other path. */
 export function readEvents(ledger: Ledger, url: URL, account: string | null): JsonObject | undefined {
@@ -12,7 +12,7 @@ export function readEvents(ledger: Ledger, url: URL, account: string | null): Js
   if (pathname === "/v1/events")
     return page(
       url,
-      listed(ledger, query, account, unixTime).map((happening) => ({ id: happening.snapshot.id, happening })),
+      listed(ledger, query, account, unixTime).map((happening) => ({ id: happening.snapshot?.id, happening })),
       ({ happening }) => asListed(ledger, happening),
     );
   if (pathname === "/v2/core/events") return v2Page(url, listed(ledger, query, account, isoTime));
@@ -24,7 +24,7 @@ function asListed({ defaultApiVersion }: Ledger, { snapshot, rendered }: Happeni
   return {
     ...snapshot,
     api_version: defaultApiVersion,
-    data: { ...Object(snapshot.data), object: inVersion(rendered, defaultApiVersion) },
+    data: { ...Object(snapshot?.data), object: inVersion(rendered, defaultApiVersion) },
   };
 }
 
@@ -47,7 +47,8 @@ function listed(
   const oldest = Math.max(gte, ledger.now() - RETENTION_SECONDS);
   return ledger.happenings
     .filter(({ created, ...happening }) => {
-      const name = happening[parseTime === isoTime ? "thin" : "snapshot"].type;
+      const name = happening[parseTime === isoTime ? "thin" : "snapshot"]?.type;
+      if (!name) return false;
       const wanted = type ? matches([type], { type: name }) : types.length === 0 || types.includes(name);
       return (
         happening.account === account && created > gt && created >= oldest && created < lt && created <= lte && wanted
@@ -69,22 +70,22 @@ function isoTime(text: string): number {
 
 function retrieveEvent(ledger: Ledger, path: string, account: string | null): JsonObject {
   for (const happening of ledger.happenings.filter((one) => one.account === account)) {
-    if (path === `/v1/events/${happening.snapshot.id}`) return asListed(ledger, happening);
-    if (path === `/v2/core/events/${happening.thin.id}`) return fullThin(happening);
+    if (path === `/v1/events/${happening.snapshot?.id}`) return asListed(ledger, happening);
+    if (path === `/v2/core/events/${happening.thin?.id}`) return fullThin(happening);
   }
   throw new Refusal(404, "No such event.", "resource_missing");
 }
 
 /** Only the full thin event, and not its delivery, names its snapshot counterpart. */
-function fullThin({ thin, snapshot }: Happening): FakeEvent {
-  return { ...thin, snapshot_event: snapshot.id };
+function fullThin({ thin, snapshot }: Happening): JsonObject {
+  return { ...thin, snapshot_event: snapshot?.id };
 }
 
 function v2Page(url: URL, happenings: Happening[]): JsonObject {
-  const start = happenings.findIndex(({ thin }) => thin.id === url.searchParams.get("page")) + 1;
+  const start = happenings.findIndex(({ thin }) => thin?.id === url.searchParams.get("page")) + 1;
   const data = happenings.slice(start, start + limitOf(url)).map(fullThin);
   const next = new URL(url);
-  next.searchParams.set("page", data.at(-1)?.id ?? "");
+  next.searchParams.set("page", textAt(data.at(-1), "id") ?? "");
   return {
     data,
     next_page_url: start + data.length < happenings.length ? next.pathname + next.search : null,

@@ -10,11 +10,12 @@ import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import { Random } from "../random.js";
 import { FakeAccount } from "./account.js";
 import { assertAccess, read } from "./api.js";
+import { findScenario, type StoredScenario } from "./find-scenario.js";
 import { Ledger } from "./ledger.js";
 import { inVersion, type FakeEvent } from "./render.js";
 import type { FakeRequest, Fault } from "./request.js";
-import { findScenario, type ScenarioName } from "./scenarios.js";
 import { startServer } from "./server.js";
+import type { ScenarioValues } from "./values.js";
 import { deliver, post, type Delivered, type DeliveryFaults, type Endpoint } from "./webhooks.js";
 import { write } from "./writes.js";
 
@@ -35,6 +36,9 @@ export interface FakeStripeOptions {
 
 /** Changes the fake's objects, and calls `deliver()` wherever time passes. */
 export type Scenario = (stripe: FakeStripe) => unknown;
+
+/** A handler's write raises an event, which can lead to another write. */
+const MAX_ECHOES = 10;
 
 const fakeOptions = optionsObject({
   format: z.enum(["snapshot", "thin", "both"]).default("snapshot"),
@@ -148,10 +152,17 @@ export class FakeStripe extends FakeAccount {
     return this.deliver(faults);
   }
 
-  /** Plays a scenario, which delivers its events as it goes. */
-  async play(scenario: ScenarioName | Scenario): Promise<void> {
-    await findScenario(scenario)(this);
+  /** Plays a scenario, which delivers its events as it goes. Those that the handlers' own writes raise follow. */
+  async play(scenario: StoredScenario | Scenario, values?: ScenarioValues): Promise<void> {
+    await findScenario(scenario, values)(this);
     await this.deliver();
+    for (let round = 0; round < MAX_ECHOES && this.pending.length > 0; round++) await this.deliver();
+  }
+
+  /** From now on, its ids are those of this seed again, each with this ending. */
+  restartIds(seed: string, ending: string): void {
+    this.ledger.random = new Random(seed);
+    this.ledger.idEnding = ending;
   }
 
   close(): Promise<void> {

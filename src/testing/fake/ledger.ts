@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Envelope } from "../../events/envelope.js";
 import { ENTITLEMENTS, KINDS, type Kind } from "../../stripe/kinds.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
-import type { JsonObject } from "../../util/json.js";
+import { at, type JsonObject } from "../../util/json.js";
 import type { Random } from "../random.js";
 import { inVersion, render, type FakeEvent, type FakeObject } from "./render.js";
 
@@ -12,12 +13,12 @@ export interface Entry {
   deleted: boolean;
 }
 
-/** One change, as Stripe reports it in each format. */
+/** One change, as Stripe reports it in each format. One from an export has only the format that was stored. */
 export interface Happening {
   account: string | null;
   created: number;
-  snapshot: FakeEvent;
-  thin: FakeEvent;
+  snapshot?: FakeEvent;
+  thin?: FakeEvent;
   /** The object, before it is put into an API version. */
   rendered: JsonObject;
 }
@@ -52,10 +53,11 @@ export class Ledger {
   readonly revoked = new Set<string>();
   /** The API key is an organisation's, so events name their account as their `context`. */
   isOrganisation = (): boolean => false;
+  idEnding = "";
   readonly #byKind = new Map<string, Entry[]>();
 
   constructor(
-    private random: Random,
+    public random: Random,
     readonly now: () => number,
     /** Of the account that the API key belongs to. */
     readonly accountId: string,
@@ -63,7 +65,7 @@ export class Ledger {
   ) {}
 
   newId(prefix: string): string {
-    return `${prefix}_${this.random.hex().slice(0, 20)}`;
+    return `${prefix}_${this.random.hex().slice(0, 20)}${this.idEnding}`;
   }
 
   /** Takes the ids that `work` needs from another source, so that it does not change those of a scenario. */
@@ -104,6 +106,13 @@ export class Ledger {
     if (!entry)
       throw new InboxError("not_found", `The fake Stripe has no object ${id}${account ? ` in ${account}` : ""}.`);
     return entry;
+  }
+
+  recordAgain({ id, type, format, account, event }: Envelope): FakeEvent {
+    const created = this.now();
+    const again = { ...event, id, type, created: format === "thin" ? new Date(created * 1000).toISOString() : created };
+    this.happenings.push({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
+    return again;
   }
 
   record(type: string, { account: owner, object }: Entry, previous?: FakeObject): Happening {

@@ -1,133 +1,141 @@
-import { InboxError } from "../../util/errors.js";
-import { suggest } from "../../util/validate.js";
-import { FakeAccount } from "./account.js";
-import type { FakeObject } from "./render.js";
-import {
-  bill,
-  completeCheckout,
-  itemsOf,
-  markPaid,
-  newCustomer,
-  newPrice,
-  openCheckout,
-  settlePayment,
-  signUp,
-  startPayment,
-} from "./shop.js";
+import type { FakeAccount } from "./account.js";
+import { Shop } from "./shop.js";
+import { Subscriber } from "./subscriber.js";
+import type { Values } from "./values.js";
 
+/** Each calls `deliver()` wherever time passes. */
 export const SCENARIOS = {
-  "checkout-card": payByCard,
+  "checkout-card": (stripe, values) => new Shop(stripe, values).order(),
 
   /** Two bank debits complete unpaid. Days later one succeeds and the other fails. */
-  async "checkout-delayed-payment"(stripe) {
-    const price = newPrice(stripe, "Teapot", 4200);
-    const orders = [true, false].map((paid) => {
-      const customer = newCustomer(stripe);
-      const session = openCheckout(stripe, customer, price);
-      const payment = startPayment(stripe, customer, price.unit_amount);
+  async "checkout-delayed-payment"(stripe, values) {
+    const orders = [true, false].map((paid, nth) => {
+      const shop = new Shop(stripe, values, nth);
+      const session = shop.openCheckout(shop.price("Teapot", 4200));
+      const payment = shop.startPayment(session.amount_total);
       stripe.update(payment.id, { status: "processing" }, { event: "payment_intent.processing" });
-      completeCheckout(stripe, session, { payment_status: "unpaid", payment_intent: payment.id });
-      return { session, payment, paid };
+      shop.completeCheckout(session, { payment_status: "unpaid", payment_intent: payment.id });
+      return { shop, session, payment, paid };
     });
     await stripe.deliver();
 
-    for (const { session, payment, paid } of orders) {
-      if (!paid) stripe.update(payment.id, { status: "requires_payment_method" }, { event: false });
-      settlePayment(stripe, payment, paid);
-      if (paid)
+    for (const { shop, session, payment, paid } of orders) {
+      if (paid) {
+        shop.pay(payment);
         stripe.update(session.id, { payment_status: "paid" }, { event: "checkout.session.async_payment_succeeded" });
-      else stripe.update(session.id, {}, { event: "checkout.session.async_payment_failed" });
+      } else {
+        stripe.update(payment.id, { status: "requires_payment_method" }, { event: false });
+        shop.decline(payment);
+        stripe.update(session.id, {}, { event: "checkout.session.async_payment_failed" });
+      }
     }
+  },
+
+  /** Two cards are only authorised. Later one is captured and the other released, with no event of a Checkout Session. */
+  async "checkout-manual-capture"(stripe, values) {
+    const orders = [true, false].map((captured, nth) => {
+      const shop = new Shop(stripe, values, nth);
+      const session = shop.openCheckout(shop.price("Teapot", 4200));
+      const payment = shop.startPayment(session.amount_total, { capture_method: "manual" });
+      const charge = shop.charge(payment, true, false);
+      const held = { status: "requires_capture", amount_capturable: payment.amount, latest_charge: charge.id };
+      stripe.update(payment.id, held, { event: "payment_intent.amount_capturable_updated" });
+      shop.completeCheckout(session, { payment_status: "unpaid", payment_intent: payment.id });
+      return { shop, session, payment, charge, captured };
+    });
+    await stripe.deliver();
+
+    for (const { shop, session, payment, charge, captured } of orders) {
+      stripe.update(payment.id, { amount_capturable: 0 }, { event: false });
+      if (!captured) stripe.update(payment.id, { status: "canceled" }, { event: "payment_intent.canceled" });
+      else {
+        stripe.update(session.id, { payment_status: "paid" }, { event: false });
+        shop.pay(payment, stripe.update(charge.id, { captured }, { event: "charge.captured" }));
+      }
+    }
+  },
+
+  /** The application's own PaymentIntent, as with Elements. The first card is declined, and the second pays. */
+  async "elements-payment"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const payment = shop.startPayment(shop.totalOf(shop.price("Teapot", 4200)));
+    shop.decline(payment);
+    await stripe.deliver();
+
+    shop.pay(payment);
   },
 
   /** Sign-up, a paid renewal, a change of plan and a cancellation. */
-  async "subscription-lifecycle"(stripe) {
-    const [customer, basic, pro] = [
-      newCustomer(stripe),
-      newPrice(stripe, "Basic", 900, true),
-      newPrice(stripe, "Pro", 2900, true),
-    ];
-    const subscription = signUp(stripe, customer, basic);
+  async "subscription-lifecycle"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const subscriber = new Subscriber(shop, shop.price("Basic", 900, true));
     await stripe.deliver();
 
-    const invoice = renew(stripe, subscription, basic);
-    settlePayment(stripe, startPayment(stripe, customer, basic.unit_amount, invoice.id));
-    markPaid(stripe, invoice);
+    subscriber.pay(subscriber.renew());
     await stripe.deliver();
 
-    stripe.update(subscription.id, { items: itemsOf(subscription, pro, 1) });
+    subscriber.change({ price: shop.price("Pro", 2900, true, values.nextPrice) });
     await stripe.deliver();
 
-    stripe.delete(subscription.id);
+    stripe.delete(subscriber.id);
   },
 
-  /** A free trial, a paid month, two more seats with a proration, a month for three, half of it refunded, and a cancellation. */
-  async "subscription-trial"(stripe) {
-    const [customer, team] = [newCustomer(stripe), newPrice(stripe, "Team", 900, true)];
-    const session = openCheckout(stripe, customer, team);
-    const draft = stripe.create("subscription", { customer: customer.id, status: "trialing" }, { event: false });
-    const subscription = stripe.update(
-      draft.id,
-      { items: itemsOf(draft, team, 0) },
-      { event: "customer.subscription.created" },
-    );
-    const free = bill(stripe, subscription, team, "subscription_create", { amount: 0 });
-    markPaid(stripe, free);
-    completeCheckout(stripe, session, { amount_total: 0, subscription: subscription.id, invoice: free.id });
-
-    const pay = async (reason: string, month: number, quantity: number, amount?: number): Promise<FakeObject> => {
-      await stripe.deliver();
-      stripe.update(subscription.id, { status: "active", items: itemsOf(subscription, team, month, quantity) });
-      const invoice = bill(stripe, subscription, team, reason, { quantity, amount });
-      const charge = settlePayment(stripe, startPayment(stripe, customer, invoice.total, invoice.id));
-      markPaid(stripe, invoice);
-      return charge;
-    };
-    await pay("subscription_cycle", 1, 1);
-    await pay("subscription_update", 1, 3, 3);
-    const { id, payment_intent } = await pay("subscription_cycle", 2, 3);
+  /** A free trial, a paid month, two more seats with a proration, another month, half of it refunded, and a cancellation. */
+  async "subscription-trial"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const subscriber = new Subscriber(shop, shop.price("Team", 900, true), values.trial ?? 14);
     await stripe.deliver();
 
-    stripe.create("refund", { charge: id, payment_intent, currency: "usd", amount: 1350, status: "succeeded" });
-    stripe.update(id, { amount_refunded: 1350 }, { event: "charge.refunded" });
-    stripe.delete(subscription.id);
+    subscriber.pay(subscriber.renew());
+    await stripe.deliver();
+
+    subscriber.change({ quantity: values.quantity + 2 });
+    subscriber.pay(subscriber.bill("subscription_update", 3));
+    await stripe.deliver();
+
+    const charge = subscriber.pay(subscriber.renew());
+    await stripe.deliver();
+
+    if (charge) shop.refund(charge, Math.ceil(Number(charge.amount) / 2));
+    stripe.delete(subscriber.id);
   },
 
   /** A renewal is declined twice, and paid at the third try. */
-  async "payment-failure"(stripe) {
-    const [customer, basic] = [newCustomer(stripe), newPrice(stripe, "Basic", 900, true)];
-    const subscription = signUp(stripe, customer, basic);
+  async "payment-failure"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const subscriber = new Subscriber(shop, shop.price("Basic", 900, true));
     await stripe.deliver();
 
-    const { id } = renew(stripe, subscription, basic);
-    const payment = startPayment(stripe, customer, basic.unit_amount, id);
+    const invoice = subscriber.renew();
+    const payment = shop.startPayment(invoice.total, { invoice: invoice.id });
     for (const attempt_count of [1, 2]) {
-      settlePayment(stripe, payment, false);
-      stripe.update(id, { attempt_count }, { event: "invoice.payment_failed" });
-      if (attempt_count === 1) stripe.update(subscription.id, { status: "past_due" });
+      shop.decline(payment);
+      stripe.update(invoice.id, { attempt_count }, { event: "invoice.payment_failed" });
+      if (attempt_count === 1) stripe.update(subscriber.id, { status: "past_due" });
       await stripe.deliver();
     }
 
-    settlePayment(stripe, payment);
-    markPaid(stripe, stripe.get(id));
-    stripe.update(subscription.id, { status: "active" });
+    subscriber.pay(invoice, payment);
+    stripe.update(subscriber.id, { status: "active" });
   },
 
   /** An order gets two partial refunds. Then the rest is disputed, and the dispute is lost. */
-  async "refund-and-dispute"(stripe) {
-    const charge = payByCard(stripe);
-    const about = { charge: charge.id, payment_intent: charge.payment_intent, currency: "usd" };
-    for (const amount_refunded of [1000, 2000]) {
+  async "refund-and-dispute"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const charge = shop.order();
+    const part = Math.min(1000, Math.floor(Number(charge.amount) / 4));
+    for (const amount of [part, part]) {
       await stripe.deliver();
-      stripe.create("refund", { ...about, amount: 1000, status: "succeeded" });
-      stripe.update(charge.id, { amount_refunded }, { event: "charge.refunded" });
+      shop.refund(charge, amount);
     }
     await stripe.deliver();
 
     stripe.update(charge.id, { disputed: true }, { event: false });
     const dispute = stripe.create("dispute", {
-      ...about,
-      amount: 2200,
+      charge: charge.id,
+      payment_intent: charge.payment_intent,
+      currency: shop.currency,
+      amount: Number(charge.amount) - 2 * part,
       reason: "product_not_received",
       status: "needs_response",
     });
@@ -136,36 +144,30 @@ export const SCENARIOS = {
 
     stripe.update(dispute.id, { status: "lost" }, { event: "charge.dispute.closed" });
   },
-} satisfies Record<string, (stripe: FakeAccount) => unknown>;
+
+  /** A seller finishes signing up, and gets two payouts. The bank sends the second one back after it has been paid. */
+  async "connect-payout"(stripe, { account: id, metadata, email, price, quantity }) {
+    const fields = { ...(id && { id }), email, metadata, charges_enabled: false, payouts_enabled: false };
+    const account = stripe.create("account", fields, { event: false }).id;
+    stripe.update(account, { charges_enabled: true, payouts_enabled: true });
+    await stripe.deliver();
+
+    const money = { amount: quantity * (price.amount ?? 4200), currency: price.currency ?? "usd", metadata };
+    for (const returned of [false, true]) {
+      stripe.create("transfer", { ...money, destination: account });
+      const payout = stripe.create("payout", { ...money, status: "pending" }, { account });
+      await stripe.deliver();
+
+      stripe.update(payout.id, { status: "paid" }, { account, event: "payout.paid" });
+      await stripe.deliver();
+      if (returned)
+        stripe.update(
+          payout.id,
+          { status: "failed", failure_code: "account_closed" },
+          { account, event: "payout.failed" },
+        );
+    }
+  },
+} satisfies Record<string, (stripe: FakeAccount, values: Values) => unknown>;
 
 export type ScenarioName = keyof typeof SCENARIOS;
-
-export function findScenario<Fake extends FakeAccount>(
-  scenario: string | ((stripe: Fake) => unknown),
-): (stripe: Fake) => unknown {
-  if (typeof scenario === "function") return scenario;
-  const found = Object.entries(SCENARIOS).find(([name]) => name === scenario)?.[1];
-  if (!found)
-    throw new InboxError(
-      "invalid_option",
-      `There is no scenario "${scenario}". ${suggest(String(scenario), Object.keys(SCENARIOS))}`,
-    );
-  return found;
-}
-
-/** One order, paid at once. Returns the charge. */
-function payByCard(stripe: FakeAccount): FakeObject {
-  const [customer, price] = [newCustomer(stripe), newPrice(stripe, "Teapot", 4200)];
-  const session = openCheckout(stripe, customer, price);
-  const payment = startPayment(stripe, customer, price.unit_amount);
-  const charge = settlePayment(stripe, payment);
-  completeCheckout(stripe, session, { payment_intent: payment.id });
-  return charge;
-}
-
-/** Returns the open invoice of the second month. */
-function renew(stripe: FakeAccount, subscription: FakeObject, price: FakeObject): FakeObject {
-  const invoice = bill(stripe, subscription, price, "subscription_cycle");
-  stripe.update(subscription.id, { items: itemsOf(subscription, price, 1), latest_invoice: invoice.id });
-  return invoice;
-}

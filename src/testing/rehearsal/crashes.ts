@@ -1,7 +1,7 @@
 import type pg from "pg";
 import { fingerprintOf } from "../../copy/writes.js";
 import type { RunContext, StepName } from "../../handlers/context.js";
-import type { MemoryDatabase } from "../../operate/test-database.js";
+import type { TestDatabase } from "../../operate/test-database.js";
 import { PAYMENT_RULES } from "../../payments/rules.js";
 import { retryPolicy } from "../../run/retry.js";
 import { at, isObject, textAt } from "../../util/json.js";
@@ -13,16 +13,16 @@ type Fn = (given: unknown) => unknown;
 /** Notes each point that the handlers pass, and crashes once at each of those in `planned`. */
 export function withCrashes(
   handlers: Handlers,
-  database: MemoryDatabase,
+  database: TestDatabase,
   planned: CrashPoint[],
   passed: Map<string, CrashPoint>,
 ): Handlers {
   const due = new Set(planned.map(({ key }) => key));
   const crashing = wrapHandlers(handlers, (handler, context, handle) => {
     const { id, subject } = subjectOf(context);
-    const attempt = new CrashingAttempt(database, (moment, midStep) => {
+    const attempt = new CrashingAttempt(database, (moment, step) => {
       const key = JSON.stringify([handler, id, moment]);
-      passed.set(key, { key, handler, subject, moment, midStep });
+      passed.set(key, { key, handler, subject, moment, step });
       return due.delete(key);
     });
     return attempt.perform(context, handle);
@@ -40,19 +40,21 @@ class CrashingAttempt {
   #fail: (crash: Error) => void = () => {};
 
   constructor(
-    private readonly database: MemoryDatabase,
-    private readonly crashesAt: (moment: string, midStep: boolean) => boolean,
+    private readonly database: TestDatabase,
+    private readonly crashesAt: (moment: string, step?: string) => boolean,
   ) {}
 
   async perform(context: RunContext, handle: () => unknown): Promise<void> {
     const { step, transaction } = context;
     Object.assign(context, {
       step: (name: StepName, fn: Fn) =>
-        this.#around(`step ${quoted(name)}`, (what) =>
-          step(name, ({ idempotencyKey }) => this.#step(what, fn, idempotencyKey)),
+        this.#around(`step ${JSON.stringify(nameOf(name))}`, (what) =>
+          step(name, (given) =>
+            this.#then(fn(given), `when ${what} has had its effect and is not yet recorded`, nameOf(name)),
+          ),
         ),
       transaction: (name: StepName, ...how: [Fn] | [via: object, fn: Fn]) =>
-        this.#around(`transaction ${quoted(name)}`, (what) => {
+        this.#around(`transaction ${JSON.stringify(nameOf(name))}`, (what) => {
           const fn = how.length === 1 ? how[0] : how[1];
           const inside: Fn = (db) => this.#then(fn(db), `before ${what} commits`);
           return Reflect.apply(transaction, undefined, [name, ...how.slice(0, -1), inside]);
@@ -93,28 +95,14 @@ class CrashingAttempt {
     return seen;
   }
 
-  /** Any step can repeat. It is made to only where the handler could do better: with its key, or with a transaction. */
-  async #step(what: string, fn: Fn, idempotencyKey: string): Promise<unknown> {
-    let [result, usedKey]: [unknown, boolean] = [undefined, false];
-    const given = {
-      get idempotencyKey() {
-        usedKey = true;
-        return idempotencyKey;
-      },
-    };
-    const wrote = await this.database.wroteDuring(async () => void (result = await fn(given)));
-    if (usedKey || wrote) this.#pass(`when ${what} has had its effect and is not yet recorded`, true);
-    return result;
-  }
-
-  async #then(work: unknown, moment: string): Promise<unknown> {
+  async #then(work: unknown, moment: string, step?: string): Promise<unknown> {
     const result = await work;
-    this.#pass(moment);
+    this.#pass(moment, step);
     return result;
   }
 
-  #pass(moment: string, midStep = false): void {
-    this.#crashed ||= this.crashesAt(moment, midStep);
+  #pass(moment: string, step?: string): void {
+    this.#crashed ||= this.crashesAt(moment, step);
     if (!this.#crashed) return;
     const crash = new Error("The rehearsal crashed this attempt.");
     this.#fail(crash);
@@ -132,6 +120,6 @@ function subjectOf(context: RunContext): { id: string | null; subject: string } 
   return { id: fingerprintOf(object), subject: `the ${textAt(object, "object")}${status ? ` (${status})` : ""}` };
 }
 
-function quoted(name: StepName): string {
-  return JSON.stringify(textAt(name, "once") ?? name);
+function nameOf(name: StepName): string {
+  return textAt(name, "once") ?? (typeof name === "string" ? name : "");
 }

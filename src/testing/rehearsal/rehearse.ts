@@ -2,29 +2,34 @@ import { isDeepStrictEqual } from "node:util";
 import type pg from "pg";
 import * as z from "zod";
 import type { FindUser } from "../../handlers/context.js";
-import { openMemoryDatabase } from "../../operate/test-database.js";
+import { openTestDatabase } from "../../operate/test-database.js";
 import { inboxOptions, type InboxOptions } from "../../options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import type { Scenario } from "../fake/fake-stripe.js";
-import { findScenario, type ScenarioName } from "../fake/scenarios.js";
-import type { Handlers } from "../harness.js";
+import { findScenario, type StoredScenario } from "../fake/find-scenario.js";
+import type { ScenarioValues } from "../fake/values.js";
+import { ownClients, type Handlers, type OwnClients } from "../harness.js";
 import { Random } from "../random.js";
-import { deathIn, explain, FIXES, RehearsalFailed } from "./report.js";
-import { reversed, schedulesFor, shorten, type Schedule } from "./schedules.js";
+import { deathIn, explain, FIXES, RehearsalFailed, repeatedWriteIn } from "./report.js";
+import { crashSchedules, reversed, schedulesFor, shorten, type CrashPoint, type Schedule } from "./schedules.js";
 import { playTrial, type Script, type Trial } from "./trial.js";
 import { findUnpaidFulfilment } from "./unpaid.js";
 
-export interface RehearseOptions {
+export interface RehearseOptions extends OwnClients {
   handlers: Handlers;
   /** As in `createInbox`. */
   mirror?: readonly Kind[];
   expand?: InboxOptions["expand"];
   findUser?: FindUser;
-  /** A named one, or a function that drives the fake Stripe in the same way each time. */
-  scenario: ScenarioName | Scenario;
-  /** Called before each trial, on an empty database: create your tables and reset your spies. */
+  /** A named one, a file that `stripe-inbox export` wrote, or a function that drives the fake Stripe in the same way each time. */
+  scenario: StoredScenario | Scenario;
+  /** Your own price, reference and so on, for a named scenario. */
+  values?: ScenarioValues;
+  /** Steps whose repeat after a crash does no harm, by name or once key. A `*` at the end matches the rest. */
+  mayRepeat?: readonly string[];
+  /** Called before each trial: create your tables or, with `database`, empty them. Reset your spies too. */
   setup?: (db: pg.Pool) => unknown;
   /** Called after each trial. Return what must come out the same, as plain data in a fixed order. */
   observe: (db: pg.Pool) => unknown;
@@ -37,7 +42,10 @@ const rehearseOptions = optionsObject({
   mirror: inboxOptions.shape.mirror,
   expand: inboxOptions.shape.expand,
   findUser: inboxOptions.shape.findUser,
-  scenario: z.union([z.string(), aFunction<Scenario>()], "expected a scenario's name, or a function"),
+  ...ownClients,
+  scenario: z.custom<StoredScenario | Scenario>(Boolean, "expected a scenario's name, an export or a function"),
+  values: z.custom<ScenarioValues>().optional(),
+  mayRepeat: z.array(z.string()).default([]),
   setup: aFunction<Script["setup"]>().default(() => () => {}),
   observe: aFunction<Script["observe"]>(),
   seed: z.union([z.string(), z.number()]).default(1),
@@ -45,7 +53,8 @@ const rehearseOptions = optionsObject({
 
 /**
  * Plays a scenario against your handlers once cleanly, and then with duplicates, twins, late and lost events, and
- * crashes. It rejects with `code: "rehearsal_failed"` if `observe` gives anything else, or a run ends dead.
+ * crashes. It rejects with `code: "rehearsal_failed"` if `observe` gives anything else, a run ends dead, or Stripe
+ * carries out a write twice.
  *
  * @example
  * await rehearse({
@@ -57,15 +66,22 @@ const rehearseOptions = optionsObject({
  */
 export async function rehearse(options: RehearseOptions): Promise<{ trials: number; observed: unknown }> {
   const checked = validate("rehearse()", rehearseOptions, options);
-  const scenario = findScenario(checked.scenario);
-  const database = await openMemoryDatabase();
+  const scenario = findScenario(checked.scenario, checked.values);
+  const database = await openTestDatabase(checked.database);
   try {
     // A day back, so that the scenario's time stays in the past.
     const script = { ...checked, scenario, database, startMs: Date.now() - 86_400_000 };
     const clean = await playCleanly(script);
-    const schedules = [...schedulesFor(clean.events.length, clean.points, new Random(`trials ${script.seed}`))];
-    await playBadly(script, clean, schedules);
-    return { trials: schedules.length + (await playStages(script, clean)), observed: clean.observed };
+    const isExcused = ({ step }: CrashPoint): boolean =>
+      checked.mayRepeat.some((name) => (name.endsWith("*") ? step?.startsWith(name.slice(0, -1)) : step === name));
+    const points = clean.points.filter((point) => !isExcused(point));
+    const schedules = [...schedulesFor(clean.events.length, points, new Random(`trials ${script.seed}`))];
+    if (clean.ofPayments.length > 0) schedules.push(clean.ofPayments.map((event) => ({ kind: "unraised", event })));
+    const excused = crashSchedules(clean.points.filter(isExcused));
+
+    await playBadly(script, clean, excused, goesWrong);
+    await playBadly(script, clean, schedules, differs);
+    return { trials: excused.length + schedules.length + (await playStages(script, clean)), observed: clean.observed };
   } finally {
     await database.close();
   }
@@ -106,17 +122,17 @@ async function playStages(script: Script, { stageEnds, events }: Trial): Promise
     const shorter = { ...script, stages: index + 1 };
     const clean = await playTrial(shorter, []);
     if (deathIn(clean)) continue; // It was waiting for a later stage.
-    await playBadly(shorter, clean, [reversed(first, end - 1)]);
+    await playBadly(shorter, clean, [reversed(first, end - 1)], differs);
     trials++;
   }
   return trials;
 }
 
-async function playBadly(script: Script, clean: Trial, schedules: Schedule[]): Promise<void> {
+async function playBadly(script: Script, clean: Trial, schedules: Schedule[], isBad: typeof differs): Promise<void> {
   let failed: Trial | undefined;
   const fails = async (schedule: Schedule): Promise<boolean> => {
     const trial = await playTrial(script, schedule);
-    if (differs(trial, clean)) failed = trial;
+    if (isBad(trial, clean)) failed = trial;
     return failed === trial;
   };
 
@@ -126,6 +142,11 @@ async function playBadly(script: Script, clean: Trial, schedules: Schedule[]): P
   }
 }
 
+/** Whatever `observe` returns. */
+function goesWrong(trial: Trial, clean: Trial): boolean {
+  return (deathIn(trial) ?? repeatedWriteIn(trial, clean)) !== undefined;
+}
+
 function differs(trial: Trial, clean: Trial): boolean {
-  return deathIn(trial) !== undefined || !isDeepStrictEqual(trial.observed, clean.observed);
+  return goesWrong(trial, clean) || !isDeepStrictEqual(trial.observed, clean.observed);
 }

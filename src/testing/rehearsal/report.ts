@@ -2,18 +2,25 @@ import { AssertionError } from "node:assert";
 import { inspect, isDeepStrictEqual, stripVTControlCharacters } from "node:util";
 import { InboxError } from "../../util/errors.js";
 import { textAt } from "../../util/json.js";
+import { plural } from "../../util/text.js";
 import type { FakeEvent } from "../fake/render.js";
 import type { Mishap, Schedule } from "./schedules.js";
 import type { Trial } from "./trial.js";
 
 export const FIXES = {
   clean: "Make the handler pass the scenario as it is. If it needs rows of yours, create them in setup.",
-  unsteady: "Reset your spies in setup, and leave the time of day and random ids out of observe.",
+  unsteady: "Reset your spies and your tables in setup, and leave the time of day and random ids out of observe.",
   unsorted: "Only the order differs. Sort what observe returns, with ORDER BY or toSorted().",
   unpaid:
     'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail. If this effect is not fulfilment, leave it out of observe.',
   midStep:
-    "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key.",
+    "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. If a repeat does no harm, list the step in mayRepeat.",
+  stripeKey:
+    "Make the write inside step(), and give Stripe the step's idempotency key: step(name, ({ idempotencyKey }) => stripe.transfers.create(params, { idempotencyKey })). If two events can lead to it, name the step with { once }.",
+  sameParameters:
+    "A write that is repeated under one idempotency key must have the same parameters. Work out times and random values in an earlier step, whose result is kept.",
+  unraised:
+    "Stripe can fail to raise an event. Reconciliation then runs the payment handler late, after later events. Let it work from its own object and user(), in any order.",
   crash:
     "Code outside step() and transaction() runs again after a crash. Put database writes in transaction(), and other effects in step(). Leave serial ids out of observe: a rollback uses one up.",
   needsOrder:
@@ -29,6 +36,8 @@ export interface Finding {
   expected: unknown;
   trial: Trial;
   fix: string;
+  /** In place of the difference in what was observed. */
+  repeated?: string;
 }
 
 /** What `rehearse` rejects with. */
@@ -38,10 +47,10 @@ export class RehearsalFailed extends InboxError {
   declare readonly fix: string;
 
   constructor(
-    { schedule, expected, trial, fix }: Finding,
+    { schedule, expected, trial, fix, repeated }: Finding,
     readonly seed: string | number,
   ) {
-    const difference = deathIn(trial) ?? differenceOf(expected, trial.observed);
+    const difference = repeated ?? deathIn(trial) ?? differenceOf(expected, trial.observed);
     const steps = schedule.map((line) => `  - ${line}`).join("\n");
     super(
       "rehearsal_failed",
@@ -67,7 +76,25 @@ export function deathIn({ runs }: Trial): string | undefined {
 export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {
   const words = schedule.map((mishap) => describe(mishap, clean.events));
   if (clean.cutShort) words.push(`The scenario stops after event ${clean.events.length}.`);
-  return { schedule: words, expected: clean.observed, trial, fix: fixFor(schedule, clean, trial) };
+  const repeated = repeatedWriteIn(trial, clean);
+  return {
+    schedule: words,
+    expected: clean.observed,
+    trial,
+    repeated,
+    fix: repeated ? FIXES.stripeKey : fixFor(schedule, clean, trial),
+  };
+}
+
+/** It goes by the path, since a repeat can have other parameters, such as the time. */
+export function repeatedWriteIn(trial: Trial, clean: Trial): string | undefined {
+  for (const { account, path } of trial.writes) {
+    const count = ({ writes }: Trial): number =>
+      writes.filter((one) => one.account === account && one.path === path).length;
+    if (count(trial) > Math.max(1, count(clean)))
+      return `Stripe carried out POST ${path} ${count(trial)} times, each under another idempotency key. The clean run did it ${plural(count(clean), "time")}.`;
+  }
+  return undefined;
 }
 
 function describe(mishap: Mishap, events: FakeEvent[]): string {
@@ -84,6 +111,8 @@ function describe(mishap: Mishap, events: FakeEvent[]): string {
       return `${name(mishap.event)} comes with a twin.`;
     case "lost":
       return `${name(mishap.event)} never arrives, and is recovered at the end.`;
+    case "unraised":
+      return `${name(mishap.event)} is never raised. Reconciliation finds its payment at the end.`;
     case "crash":
       return `The process crashes in "${mishap.point.handler}", on ${mishap.point.subject}, ${mishap.point.moment}. The run is retried.`;
   }
@@ -93,7 +122,9 @@ function fixFor(schedule: Schedule, clean: Trial, trial: Trial): string {
   const died = deathIn(trial) !== undefined;
   if (!died && isDeepStrictEqual(unordered(clean.observed), unordered(trial.observed))) return FIXES.unsorted;
   const crash = schedule.find((mishap) => mishap.kind === "crash");
-  if (crash) return crash.point.midStep ? FIXES.midStep : FIXES.crash;
+  if (deathIn(trial)?.includes("Keys for idempotent requests")) return FIXES.sameParameters;
+  if (crash) return crash.point.step === undefined ? FIXES.crash : FIXES.midStep;
+  if (schedule.some(({ kind }) => kind === "unraised")) return FIXES.unraised;
   if (schedule.some(({ kind }) => kind === "late" || kind === "lost"))
     return died ? FIXES.needsOrder : FIXES.trustsOrder;
   return FIXES.repeat;

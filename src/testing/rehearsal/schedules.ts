@@ -1,3 +1,5 @@
+import type { FakeEvent } from "../fake/render.js";
+import { twinOf } from "../fake/webhooks.js";
 import type { Random } from "../random.js";
 
 const MIXED_TRIALS = 8;
@@ -9,14 +11,14 @@ export interface CrashPoint {
   /** What the run is for, and where in it the crash comes, in words. */
   subject: string;
   moment: string;
-  /** Between a step's effect and its record. */
-  midStep: boolean;
+  /** The step's name, if the crash comes between its effect and its record. */
+  step?: string;
 }
 
-/** One thing that goes wrong. Events are numbered in the order they happen, among those that a handler takes. */
+/** One thing that goes wrong. Events are numbered in the order they happen, among those that a handler takes. A lost one is recovered, and one that is unraised never exists. */
 export type Mishap =
   | { kind: "late" | "duplicate"; event: number; after: number }
-  | { kind: "twin" | "lost"; event: number }
+  | { kind: "twin" | "lost" | "unraised"; event: number }
   | { kind: "crash"; point: CrashPoint };
 
 export type Schedule = Mishap[];
@@ -26,13 +28,11 @@ export function* schedulesFor(events: number, points: CrashPoint[], random: Rand
   const all = Array.from({ length: events }, (_, event) => event);
   const last = events - 1;
   const late = reversed(0, last);
-  const crashes = points.map((point): Mishap => ({ kind: "crash", point }));
+  const crashes = crashSchedules(points).flat();
 
-  for (const { handler, moment } of new Map(points.map((point) => [point.handler + point.moment, point])).values()) {
-    yield crashes.filter((_, index) => points[index]?.handler === handler && points[index].moment === moment);
-  }
+  yield* crashSchedules(points);
   yield all.map((event) => ({ kind: "duplicate", event, after: last }));
-  yield all.map((event) => ({ kind: "twin", event }));
+  yield twins(events);
   for (const one of late) yield [one];
   yield late;
   yield all.map((event) => ({ kind: "lost", event }));
@@ -50,6 +50,22 @@ export function* schedulesFor(events: number, points: CrashPoint[], random: Rand
     });
     yield [...deliveries, ...crashes.filter(() => random.chance(0.2))];
   }
+}
+
+/** One for each place in a handler, in all of its runs. */
+export function crashSchedules(points: CrashPoint[]): Schedule[] {
+  const placeOf = ({ handler, moment }: CrashPoint): string => `${handler} ${moment}`;
+  return [...new Set(points.map(placeOf))].map((place) =>
+    points.filter((point) => placeOf(point) === place).map((point) => ({ kind: "crash", point })),
+  );
+}
+
+export function twins(events: number): Schedule {
+  return Array.from({ length: events }, (_, event) => ({ kind: "twin", event }));
+}
+
+export function duplicatesAtOnce(events: number): Schedule {
+  return Array.from({ length: events }, (_, event) => ({ kind: "duplicate", event, after: event }));
 }
 
 /** The events from `first` to `last` arrive in reverse. */
@@ -71,4 +87,25 @@ function* simplerThan(schedule: Schedule): Generator<Schedule> {
     if (mishap.kind !== "late") continue;
     for (let after = mishap.event + 1; after < mishap.after; after++) yield schedule.with(index, { ...mishap, after });
   }
+}
+
+/** What arrives now that the last of these events has happened. Those that were held back come newest first. */
+export function arrivals(events: FakeEvent[], schedule: Schedule): FakeEvent[] {
+  const latest = events.length - 1;
+  return events
+    .map((event, index) => {
+      const own = schedule.filter((mishap) => mishap.kind !== "crash" && mishap.event === index);
+      const turnOf = (kind: string): number | undefined =>
+        own.flatMap((mishap) => (mishap.kind === kind && "after" in mishap ? mishap.after : []))[0];
+      const has = (kind: string): boolean => own.some((mishap) => mishap.kind === kind);
+      const first = !has("lost") && !has("unraised") && (turnOf("late") ?? index) === latest;
+      const twin = first && has("twin") && event.object === "event";
+      return [
+        ...(first ? [event] : []),
+        ...(twin ? [twinOf(event)] : []),
+        ...(turnOf("duplicate") === latest ? [event] : []),
+      ];
+    })
+    .reverse()
+    .flat();
 }

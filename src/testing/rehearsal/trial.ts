@@ -3,16 +3,18 @@ import { readEnvelope } from "../../events/envelope.js";
 import type { FindUser } from "../../handlers/context.js";
 import { servicesOf } from "../../internals.js";
 import type { RunSummary } from "../../operate/lookup.js";
-import { backdateHandlers, type MemoryDatabase } from "../../operate/test-database.js";
+import type { TestDatabase } from "../../operate/test-database.js";
 import type { InboxOptions } from "../../options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
+import { at, isObject } from "../../util/json.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
 import type { FakeEvent } from "../fake/render.js";
-import { post, twinOf } from "../fake/webhooks.js";
+import type { FakeRequest } from "../fake/request.js";
+import { post } from "../fake/webhooks.js";
 import { formatFor, Harness, type Handlers } from "../harness.js";
 import { withCrashes } from "./crashes.js";
-import type { CrashPoint, Schedule } from "./schedules.js";
+import { arrivals, type CrashPoint, type Mishap, type Schedule } from "./schedules.js";
 
 /** How far the fake's clock moves wherever the scenario lets time pass. */
 const STAGE_MS = 10_000;
@@ -27,7 +29,8 @@ export interface Script {
   seed: string | number;
   setup: (db: pg.Pool) => unknown;
   observe: (db: pg.Pool) => unknown;
-  database: MemoryDatabase;
+  database: TestDatabase;
+  stripePort?: number;
   /** The fake's clock starts here each time, so that times come out the same. */
   startMs: number;
   /** Stops the scenario after this many stages. */
@@ -45,12 +48,16 @@ export interface Trial {
   stageEnds: number[];
   cutShort: boolean;
   points: CrashPoint[];
+  /** The events that only lead to payment handlers, by their number. Reconciliation can stand in for those. */
+  ofPayments: number[];
+  /** The writes that Stripe carried out. */
+  writes: FakeRequest[];
 }
 
 /** Changes an event, and the fake behind it, just before its delivery. Null withholds it for good. */
 type Rewrite = (event: FakeEvent, stripe: FakeStripe) => FakeEvent | null;
 
-/** Plays the scenario on an empty database, with the schedule's mishaps. */
+/** Plays the scenario on an empty inbox, with the schedule's mishaps. */
 export async function playTrial(
   script: Script,
   schedule: Schedule,
@@ -63,6 +70,7 @@ export async function playTrial(
   let now = script.startMs;
   const stripe = await fakeStripe({
     seed,
+    port: script.stripePort,
     format: formatFor(script.handlers),
     now: () => now,
     readsPerSecond: Infinity,
@@ -77,15 +85,19 @@ export async function playTrial(
   });
   const events: FakeEvent[] = [];
   const stageEnds: number[] = [];
+  const ofPayments: number[] = [];
 
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
     const envelope = readEnvelope(body);
-    const taken = envelope && servicesOf(harness.inbox).registry.runsFor(envelope, body).length > 0;
-    const event = taken && rewrite(JSON.parse(body), stripe);
+    const runs = envelope ? servicesOf(harness.inbox).registry.runsFor(envelope, body) : [];
+    const event = runs.length > 0 && rewrite(JSON.parse(body), stripe);
     if (!event) return new Response();
-    events.push(event);
-    for (const due of arrivals(events, schedule)) {
+    // When a handler writes depends on the schedule, so the events of its writes have no place in that.
+    const scheduled = !stripe.cameFromWrite(event.id);
+    if (scheduled && envelope?.account === null && runs.every(onlyFindsPayments)) ofPayments.push(events.length);
+    if (scheduled) events.push(event);
+    for (const due of scheduled ? arrivals(events, schedule) : [event]) {
       await post(harness.inbox, due, stripe.options.secret);
       await harness.settle();
     }
@@ -94,8 +106,7 @@ export async function playTrial(
 
   try {
     await harness.inbox.start();
-    await backdateHandlers(database.inboxPool, new Date(script.startMs));
-    await servicesOf(harness.inbox).noteWorking();
+    await stripe.beforePast(new Date(script.startMs));
     stripe.endpoint = { fetch: receive };
     const cutShort = await new Promise<boolean>((resolve, reject) => {
       stripe.afterDelivery = () => {
@@ -104,39 +115,32 @@ export async function playTrial(
       };
       stripe.play(script.scenario).then(() => resolve(false), reject);
     });
-    if (schedule.some(({ kind }) => kind === "lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
-    let postponed: RunSummary[] = [];
-    do await harness.settle(postponed);
-    while ((postponed = await harness.postponed()).length > 0);
+    const has = (wanted: Mishap["kind"]): boolean => schedule.some(({ kind }) => kind === wanted);
+    if (has("lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
+    if (has("unraised")) await harness.inbox.reconcile({ since: new Date(0), repair: true });
+    stripe.afterDelivery = async () => {
+      let postponed: RunSummary[] = [];
+      do await harness.settle(postponed);
+      while ((postponed = await harness.postponed()).length > 0);
+    };
+    await stripe.play(() => {});
 
     const observed = snapshotOf(await script.observe(database.pool));
     const types = [...new Set(stripe.events.map(({ type }) => type))];
-    return { observed, types, runs: await harness.runs(), events, stageEnds, cutShort, points: [...passed.values()] };
+    const writes = stripe.requests.filter(
+      ({ method, replayed, status = 0 }) => method === "POST" && !replayed && status < 300,
+    );
+    const [runs, points] = [await harness.runs(), [...passed.values()]];
+    return { observed, types, runs, events, stageEnds, cutShort, points, ofPayments, writes };
   } finally {
     await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();
   }
 }
 
-/** What reaches the inbox now that the last of these events has happened. Those that were held back come newest first. */
-function arrivals(events: FakeEvent[], schedule: Schedule): FakeEvent[] {
-  const latest = events.length - 1;
-  return events
-    .map((event, index) => {
-      const own = schedule.filter((mishap) => mishap.kind !== "crash" && mishap.event === index);
-      const turnOf = (kind: string): number | undefined =>
-        own.flatMap((mishap) => (mishap.kind === kind && "after" in mishap ? mishap.after : []))[0];
-      const has = (kind: string): boolean => own.some((mishap) => mishap.kind === kind);
-      const first = !has("lost") && (turnOf("late") ?? index) === latest;
-      const twin = first && has("twin") && event.object === "event";
-      return [
-        ...(first ? [event] : []),
-        ...(twin ? [twinOf(event)] : []),
-        ...(turnOf("duplicate") === latest ? [event] : []),
-      ];
-    })
-    .reverse()
-    .flat();
+function onlyFindsPayments({ task }: { task?: object }): boolean {
+  const follows = at(task, "follows");
+  return Array.isArray(follows) && follows.length > 0 && follows.every((follow) => at(follow, "trigger") === "payment");
 }
 
 /** A copy, since the next `setup` may reset the very list that was returned. */
@@ -144,10 +148,18 @@ function snapshotOf(observed: unknown): unknown {
   if (observed === undefined)
     throw new InboxError("invalid_option", "rehearse(): observe returned nothing to compare.");
   try {
-    return structuredClone(observed);
+    return structuredClone(withoutClasses(observed));
   } catch (cause) {
     throw new InboxError("invalid_option", "rehearse(): observe must return plain data, such as a query's rows.", {
       cause,
     });
   }
+}
+
+/** An ORM's decimals are objects with methods, which cannot be copied. */
+function withoutClasses(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withoutClasses);
+  if (typeof at(value, "toFixed") === "function") return String(value);
+  if (!isObject(value) || value.constructor?.name !== "Object") return value;
+  return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, withoutClasses(part)]));
 }

@@ -1,0 +1,80 @@
+import { writeFileSync } from "node:fs";
+import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import { audit } from "../../testing/audit/audit.js";
+import { BAD_DAYS } from "../../testing/audit/effects.js";
+import { markdownReport, plainReport } from "../../testing/audit/report.js";
+import { Target } from "../../testing/audit/target.js";
+import { findScenario } from "../../testing/fake/find-scenario.js";
+import { SCENARIOS } from "../../testing/fake/scenarios.js";
+import { splitSecrets } from "../../util/secrets.js";
+import { suggest } from "../../util/validate.js";
+import { jsonOption, parsePort, valueOptions, valuesIn } from "../arguments.js";
+import { EXIT, usageError } from "../exit.js";
+import { report } from "../output.js";
+
+const USUAL_SCENARIOS = ["checkout-card", "subscription-lifecycle"];
+
+export const auditCommand = new Command("audit")
+  .description("check any Stripe webhook endpoint from outside; it needs only STRIPE_WEBHOOK_SECRET")
+  .argument("<url>", "the endpoint, in test mode on this machine", parseUrl)
+  .option("--reset <command>", "empties the application's tables, before each run of a scenario")
+  .option("--observe <command>", "prints what the application has stored")
+  .option("--scenario <names...>", `what to play with those two (default: ${USUAL_SCENARIOS.join(" ")})`)
+  .option("--settle <seconds>", "how long the output must stay the same to count as final", parseSeconds, 2)
+  .option("--stripe-port <port>", "serve the fake Stripe here, for an endpoint that fetches objects", parsePort)
+  .option("--remote", "allow a host that is not this machine")
+  .option("--out <file>", "also write the report as Markdown")
+  .addOption(jsonOption())
+  .addHelpText(
+    "after",
+    `
+It sends signed, made-up payments, and your code will act on them.
+
+Examples:
+  stripe-inbox audit http://localhost:3000/webhooks/stripe
+  stripe-inbox audit http://localhost:3000/webhooks/stripe \\
+    --reset 'psql -c "truncate orders"' --observe 'psql -c "select id, status from orders"'`,
+  )
+  .action(async (url, options) => {
+    const { reset, observe, scenario = USUAL_SCENARIOS, settle, stripePort, remote, out, json } = options;
+    const [secret] = splitSecrets(process.env.STRIPE_WEBHOOK_SECRET);
+    if (!secret) throw usageError("Set STRIPE_WEBHOOK_SECRET to the signing secret that the endpoint uses.");
+    const target = new Target(url, secret);
+    if (!target.isLoopback && !remote)
+      throw usageError(
+        `${url.hostname} is not this machine. The audit sends signed, made-up payments. If that is a test system of yours, add --remote.`,
+      );
+    if (!reset !== !observe || (options.scenario && !reset))
+      throw usageError("A scenario needs both --reset and --observe.");
+    // An export keeps its own ids, so only the first of its runs would count as new.
+    const unknown = scenario.find((name) => !Object.hasOwn(SCENARIOS, name));
+    if (unknown) throw usageError(`There is no scenario "${unknown}". ${suggest(unknown, Object.keys(SCENARIOS))}`);
+
+    const values = valuesIn(options);
+    const scenarios = new Map(scenario.map((name) => [name, findScenario(name, values)]));
+    const effects = reset && observe ? { reset, observe, scenarios, settleMs: 1000 * settle } : undefined;
+    const results = await audit(target, { values, stripePort, effects });
+
+    const findings = results.filter(({ outcome }) => outcome === "finding").length;
+    const notPlayed =
+      effects &&
+      results.some(({ check, outcome }) => outcome === "unchecked" && BAD_DAYS.some((day) => day.check === check));
+    process.exitCode = findings > 0 ? EXIT.failed : notPlayed ? EXIT.usage : EXIT.ok;
+    report(json, { endpoint: target.name, findings, results }, ...plainReport(target.name, results));
+    if (out) writeFileSync(out, markdownReport(target.name, results));
+  });
+
+for (const option of valueOptions()) auditCommand.addOption(option);
+
+/** As in `stripe listen`, `http://` can be left out. */
+function parseUrl(text: string): URL {
+  const whole = /^\w+:\/\//.test(text.trim()) ? text : `http://${text.trim()}`;
+  if (!URL.canParse(whole) || !new URL(whole).protocol.startsWith("http"))
+    throw new InvalidArgumentError("Expected a URL such as http://localhost:3000/webhooks/stripe.");
+  return new URL(whole);
+}
+
+function parseSeconds(text: string): number {
+  if (!(Number(text) > 0 && Number(text) <= 600)) throw new InvalidArgumentError("Expected seconds, up to 600.");
+  return Number(text);
+}

@@ -1,0 +1,175 @@
+import { customerOf, readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
+import { subscriptionOf } from "../payments/links.js";
+import type { Services } from "../services.js";
+import { readCopy } from "../store/objects.js";
+import { findEvents } from "../store/reports/events.js";
+import { copiesOf, findSubject, type Subject } from "../store/reports/subject.js";
+import { isKind, type Kind } from "../stripe/kinds.js";
+import { patientRead } from "../stripe/listing.js";
+import { listWhole } from "../stripe/lists.js";
+import { fetchObject } from "../stripe/objects.js";
+import { InboxError } from "../util/errors.js";
+import { at, type JsonObject } from "../util/json.js";
+import { describeError } from "../util/text.js";
+import { withoutPeople, withoutSecrets } from "./anonymise.js";
+import { inOrderOfHappening } from "./event-order.js";
+
+export const EXPORT_FORMAT = 1;
+const MAX_EVENTS = 2000;
+
+/** The fields by which an object names another of the same payment. */
+const REFERENCES: [field: string, kind: Kind][] = [
+  ["payment_intent", "payment_intent"],
+  ["latest_charge", "charge"],
+  ["charge", "charge"],
+  ["invoice", "invoice"],
+];
+
+interface Key {
+  kind: Kind;
+  id: string;
+  account: string | null;
+}
+
+export interface Exported {
+  file: unknown;
+  events: number;
+  objects: number;
+  /** What Stripe could not be asked. */
+  gaps: string[];
+}
+
+/** A customer's events and objects, or those of one payment with its customer and subscription. */
+export async function exportSubject(services: Services, id: string, keepPeople: boolean): Promise<Exported> {
+  const { db } = services;
+  const subject = await findSubject(db, id);
+  const [found, copies] = await Promise.all([eventsOf(services, subject), copiesOf(db, subject)]);
+  if (found.length + copies.length === 0) throw new InboxError("not_found", `Nothing is stored for "${subject.text}".`);
+
+  // The other events of a payment are among its customer's, or else name its PaymentIntent.
+  const customerIds = [
+    ...found.map((one) => one.customerId),
+    ...copies.map(({ kind, data }) => customerOf(kind, data)),
+  ];
+  const nearby = await eventsOf(services, { ...subject, customerIds: customerIds.flatMap((one) => one ?? []) });
+  const walk = new Walk(services, [...found, ...nearby]);
+  for (const key of [...found.map(keyOf), ...copies])
+    if (key && isKind(key.kind)) await walk.visit({ ...key, kind: key.kind });
+
+  const events = inOrderOfHappening([...new Map([...found, ...walk.events].map((one) => [one.id, one])).values()]);
+  const content = withoutSecrets({ events: events.map(({ event }) => event), objects: walk.objects });
+  const file = { stripe_inbox_export: EXPORT_FORMAT, ...Object(keepPeople ? content : withoutPeople(content)) };
+  return { file, events: events.length, objects: walk.objects.length, gaps: [...walk.gaps] };
+}
+
+async function eventsOf({ db }: Services, subject: Subject): Promise<Envelope[]> {
+  const stored = await findEvents(db, { subject, limit: MAX_EVENTS + 1 });
+  if (stored.length > MAX_EVENTS)
+    throw new InboxError(
+      "invalid_option",
+      `More than ${MAX_EVENTS} events belong to this customer, which is too many for one file.`,
+    );
+  return stored.reverse().flatMap(({ body }) => readEnvelope(body) ?? []);
+}
+
+function keyOf({ kind, objectId, account }: Envelope): Key | undefined {
+  return isKind(kind) && objectId ? { kind, id: objectId, account: kind === "account" ? null : account } : undefined;
+}
+
+/** Goes from object to object, and collects each with its events. */
+class Walk {
+  readonly events: Envelope[] = [];
+  readonly objects: { account: string | null; object: JsonObject }[] = [];
+  readonly gaps = new Set<string>();
+  readonly #seen = new Set<string>();
+
+  constructor(
+    private readonly services: Services,
+    private readonly nearby: Envelope[],
+  ) {}
+
+  async visit(key: Key): Promise<void> {
+    const { kind, id, account } = key;
+    if (this.#seen.has(id)) return;
+    this.#seen.add(id);
+    const about = await eventsOf(this.services, { text: id, email: null, customerIds: [], objectIds: [] });
+    const own = inOrderOfHappening(about.filter(({ objectId }) => objectId === id));
+    this.events.push(...own);
+    const object = await this.#load(key, own);
+    if (!object) return;
+    this.objects.push({ account, object });
+
+    const named: [string | null, Kind][] = [
+      ...REFERENCES.map(([field, other]): [string | null, Kind] => [referenceAt(object, field), other]),
+      [subscriptionOf(object), "subscription"],
+      [referenceAt(object, "customer"), "customer"],
+    ];
+    const naming = [...about, ...this.nearby].filter(
+      (one) =>
+        one.paymentIntentId === id ||
+        (one.kind === "checkout.session" && subscriptionOf(at(one.event, "data", "object")) === id),
+    );
+    for (const [other, otherKind] of named) if (other) await this.visit({ kind: otherKind, id: other, account });
+    for (const other of [...naming.map(keyOf), ...(await this.#ask(kind, () => this.#namingAtStripe(key), []))])
+      if (other) await this.visit(other);
+  }
+
+  /** From Stripe, or else the copy, or else the last event. */
+  async #load(key: Key, own: Envelope[]): Promise<JsonObject | null> {
+    const { db, reader } = this.services;
+    const { kind, id, account } = key;
+    const read = patientRead(account);
+    const fresh = await this.#ask(kind, () => fetchObject(reader, kind, id, read), null);
+    const stored =
+      fresh?.deleted || !fresh
+        ? ((await readCopy(db, key))?.data ??
+          at(own.findLast(({ format }) => format === "snapshot")?.event, "data", "object"))
+        : null;
+    if (!fresh && !stored) return null;
+    // The fake Stripe finds an invoice's payment by this field.
+    const [paid] =
+      kind === "invoice"
+        ? await this.#ask(kind, () => listWhole(reader, "invoice_payment", { invoice: id }, read), [])
+        : [];
+    return {
+      ...Object(stored),
+      ...(paid && { payment_intent: referenceAt(paid.payment, "payment_intent") }),
+      ...fresh,
+    };
+  }
+
+  /** The objects that name this one, whether or not their events came. */
+  async #namingAtStripe({ kind, id, account }: Key): Promise<Key[]> {
+    const [{ reader }, read] = [this.services, patientRead(account)];
+    const keysIn = (other: Kind, listed: unknown[]): Key[] =>
+      listed.map((one) => ({ kind: other, id: String(one), account }));
+    const ids = (objects: JsonObject[]): unknown[] => objects.map((object) => object.id);
+    if (kind === "subscription")
+      return keysIn("checkout.session", ids(await listWhole(reader, "checkout.session", { subscription: id }, read)));
+    if (kind !== "payment_intent") return [];
+
+    const payments = await listWhole(
+      reader,
+      "invoice_payment",
+      { payment: { type: "payment_intent", payment_intent: id } },
+      read,
+    );
+    const keys = keysIn(
+      "invoice",
+      payments.map((payment) => referenceAt(payment, "invoice")),
+    );
+    for (const other of ["checkout.session", "refund", "dispute"] as const)
+      keys.push(...keysIn(other, ids(await listWhole(reader, other, { payment_intent: id }, read))));
+    return keys;
+  }
+
+  /** An export is wanted in an incident, when Stripe may be the trouble. So it goes on with what is stored, and says so. */
+  async #ask<T>(kind: Kind, ask: () => Promise<T>, otherwise: T): Promise<T> {
+    try {
+      return await ask();
+    } catch (error) {
+      this.gaps.add(this.services.reader.hasKey ? `${kind}: ${describeError(error)}` : "There is no API key.");
+      return otherwise;
+    }
+  }
+}
