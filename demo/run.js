@@ -90,6 +90,14 @@ async function report() {
   return sound;
 }
 
+async function reconcile() {
+  console.log("\nstripe-inbox reconcile compares Stripe's own list of payments with what was handled:\n");
+  const child = command("reconcile");
+  child.stdout.pipe(process.stdout, { end: false });
+  const [code] = await once(child, "close");
+  return code === 0;
+}
+
 /** Adds an ordinary day and two failures to repair, and waits for Ctrl-C. */
 async function stayUp() {
   await sampleDay();
@@ -110,7 +118,7 @@ try {
   await serve();
   await play();
   console.log("\nRead back from the database:\n");
-  process.exitCode = (await report()) ? 0 : 1;
+  process.exitCode = (await report()) && (await reconcile()) ? 0 : 1;
   if (process.stdout.isTTY && process.stdin.isTTY && !process.env.CI) await stayUp();
 } finally {
   await clearAway();

@@ -12,7 +12,7 @@ const folder = mkdtempSync(join(tmpdir(), "stripe-inbox-demo-"));
 process.chdir(folder);
 
 export const stripe = await fakeStripe({ seed: "demo" });
-delete process.env.DATABASE_URL;
+for (const name of ["DATABASE_URL", "POSTGRES_URL", "SUPABASE_DB_URL"]) delete process.env[name];
 Object.assign(process.env, {
   STRIPE_WEBHOOK_SECRET: stripe.options.secret,
   STRIPE_SECRET_KEY: stripe.options.apiKey,

@@ -5,6 +5,7 @@ import { fakeStripe, rehearse, testInbox } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { freePort, waitForPort } from "../scripts/postgres.js";
 import { SECRET, snapshot } from "../test/support/events.js";
+import { expectDashboard } from "./support/dashboard.js";
 import { listen, newDatabase, post, start } from "./support/helpers.js";
 
 const example = (name) => resolve("../examples", name);
@@ -97,7 +98,13 @@ describe("the Next.js example", () => {
 
   test("as if on Vercel, handles events through both routers, the success page and the cron route", async () => {
     const [{ stripe, env }, { url, sql }] = [await withStripe(), await newDatabase()];
-    const { origin } = await serve("start", { ...env, DATABASE_URL: url, VERCEL: "1", CRON_SECRET: "s3cret" });
+    const { origin } = await serve("start", {
+      ...env,
+      DATABASE_URL: url,
+      VERCEL: "1",
+      CRON_SECRET: "s3cret",
+      ADMIN_COOKIE: "yes",
+    });
     const paid = () =>
       sql("select customer from members where seats = 2 order by 1").then(
         (rows) => rows.map((row) => row.customer),
@@ -121,6 +128,7 @@ describe("the Next.js example", () => {
     );
     expect(await page(origin)).toContain("2 seats, 0 credits");
     expect((await fetch(`${origin}/success?session_id=cs_test_guess`)).status).toBe(404);
+    await expectDashboard(`${origin}/admin/stripe`);
   });
 
   test("in development, on the embedded database, runs only the new handlers after a hot reload", async () => {

@@ -12,6 +12,7 @@ import { toFastifyPlugin } from "stripe-inbox/fastify";
 import { toNodeHandler } from "stripe-inbox/node";
 import { expect, onTestFinished, test } from "vitest";
 import { SECRET, sign, snapshot, textOf } from "../test/support/events.js";
+import { expectDashboard } from "./support/dashboard.js";
 import { listen, newDatabase, open, post, start } from "./support/helpers.js";
 
 async function nest(inbox, options) {
@@ -111,3 +112,22 @@ test.each([
   expect(process.output()).toContain("answered 200");
   expect(await runs()).toMatchObject([{ state: "done" }]);
 });
+
+test.each([
+  [
+    "Express",
+    (dashboard) => createServer(express().use(express.json()).use("/admin/stripe", toNodeHandler(dashboard))),
+  ],
+  [
+    "Fastify",
+    async (dashboard) =>
+      (await fastify().register(toFastifyPlugin(dashboard), { prefix: "/admin/stripe" }).ready()).server,
+  ],
+])(
+  "under %s, the dashboard is behind authorize, knows its path from the first request, and its buttons work",
+  async (_, mount) => {
+    const authorize = ({ headers }) => headers.get("cookie")?.includes("admin=yes") === true;
+    const t = await serve((inbox) => inbox.start().then(() => mount(inbox.dashboard({ authorize }))));
+    await expectDashboard(new URL("/admin/stripe", t.hook).href);
+  },
+);

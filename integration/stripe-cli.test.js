@@ -62,7 +62,8 @@ test.each([
 ])("the CLI takes the line for %s", async (_, handlers) => {
   const config = `import { createInbox, forward, on, onRefund } from "stripe-inbox"; export default createInbox({ handlers: ${handlers} });`;
   const { listen } = JSON.parse(await newProject({ "stripe-inbox.config.mjs": config }).command("endpoint", "--json"));
-  expect(await isAccepted(listen), listen).toBe(true);
+  expect(listen).not.toEqual([]);
+  for (const line of listen) expect(await isAccepted(line), line).toBe(true);
 });
 
 test("the CLI takes the line that init prints", async () => {

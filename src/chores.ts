@@ -3,7 +3,7 @@ import { reportStoreFailure } from "./monitor/monitor.js";
 import { assertOneAccount } from "./one-account.js";
 import { pruneIfDue } from "./operate/prune.js";
 import { finishUpgrade } from "./operate/schema.js";
-import { noteWorkerAlive, workerSeenAt } from "./operate/status.js";
+import { alertOnConcerns, CHECK_EVERY_MS, noteWorkerAlive, workerSeenAt } from "./operate/status.js";
 import { reconcileIfDue, RECONCILIATION } from "./payments/daily-round.js";
 import { catchUp } from "./recovery/catch-up.js";
 import { recoverIfDue } from "./recovery/sweep.js";
@@ -33,6 +33,7 @@ export class Chores {
   readonly #catchUp: Chore;
   readonly #all: Chore[];
   readonly #heartbeat: Chore;
+  readonly #statusCheck: Chore;
 
   constructor(private readonly services: Services) {
     const { db, reader, settings } = services;
@@ -48,6 +49,11 @@ export class Chores {
       work: (signal) => catchUp(services, signal),
     };
     this.#heartbeat = { name: "heartbeat", stake: "The worker looks stopped.", work: () => noteWorkerAlive(db) };
+    this.#statusCheck = {
+      name: "status check",
+      stake: "Some problems raise no alert.",
+      work: (signal) => alertOnConcerns(services, signal),
+    };
     this.#all = [
       this.#backlog,
       this.#catchUp,
@@ -80,7 +86,13 @@ export class Chores {
   /** Repeats each until the returned function is called. */
   start(): () => Promise<unknown> {
     const stopping = new AbortController();
-    const stops = this.#all.map((chore) =>
+    // After a long stop, the others first get time to catch up.
+    const checkFrom = Date.now() + CHECK_EVERY_MS;
+    const statusCheck = {
+      ...this.#statusCheck,
+      work: async (signal?: AbortSignal) => Date.now() > checkFrom && this.#statusCheck.work(signal),
+    };
+    const stops = [...this.#all, statusCheck].map((chore) =>
       repeat(
         chore.everyMs ?? 60_000,
         () => this.#do(chore, stopping.signal),
@@ -93,8 +105,9 @@ export class Chores {
     };
   }
 
-  async doAll(signal?: AbortSignal): Promise<void> {
-    await Promise.all(this.#all.map((chore) => this.#do(chore, signal)));
+  async doAll(signal?: AbortSignal, chores = this.#all): Promise<void> {
+    await Promise.all(chores.map((chore) => this.#do(chore, signal)));
+    await this.#do(this.#statusCheck);
   }
 
   /** Deliveries call these three, since there may be no background. Nobody waits for this one, and a freeze can make it fail. */
@@ -119,7 +132,7 @@ export class Chores {
     if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS) return false;
     const others = this.#all.filter((chore) => ![this.#heartbeat, this.#catchUp, this.#backlog].includes(chore));
     const done = await doChore(this.services, { name: "overdue chores", everyMs: 60_000 }, async () => {
-      await Promise.all(others.map((chore) => this.#do(chore, signal)));
+      await this.doAll(signal, others);
       return others.length;
     });
     return done !== null;

@@ -10,6 +10,8 @@ export interface Memory {
   /** By reason, the refusals of the current minute. */
   refusals: Map<string, { minute: number; logged: number; cause: string }>;
   noticed: Set<string>;
+  /** By client, until when its wrong passwords for the dashboard still count. */
+  guessesUntil: Map<string, number>;
 }
 
 /** Where an inbox runs. */
@@ -28,6 +30,7 @@ export function newMemory(): Memory {
     choresStartedAt: new Map(),
     refusals: new Map(),
     noticed: new Set(),
+    guessesUntil: new Map(),
   };
 }
 

@@ -2,11 +2,15 @@ import type pg from "pg";
 import * as z from "zod";
 import { objectsOf } from "./copy/objects.js";
 import { Syncer, type Synced, type SyncOptions } from "./copy/sync.js";
-import { dashboardOptions, type DashboardOptions } from "./dashboard/access.js";
+import { dashboardOptions, type Dashboard, type DashboardOptions } from "./dashboard/access.js";
 import type { Objects } from "./handlers/objects.js";
 import { currentHost, settingsFor, withInternals } from "./internals.js";
 import { Lifecycle } from "./lifecycle.js";
+import { dismiss } from "./operate/dismiss.js";
+import { erase, type Erasure } from "./operate/erase.js";
 import { reconcile, type ReconcileOptions, type Reconciliation } from "./operate/reconcile.js";
+import { retry } from "./operate/retry.js";
+import { readStatus, type Status } from "./operate/status.js";
 import type { InboxOptions } from "./options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { recover } from "./recovery/sweep.js";
@@ -42,6 +46,19 @@ export interface Inbox {
    * const { ok, totals, payments } = await inbox.reconcile({ since: new Date("2026-12-01") });
    */
   reconcile: (options?: ReconcileOptions) => Promise<Reconciliation>;
+  /** How the inbox is doing, by the rules of the dashboard's overview. `ok` is false while there is a problem. */
+  status: () => Promise<Status>;
+  /** Tries failed runs again now: those of an event, or with `dead` all that have given up. Finished steps are not repeated. */
+  retry: (what: string | { eventId?: string; dead?: boolean; handler?: string }) => Promise<{ retried: number }>;
+  /** Puts on record that a dead run, or a missing payment, needs nothing more. The id is an event's, a payment's or a run's. */
+  dismiss: (id: string, options: { reason: string; handler?: string }) => Promise<{ dismissed: number }>;
+  /**
+   * Removes all that the inbox holds about a customer id, a user id or an email address. It changes nothing at Stripe.
+   *
+   * @example
+   * const { subscriptions } = await inbox.erase(user.stripeCustomerId);
+   */
+  erase: (who: string | number) => Promise<Erasure>;
   /**
    * The dashboard, as a handler to mount under any path. With neither `authorize` nor `STRIPE_INBOX_DASHBOARD_PASSWORD`, it is off.
    *
@@ -64,6 +81,16 @@ const reconcileOptions = optionsObject({
   repair: z.boolean().optional(),
   onPage: aFunction<ReconcileOptions["onPage"]>().optional(),
 });
+const retryOptions = optionsObject({
+  eventId: z.string().min(1).optional(),
+  dead: z.boolean().optional(),
+  handler: z.string().optional(),
+}).refine(({ eventId, dead }) => eventId ?? dead, "name an event, or pass dead: true");
+const dismissOptions = optionsObject({ id: z.string(), reason: z.string(), handler: z.string().optional() });
+const someone = z.union(
+  [z.string().trim().min(1), z.number()],
+  "expected a customer id, a user id or an email address",
+);
 const recoverOptions = optionsObject({ since: z.date().optional() });
 
 /**
@@ -99,10 +126,33 @@ export function createInbox(options: InboxOptions = {}): Inbox {
       return { recovered: await recover(services, validate("recover()", recoverOptions, how).since) };
     },
     reconcile: async (how = {}) => reconcile(services, validate("reconcile()", reconcileOptions, how)),
+    status: () => services.migrated().then(() => readStatus(services)),
+    async retry(what) {
+      const { dead: deadOnly, ...filter } = validate(
+        "retry()",
+        retryOptions,
+        typeof what === "string" ? { eventId: what } : what,
+      );
+      await services.migrated();
+      return { retried: await lifecycle.workOn(() => retry(services, { ...filter, deadOnly })) };
+    },
+    async dismiss(id, how) {
+      const asked = validate("dismiss()", dismissOptions, { id, ...how });
+      await services.migrated();
+      return { dismissed: await lifecycle.workOn(() => dismiss(services, asked)) };
+    },
+    async erase(who) {
+      const text = String(validate("erase()", someone, who));
+      await services.migrated();
+      return erase(services, text, true);
+    },
     dashboard(how = {}) {
       const checked = validate("dashboard()", dashboardOptions, how);
+      let serve: Promise<Dashboard> | undefined;
       // Loaded on first use, since most processes never show it.
-      return async (request) => (await import("./dashboard/app.js")).serveDashboard(lifecycle, checked, request);
+      const load = async (): Promise<Dashboard> =>
+        (await import("./dashboard/app.js")).createDashboard(lifecycle, checked);
+      return async (request, context?: unknown) => (await (serve ??= load()))(request, context);
     },
     objects: objectsOf(services, null),
     pool: services.db.pool,

@@ -35,6 +35,9 @@ export type {
   ReconcileOptions,
   Reconciliation,
 } from "./operate/reconcile.js";
+export type { Concern } from "./operate/concerns.js";
+export type { Erasure } from "./operate/erase.js";
+export type { Status } from "./operate/status.js";
 export type { InboxOptions, StripeConfig } from "./options.js";
 export type { PaymentProgress } from "./payments/progress.js";
 export type { PaymentKind } from "./payments/rules.js";

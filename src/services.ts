@@ -9,7 +9,7 @@ import { defaultLogger, withFields, type Logger } from "./monitor/logger.js";
 import type { Monitor } from "./monitor/monitor.js";
 import { assertOneAccount } from "./one-account.js";
 import type { Settings } from "./settings.js";
-import { addCounts } from "./store/counts.js";
+import { addCounts, addRefusals } from "./store/counts.js";
 import { Database } from "./store/database.js";
 import { expireWhenIdle } from "./store/frozen-pools.js";
 import { migrate } from "./store/migrate.js";
@@ -58,7 +58,11 @@ export function createServices(settings: Settings, host: Host): Services {
   const log = withFields(settings.logger ?? defaultLogger(), { mode });
   const monitor = {
     log,
-    counters: new Counters((counts) => migrated().then(() => addCounts(db, counts)), host.memory.counts),
+    counters: new Counters(async (counts, refusals) => {
+      await migrated();
+      if (refusals) await addRefusals(db, refusals);
+      await addCounts(db, counts);
+    }, host.memory.counts),
     alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl, host.memory.alerts),
   };
   const registry = new Registry(settings, log);

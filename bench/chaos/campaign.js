@@ -91,7 +91,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     ...(await check(database, traffic, journal)),
     lost,
     silent: Math.max(0, traffic.poisoned - (await subject.visiblyStuck(database, journal))),
-    takeovers: takeovers(journal, record),
+    takeovers: takeovers(journal, record, leaseMs),
     deliveries: traffic.deliveries,
     cuts: network.cuts(),
     pages: stripe.requests.filter(({ path }) => /^\/v1\/subscriptions\?(?!.*customer=)/.test(path)).length,

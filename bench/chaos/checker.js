@@ -47,9 +47,14 @@ export async function check(database, traffic, journal) {
   };
 }
 
-/** For each handler that died with its process, the seconds until it started again, unless the database was in trouble meanwhile. */
-export function takeovers(journal, { kills, outages }) {
+/**
+ * For each handler that died with its process, the seconds until it started again, unless the database was in trouble
+ * meanwhile. Once its lease has run out, another process can take its lane and die too. Then the wait counts from that.
+ */
+export function takeovers(journal, { kills, outages }, leaseMs) {
   const deaths = new Map([...kills, ...journal.filter(({ what }) => what === "exit")].map(({ pid, at }) => [pid, at]));
+  const lastDeath = (first, start) =>
+    Math.max(first, ...[...deaths.values()].filter((at) => at > first + leaseMs && at < start - 0.9 * leaseMs));
   const underWay = new Map();
   const seconds = [];
   for (const { what, id, pid, at } of journal) {
@@ -57,7 +62,7 @@ export function takeovers(journal, { kills, outages }) {
     if (what !== "start") continue;
     const diedAt = deaths.get(underWay.get(id));
     if (diedAt < at && !outages.some(({ from, until }) => from < at && until > diedAt))
-      seconds.push((at - diedAt) / 1000);
+      seconds.push((at - lastDeath(diedAt, at)) / 1000);
     underWay.set(id, pid);
   }
   return seconds;

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
+import type { Dashboard } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
 import { lifecycleOf } from "../internals.js";
 import { toNodeHandler } from "./node.js";
@@ -14,6 +15,7 @@ export interface Reply {
 
 /** The part of a Fastify instance that the plugin uses. */
 export interface Fastify {
+  prefix?: string;
   removeAllContentTypeParsers(): unknown;
   addContentTypeParser(type: string, parser: (request: unknown, payload: Readable) => Promise<unknown>): unknown;
   addHook(name: "onReady", hook: () => Promise<void>): unknown;
@@ -42,7 +44,8 @@ export function toFastifyPlugin(
     app.removeAllContentTypeParsers();
     app.addContentTypeParser("*", async (_, payload) => payload);
     if (typeof inbox === "function") {
-      const listener = toNodeHandler(inbox);
+      const dashboard: Dashboard = inbox;
+      const listener = toNodeHandler((request) => dashboard(request, { mountedAt: app.prefix }));
       for (const path of ["/", "/*"]) app.all(path, ({ raw }, reply) => (reply.hijack(), listener(raw, reply.raw)));
       return;
     }

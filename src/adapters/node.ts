@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Dashboard } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
 import { lifecycleOf } from "../internals.js";
 import type { BodySource } from "../receive/body.js";
@@ -44,7 +45,7 @@ function bodyOf(request: IncomingMessage & { body?: unknown; rawBody?: unknown }
 }
 
 /** Passes on no body. The dashboard's forms have none, so it does not matter what has parsed it. */
-function fromFetch(handler: (request: Request) => Promise<Response>): Listener {
+function fromFetch(handler: Dashboard): Listener {
   return async (request, response) => {
     const url = `http://${request.headers.host ?? "localhost"}${textAt(request, "originalUrl") ?? request.url}`;
     if (!URL.canParse(url) || !["GET", "HEAD", "POST"].includes(request.method ?? ""))
@@ -52,8 +53,13 @@ function fromFetch(handler: (request: Request) => Promise<Response>): Listener {
     const headers = Object.entries(request.headers).flatMap(([name, value]) =>
       name.startsWith(":") ? [] : [[name, String(value)]],
     );
-    const answer = await handler(new Request(url, { method: request.method, headers }));
+    // Under Express's `app.use`, this is all of the path that it is mounted at.
+    const mountedAt = "route" in request ? null : textAt(request, "baseUrl");
+    const answer = await handler(new Request(url, { method: request.method, headers }), { mountedAt });
     const body = Buffer.from(await answer.arrayBuffer());
-    if (!response.headersSent) response.writeHead(answer.status, Object.fromEntries(answer.headers)).end(body);
+    if (response.headersSent) return;
+    for (const [name, value] of answer.headers)
+      response[name === "set-cookie" ? "appendHeader" : "setHeader"](name, value);
+    response.writeHead(answer.status).end(body);
   };
 }

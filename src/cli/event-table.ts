@@ -1,5 +1,6 @@
 import type { StoredEvent } from "../operate/lookup.js";
-import { amountOf, objectOf, statusOfEvent } from "../operate/present.js";
+import { amountMovedBy } from "../operate/money.js";
+import { statusOfEvent } from "../operate/present.js";
 import { printTable } from "./output.js";
 
 export function eventRow(event: StoredEvent) {
@@ -9,7 +10,7 @@ export function eventRow(event: StoredEvent) {
     event.type,
     statusOfEvent(event),
     event.customerId ?? event.email,
-    amountOf(objectOf(event)),
+    amountMovedBy(JSON.parse(event.body)),
   ];
 }
 

@@ -3,6 +3,7 @@ import { Command, CommanderError } from "@commander-js/extra-typings";
 import { VERSION } from "../internals.js";
 import { auditCommand } from "./commands/audit.js";
 import { backfillCommand } from "./commands/backfill.js";
+import { dismissCommand } from "./commands/dismiss.js";
 import { doctorCommand } from "./commands/doctor.js";
 import { endpointCommand } from "./commands/endpoint.js";
 import { eraseCommand } from "./commands/erase.js";
@@ -51,7 +52,7 @@ const groups = {
   "Running:": [initCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
   "Trying:": [sendCommand, triggerCommand, auditCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
-  "Repairing:": [retryCommand, replayCommand, pauseCommand, resumeCommand],
+  "Repairing:": [retryCommand, dismissCommand, replayCommand, pauseCommand, resumeCommand],
   "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],
   "Removing:": [pruneCommand, eraseCommand],
 };

@@ -5,6 +5,7 @@ import { toNodeHandler } from "../adapters/node.js";
 import { refusalOf } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
 import { servicesOf } from "../internals.js";
+import { metricsResponse } from "../operate/metrics.js";
 import { within } from "../util/async.js";
 
 type Route = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
@@ -32,13 +33,13 @@ function router(inboxes: Inbox[]): (path: string) => Route {
   );
   const dashboards = byMode.map(({ inbox, mode }) => ({
     base: dashboardPath(inboxes, mode),
-    route: toNodeHandler(inbox.dashboard()),
+    route: toNodeHandler(inbox.dashboard({ basePath: dashboardPath(inboxes, mode) })),
   }));
 
   const others: Record<string, (request: Request) => Promise<Response>> = {
     "/healthz": async () => ((await isHealthy(inboxes)) ? text(200, "ok") : text(503, "The database is unavailable.")),
     "/metrics": async (request) =>
-      (await refusalOf(request)) ?? (await import("../operate/metrics.js")).metricsResponse(inboxes.map(servicesOf)),
+      (await refusalOf(servicesOf(inboxes[0]), request)) ?? metricsResponse(inboxes.map(servicesOf)),
     "/cron": async (request) => {
       const answers = await Promise.all(inboxes.map((inbox) => toCronHandler(inbox)(request)));
       return answers.reduce((worst, answer) => (answer.status > worst.status ? answer : worst));

@@ -1,6 +1,7 @@
 import * as z from "zod";
-import { sameSecret, unwrap } from "../util/secrets.js";
+import type { Services } from "../services.js";
 import { aFunction, optionsObject } from "../util/validate.js";
+import { checkPassword } from "./password.js";
 
 export interface DashboardOptions {
   /**
@@ -20,37 +21,21 @@ export const dashboardOptions = optionsObject({
     .optional(),
 });
 
-export function dashboardPassword(): string {
-  return unwrap(process.env.STRIPE_INBOX_DASHBOARD_PASSWORD);
-}
+/** The second argument is what the framework passes to a route, which may tell where it is mounted. */
+export type Dashboard = (request: Request, context?: unknown) => Promise<Response>;
 
 /** The response with which to turn the request away, or null to let it in. */
 export async function refusalOf(
+  inbox: Services,
   request: Request,
-  authorize: DashboardOptions["authorize"] = byPassword,
+  authorize?: DashboardOptions["authorize"],
 ): Promise<Response | null> {
-  const verdict: unknown = await authorize(request);
+  const verdict: unknown = await (authorize ? authorize(request) : checkPassword(inbox, request));
   if (verdict instanceof Response) return verdict;
   if (verdict !== true) return new Response("Forbidden.\n", { status: 403 });
   if (request.method === "POST" && !isSameOrigin(request))
     return new Response("Cross-site posts are refused.\n", { status: 403 });
   return null;
-}
-
-function byPassword(request: Request): true | Response {
-  const password = dashboardPassword();
-  if (!password)
-    return new Response("The dashboard is off. Set STRIPE_INBOX_DASHBOARD_PASSWORD to turn it on.\n", { status: 404 });
-
-  const credentials = /^Basic (.+)$/i.exec(request.headers.get("authorization") ?? "")?.[1] ?? "";
-  const given = Buffer.from(credentials, "base64")
-    .toString()
-    .replace(/^[^:]*:/, "");
-  if (sameSecret(given, password)) return true;
-  return new Response("Sign in with any user name and the dashboard's password.\n", {
-    status: 401,
-    headers: { "www-authenticate": 'Basic realm="stripe-inbox", charset="UTF-8"' },
-  });
 }
 
 /** Browsers send `Sec-Fetch-Site` only to secure origins, and `Origin` with every post. */

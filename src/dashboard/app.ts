@@ -1,23 +1,24 @@
 import { createHash } from "node:crypto";
 import { Hono } from "hono";
-import * as z from "zod";
 import type { Lifecycle } from "../lifecycle.js";
-import { retry } from "../operate/retry.js";
+import { metricsResponse } from "../operate/metrics.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import { codeOf } from "../util/errors.js";
-import { describeError, storable } from "../util/text.js";
-import { refusalOf, type DashboardOptions } from "./access.js";
+import { describeError } from "../util/text.js";
+import { refusalOf, type Dashboard, type DashboardOptions } from "./access.js";
+import { act, takeNotice } from "./actions.js";
 import { layout, type Page, type View } from "./layout.js";
+import { Mount } from "./mount.js";
 import { customerPage } from "./pages/customer.js";
+import { dismissPage } from "./pages/dismiss.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { failuresPage } from "./pages/failures.js";
 import { messagePage } from "./pages/message.js";
 import { overviewPage } from "./pages/overview.js";
+import { paymentsCsv, paymentsPage } from "./pages/payments.js";
+import { signedInCookie } from "./password.js";
 import { STYLE } from "./style.js";
-
-/** The end of a path that names one of the dashboard's own routes. What comes before is where it is mounted. */
-const ROUTE = /(\/(events|customers)\/[^/]+|\/(events|failures|retry|metrics))?\/?$/;
 
 const HEADERS = {
   "content-security-policy":
@@ -28,20 +29,6 @@ const HEADERS = {
   "x-content-type-options": "nosniff",
 };
 
-const text = z.string().transform(storable).optional();
-const retryQuery = z
-  .object({
-    runId: z
-      .string()
-      .regex(/^\d{1,18}$/)
-      .optional(),
-    handler: text,
-    group: text,
-    eventId: text,
-    back: z.string().default("failures"),
-  })
-  .refine(({ runId, group, eventId }) => runId ?? group ?? eventId);
-
 const app = new Hono<{ Bindings: View }>({ strict: false })
   .use(({ env }, next) => assertSchemaUsable(env.inbox).then(next))
   .get("/", async ({ env }) => respond(env, await overviewPage(env)))
@@ -49,14 +36,12 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
   .get("/events/:id", async ({ env, req }) => respond(env, await eventPage(env, req.param("id"))))
   .get("/customers/:id", async ({ env, req }) => respond(env, await customerPage(env, req.param("id"))))
   .get("/failures", async ({ env }) => respond(env, await failuresPage(env)))
-  .get("/metrics", async ({ env }) => (await import("../operate/metrics.js")).metricsResponse([env.inbox]))
-  .post("/retry", ({ env }) => postRetry(env))
-  .notFound(({ env }) =>
-    respond(
-      env,
-      messagePage(env, 404, "There is no such page", "Search above for an event, a customer or an email address."),
-    ),
-  )
+  .get("/payments", async ({ env }) => respond(env, await paymentsPage(env)))
+  .get("/payments.csv", ({ env }) => paymentsCsv(env, HEADERS))
+  .get("/dismiss", ({ env }) => respond(env, dismissPage(env)))
+  .get("/metrics", ({ env }) => metricsResponse([env.inbox]))
+  .post("/:action", async ({ env, req }) => (await act(env, req.param("action"))) ?? noSuchPage(env))
+  .notFound(({ env }) => noSuchPage(env))
   .onError((error, { env }) => {
     if (codeOf(error) === "schema_missing")
       return respond(
@@ -80,38 +65,29 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
     );
   });
 
-export async function serveDashboard(
-  lifecycle: Lifecycle,
-  { authorize, basePath }: DashboardOptions,
-  request: Request,
-): Promise<Response> {
-  const refusal = await refusalOf(request, authorize);
-  if (refusal) return refusal;
+export function createDashboard(lifecycle: Lifecycle, { authorize, basePath }: DashboardOptions): Dashboard {
+  const inbox = lifecycle.services;
+  const mount = new Mount(basePath);
+  return async (request, context) => {
+    const refusal = await refusalOf(inbox, request, authorize);
+    if (refusal) return refusal;
 
-  const url = new URL(request.url);
-  const mounted = basePath?.replace(/\/$/, "");
-  const base = mounted !== undefined && url.pathname.startsWith(mounted) ? mounted : url.pathname.replace(ROUTE, "");
-  // Two slashes at the start would make every link point to another host.
-  const view = {
-    inbox: lifecycle.services,
-    lifecycle,
-    query: url.searchParams,
-    base: (mounted ?? base).replace(/^\/+/, "/"),
+    const url = new URL(request.url);
+    const { base, route } = await mount.split(url.pathname, context);
+    const notice = request.method === "GET" ? takeNotice(request, base) : undefined;
+    const view: View = { inbox, lifecycle, base, query: url.searchParams, notice: notice?.text };
+    const response = await app.fetch(new Request(`http://dashboard${route}`, { method: request.method }), view);
+    if (notice) response.headers.append("set-cookie", notice.cookie);
+    if (!authorize) response.headers.append("set-cookie", signedInCookie(base));
+    return response;
   };
-  return app.fetch(
-    new Request(`http://dashboard${url.pathname.slice(base.length) || "/"}`, { method: request.method }),
-    view,
-  );
 }
 
-async function postRetry({ inbox, lifecycle, query, base }: View): Promise<Response> {
-  const parsed = retryQuery.safeParse(Object.fromEntries(query));
-  if (!parsed.success) return new Response("Say what to retry.\n", { status: 400 });
-  const { back, ...filter } = parsed.data;
-  const retried = await lifecycle.workOn(() => retry(inbox, filter));
-  inbox.monitor.log.info({ ...filter, retried }, `retried ${retried} from the dashboard`);
-  const page = /^(events|customers)\/[\w%.-]+$/.test(back) ? back : "failures";
-  return new Response(null, { status: 303, headers: { location: `${base}/${page}?retried=${retried}` } });
+function noSuchPage(view: View): Promise<Response> {
+  return respond(
+    view,
+    messagePage(view, 404, "There is no such page", "Search above for an event, a customer or an email address."),
+  );
 }
 
 async function respond(view: View, page: Page): Promise<Response> {

@@ -1,7 +1,6 @@
 import { html, raw } from "hono/html";
 import type { Lifecycle } from "../lifecycle.js";
 import type { Services } from "../services.js";
-import { plural } from "../util/text.js";
 import { STYLE } from "./style.js";
 
 /** Whatever is put into an `html` template is escaped, unless it is one itself. */
@@ -14,24 +13,25 @@ export interface View {
   /** The path that the dashboard is mounted under, with no slash at its end. */
   base: string;
   query: URLSearchParams;
+  /** What the action that led here has done. */
+  notice?: string;
 }
 
 export interface Page {
   title: string;
-  section?: "Overview" | "Events" | "Failures";
+  section?: keyof typeof SECTIONS;
   status?: number;
   content: Html;
 }
 
-const SECTIONS = { Overview: "", Events: "/events", Failures: "/failures" };
+const SECTIONS = { Overview: "", Payments: "/payments", Events: "/events", Failures: "/failures" };
 const TRAY = "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5";
 const ICON = `data:image/svg+xml,${encodeURIComponent(
   `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#5b54e8" stroke-width="2"><path d="${TRAY}"/></svg>`,
 )}`;
 
-export function layout({ inbox, base, query }: View, { title, section, content }: Page): Html {
+export function layout({ inbox, base, query, notice }: View, { title, section, content }: Page): Html {
   const mode = inbox.db.livemode ? "Live" : "Test";
-  const retried = query.get("retried")?.match(/^\d+$/)?.[0];
   return html`<!doctype html>
 <html lang="en">
 <head>
@@ -51,11 +51,11 @@ export function layout({ inbox, base, query }: View, { title, section, content }
       ${Object.entries(SECTIONS).map(([name, path]) => html`<a href="${base + path || "/"}" aria-current="${name === section ? "page" : "false"}">${name}</a>`)}
     </nav>
     <form role="search" action="${base}/events">
-      <input type="search" name="q" value="${query.get("q")}" placeholder="Search by email, or any Stripe id" aria-label="Search by email, or by event, object or customer id" autocapitalize="none" spellcheck="false">
+      <input type="search" name="q" value="${query.get("q")}" placeholder="Email, user id or any Stripe id" aria-label="Search by email, user id, reference or any Stripe id" autocapitalize="none" spellcheck="false">
     </form>
   </div></header>
   <main id="main">
-    ${retried && html`<p class="notice" role="status">${retried === "0" ? "There was nothing to retry." : `You retried ${plural(Number(retried), "run")}. Reload to see the latest.`}</p>`}
+    ${notice && html`<p class="notice" role="status">${notice}</p>`}
     ${content}
   </main>
 </body>

@@ -1,11 +1,21 @@
 import { html } from "hono/html";
-import type { NeverArrived } from "../operate/never-arrived.js";
+import type { Subject } from "../operate/lookup.js";
+import { findNeverArrived } from "../operate/never-arrived.js";
 import { plural } from "../util/text.js";
-import type { Html } from "./layout.js";
+import type { Html, View } from "./layout.js";
 import { ago, badge, card } from "./pieces.js";
 
+/** A page waits only this long for Stripe, unless a person has asked it to. */
+const QUICK_MS = 500;
+
 /** What Stripe says is missing from a search. */
-export function neverArrived(found: NeverArrived | null): Html {
+export async function neverArrived({ inbox, query }: View, subject: Subject): Promise<Html> {
+  const patient = query.has("ask");
+  const found = await findNeverArrived(inbox, subject, patient ? undefined : QUICK_MS);
+  if (found?.error && !patient) {
+    const again = new URLSearchParams([...query, ["ask", "stripe"]]).toString();
+    return html`<p class="row muted">This is what the inbox has. Stripe has not said yet whether more events exist.<a class="button" href="?${again}">Ask Stripe</a></p>`;
+  }
   if (!found)
     return html`<p class="muted">With an API key, this page also shows the events that Stripe has and the inbox lacks.</p>`;
   if (found.error)

@@ -1,7 +1,6 @@
 import { html } from "hono/html";
 import { REFRESH } from "../handlers/refreshes.js";
-import { relativeTime } from "../operate/present.js";
-import type { RetryFilter } from "../operate/retry.js";
+import { relativeTime, utc } from "../operate/present.js";
 import type { Html, View } from "./layout.js";
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {
@@ -20,10 +19,6 @@ export function badge(word: string): Html {
 /** Entries with no value are left out. */
 export function facts(entries: Record<string, Html | Html[] | string | false | null | undefined>): Html {
   return html`<dl class="facts">${Object.entries(entries).map(([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`)}</dl>`;
-}
-
-export function utc(time: Date): string {
-  return `${time.toISOString().slice(0, 19).replace("T", " ")} UTC`;
 }
 
 export function ago(time: Date): Html {
@@ -57,7 +52,33 @@ export function stripeLink({ inbox }: View, account: string | null, ...path: str
   return html`<a class="button end" href="https://dashboard.stripe.com/${parts.join("/")}" rel="noreferrer">Open in Stripe ↗</a>`;
 }
 
-/** The form has no body, so it works behind any body parser. `back` is the page to return to. */
-export function retryButton({ base }: View, label: string, what: Omit<RetryFilter, "deadOnly">, back: string): Html {
-  return html`<form class="end" method="post" action="${base}/retry?${new URLSearchParams({ ...what, back }).toString()}"><button class="primary">${label}</button></form>`;
+export function exactly(time: Date): Html {
+  return html`<time datetime="${time.toISOString()}" title="${relativeTime(time)}">${utc(time)}</time>`;
+}
+
+/** Text in which commands stand between backticks. */
+export function withCode(text: string): Html {
+  return html`${text.split("`").map((part, index) => (index % 2 === 1 ? html`<code>${part}</code>` : part))}`;
+}
+
+/** `query.back` is the page to return to. */
+export function actionButton(
+  { base }: View,
+  action: string,
+  label: string,
+  query: Record<string, string>,
+  style = "",
+): Html {
+  return html`<form method="post" action="${base}/${action}?${new URLSearchParams(query).toString()}"><button class="${style}">${label}</button></form>`;
+}
+
+export function dismissLink({ base }: View, query: { id: string; handler: string; back: string }): Html {
+  return html`<a class="button" href="${base}/dismiss?${new URLSearchParams(query).toString()}">Dismiss…</a>`;
+}
+
+/** The start of the day that a date field names, in UTC. */
+export function dayIn(query: URLSearchParams, name: string, plusDays = 0): Date | undefined {
+  const text = query.get(name) ?? "";
+  const ms = /^[12]\d{3}-\d\d-\d\d$/.test(text) ? Date.parse(text) : NaN;
+  return Number.isNaN(ms) ? undefined : new Date(ms + plusDays * 86_400_000);
 }

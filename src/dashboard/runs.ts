@@ -1,33 +1,47 @@
 import { html } from "hono/html";
 import type { RunDetail } from "../operate/lookup.js";
-import { statusOfRun } from "../operate/present.js";
+import { afterSkip, statusOfRun, utc } from "../operate/present.js";
 import { maskSecrets, plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";
-import { ago, badge, eventUrl, handlerName, number, retryButton, utc } from "./pieces.js";
+import {
+  actionButton,
+  ago,
+  badge,
+  dismissLink,
+  eventUrl,
+  handlerName,
+  number,
+  searchLink,
+  withCode,
+} from "./pieces.js";
 
 /** Each run with its attempts and steps. `eventId` is the event that the page is about, if any. */
 export function runList(view: View, runs: RunDetail[], back: string, eventId?: string): Html {
   return html`<ul class="list">${runs.map((run) => {
     const status = statusOfRun(run);
-    const retry = status === "dead" || (status === "retrying" && run.dueAt);
+    const retry = status === "dead" || ((status === "retrying" || run.waitsFor === "user") && run.dueAt);
     return html`<li class="stack tight">
       <div class="row">
         <h3>${handlerName(run.handler)}</h3>${badge(status)}
         <small>${plural(run.attempts, "attempt")}${run.userId !== null && `, user ${run.userId}`}${run.state === "pending" && (run.dueAt ? html`, due ${ago(run.dueAt)}` : ", paused")}${cause(view, run, eventId)}</small>
-        ${retry && retryButton(view, status === "dead" ? "Retry" : "Retry now", { runId: run.id }, back)}
+        <div class="row end">
+          ${(status === "dead" || run.waitsFor === "user") && dismissLink(view, { id: run.id, handler: run.handler, back })}
+          ${retry && actionButton(view, "retry", status === "dead" ? "Retry" : "Retry now", { runId: run.id, back }, "primary")}
+        </div>
       </div>
       ${run.error && html`<pre class="${run.state === "skipped" || run.waitsFor ? "" : "failed"}">${run.error}</pre>`}
+      ${run.state === "skipped" && html`<p class="muted">${withCode(afterSkip(run.error, run.handler))}</p>`}
       ${run.steps.map(step)}
       ${run.history.length > 0 && history(run)}
     </li>`;
   })}</ul>`;
 }
 
-function cause(view: View, { eventId }: RunDetail, pageEventId?: string): Html | string {
+function cause(view: View, { eventId, objectId }: RunDetail, pageEventId?: string): Html | string {
   if (eventId === pageEventId) return "";
   return eventId
-    ? html`, for <a href="${eventUrl(view, eventId)}">${pageEventId ? "another event of this object" : "this event"}</a>`
-    : ", asked for directly";
+    ? html`, for <a href="${eventUrl(view, eventId)}">${pageEventId ? "another event of this object" : html`<span class="id">${eventId}</span>`}</a>`
+    : html`, asked for directly${objectId && html`, on ${searchLink(view, objectId)}`}`;
 }
 
 function step({ name, result }: RunDetail["steps"][number]): Html {
@@ -37,7 +51,7 @@ function step({ name, result }: RunDetail["steps"][number]): Html {
 function history({ history: attempts, failures }: RunDetail): Html {
   return html`<details ${failures > 0 && "open"}><summary>Attempts</summary><ol class="timeline">${attempts.map(
     ({ number: n, outcome, startedAt, ms, error, stack }) => html`<li class="${outcome}">
-      <div class="row"><span>Attempt ${n}: ${outcome}</span><small class="end">${utc(new Date(startedAt))} · ${number(ms)} ms</small></div>
+      <div class="row"><span>${["dismissed", "replayed"].includes(outcome) ? `A person ${outcome} it` : `Attempt ${n}: ${outcome}`}</span><small class="end">${utc(new Date(startedAt))} · ${number(ms)} ms</small></div>
       ${stack ? html`<details><summary>${error}</summary><pre tabindex="0">${stack}</pre></details>` : error && html`<small>${error}</small>`}
     </li>`,
   )}</ol></details>`;

@@ -13,25 +13,27 @@ export const STYLE = `
   }
 }
 * { box-sizing: border-box; }
-body { margin: 0; background: var(--page); color: var(--text); font: 14px/1.5 Inter, system-ui, sans-serif; }
+body { margin: 0; background: var(--page); color: var(--text); font: 14px/1.5 Inter, system-ui, sans-serif; overflow-wrap: anywhere; }
 a { color: var(--accent); text-decoration: none; }
 a:hover, p a { text-decoration: underline; }
 :focus-visible { outline: 2px solid var(--accent); outline-offset: 2px; }
 h1, h2, h3, p, ul, ol, dl, dd, pre, figure { margin: 0; padding: 0; }
 ul, ol { list-style: none; }
-h1 { font-size: 22px; letter-spacing: -.02em; overflow-wrap: anywhere; }
+h1 { font-size: 22px; letter-spacing: -.02em; }
 h2, h3 { font-size: 14px; font-weight: 600; }
-code, pre, .id { font: 12px/1.6 var(--mono); overflow-wrap: anywhere; }
+code, pre, .id { font: 12px/1.6 var(--mono); }
 pre { padding: 12px 14px; background: var(--sunken); border-radius: 8px; white-space: pre-wrap; max-height: 34rem; overflow: auto; }
 small, .muted { color: var(--muted); font-size: 12.5px; font-weight: 400; }
 time { white-space: nowrap; }
 summary { cursor: pointer; color: var(--muted); font-size: 12.5px; }
 input, select, button, .button { font: inherit; color: inherit; height: 34px; padding: 0 12px; background: var(--card); border: 1px solid var(--line); border-radius: 8px; min-width: 0; }
-button, .button { display: inline-flex; align-items: center; font-weight: 500; white-space: nowrap; cursor: pointer; }
+button, .button { display: inline-flex; align-items: center; font-weight: 500; white-space: nowrap; overflow: hidden; cursor: pointer; }
 button:hover, .button:hover { border-color: var(--muted); text-decoration: none; }
 button.primary { background: var(--accent); border-color: var(--accent); color: var(--card); }
 
-.skip { position: absolute; left: -999px; }
+button.small { height: 26px; padding: 0 10px; font-size: 12.5px; }
+
+.skip, .unseen { position: absolute; left: -999px; }
 .skip:focus { left: 8px; top: 8px; z-index: 2; padding: 8px 12px; background: var(--card); }
 .top { position: sticky; top: 0; z-index: 1; background: var(--card); border-bottom: 1px solid var(--line); border-top: 3px solid var(--mode); --mode: var(--good); --tone: var(--good); }
 .top.test { --mode: var(--test); --tone: var(--warn); }
@@ -40,7 +42,7 @@ button.primary { background: var(--accent); border-color: var(--accent); color: 
 .brand { display: flex; align-items: center; gap: 8px; color: inherit; font-size: 15px; font-weight: 650; letter-spacing: -.01em; }
 .brand svg { width: 22px; fill: none; stroke: var(--accent); stroke-width: 2; stroke-linejoin: round; }
 .top nav { display: flex; gap: 2px; margin-left: 12px; }
-.top nav a { padding: 6px 12px; border-radius: 8px; color: var(--muted); font-weight: 500; text-decoration: none; }
+.top nav a { white-space: nowrap; padding: 6px 10px; border-radius: 8px; color: var(--muted); font-weight: 500; text-decoration: none; }
 .top nav a:hover, .top nav [aria-current=page] { color: var(--text); background: var(--sunken); }
 .top form { flex: 0 1 340px; margin-left: auto; }
 .top input { width: 100%; background: var(--sunken); }
@@ -48,8 +50,10 @@ button.primary { background: var(--accent); border-color: var(--accent); color: 
 main, .stack { display: flex; flex-direction: column; gap: 16px; min-width: 0; }
 main { padding-block: 28px 64px; }
 .row { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 12px; }
+.row > * { min-width: 0; max-width: 100%; }
 .row > .end { margin-left: auto; }
 .columns { display: grid; grid-template-columns: minmax(0, 1fr) 340px; gap: 16px; align-items: start; }
+.side-first > :first-child { order: 1; }
 .card { background: var(--card); border: 1px solid var(--line); border-radius: 12px; overflow: hidden; }
 .card > header { padding: 13px 18px; border-bottom: 1px solid var(--line); }
 .pad, .list > li { padding: 14px 18px; }
@@ -68,7 +72,7 @@ main { padding-block: 28px 64px; }
 .toned { color: var(--tone); font-weight: 600; }
 .concern { flex-wrap: nowrap; }
 .concern::before { content: ""; flex: none; width: 8px; height: 8px; border-radius: 50%; background: var(--tone); }
-.concern > span { overflow-wrap: anywhere; }
+.concern > a { flex: none; }
 pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, transparent); }
 
 .tiles { display: grid; grid-template-columns: repeat(4, minmax(0, 1fr)); gap: 16px; }
@@ -76,7 +80,6 @@ pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, tr
 .tiles strong { display: block; font-size: 23px; font-weight: 620; letter-spacing: -.02em; }
 .facts { display: grid; grid-template-columns: 84px minmax(0, 1fr); gap: 8px 12px; align-items: baseline; }
 .facts dt { color: var(--muted); font-size: 12.5px; }
-.facts dd { overflow-wrap: anywhere; }
 
 .chart svg { display: block; width: 100%; height: 150px; margin: 2px 0 6px; }
 .chart line { stroke: var(--line); vector-effect: non-scaling-stroke; }
@@ -86,7 +89,7 @@ pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, tr
 .key::before { content: ""; display: inline-block; width: 9px; height: 9px; margin-right: 6px; border-radius: 2px; background: var(--key); }
 
 table { width: 100%; border-collapse: collapse; }
-th, td { padding: 10px 9px; text-align: left; overflow-wrap: anywhere; }
+th, td { padding: 10px 9px; text-align: left; }
 th { color: var(--muted); font-size: 12px; font-weight: 500; white-space: nowrap; }
 td { border-top: 1px solid var(--line); }
 tr > :first-child { padding-left: 18px; }
@@ -105,6 +108,8 @@ td .muted.id { display: block; font-size: 11px; }
 
 @media (max-width: 860px) {
   .columns { grid-template-columns: minmax(0, 1fr); }
+  .side-first > :first-child { order: 0; }
+  .top { position: static; }
   .tiles { grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 12px; }
   .tiles strong { font-size: 18px; }
   .top > div, main { padding-inline: 14px; }
@@ -117,7 +122,7 @@ td .muted.id { display: block; font-size: 11px; }
   thead { position: absolute; left: -999px; }
   tbody tr { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 14px; padding: 12px 18px; }
   tbody tr + tr { border-top: 1px solid var(--line); }
-  tbody tr > td:nth-child(n) { padding: 0; border: 0; text-align: left; }
+  tbody tr > td:nth-child(n) { padding: 0; border: 0; text-align: left; white-space: normal; min-width: 0; }
   td:first-child { flex-basis: 100%; }
   .timeline .row > .end, main > .row > .end { margin-left: 0; }
   .timeline .row { row-gap: 0; }

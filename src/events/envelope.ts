@@ -23,6 +23,8 @@ export interface Envelope {
   /** For a refund or dispute of a charge that has no PaymentIntent, the charge. */
   paymentIntentId: string | null;
   email: string | null;
+  /** A Checkout Session's `client_reference_id`. */
+  reference: string | null;
   /** The event as parsed. */
   event: JsonObject;
 }
@@ -60,6 +62,7 @@ export function readEnvelope(body: string): Envelope | null {
     customerAccount: referenceAt(object, "customer_account"),
     paymentIntentId: paymentOf(kind, object),
     email: emailOf(object),
+    reference: idAt(object, "client_reference_id"),
     event,
   };
 }

@@ -27,6 +27,8 @@ export interface EventContext<Event = AnyEvent> extends RunContext {
 export interface EventHandler extends EventHandlerOptions<AnyEvent> {
   trigger: "event";
   patterns: string[];
+  /** It has connected accounts by default, and not because it needs them. */
+  takesWhatComes?: boolean;
   handle: (context: EventContext) => unknown;
 }
 

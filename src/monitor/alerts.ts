@@ -20,7 +20,8 @@ export type AlertKind =
   | "events_recovered"
   | "recovery_gap"
   | "recovery_failed"
-  | "api_version";
+  | "api_version"
+  | "needs_attention";
 
 export interface Alert {
   kind: AlertKind;

@@ -1,9 +1,10 @@
-import type { Count } from "../store/counts.js";
+import type { Count, Refusals } from "../store/counts.js";
 
 const SAVE_AFTER_MS = 5000;
 
 export interface CountMemory {
   unsaved: Map<string, Count>;
+  refusals?: Refusals;
   savedAt: number;
 }
 
@@ -12,12 +13,20 @@ export class Counters {
   #timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly write: (counts: Count[]) => Promise<void>,
+    private readonly write: (counts: Count[], refusals: Refusals | undefined) => Promise<void>,
     private readonly memory: CountMemory,
   ) {}
 
   delivery(answer: string): void {
     this.#add("", answer, 1);
+  }
+
+  /** For a delivery that seems to be Stripe's: that it was accepted, or why it was refused. */
+  fromStripe(refusal: string | null): void {
+    const seen = (this.memory.refusals ??= { inARow: 0, relapses: 0, reason: null, refusedAt: null, acceptedAt: null });
+    if (refusal === null) return void Object.assign(seen, { inARow: 0, acceptedAt: new Date() });
+    if (seen.inARow++ === 0 && seen.acceptedAt) seen.relapses++;
+    Object.assign(seen, { reason: refusal, refusedAt: new Date() });
   }
 
   attempt(handler: string, outcome: string): void {
@@ -34,9 +43,14 @@ export class Counters {
     this.#timer = undefined;
     const counts = [...this.memory.unsaved.values()];
     if (counts.length === 0) return;
+    const { refusals } = this.memory;
     this.memory.unsaved.clear();
+    this.memory.refusals = undefined;
     this.memory.savedAt = Date.now();
-    await this.write(counts).catch(() => counts.forEach((kept) => this.#add(kept.handler, kept.outcome, kept.count)));
+    await this.write(counts, refusals).catch(() => {
+      this.memory.refusals ??= refusals;
+      for (const kept of counts) this.#add(kept.handler, kept.outcome, kept.count);
+    });
   }
 
   #add(handler: string, outcome: string, count: number): void {

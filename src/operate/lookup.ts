@@ -1,14 +1,15 @@
+import { readEnvelope } from "../events/envelope.js";
 import { isWorthShowing } from "../handlers/refreshes.js";
 import type { Database } from "../store/database.js";
 import { findEvents, twinsOf, type StoredEvent } from "../store/reports/events.js";
-import { findRuns, type RunDetail } from "../store/reports/runs.js";
+import { findRuns, runsOfSubject, type RunDetail } from "../store/reports/runs.js";
 import { copiesOf, type CopySummary, type Subject } from "../store/reports/subject.js";
 import { storable } from "../util/text.js";
+import { inOrderOfHappening } from "./event-order.js";
 
 export interface EventReport {
   event: StoredEvent;
   twins: string[];
-  /** Its own runs, and the latest about its object: a refresh can serve several events. */
   runs: RunDetail[];
 }
 
@@ -21,31 +22,48 @@ export async function lookUpEvent(db: Database, id: string): Promise<EventReport
   if (!event) return null;
   const [twins, runs] = await Promise.all([
     twinsOf(db, id),
-    findRuns(db, [id], event.objectId ? [event.objectId] : []),
+    findRuns(
+      db,
+      event.runs.map((run) => run.id),
+    ),
   ]);
   return { event, twins, runs };
 }
 
 export interface SubjectReport {
-  /** Newest first. */
+  /** What happened last comes first. */
   events: StoredEvent[];
   copies: CopySummary[];
-  /** The latest run of each handler that follows those copies, and the runs of events that did not all end done. */
+  /** Those that are not done, and the latest of each handler that follows those copies. */
   runs: RunDetail[];
 }
 
 export async function lookUpSubject(db: Database, subject: Subject, limit: number): Promise<SubjectReport> {
   const [events, copies] = await Promise.all([findEvents(db, { subject, limit }), copiesOf(db, subject)]);
-  const runs = await findRuns(
-    db,
-    events.filter((event) => event.runs.some(({ state }) => state !== "done")).map(({ id }) => id),
-    copies.map(({ id }) => id),
-  );
-  return { events, copies, runs: runs.filter(isWorthShowing) };
+  const notDone = events.flatMap((event) => event.runs.flatMap(({ id, state }) => (state === "done" ? [] : id)));
+  const runs = await findRuns(db, [
+    ...notDone,
+    ...(await runsOfSubject(
+      db,
+      subject,
+      copies.map(({ id }) => id),
+    )),
+  ]);
+  const envelopes = events.toReversed().flatMap((stored) => {
+    const envelope = readEnvelope(stored.body);
+    return envelope ? { ...envelope, stored } : [];
+  });
+  return {
+    events: inOrderOfHappening(envelopes)
+      .map(({ stored }) => stored)
+      .reverse(),
+    copies,
+    runs: runs.filter(isWorthShowing),
+  };
 }
 
 export { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../store/reports/events.js";
-export { failureGroups, type FailureGroup } from "../store/reports/failures.js";
-export { allRuns, type RunDetail, type RunSummary } from "../store/reports/runs.js";
-export { findSubject, type CopySummary } from "../store/reports/subject.js";
+export { failureGroups, runsOfGroup, type FailureGroup } from "../store/reports/failures.js";
+export { allRuns, findRuns, type RunDetail, type RunSummary } from "../store/reports/runs.js";
+export { findSubject, searchSubject, type CopySummary, type Subject } from "../store/reports/subject.js";
 export { endedWell } from "../store/runs.js";

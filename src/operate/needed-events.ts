@@ -1,5 +1,6 @@
 import type { Format } from "../events/envelope.js";
 import { formatOf } from "../events/patterns.js";
+import type { Handler } from "../handlers/handler.js";
 import type { Registry } from "../handlers/registry.js";
 import { eventsNeededFor } from "../stripe/changes.js";
 import type { Channel } from "../stripe/destinations.js";
@@ -7,6 +8,8 @@ import { typesMatching } from "../stripe/event-types.js";
 import { inBothFormats } from "../stripe/kinds.js";
 
 const MAX_LISTED = 100;
+/** An account that is a connected one under any kind of key. */
+const CONNECTED = "platform/connected";
 
 /** Recovery leaves an account alone once it has disconnected, and these tell it. */
 const CONNECTING = inBothFormats(["account.application.authorized", "account.application.deauthorized"]);
@@ -18,25 +21,30 @@ const CONNECTING = inBothFormats(["account.application.authorized", "account.app
 export function neededPatterns(registry: Registry, connect: boolean): string[][] {
   const { mirror, handlers } = registry.declared;
   // Each connected account raises its own `account.updated`.
-  const ofAccounts = (kind: string): boolean => kind === "account";
-  const wanted = Object.entries(handlers).filter(([name, handler]) =>
-    handler.trigger === "change" && ofAccounts(handler.kind)
-      ? connect
-      : registry.takes(name, connect ? "connected/account" : null),
+  const needs = (name: string, handler: Handler): boolean => {
+    if (handler.trigger === "change" && handler.kind === "account") return connect;
+    return connect
+      ? registry.takes(name, CONNECTED) && !(handler.trigger === "event" && handler.takesWhatComes)
+      : registry.takes(name, null);
+  };
+  const ofHandlers = Object.entries(handlers).flatMap(([name, handler]) =>
+    needs(name, handler) ? [registry.patterns.get(name) ?? []] : [],
   );
-  const mirrored = mirror.filter((kind) => ofAccounts(kind) === connect);
-  return [...wanted.map(([name]) => registry.patterns.get(name) ?? []), mirrored.flatMap(eventsNeededFor)].filter(
-    (patterns) => patterns.length > 0,
-  );
+  const ofMirror = mirror.filter((kind) => (kind === "account") === connect).flatMap(eventsNeededFor);
+  return ofMirror.length > 0 ? [...ofHandlers, ofMirror] : ofHandlers;
 }
 
-/** The types that an endpoint of this kind must be subscribed to. */
+/** The types to subscribe an endpoint of this kind to. */
 export function neededTypes(registry: Registry, { format, connect }: Channel): string[] {
   const inFormat = (patterns: string[]): string[] => patterns.filter((pattern) => formatOf(pattern) === format);
-  const needed = inFormat(neededPatterns(registry, connect).flat());
-  if (!connect) return typesMatching(needed);
-  const extra = [...CONNECTING, ...registry.declared.mirror.flatMap(eventsNeededFor)];
-  return typesMatching(needed.length > 0 ? [...needed, ...inFormat(extra)] : []);
+  if (!connect) return typesMatching(inFormat(neededPatterns(registry, false).flat()));
+  // Relays and the copy do not need connected accounts, but take them.
+  const takers = [...registry.handlers.keys()].filter((name) => registry.takes(name, CONNECTED));
+  const taken = inFormat([
+    ...takers.flatMap((name) => registry.patterns.get(name) ?? []),
+    ...registry.declared.mirror.flatMap(eventsNeededFor),
+  ]);
+  return typesMatching(taken.length > 0 ? [...taken, ...inFormat(CONNECTING)] : []);
 }
 
 /** The endpoints that the handlers need, if `preferred` is the format for those that either serves. */
@@ -60,18 +68,20 @@ export function typesToListenFor(registry: Registry): Record<Format, string[]> {
   return { snapshot: typesIn("snapshot"), thin: typesIn("thin") };
 }
 
-export function listenLine({ snapshot, thin }: Record<Format, string[]>, url: string, live = false): string {
-  const allSnapshot = snapshot.includes("*") || snapshot.length + thin.length === 0;
-  const allThin = thin.length > MAX_LISTED || thin.some((type) => type.endsWith("*"));
-  const types = [...(allSnapshot ? [] : snapshot), ...(allThin ? [] : thin)].join();
-  // A shell would read the brackets in some thin types.
-  const events = types && `--events ${types.includes("[") ? `'${types}'` : types}`;
-  const flags = [live && "--live", allSnapshot && "--all-snapshot", allThin && "--all-thin", events];
-  return `stripe listen ${flags.filter(Boolean).join(" ")} --forward-to ${url}`;
+/** The CLI sends only one format to an address, so each has a line of its own. */
+export function listenLines(types: Record<Format, string[]>, url: string, live = false): string[] {
+  const formats: Format[] =
+    types.thin.length === 0 ? ["snapshot"] : types.snapshot.length === 0 ? ["thin"] : ["snapshot", "thin"];
+  return formats.map((format) => {
+    const listed = types[format].join();
+    const all = listed === "" || listed.includes("*") || types[format].length > MAX_LISTED;
+    // A shell would read the brackets in some thin types.
+    const events = all ? `--all-${format}` : `--events ${listed.includes("[") ? `'${listed}'` : listed}`;
+    return `stripe listen ${live ? "--live " : ""}${events} --forward-to ${url}`;
+  });
 }
 
-/** A relay can ask for both formats, and for v2's events, which are always thin. */
 function formatsOf(patterns: string[], preferred: Format): Format[] {
   const formats = [...new Set(patterns.map(formatOf))];
-  return formats.length > 1 && !patterns.some((pattern) => pattern.startsWith("v2.")) ? [preferred] : formats;
+  return formats.length > 1 ? [preferred] : formats;
 }

@@ -26,10 +26,18 @@ export interface NeverArrived {
 }
 
 /** The events about a subject that Stripe has and the inbox lacks. Null without an API key. */
-export async function findNeverArrived(services: Services, subject: Subject): Promise<NeverArrived | null> {
+export async function findNeverArrived(
+  services: Services,
+  subject: Subject,
+  timeoutMs = TIMEOUT_MS,
+): Promise<NeverArrived | null> {
   if (!services.reader.hasKey) return null;
   try {
-    const { listed, searchedBackTo } = await within(TIMEOUT_MS, "Asking Stripe", askStripe(services, subject));
+    const { listed, searchedBackTo } = await within(
+      timeoutMs,
+      "Asking Stripe",
+      askStripe(services, subject, timeoutMs),
+    );
     const known = await findKnown(
       services.db,
       listed.map(({ id }) => id),
@@ -47,8 +55,8 @@ export async function findNeverArrived(services: Services, subject: Subject): Pr
   }
 }
 
-async function askStripe({ reader }: Services, { text, email, customerIds }: Subject) {
-  const read = { account: null, patienceMs: TIMEOUT_MS, signal: AbortSignal.timeout(TIMEOUT_MS) };
+async function askStripe({ reader }: Services, { text, email, customerIds, objectIds }: Subject, timeoutMs: number) {
+  const read = { account: null, patienceMs: timeoutMs, signal: AbortSignal.timeout(timeoutMs + 10) };
   const envelopesOf = (events: (JsonObject | null)[]): Envelope[] =>
     events.flatMap((event) => readEnvelope(JSON.stringify(event)) ?? []);
   if (/^evt_\w+$/.test(text)) {
@@ -71,7 +79,7 @@ async function askStripe({ reader }: Services, { text, email, customerIds }: Sub
   ]);
   const listed = all.filter(
     (one) =>
-      [one.objectId, one.paymentIntentId].includes(text) ||
+      [one.objectId, one.paymentIntentId, one.reference].some((id) => id && [text, ...objectIds].includes(id)) ||
       (email && one.email === email) ||
       customers.has(one.customerId ?? ""),
   );

@@ -1,11 +1,12 @@
 import type { ReconciledPayment } from "../payments/reconcile.js";
+import type { RecordedPayment } from "../store/reports/payments.js";
 import { printable } from "../util/text.js";
-import { decimalsOf } from "./present.js";
+import { decimalsOf } from "./money.js";
 
 export const CSV_HEADER = "paid_at,kind,id,account,customer,user,amount,currency,handler,status,reason\r\n";
 
 /** The amount is in whole currency units, as a spreadsheet adds them up. */
-export function csvLine(payment: ReconciledPayment): string {
+export function csvLine(payment: ReconciledPayment | RecordedPayment): string {
   const { paidAt, kind, id, account, customerId, userId, amount, currency, handler, status, reason } = payment;
   const decimals = decimalsOf(currency);
   const cells = [

@@ -1,40 +1,10 @@
-import { isDeepStrictEqual } from "node:util";
 import { isWorthShowing } from "../handlers/refreshes.js";
+import { DISMISSED } from "../store/dismissals.js";
 import type { StoredEvent } from "../store/reports/events.js";
-import type { CopySummary } from "../store/reports/subject.js";
 import type { RunState } from "../store/runs.js";
-import { at, isObject, textAt } from "../util/json.js";
 import { maskSecrets, plural } from "../util/text.js";
 
 // How the dashboard and the command put what is stored into words.
-
-/** Stripe's own lists. They differ from ISO's: it counts ISK, HUF, TWD and UGX in hundredths. */
-const NO_DECIMALS = new Set("bif clp djf gnf jpy kmf krw mga pyg rwf vnd vuv xaf xof xpf".split(" "));
-const THREE_DECIMALS = new Set("bhd jod kwd omr tnd".split(" "));
-
-export function decimalsOf(currency: string | null): number {
-  return NO_DECIMALS.has(currency ?? "") ? 0 : THREE_DECIMALS.has(currency ?? "") ? 3 : 2;
-}
-
-export function formatAmount(amount: number, currency: string | null): string {
-  const decimals = decimalsOf(currency);
-  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  const style = currency && /^[a-z]{3}$/i.test(currency) ? { style: "currency" as const, currency } : {};
-  return new Intl.NumberFormat("en-US", { ...style, ...digits }).format(amount / 10 ** decimals);
-}
-
-/** The main amount of an object, if it has one. */
-export function amountOf(object: unknown): string | null {
-  const amount = ["amount_total", "total", "amount", "amount_due", "unit_amount"]
-    .map((field) => at(object, field))
-    .find(Number.isFinite);
-  const currency = currencyOf(object);
-  return typeof amount === "number" && currency ? formatAmount(amount, currency) : null;
-}
-
-export function objectOf({ body }: { body: string }): unknown {
-  return at(JSON.parse(body), "data", "object");
-}
 
 /** The event with its secrets masked. A `client_secret` lets whoever has it act on a payment. */
 export function maskedEvent({ body }: { body: string }): unknown {
@@ -47,58 +17,10 @@ export function maskedEvent({ body }: { body: string }): unknown {
   }
 }
 
-/** What support wants to know of an object in the copy. */
-export function stateOf({ data, deleted }: CopySummary): Record<string, string | null> {
-  const given = at(data, "items", "data");
-  const items: unknown[] = Array.isArray(given) ? given : [];
-  const plans = items.map((item) =>
-    [textAt(item, "price", "nickname") ?? textAt(item, "price", "id"), amountOf(at(item, "price"))].join(" ").trim(),
-  );
-  const periodEnd = Number(at(data, "current_period_end") ?? at(items[0], "current_period_end"));
-  return {
-    Status: deleted ? "deleted" : textAt(data, "status"),
-    Payment: textAt(data, "payment_status"),
-    Amount: amountOf(data),
-    Email: textAt(data, "email"),
-    Plan: plans.join(", "),
-    [at(data, "cancel_at_period_end") ? "Cancels" : "Period ends"]:
-      new Date(periodEnd * 1000).toJSON()?.slice(0, 10) ?? null,
-  };
-}
-
-export interface Change {
-  field: string;
-  before: string;
-  after: string;
-}
-
-/** What an event says has changed, field by field. */
-export function changesOf(event: unknown): Change[] {
-  const currency = currencyOf(at(event, "data", "object"));
-  const show = (field: string, value: unknown): string => {
-    if (typeof value === "number" && currency && /(^|\.)(amount\w*|\w*total)$/.test(field))
-      return formatAmount(value, currency);
-    if (typeof value === "number" && value < 1e10 && /(_at|_start|_end|_date)$/.test(field))
-      return new Date(Math.max(0, value) * 1000).toISOString();
-    return (JSON.stringify(value) ?? "null").slice(0, 300);
-  };
-  const compare = (field: string, before: unknown, after: unknown): Change[] => {
-    if (isDeepStrictEqual(before, after)) return [];
-    const inside = (key: string): string => (field ? `${field}.${key}` : key);
-    if (isObject(before) && isObject(after))
-      return Object.keys(before).flatMap((key) => compare(inside(key), before[key], after[key]));
-    if (Array.isArray(before) && Array.isArray(after) && before.length === after.length) {
-      return before.flatMap((item, index) => compare(inside(String(index)), item, after[index]));
-    }
-    return [{ field, before: show(field, before), after: show(field, after) }];
-  };
-  return compare("", at(event, "data", "previous_attributes") ?? {}, at(event, "data", "object") ?? {});
-}
-
 type RunStatus = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";
 
-export function statusOfRun({ state, failures }: { state: RunState; failures: number }): RunStatus {
-  return state !== "pending" ? state : failures > 0 ? "retrying" : "waiting";
+export function statusOfRun({ state, hasFailed }: { state: RunState; hasFailed: boolean }): RunStatus {
+  return state !== "pending" ? state : hasFailed ? "retrying" : "waiting";
 }
 
 /** The worst status among an event's runs. One that has none is simply stored. */
@@ -122,8 +44,19 @@ export function relativeTime(time: Date): string {
   return seconds < 0 ? `in ${span}` : `${span} ago`;
 }
 
-function currencyOf(object: unknown): string | undefined {
-  return textAt(object, "currency")
-    ?.toLowerCase()
-    .match(/^[a-z]{3}$/)?.[0];
+/** Of Unix seconds, the day in UTC. */
+export function dayOf(seconds: unknown): string | null {
+  return (typeof seconds === "number" && new Date(seconds * 1000).toJSON()?.slice(0, 10)) || null;
+}
+
+export function utc(time: Date): string {
+  return `${time.toISOString().slice(0, 19).replace("T", " ")} UTC`;
+}
+
+/** What a person can do about a run that was skipped for this reason. */
+export function afterSkip(reason: string | null, handler: string): string {
+  if (reason?.startsWith("A newer run")) return "Nothing needs doing: the newer run had the object's later state.";
+  const replay = `\`stripe-inbox replay --handler ${handler} --since <time>\``;
+  if (reason?.startsWith(DISMISSED)) return `A person decided this. To run it after all, use ${replay}.`;
+  return `It is not tried again. If it should have run, fix the cause and use ${replay}.`;
 }

@@ -7,6 +7,7 @@ import {
 } from "../payments/reconcile.js";
 import type { PaymentKind } from "../payments/rules.js";
 import type { Services } from "../services.js";
+import { noteMissing } from "../store/payments.js";
 import { InboxError } from "../util/errors.js";
 
 export { isPaymentKind } from "../payments/rules.js";
@@ -77,6 +78,7 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
         Object.assign(payment, { status: "waiting", reason: "It was missing, and has been queued." });
         queued++;
       }
+      await noteWhatIsMissing(services, one, payments);
       addUp(totals, payments);
       await onPage(payments);
     }
@@ -84,6 +86,21 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
   const sorted = [...totals].sort(([a], [b]) => a.localeCompare(b)).map(([, total]) => total);
   const ok = sorted.every(({ statuses }) => statuses.missing + statuses.dead === 0);
   return { since, until, ok, totals: sorted, payments: kept, queued };
+}
+
+/** So that the dashboard and `status` know of it too. The newest payments are left to their deliveries. */
+async function noteWhatIsMissing(
+  { db }: Services,
+  { kind, account }: Pick<ReconciledPayment, "kind" | "account">,
+  page: ReconciledPayment[],
+): Promise<void> {
+  const missing = page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000);
+  await noteMissing(
+    db,
+    kind,
+    account,
+    missing.map((payment) => ({ ...payment, paidAt: payment.paidAt.getTime() / 1000 })),
+  );
 }
 
 /** What a handler would get if it were run on all of a kind's history. */

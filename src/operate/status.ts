@@ -1,39 +1,40 @@
-import { RECONCILIATION } from "../payments/daily-round.js";
+import { hasDailyRound, RECONCILIATION } from "../payments/daily-round.js";
+import { USER_ALERT_MS } from "../payments/user.js";
 import { STATUS } from "../receive/answers.js";
 import { RECOVERY } from "../recovery/sweep.js";
-import { OVERDUE_MS } from "../run/backlog.js";
+import { doChore } from "../run/chore.js";
 import { REPLACED } from "../run/renames.js";
 import type { Services } from "../services.js";
+import { readRefusals } from "../store/counts.js";
 import type { Database } from "../store/database.js";
 import { readFact, writeFact } from "../store/facts.js";
 import {
   choreReports,
   handlerLoads,
   lastReceivedAt,
+  readPast,
   recentCounts,
   type ChoreReport,
   type HandlerLoad,
 } from "../store/reports/health.js";
-import { plural } from "../util/text.js";
-import { relativeTime } from "./present.js";
+import { stuckSums, type StuckSum } from "../store/reports/payments.js";
+import { concernsOf, HAVE_OWN_ALERT, type Concern } from "./concerns.js";
 
+export const CHECK_EVERY_MS = 5 * 60_000;
 const WORKER_SEEN = "worker seen";
 const NEW_EVENTS = ["stored", "twin", "recovered"];
 const FAILURES = ["failed", "crashed"];
 const REFUSALS = Object.entries(STATUS).flatMap(([reason, status]) => (status >= 400 && status !== 405 ? reason : []));
 
-interface Concern {
-  level: "problem" | "warning";
-  message: string;
-  /** The dashboard page that has more. */
-  page?: string;
-}
-
 /** How an inbox is doing. The counts are those of the last 24 hours. */
 export interface Status {
   mode: "live" | "test";
+  /** Nothing in `attention` is a problem. */
+  ok: boolean;
   /** The worst first. */
   attention: Concern[];
+  /** The payments that are missing or dead, or wait for their user. */
+  stuckPayments: StuckSum[];
   events: number;
   /** Oldest first. */
   hours: { events: number; failures: number }[];
@@ -44,6 +45,7 @@ export interface Status {
   lastEventAt: Date | null;
   workerSeenAt: Date | null;
   recovery: ChoreReport | null;
+  reconciliation: ChoreReport | null;
 }
 
 export async function noteWorkerAlive(db: Database): Promise<void> {
@@ -55,13 +57,17 @@ export async function workerSeenAt(db: Database): Promise<Date | null> {
   return seen ? new Date(seen) : null;
 }
 
-export async function readStatus({ db, registry, monitor }: Services): Promise<Status> {
+export async function readStatus(services: Services): Promise<Status> {
+  const { db, registry, monitor } = services;
   await monitor.counters.save();
-  const [counts, loads, chores, lastEventAt] = await Promise.all([
+  const [counts, loads, chores, lastEventAt, stuckPayments, refused, past] = await Promise.all([
     recentCounts(db),
-    handlerLoads(db),
+    handlerLoads(db, USER_ALERT_MS),
     choreReports(db),
     lastReceivedAt(db),
+    stuckSums(db),
+    readRefusals(db),
+    readPast(db),
   ]);
   const sum = (outcomes: string[], where: (row: (typeof counts)[number]) => boolean = () => true): number =>
     counts.reduce((total, row) => total + (outcomes.includes(row.outcome) && where(row) ? row.count : 0), 0);
@@ -80,9 +86,9 @@ export async function readStatus({ db, registry, monitor }: Services): Promise<S
     );
   const dueTimes = handlers.flatMap(({ dueSince, paused }) => (dueSince && !paused ? dueSince.getTime() : []));
 
-  const status: Status = {
+  const status: Omit<Status, "ok" | "attention"> = {
     mode: db.livemode ? "live" : "test",
-    attention: [],
+    stuckPayments,
     events: sum(NEW_EVENTS),
     hours: Array.from({ length: 24 }, (_, index) => {
       const inHour = ({ hoursAgo }: { hoursAgo: number }): boolean => hoursAgo === 23 - index;
@@ -107,56 +113,29 @@ export async function readStatus({ db, registry, monitor }: Services): Promise<S
     lastEventAt,
     workerSeenAt: await workerSeenAt(db),
     recovery: chores.find(({ name, endedAt }) => name === RECOVERY && endedAt) ?? null,
+    reconciliation: chores.find(({ name, endedAt }) => name === RECONCILIATION && endedAt) ?? null,
   };
-  return { ...status, attention: concernsOf(status, chores, sum) };
+  const attention = concernsOf({
+    ...status,
+    ...past,
+    chores,
+    refused,
+    recovered: sum(["recovered"]),
+    replaced: sum([REPLACED]),
+    recovers: registry.patterns.size > 0 && (services.reader.hasKey || status.recovery !== null),
+    reconciles: hasDailyRound(services),
+  });
+  return { ok: attention.every(({ level }) => level !== "problem"), attention, ...status };
 }
 
-function concernsOf(
-  { handlers, refusals, signatures }: Status,
-  chores: ChoreReport[],
-  sum: (outcomes: string[]) => number,
-): Concern[] {
-  const [recovered, replaced] = [sum(["recovered"]), sum([REPLACED])];
-  const problems: Omit<Concern, "level">[] = [];
-  const warnings: Omit<Concern, "level">[] = [];
-  for (const { handler, dead, retrying, waiting, paused, dueSince } of handlers) {
-    if (dead > 0) problems.push({ message: `"${handler}" has given up on ${plural(dead, "run")}.`, page: "failures" });
-    if (retrying > 0)
-      warnings.push({ message: `"${handler}" is retrying ${plural(retrying, "run")}.`, page: "failures" });
-    if (paused)
-      warnings.push({
-        message: `"${handler}" is paused, with ${plural(waiting + retrying, "run")} waiting.`,
-        page: "events?state=waiting",
-      });
-    else if (dueSince && Date.now() - dueSince.getTime() > OVERDUE_MS) {
-      problems.push({
-        message: `A run of "${handler}" fell due ${relativeTime(dueSince)}. Is a worker with this handler running?`,
-        page: "events?state=waiting",
-      });
-    }
-  }
-  if (signatures.rejected > signatures.valid)
-    problems.push({ message: "Most signatures are being rejected. Check the signing secret." });
-  for (const { reason, count } of refusals) {
-    if (!reason.startsWith("signature_"))
-      warnings.push({ message: `${plural(count, "delivery", "deliveries")} refused in 24 hours: ${reason}.` });
-  }
-  for (const { name, error } of chores)
-    if (error)
-      (name === RECOVERY || name === RECONCILIATION ? problems : warnings).push({
-        message: `The last ${name} failed: ${error}`,
-      });
-  if (replaced > 0)
-    warnings.push({
-      message: `${plural(replaced, "run")} skipped in 24 hours, since a handler may have been renamed. If none was, use replay.`,
-    });
-  if (recovered > 0)
-    warnings.push({
-      message: `${plural(recovered, "event")} never arrived, and had to be recovered.`,
-      page: "events?state=recovered",
-    });
-  return [
-    ...problems.map((one): Concern => ({ level: "problem", ...one })),
-    ...warnings.map((one): Concern => ({ level: "warning", ...one })),
-  ];
+/** Alerts on the problems that raise no alert where they happen. */
+export async function alertOnConcerns(services: Services, signal?: AbortSignal): Promise<void> {
+  await doChore(services, { name: "status check", everyMs: CHECK_EVERY_MS, signal }, async () => {
+    const problems = (await readStatus(services)).attention.filter(
+      ({ level, rule }) => level === "problem" && !HAVE_OWN_ALERT.has(rule),
+    );
+    for (const { rule, message } of problems)
+      services.monitor.alerts.remind({ kind: "needs_attention", message }, rule);
+    return problems.length;
+  });
 }

@@ -44,7 +44,7 @@ interface RoundList {
  * missing. Each list keeps its place, for the handlers that it is checked for, so it can stop at any point.
  */
 export async function reconcileIfDue(services: Services, stop?: AbortSignal): Promise<void> {
-  if (![...services.registry.handlers.values()].some(isChecked)) return;
+  if (!hasDailyRound(services)) return;
   if ((await services.ready()).start > Date.now() / 1000 - HOLD_BACK_SECONDS) return;
 
   await doChore(services, { name: RECONCILIATION, everyMs: LOOK_EVERY_MS, signal: stop }, async (signal) => {
@@ -61,6 +61,10 @@ export async function reconcileIfDue(services: Services, stop?: AbortSignal): Pr
     if (failures.length > 0) throw failures[0];
     return missed;
   });
+}
+
+export function hasDailyRound({ registry }: Services): boolean {
+  return [...registry.handlers.values()].some(isChecked);
 }
 
 function isChecked(handler: Handler): boolean {
@@ -127,12 +131,14 @@ async function* checkPayments(services: Services, job: PaymentList): Checked {
       missing.filter(({ paidAt }) => paidAt.getTime() / 1000 < formatOneUntil === isOld),
     );
     const alert = async (found: typeof missing = [], next: string): Promise<void> => {
-      const count = await noteMissing(
+      const fresh = await noteMissing(
         db,
         job.kind,
         job.account,
         found.map((payment) => ({ ...payment, paidAt: payment.paidAt.getTime() / 1000 })),
       );
+      // What is only reported is reported once. What is queued is news even if a person's `reconcile` has seen it.
+      const count = found === old ? fresh : found.length;
       const [{ handler, id } = { handler: "", id: "" }] = found;
       if (count > 0)
         monitor.alerts.raise(

@@ -15,7 +15,7 @@ import { plural } from "../util/text.js";
 import { cluesOf } from "./clues.js";
 import { PaymentLinks, subscriptionOf } from "./links.js";
 
-const ALERT_AFTER_MS = 15 * 60_000;
+export const USER_ALERT_MS = 15 * 60_000;
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 /** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
 const CHECKOUT_LAG_MS = 2000;
@@ -110,17 +110,12 @@ function waitForUser({ monitor }: Services, run: ClaimedRun, { customerId }: Use
   const waitedMs = waitedFor(run, "user");
   const reason = `No user is known for ${customerId ?? objectId ?? eventId}.`;
   if (waitedMs >= DEAD_AFTER_MS) return new Decision("giveUp", `${reason} It has waited for three days.`);
-  if (waitedMs >= ALERT_AFTER_MS) {
+  if (waitedMs >= USER_ALERT_MS) {
     const message = `"${handler}" has waited ${plural(Math.floor(waitedMs / 60_000), "minute")} for a user. ${reason} Set client_reference_id in Checkout, or make findUser find them.`;
     monitor.alerts.remind({ kind: "user_unknown", handler, eventId: eventId ?? undefined, message });
   }
   const about = [customerId, objectId].flatMap((id) => id ?? []);
-  return waiting(
-    run,
-    { for: "user", about },
-    reason,
-    waitedMs < ALERT_AFTER_MS ? ALERT_AFTER_MS - waitedMs : undefined,
-  );
+  return waiting(run, { for: "user", about }, reason, waitedMs < USER_ALERT_MS ? USER_ALERT_MS - waitedMs : undefined);
 }
 
 function isFound(found: FoundUser): found is string | number {

@@ -15,6 +15,9 @@ import { checkSignature } from "./signature.js";
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
 const REFUSALS_LOGGED_PER_MINUTE = 20;
 
+/** These refusals pass by themselves, or have an alert of their own. */
+const PASSING = new Set<Reason>(["method_not_allowed", "body_incomplete", "store_unavailable", "overloaded"]);
+
 /** A request, whatever framework it came through. */
 export interface Delivery {
   method: string | undefined;
@@ -45,8 +48,12 @@ export class Receiver {
 
   async receive(delivery: Delivery): Promise<Answer> {
     const reason = await this.#decide(delivery);
-    this.services.monitor.counters.delivery(reason);
-    return answer(reason);
+    const { counters } = this.services.monitor;
+    const answered = answer(reason);
+    counters.delivery(reason);
+    if (answered.status === 200) counters.fromStripe(null);
+    else if (!PASSING.has(reason) && seemsFromStripe(delivery)) counters.fromStripe(reason);
+    return answered;
   }
 
   async #decide(delivery: Delivery): Promise<Reason> {
@@ -71,7 +78,10 @@ export class Receiver {
     try {
       const rejection =
         !delivery.trusted && (await checkSignature(body.text, delivery.header("stripe-signature"), secrets));
-      if (rejection) return await this.#refuse(rejection.reason, () => rejection.explain(), "signature_rejected");
+      if (rejection) {
+        const alert = seemsFromStripe(delivery) ? "signature_rejected" : undefined;
+        return await this.#refuse(rejection.reason, () => rejection.explain(), alert);
+      }
     } catch (error) {
       const cause = `This runtime could not compute a signature (${describeError(error)}). The secret is not the cause.`;
       return this.#refuse("verification_failed", () => cause, "signature_rejected");
@@ -169,4 +179,13 @@ export class Receiver {
     if (alert) alerts.raise({ kind: alert, message: `A delivery was refused (${reason}). ${recent.cause}` }, reason);
     return reason;
   }
+}
+
+/** Anyone can claim this. It only keeps scanners from raising alarms. A proxy that drops the signature leaves the agent. */
+function seemsFromStripe(delivery: Delivery): boolean {
+  return (
+    delivery.trusted === true ||
+    /v1=/.test(delivery.header("stripe-signature") ?? "") ||
+    /^Stripe\//.test(delivery.header("user-agent") ?? "")
+  );
 }

@@ -30,8 +30,16 @@ export function relay(
   options: RelayOptions,
   send: (context: EventContext) => Promise<unknown>,
 ): EventHandler {
-  const { types, timeoutMs = 30_000, accounts = "all", ...rest } = validate(where, relayOptions, options);
-  return { trigger: "event", patterns: types, handle: send, timeoutMs, accounts, ...rest };
+  const { types, timeoutMs = 30_000, accounts, ...rest } = validate(where, relayOptions, options);
+  return {
+    trigger: "event",
+    patterns: types,
+    handle: send,
+    timeoutMs,
+    accounts: accounts ?? "all",
+    takesWhatComes: !accounts,
+    ...rest,
+  };
 }
 
 /** The event, or for one that no queue would take, all but its snapshot, marked `truncated`. */

@@ -16,3 +16,37 @@ export async function addCounts(db: Database, counts: Count[]): Promise<void> {
     [db.livemode, JSON.stringify(counts)],
   );
 }
+
+/** What has become of the deliveries that seem to be Stripe's. */
+export interface Refusals {
+  /** Refused since the last one that was accepted. */
+  inARow: number;
+  /** How often refusals began again after an accepted one. */
+  relapses: number;
+  reason: string | null;
+  refusedAt: Date | null;
+  acceptedAt: Date | null;
+}
+
+/** Adds what one process has seen since it last saved. Another process may have saved something newer. */
+export async function addRefusals(db: Database, seen: Refusals): Promise<void> {
+  await db.query(
+    `insert into stripe_inbox._refusals as r (livemode, in_a_row, relapses, reason, refused_at, accepted_at) values ($1, $2, $3, $4, $5, $6)
+     on conflict (livemode) do update set
+       in_a_row = case when $6 >= r.refused_at then 0 else r.in_a_row end
+         + case when r.accepted_at > $5 then 0 else $2 end,
+       relapses = case when $5 > r.refused_at + interval '1 hour' then 0 else r.relapses end
+         + greatest($3, coalesce($5 > r.accepted_at and r.in_a_row = 0, false)::integer),
+       reason = coalesce($4, r.reason), refused_at = greatest(r.refused_at, $5), accepted_at = greatest(r.accepted_at, $6)`,
+    [db.livemode, seen.inARow, seen.relapses, seen.reason, seen.refusedAt, seen.acceptedAt],
+  );
+}
+
+export async function readRefusals(db: Database): Promise<Refusals | undefined> {
+  const [refusals] = await db.queryAside<Refusals>(
+    `select in_a_row as "inARow", relapses, reason, refused_at as "refusedAt", accepted_at as "acceptedAt"
+     from stripe_inbox._refusals where livemode = $1`,
+    [db.livemode],
+  );
+  return refusals;
+}

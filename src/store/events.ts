@@ -48,12 +48,12 @@ begin
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, reference text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
     insert into stripe_inbox._events as e
-      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace)
-    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
@@ -130,6 +130,7 @@ export function toRow(
     customer_account: envelope.customerAccount,
     payment_intent_id: envelope.paymentIntentId,
     email: envelope.email,
+    reference: envelope.reference ?? undefined,
     trace,
   };
   return { id: envelope.id, source, bytes, runs, columns };

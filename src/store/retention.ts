@@ -24,7 +24,7 @@ $$;
 create or replace function stripe_inbox.forget_events(p_events bigint[]) returns void language sql as $$
   delete from stripe_inbox._bodies where event_seq = any (p_events);
   select stripe_inbox.forget_runs(array(select id from stripe_inbox._runs where event_seq = any (p_events)));
-  update stripe_inbox._events set object_id = null, customer_id = null, payment_intent_id = null, email = null where seq = any (p_events);
+  update stripe_inbox._events set object_id = null, customer_id = null, payment_intent_id = null, email = null, reference = null where seq = any (p_events);
 $$;
 
 create or replace function stripe_inbox.erasure_key(p_livemode boolean, p_id text) returns bytea

@@ -3,6 +3,12 @@ import { PRIORITY } from "./queues.js";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
 
+/** The condition on `_runs` for the opposite of `endedWell`, in the words of its indexes. */
+export const NOT_ENDED_WELL = "(ready or (state = 'pending' and not ready) or state = 'running' or state = 'dead')";
+/** For an unfinished run: it has failed, even if a person's retry has since given it a new start. */
+export const HAS_FAILED =
+  "(failures > 0 or (attempts_before_retry > 0 and last_error is not null and waits_for is null))";
+
 export function endedWell(state: RunState): boolean {
   return state === "done" || state === "skipped";
 }

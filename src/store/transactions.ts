@@ -43,7 +43,7 @@ export async function commitOnce(
   const outcome = await db.withClient(async (client) => {
     const { searchPath } = db.connecting;
     const settings = [...settingsSql(db, commit), ...(searchPath ? [`set local search_path = ${searchPath}`] : [])];
-    const open = new OpenTransaction(client, settings, !db.embedded && client.constructor === pg.Client);
+    const open = new OpenTransaction(client, settings, !db.embedded && canPipeline(client));
     try {
       const result = await work(
         open.handle,
@@ -97,6 +97,11 @@ export function isConflict(error: unknown): boolean {
   return (
     codes.includes("40001") || codes.includes("P2034") || describeError(error).includes("could not serialize access")
   );
+}
+
+/** Other drivers, and `pg` on a Cloudflare socket, cannot send two queries at once. */
+function canPipeline(client: pg.PoolClient): boolean {
+  return client.constructor === pg.Client && typeof at(client, "connection", "stream", "cork") === "function";
 }
 
 /** Only `SET`, since after any query the callback could no longer choose its isolation level. */

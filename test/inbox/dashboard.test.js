@@ -25,6 +25,27 @@ test("it is off with neither authorize nor a password, and behind HTTP Basic wit
   expect([await status("", "guess"), await status("/metrics", ""), await status("", "pä:ss")]).toEqual([401, 401, 200]);
 });
 
+test("of 300 guesses only a few are judged, and those who are signed in stay in", async () => {
+  vi.stubEnv("STRIPE_INBOX_DASHBOARD_PASSWORD", "sesame");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const t = await mount({});
+  const get = (credentials, headers) =>
+    t.request("", { headers: { authorization: `Basic ${btoa(credentials)}`, ...headers } });
+  const [cookie] = (await get("admin:sesame")).headers.get("set-cookie").split(";");
+  await get("prometheus:sesame");
+
+  const guesses = await Promise.all(Array.from({ length: 300 }, (_, n) => get(`${n % 2 ? "admin" : "root"}:${n}`)));
+  expect(guesses.filter(({ status }) => status === 401)).toHaveLength(10);
+  const others = [
+    get("root:sesame"),
+    get("admin:sesame", { cookie }),
+    get("prometheus:sesame"),
+    get("admin:guess", { cookie }),
+  ];
+  expect((await Promise.all(others)).map(({ status }) => status)).toEqual([429, 200, 200, 401]);
+  expect(t.log.text()).toContain("A wrong password");
+});
+
 test.each([
   [false, 403],
   ["yes", 403],
@@ -57,9 +78,7 @@ test("a post from another site, or with no origin, retries nothing", async () =>
     expect((await post(headers)).status).toBe(403);
   }
   expect(await t.runs()).toMatchObject([{ state: "dead" }]);
-  expect((await post({ origin: "https://shop.example" })).headers.get("location")).toBe(
-    "/admin/stripe/failures?retried=1",
-  );
+  expect((await post({ origin: "https://shop.example" })).headers.get("location")).toBe("/admin/stripe/failures");
   expect(await t.runs()).toMatchObject([{ state: "pending" }]);
 });
 
@@ -76,6 +95,10 @@ test("odd events and odd queries break no page, and client secrets are masked", 
     "",
     "/events",
     "/failures",
+    "/failures?handler=it&group=%00&before=x",
+    "/payments?from=1000-01-01&to=2999-01-01",
+    "/dismiss?id=%00",
+    "/events?type=((*%5C&q=%25%25%25",
     "/customers/cus_1",
     "/customers/%00",
     "/events?from=2026-13-45&before=%00&state=x&q=%20",

@@ -1,6 +1,6 @@
-import { chromium } from "playwright-core";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { available } from "../support/available.js";
+import { openPage } from "../support/browser.js";
 import { project } from "../support/command.js";
 import { snapshot } from "../support/events.js";
 
@@ -24,12 +24,7 @@ test.skipIf(!available.chromium)(
     await server.deliver(event);
     await expect.poll(() => app.sql("select state from stripe_inbox.runs")).toEqual([{ state: "dead" }]);
 
-    const browser = await chromium.launch({
-      executablePath: available.chromium,
-      args: ["--disable-background-networking", "--disable-component-update", "--disable-quic"],
-    });
-    onTestFinished(() => browser.close());
-    const page = await browser.newPage({ httpCredentials: { username: "support", password: "open sesame" } });
+    const { page } = await openPage("", { httpCredentials: { username: "support", password: "open sesame" } });
     const [complaints, origins] = [[], new Set()];
     page
       .on("console", (message) => complaints.push(message.text()))
@@ -72,9 +67,36 @@ test.skipIf(!available.chromium)(
     await tabTo("invoice.paid");
     await enter(/evt_/);
     await tabTo("Retry");
-    await enter(/retried=1/);
+    await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
 
     await expect.poll(() => app.sql("select state from stripe_inbox.runs")).toEqual([{ state: "done" }]);
     expect([complaints, [...origins]]).toEqual([[], [new URL(base).origin]]);
+  },
+);
+
+test.skipIf(!available.chromium || !available.postgres)(
+  "a live and a test inbox each show their own events, and link to their own mode at Stripe",
+  async () => {
+    const app = await project(`export default ["live", "test"].map((mode) => createInbox({ mode }));`, {
+      engine: "postgres",
+    });
+    const server = await app.serve([], { STRIPE_INBOX_DASHBOARD_PASSWORD: "open" });
+    const event = snapshot("invoice.paid", {}, { livemode: true });
+    await server.deliver(event);
+    const { page, see, text } = await openPage(new URL("/dashboard", server.url).href, {
+      httpCredentials: { username: "me", password: "open" },
+    });
+
+    await see("", "live");
+    expect([page.url(), await text("header")]).toEqual([
+      expect.stringMatching(/live$/),
+      expect.stringContaining("Live mode"),
+    ]);
+    await see(`/live/events/${event.id}`);
+    expect(await page.getByText("Open in Stripe").getAttribute("href")).toBe(
+      `https://dashboard.stripe.com/events/${event.id}`,
+    );
+    expect(await see(`/test/events/${event.id}`)).toContain("belongs to the other mode");
+    expect((await page.goto(new URL("/dashboard/test/nothing", server.url).href)).status()).toBe(404);
   },
 );

@@ -42,7 +42,7 @@ test("with no key, it prints the types with each pattern written out, and the AP
   expect(JSON.parse((await app.run(["endpoint", "--json"])).stdout)).toMatchObject({
     apiVersion: SDK_VERSION,
     types: ["invoice.paid", "plan.created", "plan.deleted", "plan.updated"],
-    listen: expect.stringContaining("--events invoice.paid,plan.created,"),
+    listen: [expect.stringContaining("--events invoice.paid,plan.created,")],
   });
 });
 

@@ -1,7 +1,8 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { parseTime } from "../../src/cli/arguments.js";
 import { Alerts } from "../../src/monitor/alerts.js";
-import { changesOf, formatAmount } from "../../src/operate/present.js";
+import { changesOf } from "../../src/operate/changes.js";
+import { formatAmount } from "../../src/operate/money.js";
 
 test("10,000 failures over a quarter of an hour are four messages, whose counts add up", () => {
   vi.useFakeTimers();

@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
 import { servicesOf } from "../../internals.js";
 import { applyChange, planEndpoint, type EndpointChange, type EndpointPlan } from "../../operate/endpoint.js";
-import { listenLine, neededChannels, neededTypes, typesToListenFor } from "../../operate/needed-events.js";
+import { listenLines, neededChannels, neededTypes, typesToListenFor } from "../../operate/needed-events.js";
 import type { Services } from "../../services.js";
 import { nameOf, type Channel } from "../../stripe/destinations.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
@@ -69,7 +69,7 @@ function printNeeds(
   json?: boolean,
 ): void {
   const apiVersion = channel.format === "snapshot" ? SDK_VERSION : null;
-  const listen = listenLine(typesToListenFor(registry), `127.0.0.1:${DEFAULT_PORT}${webhookPath(settings.mode)}`);
+  const listen = listenLines(typesToListenFor(registry), `127.0.0.1:${DEFAULT_PORT}${webhookPath(settings.mode)}`);
   report(
     json,
     { ...channel, apiVersion, types, listen },
@@ -80,7 +80,7 @@ function printNeeds(
     "",
     "To set it up at Stripe: stripe-inbox endpoint --url <your URL>",
     "For local work, with your own address at the end if you do not use `serve`:",
-    `  ${listen}`,
+    ...listen.map((line) => `  ${line}`),
   );
 }
 

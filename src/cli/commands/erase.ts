@@ -3,11 +3,12 @@ import { erase } from "../../operate/erase.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
+import { usageError } from "../exit.js";
 import { report } from "../output.js";
 
 export const eraseCommand = new Command("erase")
   .description("remove all that the inbox holds about a customer")
-  .argument("<customer>", "a customer id, or an email address")
+  .argument("<customer>", "a customer id, your user id or an email address")
   .option("--yes", "do it; without this, only the plan is shown")
   .addOption(modeOption())
   .addOption(jsonOption())
@@ -16,6 +17,10 @@ export const eraseCommand = new Command("erase")
     withInbox(command, async (services) => {
       const { subject, ...erasure } = await erase(services, customer, yes);
       const { customers, events, runs, copies, unfinished, subscriptions } = erasure;
+      if (customers.length + events + runs + copies === 0)
+        throw usageError(
+          `Nothing is stored for a customer or user "${subject}". erase takes a customer's id, your own user id or an email address.`,
+        );
       report(
         json,
         { erased: yes, ...erasure },

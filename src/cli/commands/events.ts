@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
-import { EVENT_STATES, findEvents, findSubject, type EventFilter, type StoredEvent } from "../../operate/lookup.js";
+import { EVENT_STATES, findEvents, searchSubject, type EventFilter, type StoredEvent } from "../../operate/lookup.js";
 import type { Services } from "../../services.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -36,7 +36,7 @@ export const eventsCommand = new Command("events")
         since,
         until,
         limit,
-        subject: search === undefined ? undefined : await findSubject(db, search),
+        subject: search === undefined ? undefined : await searchSubject(db, search),
       };
       const events = (await findEvents(db, filter)).reverse();
       if (follow) {

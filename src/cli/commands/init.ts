@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { Command } from "@commander-js/extra-typings";
-import { listenLine } from "../../operate/needed-events.js";
+import { listenLines } from "../../operate/needed-events.js";
 import { CONFIG_FILES } from "../config.js";
 import { readProject } from "../init/project.js";
 import { starterFor } from "../init/starters.js";
@@ -27,7 +27,7 @@ export const initCommand = new Command("init")
       `     npx stripe-inbox send invoice.paid --to ${webhookUrl}`,
       existing
         ? "     npx stripe-inbox endpoint             prints the `stripe listen` line for your handlers"
-        : `     ${listenLine({ snapshot: ["invoice.paid"], thin: [] }, webhookUrl)}`,
+        : `     ${listenLines({ snapshot: ["invoice.paid"], thin: [] }, webhookUrl).join()}`,
       `4. Find the event at ${dashboardUrl} (any user name)`,
     );
   });

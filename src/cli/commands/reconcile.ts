@@ -3,8 +3,8 @@ import { appendFileSync, createReadStream, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
+import { formatAmount } from "../../operate/money.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
-import { formatAmount } from "../../operate/present.js";
 import { reconcile, type PaymentStatus, type ReconciledPayment, type Reconciliation } from "../../operate/reconcile.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
@@ -127,7 +127,11 @@ function textOutput(): Output {
           : []),
         ...(queued > 0 ? [`Queued ${plural(queued, "payment")} for a worker.`] : []),
         ...(has("missing") ? ["Add --repair to queue what is missing."] : []),
-        ...(has("dead") ? ["Fix what made those runs die, then run `stripe-inbox retry --dead`."] : []),
+        ...(has("dead")
+          ? [
+              "Fix what made those runs die, then run `stripe-inbox retry --dead`. If one can never succeed, use `dismiss`.",
+            ]
+          : []),
         ...(ok ? ["No payment is missing or dead."] : []),
       );
     },

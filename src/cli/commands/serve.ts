@@ -1,7 +1,7 @@
 import { Command, Option } from "@commander-js/extra-typings";
-import { dashboardPassword } from "../../dashboard/access.js";
+import { dashboardPassword } from "../../dashboard/password.js";
 import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
-import { listenLine, typesToListenFor } from "../../operate/needed-events.js";
+import { listenLines, typesToListenFor } from "../../operate/needed-events.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
 import { modeOption, parsePort } from "../arguments.js";
@@ -38,7 +38,7 @@ export const serveCommand = new Command("serve")
         if (dashboard) monitor.alerts.dashboardUrl ??= dashboard;
         print(
           `Receiving ${settings.mode} events at ${url}, into ${db.embedded ? "the embedded database" : "PostgreSQL"}.`,
-          `  ${listenLine(typesToListenFor(registry), url, db.livemode)}`,
+          ...listenLines(typesToListenFor(registry), url, db.livemode).map((line) => `  ${line}`),
           dashboard
             ? `The dashboard is at ${dashboard}, for any user name with its password.`
             : "Set STRIPE_INBOX_DASHBOARD_PASSWORD to turn the dashboard on.",

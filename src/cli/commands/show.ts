@@ -1,14 +1,16 @@
 import { Command } from "@commander-js/extra-typings";
+import { changesOf } from "../../operate/changes.js";
+import { stateOf } from "../../operate/in-words.js";
 import {
-  findSubject,
   lookUpEvent,
   lookUpSubject,
+  searchSubject,
   type EventReport,
   type RunDetail,
   type SubjectReport,
 } from "../../operate/lookup.js";
 import { findNeverArrived, type NeverArrived } from "../../operate/never-arrived.js";
-import { changesOf, maskedEvent, stateOf, statusOfRun } from "../../operate/present.js";
+import { afterSkip, maskedEvent, statusOfRun } from "../../operate/present.js";
 import { maskSecrets, plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -24,7 +26,7 @@ export const showCommand = new Command("show")
   .addHelpText("after", "\nExamples:\n  stripe-inbox show evt_123\n  stripe-inbox show jenny@example.com")
   .action((text, { json }, command) =>
     withInbox(command, async (services) => {
-      const subject = await findSubject(services.db, text);
+      const subject = await searchSubject(services.db, text);
       const one = await lookUpEvent(services.db, subject.text);
       if (one)
         return json
@@ -81,6 +83,7 @@ function printRun(run: RunDetail): void {
   print(
     "",
     `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
+    ...(run.state === "skipped" ? [`  ${run.error} ${afterSkip(run.error, run.handler)}`] : []),
     ...run.steps.map(
       ({ name, result }) =>
         `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,

@@ -15,7 +15,7 @@ export const statusCommand = new Command("status")
   .action(({ json }, command) =>
     withInbox(command, async (services) => {
       const status = await readStatus(services);
-      if (status.attention.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
+      if (!status.ok) process.exitCode = EXIT.failed;
       if (json) return printJson(status);
 
       const when = (time: Date | null | undefined): string => (time ? relativeTime(time) : "never");

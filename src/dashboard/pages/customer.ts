@@ -1,5 +1,6 @@
 import { html } from "hono/html";
 import { REFRESH } from "../../handlers/refreshes.js";
+import { headlineOf, stateOf } from "../../operate/in-words.js";
 import {
   endedWell,
   findSubject,
@@ -8,12 +9,12 @@ import {
   type RunDetail,
   type StoredEvent,
 } from "../../operate/lookup.js";
-import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, objectOf, stateOf, statusOfEvent, statusOfRun } from "../../operate/present.js";
+import { amountMovedBy } from "../../operate/money.js";
+import { maskedEvent, statusOfEvent, statusOfRun } from "../../operate/present.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
-import { ago, badge, card, empty, eventUrl, facts, handlerName, searchLink, stripeLink } from "../pieces.js";
+import { ago, badge, card, empty, eventUrl, exactly, facts, handlerName, searchLink, stripeLink } from "../pieces.js";
 import { runList } from "../runs.js";
 
 const TIMELINE_LENGTH = 100;
@@ -23,7 +24,7 @@ export async function customerPage(view: View, id: string): Promise<Page> {
   const subject = await findSubject(inbox.db, id);
   const [{ events, copies, runs }, missing] = await Promise.all([
     lookUpSubject(inbox.db, subject, TIMELINE_LENGTH),
-    findNeverArrived(inbox, subject),
+    neverArrived(view, subject),
   ]);
   const customer = copies.find(({ kind }) => kind === "customer")?.data;
   const email = textAt(customer, "email") ?? events.find((event) => event.email)?.email;
@@ -36,13 +37,11 @@ export async function customerPage(view: View, id: string): Promise<Page> {
       <div><h1>${title}</h1><span class="muted">${email !== title && email} <span class="id">${id}</span></span></div>
       ${stripeLink(view, events[0]?.account ?? null, "customers", id)}
     </div>
-    ${neverArrived(missing)}
-    <div class="columns">
-      <div class="stack">
-        ${unfinished.length > 0 && card("Not finished", runList(view, unfinished, `customers/${encodeURIComponent(id)}`))}
-        ${card("Timeline", timeline(view, events), events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first")}
-      </div>
+    ${missing}
+    ${unfinished.length > 0 && card("Not finished", runList(view, unfinished, `customers/${encodeURIComponent(id)}`))}
+    <div class="columns side-first">
       ${card("Current state", copies.length > 0 ? html`<ul class="list">${copies.map((copy) => state(view, copy, runs))}</ul>` : noCopies)}
+      ${card("Timeline", timeline(view, events), events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first")}
     </div>`;
   return { title, section: "Events", content };
 }
@@ -53,16 +52,15 @@ function timeline(view: View, events: StoredEvent[]): Html {
       "No events",
       "None has arrived for this customer, or they have been pruned or erased. Is this the right mode?",
     );
-  const inOrder = events.toSorted((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
-  return html`<ol class="timeline">${inOrder.map((event) => {
-    const object = objectOf(event);
+  return html`<ol class="timeline">${events.map((event) => {
+    const payload = maskedEvent(event);
     const status = statusOfEvent(event);
     const runs = event.runs
       .filter(({ handler }) => handler !== REFRESH)
       .map((run) => `${run.handler}: ${statusOfRun(run)}`);
     return html`<li class="${status}">
-      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a>${status !== "stored" && badge(status)}<small class="end">${ago(event.createdAt)}</small></div>
-      <small>${[amountOf(object), textAt(object, "status"), ...runs].filter(Boolean).join(" · ")}</small>
+      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${headlineOf(payload)}</a>${status !== "stored" && badge(status)}<small class="end">${exactly(event.createdAt)}</small></div>
+      <small>${[event.type, amountMovedBy(payload), textAt(payload, "data", "object", "status"), ...runs].filter(Boolean).join(" · ")}</small>
     </li>`;
   })}</ol>`;
 }

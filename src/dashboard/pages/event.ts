@@ -1,19 +1,21 @@
 import { html } from "hono/html";
+import { changesOf, type Change } from "../../operate/changes.js";
+import { headlineOf } from "../../operate/in-words.js";
 import { findSubject, lookUpEvent, type EventReport } from "../../operate/lookup.js";
-import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, changesOf, maskedEvent, objectOf, statusOfEvent, type Change } from "../../operate/present.js";
+import { amountMovedBy } from "../../operate/money.js";
+import { maskedEvent, statusOfEvent, utc } from "../../operate/present.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
-import { badge, card, customerUrl, empty, eventUrl, facts, searchLink, stripeLink, utc } from "../pieces.js";
+import { badge, card, customerUrl, empty, eventUrl, facts, searchLink, stripeLink } from "../pieces.js";
 import { runList } from "../runs.js";
 import { messagePage } from "./message.js";
 
 export async function eventPage(view: View, id: string): Promise<Page> {
   const story = await lookUpEvent(view.inbox.db, id);
   if (!story) {
-    const missing = neverArrived(await findNeverArrived(view.inbox, await findSubject(view.inbox.db, id)));
+    const missing = await neverArrived(view, await findSubject(view.inbox.db, id));
     return messagePage(
       view,
       404,
@@ -38,7 +40,7 @@ export async function eventPage(view: View, id: string): Promise<Page> {
 
   const content = html`
     <div class="row">
-      <div><div class="row"><h1>${event.type}</h1>${badge(statusOfEvent(event))}</div><span class="id muted">${event.id}</span></div>
+      <div><div class="row"><h1>${event.type}</h1>${badge(statusOfEvent(event))}</div><p>${headlineOf(payload)}</p><span class="id muted">${event.id}</span></div>
       ${stripeLink(view, event.account, "events", event.id)}
     </div>
     <div class="columns">
@@ -55,7 +57,7 @@ export async function eventPage(view: View, id: string): Promise<Page> {
 function details(view: View, { event, twins }: EventReport, apiVersion: string | null): Html {
   const deliveries = plural(event.deliveries, "delivery", "deliveries");
   return facts({
-    Amount: amountOf(objectOf(event)),
+    Amount: amountMovedBy(JSON.parse(event.body)),
     Email: event.email,
     Customer:
       event.customerId && html`<a class="id" href="${customerUrl(view, event.customerId)}">${event.customerId}</a>`,

@@ -1,10 +1,10 @@
 import { html } from "hono/html";
-import { EVENT_STATES, findEvents, findSubject, type StoredEvent } from "../../operate/lookup.js";
-import { findNeverArrived } from "../../operate/never-arrived.js";
-import { amountOf, objectOf, statusOfEvent } from "../../operate/present.js";
+import { EVENT_STATES, findEvents, searchSubject, type StoredEvent } from "../../operate/lookup.js";
+import { amountMovedBy } from "../../operate/money.js";
+import { statusOfEvent } from "../../operate/present.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
-import { ago, badge, customerUrl, empty, eventUrl } from "../pieces.js";
+import { badge, customerUrl, dayIn, empty, eventUrl, exactly } from "../pieces.js";
 
 const PAGE_SIZE = 50;
 const STATE_NAMES = { dead: "With a dead run", waiting: "With an unfinished run", recovered: "Recovered" };
@@ -13,18 +13,19 @@ export async function eventsPage(view: View): Promise<Page> {
   const { inbox, query } = view;
   const [q, type, before] = ["q", "type", "before"].map((name) => query.get(name)?.trim() || undefined);
   const state = EVENT_STATES.find((name) => name === query.get("state"));
-  const [since, until] = [dayOf(query.get("from"), 0), dayOf(query.get("to"), 1)];
-  const subject = q === undefined ? undefined : await findSubject(inbox.db, q);
+  const [since, until] = [dayIn(query, "from"), dayIn(query, "to", 1)];
+  const byHappening = query.get("by") === "happened";
+  const subject = q === undefined ? undefined : await searchSubject(inbox.db, q);
 
   const [found, missing] = await Promise.all([
-    findEvents(inbox.db, { subject, type, state, since, until, before, limit: PAGE_SIZE + 1 }),
-    subject && !before ? findNeverArrived(inbox, subject).then(neverArrived) : undefined,
+    findEvents(inbox.db, { subject, type, state, since, until, byHappening, before, limit: PAGE_SIZE + 1 }),
+    subject && !before ? neverArrived(view, subject) : undefined,
   ]);
   const events = found.slice(0, PAGE_SIZE);
   const nothing = [q, type, state, since, until, before].some(Boolean)
     ? empty(
         "No stored event matches",
-        "Ids must be whole, and an email address can be in any letter case. Check the filters, and that this is the right mode.",
+        "Search takes a whole Stripe id, your user id, a client_reference_id, or the start of an email address. Check the filters, and that this is the right mode.",
       )
     : empty(
         "No events yet",
@@ -49,10 +50,14 @@ export async function eventsPage(view: View): Promise<Page> {
 function filters({ base, query }: View): Html {
   return html`<form class="row filters" action="${base}/events">
     ${query.get("q") && html`<input type="hidden" name="q" value="${query.get("q")}">`}
-    <label><small>Type</small><input name="type" value="${query.get("type")}" placeholder="invoice.*" autocapitalize="none"></label>
+    <label><small>Type</small><input name="type" value="${query.get("type")}" placeholder="invoice" autocapitalize="none"></label>
     <label><small>Show</small><select name="state">
       <option value="">All</option>
       ${EVENT_STATES.map((state) => html`<option value="${state}" ${query.get("state") === state && "selected"}>${STATE_NAMES[state]}</option>`)}
+    </select></label>
+    <label><small>Days go by</small><select name="by">
+      <option value="">When it was received</option>
+      <option value="happened" ${query.get("by") === "happened" && "selected"}>When it happened</option>
     </select></label>
     <label><small>From (UTC)</small><input type="date" name="from" value="${query.get("from")}"></label>
     <label><small>To</small><input type="date" name="to" value="${query.get("to")}"></label>
@@ -62,25 +67,21 @@ function filters({ base, query }: View): Html {
 
 function table(view: View, events: StoredEvent[]): Html {
   return html`<table>
-    <thead><tr><th>Event</th><th>Status</th><th>Customer</th><th class="right">Amount</th><th class="right">Received</th></tr></thead>
+    <thead><tr><th>Event</th><th>Status</th><th>Customer</th><th class="right">Amount</th><th class="right">Happened</th><th class="right">Received</th></tr></thead>
     <tbody>${events.map(
       (event) => html`<tr>
         <td><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a><span class="id muted">${event.id}</span></td>
         <td>${badge(statusOfEvent(event))} ${event.source === "recovery" && badge("recovered")}</td>
         <td>${event.customerId ? html`<a href="${customerUrl(view, event.customerId)}">${event.email ?? html`<span class="id">${event.customerId}</span>`}</a>` : event.email}</td>
-        <td class="right">${amountOf(objectOf(event))}</td>
-        <td class="right muted">${ago(event.receivedAt)}</td>
+        <td class="right">${amountMovedBy(JSON.parse(event.body))}</td>
+        <td class="right muted" data-label="Happened">${exactly(event.createdAt)}</td>
+        <td class="right muted" data-label="Received">${exactly(event.receivedAt)}</td>
       </tr>`,
     )}</tbody>
   </table>`;
 }
 
 function pageUrl({ base, query }: View, before?: string): string {
-  const kept = [...query].filter(([name, value]) => name !== "before" && value !== "");
+  const kept = [...query].filter(([name, value]) => name !== "before" && name !== "ask" && value !== "");
   return `${base}/events?${new URLSearchParams(before ? [...kept, ["before", before]] : kept).toString()}`;
-}
-
-function dayOf(text: string | null, plusDays: number): Date | undefined {
-  const ms = /^[12]\d{3}-\d\d-\d\d$/.test(text ?? "") ? Date.parse(text ?? "") : NaN;
-  return Number.isNaN(ms) ? undefined : new Date(ms + plusDays * 86_400_000);
 }

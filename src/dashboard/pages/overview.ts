@@ -1,8 +1,10 @@
 import { html } from "hono/html";
+import { moneyIn, recentPeriod } from "../../operate/payments.js";
 import { readStatus, type Status } from "../../operate/status.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
-import { ago, badge, card, empty, handlerName, number } from "../pieces.js";
+import { moneyTable } from "../money.js";
+import { actionButton, ago, badge, card, empty, handlerName, number, withCode } from "../pieces.js";
 
 const REFUSALS: Record<string, string> = {
   signature_missing: "No signature",
@@ -15,19 +17,21 @@ const REFUSALS: Record<string, string> = {
   body_too_large: "Too large",
   body_already_read: "Body already parsed",
   not_configured: "A setting is missing",
+  verification_failed: "The runtime could not verify",
   store_unavailable: "Database unavailable",
   overloaded: "Overloaded",
 };
 
 export async function overviewPage(view: View): Promise<Page> {
-  const status = await readStatus(view.inbox);
+  const [status, { totals }] = await Promise.all([readStatus(view.inbox), moneyIn(view.inbox, recentPeriod())]);
   const legend = html`<span class="key events">Events</span> &ensp;<span class="key failures">Failed attempts</span>`;
   const content = html`
     <div class="row"><h1>Overview</h1><small class="end">${status.workerSeenAt ? html`A worker was seen ${ago(status.workerSeenAt)}` : "No worker has run yet"}</small></div>
+    ${totals.length > 0 && card("Payments in 30 days", moneyTable(totals), html`<a href="${view.base}/payments">By day</a>`)}
     ${attention(view, status)}
     ${tiles(view, status)}
     ${card("Last 24 hours", chart(status), legend)}
-    <div class="columns">${card("Handlers", handlers(status), "Done and failed: 24 hours")}${card("Refused deliveries", refusals(status), "24 hours")}</div>`;
+    <div class="columns">${card("Handlers", handlers(view, status), "Done and failed: 24 hours")}${card("Refused deliveries", refusals(status), "24 hours")}</div>`;
   return { title: "Overview", section: "Overview", content };
 }
 
@@ -35,7 +39,7 @@ function attention({ base }: View, { attention: concerns, lastEventAt }: Status)
   if (concerns.length > 0) {
     const items = concerns.map(
       ({ level, message, page }) =>
-        html`<li class="row concern ${level}"><span>${message}</span>${page && html`<a class="end" href="${base}/${page}">Review</a>`}</li>`,
+        html`<li class="row concern ${level}"><span>${withCode(message)}</span>${page && html`<a class="end" href="${base}/${page}">Review</a>`}</li>`,
     );
     return card("Needs attention", html`<ul class="list">${items}</ul>`);
   }
@@ -80,7 +84,7 @@ function chart({ hours, events }: Status): Html {
   </figure>`;
 }
 
-function handlers(status: Status): Html {
+function handlers(view: View, status: Status): Html {
   if (status.handlers.length === 0)
     return empty(
       "No handlers",
@@ -89,11 +93,12 @@ function handlers(status: Status): Html {
   const cell = (label: string, count: number, tone = "") =>
     html`<td class="right" data-label="${label}"><span class="${count === 0 ? "muted" : tone}">${number(count)}</span></td>`;
   return html`<table>
-    <thead><tr><th>Handler</th>${["Done", "Failed", "Waiting", "Retrying", "Dead"].map((name) => html`<th class="right">${name}</th>`)}</tr></thead>
+    <thead><tr><th>Handler</th>${["Done", "Failed", "Waiting", "Retrying", "Dead"].map((name) => html`<th class="right">${name}</th>`)}<th><span class="unseen">Action</span></th></tr></thead>
     <tbody>${status.handlers.map(
       (one) => html`<tr>
         <td><div class="row concern ${one.dead > 0 ? "dead" : one.retrying > 0 || one.paused ? "warning" : "ok"}"><span class="strong">${handlerName(one.handler)}</span>${one.paused && badge("paused")}</div></td>
         ${cell("Done", one.done)}${cell("Failed", one.failed)}${cell("Waiting", one.waiting + one.running)}${cell("Retrying", one.retrying, "toned warning")}${cell("Dead", one.dead, "toned dead")}
+        <td class="right">${actionButton(view, one.paused ? "resume" : "pause", one.paused ? "Resume" : "Pause", { handler: one.handler, back: "" }, "small")}</td>
       </tr>`,
     )}</tbody>
   </table>`;

@@ -29,6 +29,9 @@ alter table stripe_inbox._runs
   -- 0 is usual, 1 urgent, 2 awaited, and 3 was running in a process that crashed.
   add priority smallint not null default 0;
 
+-- A Checkout Session's client_reference_id, for search.
+alter table stripe_inbox._events add reference text collate "C";
+
 -- When the fingerprint last changed, and which fields are expanded.
 alter table stripe_inbox._objects add changed_at timestamptz, add expanded text[];
 
@@ -145,6 +148,8 @@ create table stripe_inbox._payments (
 create index payments_by_run on stripe_inbox._payments (run_id) where run_id is not null;
 create index payments_by_time on stripe_inbox._payments (livemode, paid_at);
 create index payments_by_customer on stripe_inbox._payments (customer_id) where customer_id is not null;
+create index payments_by_user on stripe_inbox._payments (user_id) where user_id is not null;
+create index payments_missing on stripe_inbox._payments (livemode) where state = 'missing';
 create index payments_by_intent on stripe_inbox._payments (payment_intent_id) where payment_intent_id is not null;
 
 -- What Stripe has said of how objects belong together, such as which Checkout Session made a subscription.
@@ -180,6 +185,18 @@ create table stripe_inbox._read_turns (
   primary key (livemode, name)
 );
 
+-- Deliveries that seem to be Stripe's, and were refused for a cause that does not pass by itself.
+create table stripe_inbox._refusals (
+  livemode boolean primary key,
+  -- Since the last one that was accepted.
+  in_a_row integer not null,
+  -- How often refusals have begun again after an accepted delivery, with no hour of peace between.
+  relapses integer not null,
+  reason text,
+  refused_at timestamptz,
+  accepted_at timestamptz
+);
+
 -- An object as a page of a list gave it, for the refresh that waits for it.
 create table stripe_inbox._listed (
   run_id bigint primary key,
@@ -209,6 +226,12 @@ export const deploysAndPaymentsIndexes = {
       name: "objects_by_customer_account",
       unique: false,
       on: "stripe_inbox._objects ((data ->> 'customer_account')) where data ->> 'customer_account' is not null",
+    },
+    { name: "events_by_reference", unique: false, on: "stripe_inbox._events (reference) where reference is not null" },
+    {
+      name: "objects_by_reference",
+      unique: false,
+      on: "stripe_inbox._objects ((data ->> 'client_reference_id')) where data ->> 'client_reference_id' is not null",
     },
     // A table that is published for replication needs a primary key before rows can be deleted from it.
     { name: "_attempts_pkey", unique: true, on: "stripe_inbox._attempts (run_id, started_at, number)" },

@@ -1,18 +1,20 @@
 import { storable } from "../../util/text.js";
 import type { Database } from "../database.js";
 import type { Source } from "../events.js";
-import type { RunState } from "../runs.js";
+import { HAS_FAILED, type RunState } from "../runs.js";
 import type { Subject } from "./subject.js";
 
 export const EVENT_STATES = ["dead", "waiting", "recovered"] as const;
 
 export interface EventFilter {
   subject?: Subject;
-  /** A type, or the start of one with `*` after it. */
+  /** A type, or some of its parts, in any letter case. `*` stands for anything. */
   type?: string;
   state?: (typeof EVENT_STATES)[number];
   since?: Date;
   until?: Date;
+  /** Whether `since` and `until` go by when it happened at Stripe, and not by when it was received. */
+  byHappening?: boolean;
   /** The id of the last event on the page before. */
   before?: string;
   limit: number;
@@ -31,42 +33,51 @@ export interface StoredEvent {
   receivedAt: Date;
   lastDeliveredAt: Date | null;
   twinOf: string | null;
-  /** Its own, and the latest of each handler that follows its object, since one refresh can serve several events. */
-  runs: { handler: string; state: RunState; failures: number }[];
+  runs: { id: string; handler: string; state: RunState; hasFailed: boolean }[];
   body: string;
 }
+
+/**
+ * The runs that served the event `e`. Beside its own, that is those of an earlier event's refresh that it merged into,
+ * and one that `sync` or a backfill queued, if no other event of the object is nearer to it.
+ */
+const RUNS_OF_EVENT = `
+  select id from stripe_inbox._runs where event_seq = e.seq and task is null
+  union all
+  select max(id) from stripe_inbox._runs r
+  where id = any (array(
+    select id from stripe_inbox._runs where event_seq = e.seq and task is not null
+    union all
+    select id from stripe_inbox._runs r
+    where task is not null and object_id = e.object_id and livemode = $1 and account is not distinct from e.account and case
+      when event_seq is not null then event_seq < e.seq
+        and e.received_at <= case when task ? 'follows' then coalesce(started_at, 'infinity') else created_at end
+      else not exists (select from stripe_inbox._events other where other.object_id = e.object_id and other.seq <> e.seq
+        and other.received_at between symmetric r.created_at and e.received_at) end))
+  group by handler, object_id`;
 
 /** Newest first. The server plans each call with its values, so the filters that are not set cost nothing. */
 export async function findEvents(
   db: Database,
-  { subject, type, state, since, until, before, limit }: EventFilter,
+  { subject, type, state, since, until, byHappening = false, before, limit }: EventFilter,
 ): Promise<StoredEvent[]> {
-  const typePattern =
-    type &&
-    storable(type)
-      .replace(/[\\%_]/g, "\\$&")
-      .replace(/\*$/, "%");
   return db.queryAside<StoredEvent>(
     `select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source, e.deliveries,
        e.created_at as "createdAt", e.received_at as "receivedAt", e.last_delivered_at as "lastDeliveredAt",
        (select twin_of from stripe_inbox.events where id = e.id and livemode = $1) as "twinOf",
-       (select coalesce(json_agg(json_build_object('handler', handler, 'state', state, 'failures', failures) order by id), '[]')
-        from stripe_inbox._runs where id = any (array(
-          select id from stripe_inbox._runs where event_seq = e.seq and task is null
-          union all
-          select max(id) from stripe_inbox._runs
-          where task is not null and object_id = e.object_id and livemode = $1 and account is not distinct from e.account group by handler))) as runs,
+       (select coalesce(json_agg(json_build_object('id', id::text, 'handler', handler, 'state', state, 'hasFailed', ${HAS_FAILED}) order by id), '[]')
+        from stripe_inbox._runs where id = any (array(${RUNS_OF_EVENT}))) as runs,
        (select body from stripe_inbox._bodies where event_seq = e.seq)
      from (
        select * from stripe_inbox._events e
        where livemode = $1
          and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3 or customer_id = any ($4)
            or (customer_id is null and payment_intent_id = any ($5)))
-         and ($6::text is null or type like $6)
+         and ($6::text[] is null or type = any ($6))
          and ($7::text is distinct from 'recovered' or source = 'recovery')
          and ($8::bigint[] is null or seq = any ($8))
-         and ($9::timestamptz is null or received_at >= $9)
-         and ($10::timestamptz is null or received_at < $10)
+         and ($9::timestamptz is null or (not $14 and received_at >= $9) or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
+         and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
          and ($11::text is null or (
            received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
            and (received_at, seq) < (select received_at, seq from stripe_inbox._events where id = $11 and livemode = $1)))
@@ -80,7 +91,7 @@ export async function findEvents(
       subject?.email,
       subject?.customerIds,
       subject && (await paymentsOf(db, subject)),
-      typePattern || null,
+      type ? await typesLike(db, type) : null,
       state,
       await eventsIn(db, state),
       since,
@@ -88,8 +99,28 @@ export async function findEvents(
       before && storable(before),
       limit,
       subject?.objectIds,
+      byHappening,
     ],
   );
+}
+
+/** The stored types that start with these parts or, if none does, that have them anywhere: `subscription` finds `customer.subscription.updated`. */
+async function typesLike(db: Database, typed: string): Promise<string[]> {
+  const rows = await db.queryAside<{ type: string }>(
+    `with recursive hop (type) as (
+       select min(type) from stripe_inbox._events where livemode = $1
+       union all
+       select (select min(type) from stripe_inbox._events where livemode = $1 and type > hop.type) from hop where type is not null
+     )
+     select type from hop where type is not null`,
+    [db.livemode],
+  );
+  const pieces = typed.trim().toLowerCase().replace(/\.$/, "").split(/\*+/).slice(0, 4);
+  const pattern = pieces.map((piece) => piece.replace(/\W/g, "\\$&")).join(".*");
+  const matching = (start: string): string[] =>
+    rows.flatMap(({ type }) => (new RegExp(`${start}${pattern}(\\.|$)`).test(type) ? type : []));
+  const fromStart = matching("^(v\\d\\.)?");
+  return fromStart.length > 0 ? fromStart : matching("\\.");
 }
 
 /** Refunds and disputes name no customer, but a payment. */

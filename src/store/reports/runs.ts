@@ -1,5 +1,6 @@
 import type { Database } from "../database.js";
-import type { RunState } from "../runs.js";
+import { HAS_FAILED, NOT_ENDED_WELL, type RunState } from "../runs.js";
+import type { Subject } from "./subject.js";
 
 export interface RunSummary {
   id: string;
@@ -33,6 +34,8 @@ export function allRuns(db: Database): Promise<RunSummary[]> {
 
 export interface RunDetail extends Omit<RunSummary, "eventType"> {
   failures: number;
+  hasFailed: boolean;
+  customerId: string | null;
   /** Null while its handler is paused, and once it has started. */
   dueAt: Date | null;
   history: {
@@ -47,10 +50,10 @@ export interface RunDetail extends Omit<RunSummary, "eventType"> {
   steps: { name: string | null; result: string | null }[];
 }
 
-/** The runs of these events, and the latest about these objects, whichever event caused them. Oldest first. */
-export function findRuns(db: Database, eventIds: string[], objectIds: string[]): Promise<RunDetail[]> {
+/** Oldest first. */
+export function findRuns(db: Database, ids: string[]): Promise<RunDetail[]> {
   return db.queryAside<RunDetail>(
-    `select r.id::text, handler, state, attempts, failures, last_error as error, object_id as "objectId", ${USER_AND_WAIT},
+    `select r.id::text, handler, state, attempts, failures, ${HAS_FAILED} as "hasFailed", customer_id as "customerId", last_error as error, object_id as "objectId", ${USER_AND_WAIT},
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId",
        case when state = 'pending' then nullif(due_at, 'infinity') end as "dueAt",
        (select coalesce(json_agg(a order by a."startedAt"), '[]') from (
@@ -61,11 +64,25 @@ export function findRuns(db: Database, eventIds: string[], objectIds: string[]):
           union all
           select name, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
      from stripe_inbox._runs r
-     where id = any (array(
-       select id from stripe_inbox._runs where event_seq = any (array(select seq from stripe_inbox._events where livemode = $1 and id = any ($2)))
-       union
-       select max(id) from stripe_inbox._runs where task is not null and livemode = $1 and object_id = any ($3) group by handler, object_id))
-     order by r.id`,
-    [db.livemode, eventIds, objectIds],
+     where livemode = $1 and id = any ($2) order by r.id`,
+    [db.livemode, ids],
   );
+}
+
+/** The ids of the subject's runs that have not ended well, however old, and of each handler's latest about these objects. */
+export async function runsOfSubject(
+  db: Database,
+  { text, email, customerIds, objectIds }: Subject,
+  copyIds: string[],
+): Promise<string[]> {
+  const rows = await db.queryAside<{ id: string }>(
+    `(select id::text from stripe_inbox._runs
+      where livemode = $1 and ${NOT_ENDED_WELL} and (customer_id = any ($2) or object_id = any ($3) or object_id = any ($5)
+        or event_seq in (select seq from stripe_inbox._events where livemode = $1 and email = $4))
+      order by state <> 'dead' limit 100)
+     union
+     select max(id)::text from stripe_inbox._runs where task is not null and livemode = $1 and object_id = any ($5) group by handler, object_id`,
+    [db.livemode, customerIds, [text, ...objectIds], email, copyIds],
+  );
+  return rows.map((row) => row.id);
 }

@@ -1,6 +1,8 @@
 import { storable } from "../../util/text.js";
 import type { Database } from "../database.js";
 
+const MIN_START = 3;
+
 /** Who or what a search is about. */
 export interface Subject {
   /** As typed: the id of an event, an object, a customer or a user, or an email address. */
@@ -18,6 +20,7 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
   const [found] = await db.queryAside<{ customerIds: string[]; objectIds: string[] }>(
     `with of_user as (
        select customer_id, object_id from stripe_inbox._run_users join stripe_inbox._runs on id = run_id where user_id = $2 and livemode = $1
+       union select customer_id, id from stripe_inbox._payments where user_id = $2 and livemode = $1
      ), customers (id) as (
        (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
        union (select customer_id from stripe_inbox._objects where livemode = $1 and customer_id = $2 limit 1)
@@ -36,6 +39,33 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
   // Nothing may have arrived yet for this customer, and Stripe can still be asked.
   const looksLikeCustomer = customerIds.length === 0 && /^(g?cus|acct)_/.test(text);
   return { text, email, objectIds, customerIds: looksLikeCustomer ? [text] : customerIds };
+}
+
+/**
+ * For a search, and never for an erasure: it also takes a `client_reference_id` and, if nothing else is found, the
+ * start of an email address. Either can belong to several people.
+ */
+export async function searchSubject(db: Database, typed: string): Promise<Subject> {
+  const subject = await findSubject(db, typed);
+  const start = subject.email ?? subject.text.toLowerCase();
+  const mayBeStart = start.length >= MIN_START && subject.customerIds.length + subject.objectIds.length === 0;
+  const found = await db.queryAside<{ customer: string | null; object: string | null }>(
+    `with whole as (
+       select exists (select from stripe_inbox._events where livemode = $1 and (email = $3 or id = $2 or object_id = $2)) as found
+     )
+     (select customer_id as customer, object_id as object from stripe_inbox._events where livemode = $1 and reference = $2 limit 200)
+     union (select customer_id, id from stripe_inbox._objects where livemode = $1 and data ->> 'client_reference_id' = $2 collate "default" limit 200)
+     union (select customer_id, object_id from stripe_inbox._events, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
+     union (select customer_id, id from stripe_inbox._objects, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
+    [db.livemode, subject.text, start, mayBeStart],
+  );
+  return {
+    ...subject,
+    customerIds: [...new Set([...subject.customerIds, ...found.flatMap(({ customer }) => customer ?? [])])],
+    objectIds: [
+      ...new Set([...subject.objectIds, ...found.flatMap(({ customer, object }) => (!customer && object) || [])]),
+    ],
+  };
 }
 
 export interface CopySummary {

@@ -131,7 +131,7 @@ export class Ledger {
       data: {
         object: shown,
         ...(changed &&
-          type.endsWith(".updated") && {
+          /\.(updated|refunded)$/.test(type) && {
             previous_attributes: Object.fromEntries(changed.map((field) => [field, before[field] ?? null])),
           }),
       },

@@ -1,0 +1,29 @@
+import { isPaymentKind, paymentKey } from "../payments/rules.js";
+import type { Services } from "../services.js";
+import { dismissMissing, dismissRuns, missingPayments, type Dismissal } from "../store/dismissals.js";
+import { InboxError } from "../util/errors.js";
+
+export const MAX_REASON_LENGTH = 500;
+
+/** Puts on record that a dead run, one that waits for its user, or a missing payment needs nothing more. Resolves to how many. */
+export async function dismiss({ db, monitor, newRuns }: Services, given: Dismissal): Promise<number> {
+  const asked = { ...given, id: given.id.trim(), reason: given.reason.trim() };
+  if (asked.reason === "" || asked.reason.length > MAX_REASON_LENGTH)
+    throw new InboxError(
+      "invalid_option",
+      `Give a reason, of up to ${MAX_REASON_LENGTH} characters. It stays on record.`,
+    );
+
+  let dismissed = await dismissRuns(db, asked);
+  for (const { kind, handler } of await missingPayments(db, asked)) {
+    if (
+      isPaymentKind(kind) &&
+      (await dismissMissing(db, { ...asked, handler }, paymentKey(db.livemode, handler, kind, asked.id)))
+    )
+      dismissed++;
+  }
+  newRuns.ring();
+  if (dismissed > 0)
+    monitor.log.info({ id: asked.id, handler: asked.handler, dismissed }, `dismissed ${dismissed} of ${asked.id}`);
+  return dismissed;
+}

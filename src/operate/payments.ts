@@ -1,0 +1,55 @@
+import type { Services } from "../services.js";
+import { sumsByDay, type DaySum, type Period } from "../store/reports/payments.js";
+
+export { notHandled, paymentsIn, type Period, type RecordedPayment } from "../store/reports/payments.js";
+
+/** The money of one currency, on one day or in a whole period. Amounts are in its smallest unit. */
+export interface MoneySum {
+  day: string;
+  currency: string | null;
+  in: number;
+  back: number;
+  count: number;
+  /** Of that count. The rest is missing, dead or waiting. */
+  handled: number;
+  skipped: number;
+  /** The amount of that rest. */
+  open: number;
+}
+
+/** What the payment handlers have been given, as the inbox has recorded it. It asks nothing of Stripe. */
+export async function moneyIn({ db }: Services, period: Period): Promise<{ days: MoneySum[]; totals: MoneySum[] }> {
+  const sums = await sumsByDay(db, period);
+  return {
+    days: addUp(sums),
+    totals: addUp(sums.map((sum) => ({ ...sum, day: "" }))).sort((a, b) => b.count - a.count),
+  };
+}
+
+/** The last 30 days in UTC, today among them. */
+export function recentPeriod(): Period {
+  const tomorrow = new Date().setUTCHours(24, 0, 0, 0);
+  return { since: new Date(tomorrow - 30 * 86_400_000), until: new Date(tomorrow) };
+}
+
+function addUp(sums: DaySum[]): MoneySum[] {
+  const added = new Map<string, MoneySum>();
+  for (const { day, currency, back, status, count, amount } of sums) {
+    const sum = added.get(day + currency) ?? {
+      day,
+      currency,
+      in: 0,
+      back: 0,
+      count: 0,
+      handled: 0,
+      skipped: 0,
+      open: 0,
+    };
+    added.set(day + currency, sum);
+    sum[back ? "back" : "in"] += amount;
+    sum.count += count;
+    if (status === "handled" || status === "skipped") sum[status] += count;
+    else sum.open += amount;
+  }
+  return [...added.values()];
+}
