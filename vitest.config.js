@@ -15,23 +15,28 @@ const project = (name, folder) => ({
 
 // The suite in test/inbox runs on each of these.
 const engines = [
-  "embedded",
   ...(available.postgres ? ["postgres"] : []),
+  "embedded",
   ...(available.pgbouncer ? ["pgbouncer", "pool-of-one"] : []),
 ];
 
-export default defineConfig({
+const onOlderSdk = (major) => ({
+  ...project(`stripe-${major}`, "inbox"),
+  resolve: { alias: { stripe: `stripe-${major}` } },
+});
+
+const quick = [project("unit", "unit"), project(engines[0], "inbox")];
+const long = [
+  project("processes", "processes"),
+  ...engines.slice(1).map((engine) => project(engine, "inbox")),
+  ...["17", "18"].map(onOlderSdk),
+];
+
+// `npm test` is the mode "quick", and `npm run test:long` the mode "long". With no mode, every project can be named.
+export default defineConfig(({ mode }) => ({
   test: {
     globalSetup: "test/support/setup.js",
-    maxWorkers: 2,
-    projects: [
-      project("unit", "unit"),
-      ...engines.map((engine) => project(engine, "inbox")),
-      project("processes", "processes"),
-      ...["17", "18"].map((major) => ({
-        ...project(`stripe-${major}`, "inbox"),
-        resolve: { alias: { stripe: `stripe-${major}` } },
-      })),
-    ],
+    maxWorkers: 3,
+    projects: { quick, long }[mode] ?? [...quick, ...long],
   },
-});
+}));

@@ -23,3 +23,7 @@ declare const takeBack: import("stripe-inbox").Handler;
 declare const dunning: import("stripe-inbox").Handler;
 declare const goodbye: import("stripe-inbox").Handler;
 declare function userIdOfCustomer(customerId: string | null): Promise<string | null>;
+
+declare type Env = { HYPERDRIVE: { connectionString: string } };
+declare function makeInbox(env: Env): import("stripe-inbox").Inbox;
+declare const sentMail: Map<string, string>;

@@ -52,7 +52,8 @@ export function toWorkerHandler<Env>(make: (env: Env) => Inbox): WorkerHandler<E
   return {
     use,
     fetch: (request, env, context) => use(env, context, (inbox) => inbox.fetch(request)),
-    scheduled: (_, env, context) =>
-      use(env, context, async (inbox) => void (await lifecycleOf(inbox).workOnSchedule())),
+    async scheduled(_, env, context) {
+      await use(env, context, (inbox) => lifecycleOf(inbox).workOnSchedule());
+    },
   };
 }

@@ -20,6 +20,7 @@ import { retryCommand } from "./commands/retry.js";
 import { sendCommand } from "./commands/send.js";
 import { serveCommand } from "./commands/serve.js";
 import { showCommand } from "./commands/show.js";
+import { sqlCommand } from "./commands/sql.js";
 import { statusCommand } from "./commands/status.js";
 import { triggerCommand } from "./commands/trigger.js";
 import { verifyCommand } from "./commands/verify.js";
@@ -50,7 +51,7 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
 
 const groups = {
   "Running:": [initCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
-  "Trying:": [sendCommand, triggerCommand, auditCommand],
+  "Trying:": [sendCommand, triggerCommand, sqlCommand, auditCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
   "Repairing:": [retryCommand, dismissCommand, replayCommand, pauseCommand, resumeCommand],
   "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],

@@ -27,8 +27,8 @@ export interface EventContext<Event = AnyEvent> extends RunContext {
 export interface EventHandler extends EventHandlerOptions<AnyEvent> {
   trigger: "event";
   patterns: string[];
-  /** It has connected accounts by default, and not because it needs them. */
-  takesWhatComes?: boolean;
+  /** A relay takes all types and accounts unless it is told otherwise. That does not mean that it needs them. */
+  byDefault?: { types: boolean; accounts: boolean };
   handle: (context: EventContext) => unknown;
 }
 

@@ -24,7 +24,7 @@ export function neededPatterns(registry: Registry, connect: boolean): string[][]
   const needs = (name: string, handler: Handler): boolean => {
     if (handler.trigger === "change" && handler.kind === "account") return connect;
     return connect
-      ? registry.takes(name, CONNECTED) && !(handler.trigger === "event" && handler.takesWhatComes)
+      ? registry.takes(name, CONNECTED) && !(handler.trigger === "event" && handler.byDefault?.accounts)
       : registry.takes(name, null);
   };
   const ofHandlers = Object.entries(handlers).flatMap(([name, handler]) =>

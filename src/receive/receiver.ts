@@ -186,6 +186,6 @@ function seemsFromStripe(delivery: Delivery): boolean {
   return (
     delivery.trusted === true ||
     /v1=/.test(delivery.header("stripe-signature") ?? "") ||
-    /^Stripe\//.test(delivery.header("user-agent") ?? "")
+    (delivery.header("user-agent") ?? "").startsWith("Stripe/")
   );
 }

@@ -17,6 +17,7 @@ export interface Search {
   /** The formats in which Stripe has been delivering. */
   delivered: Format[];
   applies(route: Route, envelope: Envelope): boolean;
+  subscribed(): Promise<string[]>;
   /** Past this many events, give up on the span. */
   limit: number;
 }
@@ -60,6 +61,9 @@ export async function findMissing(
   const listed = [...snapshots, ...inSpan(span, thins)];
   const known = await findKnown(services.db, [...listed.map(({ envelope }) => envelope.id), ...counterpartOf.keys()]);
 
+  const passOnAll = [...services.registry.handlers].flatMap(([name, one]) =>
+    one.trigger === "event" && one.byDefault?.types ? name : [],
+  );
   const missing: NewEvent[] = [];
   for (const { envelope, body } of listed) {
     if (known.has(envelope.id)) continue;
@@ -73,11 +77,16 @@ export async function findMissing(
       services.registry.handlers.get(handler)?.trigger === "event"
         ? counterpart?.handlers.includes(handler) === true
         : counterpart?.source === "webhook";
+    // The endpoint behind a relay was written for the types that it is sent, and may act on any other too.
+    const unsent = passOnAll.length > 0 && !matches(await search.subscribed(), envelope) ? passOnAll : [];
     const runs = services.registry.runsFor(
       envelope,
       body,
       (route) =>
-        !isServed(route) && matches(wanted.get(route.handler) ?? [], envelope) && search.applies(route, envelope),
+        !isServed(route) &&
+        !unsent.includes(route.handler) &&
+        matches(wanted.get(route.handler) ?? [], envelope) &&
+        search.applies(route, envelope),
     );
     if (runs.length === 0) continue;
     missing.push({ envelope, body, source: "recovery", runs });

@@ -16,12 +16,14 @@ import {
 } from "../store/accounts.js";
 import { storeEvents, toRow, type NewEvent } from "../store/events.js";
 import { deliveredFormats } from "../store/known-events.js";
+import { subscribedTypes } from "../stripe/destinations.js";
 import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
 import { isOrganisationKey } from "../stripe/reader.js";
+import { cacheSuccess } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
 import { catchUp } from "./catch-up.js";
-import { findMissing } from "./missing.js";
+import { findMissing, type Search } from "./missing.js";
 import { SweepPlace } from "./place.js";
 import { inDeliveredVersion } from "./versions.js";
 
@@ -42,6 +44,7 @@ interface Sweep {
   /** In Unix seconds. It overrides the watermark, and when the handlers were first seen. */
   since?: number;
   signal: AbortSignal;
+  subscribed: Search["subscribed"];
 }
 
 /** Finds the events that never arrived, after waiting for any other process that is doing so. Resolves to how many. */
@@ -71,7 +74,8 @@ export async function recoverIfDue(services: Services, stop?: AbortSignal): Prom
   );
 }
 
-async function sweep(services: Services, how: Sweep): Promise<number> {
+async function sweep(services: Services, asked: Omit<Sweep, "subscribed">): Promise<number> {
+  const how = { ...asked, subscribed: cacheSuccess(() => subscribedTypes(services.reader)) };
   await forgetFuturePlaces(services.db, Date.now() / 1000 + OVERLAP_SECONDS);
   const failures: unknown[] = [];
   let recovered = 0;
@@ -129,6 +133,7 @@ async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep
     delivered: await deliveredFormats(services.db),
     applies: (route: Route, envelope: Envelope) =>
       how.since !== undefined || history.owes(route, envelope.created, topicsOf(envelope)),
+    subscribed: how.subscribed,
   };
   // Asked by hand, it looks a little ahead, since Stripe's clock may be ahead of ours.
   const end = how.automatic ? now - HOLD_BACK_SECONDS : now + HOLD_BACK_SECONDS;

@@ -37,7 +37,7 @@ export function relay(
     handle: send,
     timeoutMs,
     accounts: accounts ?? "all",
-    takesWhatComes: !accounts,
+    byDefault: { types: options.types === undefined, accounts: !accounts },
     ...rest,
   };
 }

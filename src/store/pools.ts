@@ -29,6 +29,7 @@ export function postgresPool({ connectionString, searchPath }: DatabaseUrl, max:
   const onConnect = searchPath
     ? (client: pg.ClientBase) => setForSession(client, "search_path", searchPath)
     : undefined;
+  // oxlint-disable-next-line typescript/no-misused-promises -- pg waits for it, though its types say void
   return new pg.Pool({ ...CONNECTING, connectionString, max, onConnect });
 }
 

@@ -92,10 +92,9 @@ export async function findChanged(
 
 /** The events, in both formats, that keep the copy of a kind current. */
 export function eventsNeededFor(kind: Kind): string[] {
-  return inBothFormats([
-    ...KINDS[kind].events,
-    ...CHANGES.flatMap((change) => (change.kind === kind && change.needed) || []),
-  ]);
+  const types = [...KINDS[kind].events, ...CHANGES.flatMap((change) => (change.kind === kind && change.needed) || [])];
+  // A thin `refund.updated` does not say what has changed.
+  return [...inBothFormats(types), ...(kind === "refund" ? ["v1.refund.succeeded"] : [])];
 }
 
 function appliesTo({ on }: Change, { type }: Envelope): boolean {

@@ -1,5 +1,5 @@
 import type { Format } from "../events/envelope.js";
-import { textAt, type JsonObject } from "../util/json.js";
+import { at, textAt, type JsonObject } from "../util/json.js";
 import type { Reader } from "./reader.js";
 import { SDK_VERSION } from "./versions.js";
 
@@ -101,4 +101,17 @@ export async function setTypes(reader: Reader, { id, format }: Destination, type
 export async function setEnabled(reader: Reader, { id, format }: Destination, enabled: boolean): Promise<void> {
   if (format === "snapshot") await reader.post(`${PATHS.snapshot}/${id}`, { disabled: !enabled });
   else await reader.post(`${PATHS.thin}/${id}/${enabled ? "enable" : "disable"}`, {});
+}
+
+/** As patterns, what any of the account's endpoints is subscribed to. Everything, if it has none or may not list them. */
+export async function subscribedTypes(reader: Reader): Promise<string[]> {
+  const everything = ["*", "v1.*", "v2.*"];
+  try {
+    const { destinations, incomplete } = await listDestinations(reader);
+    const types = destinations.flatMap((destination) => destination.types);
+    return types.length === 0 ? everything : [...types, ...(incomplete ? everything.slice(1) : [])];
+  } catch (error) {
+    if ([400, 403].includes(Number(at(error, "statusCode")))) return everything;
+    throw error;
+  }
 }

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
 import { lifecycleOf } from "../../src/internals.js";
+import { toBullMQ } from "../../src/relays/index.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
 const DAY = 86_400_000;
@@ -198,4 +199,21 @@ test("an automatic sweep that Stripe refuses alerts", async () => {
   t.stripe.intercept = () => ({ status: 403 });
   await lifecycleOf(later.inbox).chores.doAll();
   expect(later.alerts).toMatchObject([{ kind: "recovery_failed" }]);
+});
+
+test("a relay that names no types is brought only what an endpoint is subscribed to", async () => {
+  const passedOn = [];
+  const queue = { add: async (type) => passedOn.push(type) };
+  const t = await openWithStripe({ handlers: { it: toBullMQ(queue) } });
+  await t.inbox.start();
+  t.stripe.destinations.push({
+    id: "we_1",
+    url: "https://shop.example",
+    status: "disabled",
+    enabled_events: ["invoice.paid"],
+  });
+  for (const event of ["invoice.paid", "invoice.payment_succeeded"]) t.stripe.create("invoice", {}, { event });
+  await t.inbox.recover();
+  await t.inbox.drain();
+  expect(passedOn).toEqual(["invoice.paid"]);
 });

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { on } from "../../src/index.js";
+import { lifecycleOf } from "../../src/internals.js";
 import { snapshot } from "../support/events.js";
 import { gate, open } from "../support/inbox.js";
 
@@ -209,10 +210,14 @@ describe("stop", () => {
 
 test("a stop during start wins", async () => {
   const t = await openWith(() => {});
+  const keepRunning = vi.spyOn(lifecycleOf(t.inbox).worker, "keepRunning");
   await Promise.all([t.inbox.start(), t.inbox.stop()]);
   await t.deliver(snapshot());
-  await sleep(200);
-  expect(await t.runs()).toMatchObject([{ state: "pending" }]);
+  expect(keepRunning).not.toHaveBeenCalled();
+
+  await t.inbox.start();
+  expect(keepRunning).toHaveBeenCalledOnce();
+  await expect.poll(t.runs).toMatchObject([{ state: "done" }]);
 });
 
 test.each([

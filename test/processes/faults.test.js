@@ -203,3 +203,20 @@ test("three processes share one embedded folder, and each takes over when its ow
     { rows: 180, events: 180 },
   ]);
 });
+
+test.skipIf(!available.cluster)("a 2xx survives a crash of a server that is set to commit lazily", async () => {
+  // Left to itself, this server writes nothing out for ten seconds.
+  const server = await startPostgres({
+    synchronous_commit: "off",
+    wal_writer_delay: "10s",
+    wal_writer_flush_after: "1GB",
+  });
+  onTestFinished(server.remove);
+  const app = await project("export default createInbox({ mode: 'test', worker: false });", { url: server.url });
+  const receiver = await app.serve();
+  await app.sql("checkpoint");
+  for (let n = 0; n < 5; n++) expect(await receiver.deliver(snapshot())).toBe(200);
+  await server.crash();
+  await server.start();
+  expect(await app.sql("select from stripe_inbox.events")).toHaveLength(5);
+});

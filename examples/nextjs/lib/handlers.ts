@@ -38,7 +38,7 @@ export const handlers = {
       seats: paid.flatMap(({ items }) => items.data).reduce((sum, { quantity }) => sum + (quantity ?? 1), 0),
     };
     await transaction("save", viaDrizzle(await database()), async (tx) => {
-      await tx.insert(members).values(member).onConflictDoUpdate({ target: members.userId, set: member });
+      await tx.insert(members).values(member).onConflictDoUpdate({ target: members.customer, set: member });
     });
 
     if (object.status === "canceled" && previous?.status !== "canceled" && member.seats === 0) {

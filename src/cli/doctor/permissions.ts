@@ -1,37 +1,15 @@
-import { neededChannels } from "../../operate/needed-events.js";
-import type { PaymentKind } from "../../payments/rules.js";
+import { neededLists } from "../../operate/needed-lists.js";
 import type { Services } from "../../services.js";
-import { pathOfList, type ListName } from "../../stripe/lists.js";
+import { pathOfList } from "../../stripe/lists.js";
 import { isOrganisationKey, withQuery } from "../../stripe/reader.js";
 import { at, textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
 import { finding, type Finding } from "./finding.js";
 
-const PURCHASES: ListName[] = ["charge", "payment_intent", "checkout.session", "invoice", "invoice_payment"];
-
-/** What a payment handler reads beside its own kind: for the time of a payment, for its purchase and for its user. */
-const ALSO_READ: Record<PaymentKind, ListName[]> = {
-  "checkout.session": ["payment_intent", "charge", "invoice", "balance_transaction"],
-  invoice: ["checkout.session", "invoice_payment", "subscription"],
-  payment_intent: [...PURCHASES, "balance_transaction"],
-  refund: [...PURCHASES, "subscription"],
-  dispute: [...PURCHASES, "subscription"],
-};
-
 /** Tries one read of each list that the handlers depend on. A restricted key can be refused any of them. */
 export async function checkPermissions({ registry, reader, settings }: Services): Promise<Finding[]> {
   if (isOrganisationKey(settings.apiKey)) return [];
-  const handlers = [...registry.handlers.values()];
-  const lists = new Set<ListName>([
-    ...registry.mirrored,
-    ...handlers.flatMap((handler) => (handler.trigger === "payment" ? ALSO_READ[handler.kind] : [])),
-    // `user()` looks for the Checkout Session that made a subscription.
-    ...(handlers.some((handler) => handler.trigger === "change" && handler.kind === "subscription")
-      ? ["checkout.session" as const]
-      : []),
-    ...(neededChannels(registry, "snapshot").some(({ format }) => format === "thin") ? ["thin_event" as const] : []),
-  ]);
-
+  const lists = neededLists(registry);
   const findings: Finding[] = [];
   for (const name of lists) {
     await reader

@@ -65,8 +65,8 @@ export abstract class FakeAccount {
   }
 
   /** Raises an event that Stripe once sent, as if it happened now. It changes no object. */
-  raise(envelope: Envelope): void {
-    this.pending.push(this.ledger.recordAgain(envelope));
+  raise(envelope: Envelope, thinOnly: boolean): void {
+    this.pending.push(this.ledger.recordAgain(envelope, thinOnly));
   }
 
   get #formats(): Format[] {

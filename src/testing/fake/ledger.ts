@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Envelope } from "../../events/envelope.js";
-import { ENTITLEMENTS, KINDS, type Kind } from "../../stripe/kinds.js";
+import { ENTITLEMENTS, KINDS, snapshotTypeOf, type Kind } from "../../stripe/kinds.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
 import { at, type JsonObject } from "../../util/json.js";
@@ -108,10 +108,13 @@ export class Ledger {
     return entry;
   }
 
-  recordAgain({ id, type, format, account, event }: Envelope): FakeEvent {
+  /** Stripe lists a thin event's snapshot counterpart too. `alone` says that the export does not have that. */
+  recordAgain({ id, type, format, account, objectId, event }: Envelope, alone: boolean): FakeEvent {
     const created = this.now();
     const again = { ...event, id, type, created: format === "thin" ? new Date(created * 1000).toISOString() : created };
-    this.happenings.push({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
+    const entry = alone && this.entries.get(`${account} ${objectId}`);
+    if (entry) this.record(snapshotTypeOf(type), entry).thin = again;
+    else this.happenings.push({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
     return again;
   }
 

@@ -47,6 +47,7 @@ export async function playExport(stripe: FakeAccount, { events, objects }: Expor
   ];
   await stripe.beforePast(new Date(Math.min(Date.now(), ...times.filter(Number.isFinite))));
 
+  const thinOnly = events.every(({ format }) => format === "thin");
   const made = new Set<object>();
   const show = (exported: Export["objects"][number], state: unknown): void => {
     const { object, account } = exported;
@@ -71,7 +72,7 @@ export async function playExport(stripe: FakeAccount, { events, objects }: Expor
       if (shown || isDue)
         show(exported, shown && { ...Object(at(shown.event, "data", "object")), deleted: deleted || undefined });
     }
-    stripe.raise(envelope);
+    stripe.raise(envelope, thinOnly);
   }
   for (const exported of objects) show(exported, null);
 }
