@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 3ea61593.
+-- Version 2. Functions and views: revision 1, digest 76d3278d.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -79,6 +79,7 @@ CREATE TABLE stripe_inbox._events (
   payment_intent_id text COLLATE "C",
   email text COLLATE "C",
   trace text,
+  reference text COLLATE "C",
   CONSTRAINT _events_pkey PRIMARY KEY (seq),
   CONSTRAINT an_event_is_stored_once UNIQUE (id, livemode),
   CONSTRAINT source_is_known CHECK ((source = ANY (ARRAY['webhook'::text, 'recovery'::text])))
@@ -88,6 +89,7 @@ CREATE INDEX events_by_customer ON stripe_inbox._events USING btree (customer_id
 CREATE INDEX events_by_email ON stripe_inbox._events USING btree (email) WHERE (email IS NOT NULL);
 CREATE INDEX events_by_object ON stripe_inbox._events USING btree (object_id);
 CREATE INDEX events_by_payment ON stripe_inbox._events USING btree (payment_intent_id) WHERE ((customer_id IS NULL) AND (payment_intent_id IS NOT NULL));
+CREATE INDEX events_by_reference ON stripe_inbox._events USING btree (reference) WHERE (reference IS NOT NULL);
 CREATE INDEX events_by_time ON stripe_inbox._events USING btree (livemode, received_at);
 CREATE INDEX events_by_type ON stripe_inbox._events USING btree (livemode, type, received_at);
 CREATE INDEX events_recovered ON stripe_inbox._events USING btree (livemode, received_at) WHERE (source = 'recovery'::text);
@@ -175,6 +177,7 @@ CREATE INDEX objects_by_customer ON stripe_inbox._objects USING btree (customer_
 CREATE INDEX objects_by_customer_account ON stripe_inbox._objects USING btree (((data ->> 'customer_account'::text))) WHERE ((data ->> 'customer_account'::text) IS NOT NULL);
 CREATE INDEX objects_by_email ON stripe_inbox._objects USING btree (email) WHERE (email IS NOT NULL);
 CREATE INDEX objects_by_kind ON stripe_inbox._objects USING btree (livemode, kind, account);
+CREATE INDEX objects_by_reference ON stripe_inbox._objects USING btree (((data ->> 'client_reference_id'::text))) WHERE ((data ->> 'client_reference_id'::text) IS NOT NULL);
 
 CREATE TABLE stripe_inbox._once (
   key uuid NOT NULL,
@@ -219,12 +222,24 @@ CREATE INDEX payments_by_customer ON stripe_inbox._payments USING btree (custome
 CREATE INDEX payments_by_intent ON stripe_inbox._payments USING btree (payment_intent_id) WHERE (payment_intent_id IS NOT NULL);
 CREATE INDEX payments_by_run ON stripe_inbox._payments USING btree (run_id) WHERE (run_id IS NOT NULL);
 CREATE INDEX payments_by_time ON stripe_inbox._payments USING btree (livemode, paid_at);
+CREATE INDEX payments_by_user ON stripe_inbox._payments USING btree (user_id) WHERE (user_id IS NOT NULL);
+CREATE INDEX payments_missing ON stripe_inbox._payments USING btree (livemode) WHERE (state = 'missing'::text);
 
 CREATE TABLE stripe_inbox._read_turns (
   livemode boolean NOT NULL,
   name text COLLATE "C" NOT NULL,
   next_at timestamp with time zone NOT NULL,
   CONSTRAINT _read_turns_pkey PRIMARY KEY (livemode, name)
+);
+
+CREATE TABLE stripe_inbox._refusals (
+  livemode boolean NOT NULL,
+  in_a_row integer NOT NULL,
+  relapses integer NOT NULL,
+  reason text,
+  refused_at timestamp with time zone,
+  accepted_at timestamp with time zone,
+  CONSTRAINT _refusals_pkey PRIMARY KEY (livemode)
 );
 
 CREATE TABLE stripe_inbox._routes (
@@ -649,7 +664,7 @@ CREATE OR REPLACE FUNCTION stripe_inbox.forget_events(p_events bigint[])
 AS $function$
   delete from "stripe_inbox"._bodies where event_seq = any (p_events);
   select "stripe_inbox".forget_runs(array(select id from "stripe_inbox"._runs where event_seq = any (p_events)));
-  update "stripe_inbox"._events set object_id = null, customer_id = null, payment_intent_id = null, email = null where seq = any (p_events);
+  update "stripe_inbox"._events set object_id = null, customer_id = null, payment_intent_id = null, email = null, reference = null where seq = any (p_events);
 $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.forget_runs(p_runs bigint[])
@@ -1063,12 +1078,12 @@ begin
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, reference text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
     insert into "stripe_inbox"._events as e
-      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace)
-    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, trace
+      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end

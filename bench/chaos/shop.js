@@ -58,6 +58,7 @@ export const savePlan = (db, { id, metadata }) =>
   db.query("insert into plans (subscription, version) values ($1, $2)", [id, metadata.version]);
 
 export async function poison({ metadata }) {
+  if (!metadata.poison) return;
   if (metadata.poison === "hangs") await sleep(3600_000, undefined, { ref: false });
   note("exit");
   process.exit(1);

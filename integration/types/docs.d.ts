@@ -26,4 +26,3 @@ declare function userIdOfCustomer(customerId: string | null): Promise<string | n
 
 declare type Env = { HYPERDRIVE: { connectionString: string } };
 declare function makeInbox(env: Env): import("stripe-inbox").Inbox;
-declare const sentMail: Map<string, string>;

@@ -80,12 +80,14 @@ describe("the copy and onChange", () => {
     t.stripe.afterDelivery = () => {};
     await t.stripe.play(scenario);
     await t.inbox.drain();
-    const copies = await t.sql("select id, data from $s.objects");
+    const copies = await t.sql("select id, account, data from $s.objects");
     expect(copies.map(({ id }) => id).sort()).toEqual(
       [...new Set(t.stripe.events.map(({ data }) => data.object.id))].sort(),
     );
-    for (const { id, data } of copies)
-      expect([data.status, data.disputed]).toEqual([t.stripe.get(id).status, t.stripe.get(id).disputed]);
+    for (const { id, account, data } of copies) {
+      const { status, disputed } = t.stripe.get(id, { account: account || undefined });
+      expect([data.status, data.disputed]).toEqual([status, disputed]);
+    }
   });
 
   test("a dispute refreshes its charge, which has no event of its own for that", async () => {

@@ -5,7 +5,7 @@ import { forward, on, onChange, onCheckoutPaid } from "../../src/index.js";
 import { servicesOf } from "../../src/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
-import { thin } from "../support/events.js";
+import { SECRET, thin } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
 const SUMMARY = "entitlements.active_entitlement_summary";
@@ -276,6 +276,7 @@ test.each([
   "https://evil.invalid/v1/x",
 ])("a thin event whose object is at %s is not followed there", async (url) => {
   const t = await openWithStripe({
+    secret: SECRET,
     handlers: { it: on("v1.*", ({ current }) => current()) },
     retry: { maxAttempts: 1 },
   });

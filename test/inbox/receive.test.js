@@ -142,12 +142,13 @@ describe("a refused delivery", () => {
     ],
     ["signed text that is not JSON", "hello", () => sign("hello"), "not_an_event", /not a Stripe event/],
     ["signed JSON that is not an event", "null", () => sign("null"), "not_an_event", /not a Stripe event/],
-  ])("with %s gets a 400, an alert and a log line with the cause", async (_, sent, signature, reason, cause) => {
+  ])("with %s gets a 400 and a log line with the cause", async (_, sent, signature, reason, cause) => {
     const t = await open();
     await t.inbox.start();
     expect(await t.deliver(sent, { signature: signature() })).toEqual({ status: 400, reason });
     expect(t.log.lines[0].message).toMatch(cause);
-    expect(t.alerts).toMatchObject([{ kind: "signature_rejected" }]);
+    // What has no signature is a stranger's probe.
+    expect(t.alerts).toMatchObject(reason === "signature_missing" ? [] : [{ kind: "signature_rejected" }]);
     expect(await t.sql("select * from $s.events")).toEqual([]);
   });
 

@@ -75,7 +75,7 @@ test("a finding says what was sent, what came back, the cost and the fix, and a 
     ),
   ]);
   expect(stdout).toContain("1 finding, 14 passed, 3 not checked.");
-  expect(readFileSync(join(app.cwd, "report.md"), "utf8")).toContain("## Finding: Accepts an event of 300 KB");
+  expect(readFileSync(join(app.cwd, "report.md"), "utf8")).toContain("## Failed check: Accepts an event of 300 KB");
 });
 
 test.each([
@@ -104,4 +104,10 @@ test("no live event goes to another machine", async () => {
   const target = new Remote(new URL(await flawedEndpoint("other-mode")), SECRET);
   expect(withOutcome(await audit(target, { values: {} }), "unchecked")).toContain("other-mode");
   expect(target.exchanges.filter(({ sent }) => sent.includes("live"))).toEqual([]);
+});
+
+test("a scenario of which the endpoint keeps refusing an event is not compared, and the type is named", async () => {
+  const commands = ["--reset", "true", "--observe", "true", "--settle", "0.01"];
+  const { stdout } = await (await emptyFolder()).run(["audit", await flawedEndpoint("unknown-type"), ...commands]);
+  expect(stdout).toMatch(/not checked +Acts once.*\n.*the endpoint kept refusing \w+\./);
 });

@@ -75,6 +75,8 @@ export async function checkEffects(stage: Stage, options: EffectOptions): Promis
     for (const [name, scenario] of options.scenarios) {
       const play = (schedule: Schedule): Promise<Trial> => playTrial(stage, options, { scenario, schedule, startMs });
       const clean = await play([]);
+      if (clean.refused)
+        throw new Error(`In a clean run of ${name}, the endpoint kept refusing ${clean.refused.type}.`);
       if (!differenceOf(clean.before, clean.after)) continue;
       if (differenceOf(clean.after, (await play([])).after)) {
         unsteady.push(name);
@@ -110,6 +112,8 @@ interface Trial {
   before: string;
   after: string;
   events: number;
+  /** The first event that was never accepted. */
+  refused: FakeEvent | undefined;
 }
 
 /** Ids differ between trials only in their ending, which is taken out of the output. So `reset` need not know of the endpoint's own record of ids. */
@@ -140,7 +144,8 @@ async function playTrial(
   };
   await stripe.play(trial.scenario);
   for (let round = 0; round < RETRIES; round++) for (const event of refused.splice(0)) await send(event);
-  return { before, after: (await settled(options)).replaceAll(ending, ""), events: events.length };
+  const after = (await settled(options)).replaceAll(ending, "");
+  return { before, after, events: events.length, refused: refused[0] };
 }
 
 /** An endpoint may answer first and work afterwards. */

@@ -38,7 +38,7 @@ export function markdownReport(endpoint: string, results: Result[]): string {
   const findings = results
     .filter(({ outcome }) => outcome === "finding")
     .flatMap(({ title, sent, answer, cost, fix }) => [
-      `## Finding: ${title}`,
+      `## Failed check: ${title}`,
       `**Sent:** ${escaped(sent)}.`,
       "**Came back:**",
       block(answer),
