@@ -56,7 +56,7 @@ test.each([
     "a type, a pattern and a payment handler",
     '{ a: on("payout.paid", () => {}), b: on("plan.*", () => {}), c: onRefund(() => {}) }',
   ],
-  ["both formats", '{ a: on("*", () => {}), b: on("v1.billing.meter.*", () => {}) }'],
+  ["both formats", '{ a: on("*", () => {}), b: on("v1.billing.meter.no_meter_found", () => {}) }'],
   ["a relay", '{ a: forward("http://127.0.0.1:1") }'],
   ["no handlers", "{}"],
 ])("the CLI takes the line for %s", async (_, handlers) => {

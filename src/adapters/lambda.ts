@@ -28,8 +28,9 @@ export interface LambdaResult {
 const PLATFORM = { serverless: true };
 /** Only a partner's event bus can give an event this source. */
 const STRIPE_SOURCE = "aws.partner/stripe.com/";
-/** A Stripe event anywhere in an invocation, also as JSON inside a string. */
-const HOLDS_STRIPE_EVENT = /aws\.partner\\*\/stripe\.com|"object\\*": ?\\*"(v2\.core\.)?event\\*"/;
+/** A Stripe event, or its data alone, anywhere in an invocation, also as JSON inside a string. */
+const HOLDS_STRIPE_EVENT =
+  /aws\.partner\\*\/stripe\.com|"object\\*": ?\\*"(v2\.core\.)?event\\*"|"livemode\\*":|"data\\*":\{\\*"object\\*":/;
 
 /**
  * The inbox as an AWS Lambda handler, for HTTP requests and for Stripe's events from EventBridge. Any other invocation,

@@ -5,6 +5,7 @@ import type { Logger } from "./logger.js";
 export type AlertKind =
   | "handler_failed"
   | "run_dead"
+  | "error_caught"
   | "signature_rejected"
   | "mode_mismatch"
   | "store_unavailable"

@@ -3,8 +3,10 @@ import { maskSecrets } from "../util/text.js";
 
 /** Whoever has one of these can act on a payment, or see it. */
 const SECRET_FIELD = /secret$|password|(^|_)(api_key|token)$|^(hosted_\w+_url|invoice_pdf|pdf|receipt_url)$/i;
-const SECRET_LINK = /https:\/\/(checkout|invoice|pay|billing|hooks|payments|verify|connect)\.stripe\.com\/\S+/g;
-const EMAIL = /[\p{L}\p{N}._%+'-]+@[\p{L}\p{N}-]+(\.[\p{L}\p{N}-]+)+/gu;
+const SECRET_LINK = /https:\/\/(checkout|buy|invoice|pay|billing|hooks|payments|verify|connect)\.stripe\.com\/\S+/g;
+const SECRET_PARAMETER = /(?<=[?&][\w-]*(token|secret|key|code|signature|auth)=)[^&#\s]+/gi;
+/** Also as it is written in a URL. */
+const EMAIL = /[\p{L}\p{N}._%+'-]+(@|%40)[\p{L}\p{N}-]+(\.[\p{L}\p{N}-]+)+/gu;
 
 const OF_A_PERSON =
   "first|last|full|given|family|maiden|customer|user|buyer|payer|sender|holder|cardholder|account_holder|individual|business|company|verified|recipient|shipping|billing|contact|display";
@@ -28,11 +30,14 @@ const CATALOGUE = new Set(["product", "price", "plan", "coupon", "shipping_rate"
 /** What a customer has typed, or is known by, is under `value` in these. */
 const TYPED_IN = /(^|\.)(custom_fields|(customer_)?tax_ids)\.(?!.*dropdown)/;
 
+/** The evidence in a dispute is free text about the customer. */
+const EVIDENCE = /(^|\.)evidence\.$/;
+
 type Rewrite = (text: string, field: string, path: string, parent: unknown) => string;
 
 export function withoutSecrets(value: unknown): unknown {
   return mapTexts(value, (text, field) =>
-    SECRET_FIELD.test(field) ? "***" : maskSecrets(text).replace(SECRET_LINK, "***"),
+    SECRET_FIELD.test(field) ? "***" : maskSecrets(text).replace(SECRET_LINK, "***").replace(SECRET_PARAMETER, "***"),
   );
 }
 
@@ -48,9 +53,9 @@ export function withoutPeople(value: unknown): unknown {
     field === "dob" ? null : part,
   );
   const inFields = mapTexts(withoutBirthdays, (text, field, path, parent) => {
-    const plain = text.replace(EMAIL, (email) => replace(email, (n) => `person${n}@example.com`));
+    const plain = text.replace(EMAIL, (email) => replace(email.replace("%40", "@"), (n) => `person${n}@example.com`));
     if (plain !== text || text === "" || CATALOGUE.has(String(at(parent, "object")))) return plain;
-    const isTyped = field === "value" && (TYPED_IN.test(path) || at(parent, "object") === "tax_id");
+    const isTyped = field === "value" ? TYPED_IN.test(path) || at(parent, "object") === "tax_id" : EVIDENCE.test(path);
     const make = isTyped ? (n: number) => `Text ${n}` : PERSONAL.find(([pattern]) => pattern.test(field))?.[1];
     return make ? replace(text, make) : text;
   });
@@ -61,7 +66,7 @@ export function withoutPeople(value: unknown): unknown {
   const escaped = quoted.map((text) => text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"));
   const anyOfThem = new RegExp(`(?<![\\p{L}\\p{N}_])(${escaped.join("|")})(?![\\p{L}\\p{N}_])`, "giu");
   return mapTexts(inFields, (text, field, path) =>
-    /description|metadata|footer|memo|message|comment|evidence|descriptor|text/.test(`${path}${field}`)
+    /description|metadata|footer|memo|message|comment|evidence|_url|descriptor|text/.test(`${path}${field}`)
       ? text.replace(anyOfThem, (found) => replacements.get(found.toLowerCase()) ?? "***")
       : text,
   );

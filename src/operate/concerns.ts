@@ -71,6 +71,16 @@ const RULES = {
     ];
   },
 
+  refusals_not_recovered({ refused, recovers, recoveredThrough }) {
+    if (!recovers || !refused?.refusedAt || refused.inARow >= REFUSED_IN_A_ROW) return [];
+    if (recoveredThrough && recoveredThrough > refused.refusedAt) return [];
+    return [
+      warning(
+        `A delivery was refused ${relativeTime(refused.refusedAt)}, so an event may still be missing. Recovery will look for it. To look now, run \`stripe-inbox recover\`.`,
+      ),
+    ];
+  },
+
   payments_missing: ({ stuckPayments }) =>
     amountsOf(stuckPayments, "missing").map((money) =>
       problem(`${money} never reached a handler. Run \`stripe-inbox reconcile --repair\`.`, "payments"),
@@ -113,11 +123,13 @@ const RULES = {
     ),
 
   handler_paused: ({ handlers }) =>
-    handlers.flatMap(({ handler, paused, waiting, retrying }) =>
-      paused
-        ? warning(`"${handler}" is paused, with ${plural(waiting + retrying, "run")} waiting.`, "events?state=waiting")
-        : [],
-    ),
+    handlers.flatMap(({ handler, paused, waiting, retrying, dueSince }) => {
+      if (!paused) return [];
+      const message = `"${handler}" is paused, with ${plural(waiting + retrying, "run")} waiting.`;
+      return dueSince && ageOf(dueSince) > HOUR_MS
+        ? problem(`${message} The oldest fell due ${relativeTime(dueSince)}.`, "events?state=waiting")
+        : warning(message, "events?state=waiting");
+    }),
 
   no_events({ lastEventAt, eventsInLastWeek = 0, mode }) {
     const days = ageOf(lastEventAt) / DAY_MS;

@@ -1,6 +1,7 @@
 import type { Services } from "../services.js";
 import { eraseTraces, findCustomersOfAccount, findTraces } from "../store/erasure.js";
 import { findSubject } from "../store/reports/subject.js";
+import { plural } from "../util/text.js";
 
 /** What an erasure removes. */
 export interface Erasure {
@@ -16,7 +17,7 @@ export interface Erasure {
 }
 
 /** Finds all that is stored about a customer, a user or an email address and, if `act` is true, removes it. */
-export async function erase({ db }: Services, customer: string, act: boolean): Promise<Erasure> {
+export async function erase({ db, monitor }: Services, customer: string, act: boolean): Promise<Erasure> {
   const subject = await findSubject(db, customer);
   if (subject.text.startsWith("acct_")) subject.customerIds.push(...(await findCustomersOfAccount(db, subject.text)));
   const traces =
@@ -25,6 +26,10 @@ export async function erase({ db }: Services, customer: string, act: boolean): P
     return { subject: subject.text, customers: [], events: 0, runs: 0, copies: 0, unfinished: 0, subscriptions: 0 };
   if (act) await eraseTraces(db, traces);
   const { events, runs, copies, unfinished, subscriptions } = traces;
+  if (act && unfinished > 0) {
+    const message = `An erasure has ended ${plural(unfinished, "unfinished run")}. If one was for a payment, the customer has got nothing for it. \`stripe-inbox reconcile\` shows it as skipped.`;
+    monitor.alerts.raise({ kind: "needs_attention", message }, "erasure");
+  }
   return {
     subject: subject.text,
     customers: subject.customerIds,

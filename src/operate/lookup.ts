@@ -39,16 +39,12 @@ export interface SubjectReport {
 }
 
 export async function lookUpSubject(db: Database, subject: Subject, limit: number): Promise<SubjectReport> {
-  const [events, copies] = await Promise.all([findEvents(db, { subject, limit }), copiesOf(db, subject)]);
+  const copies = await copiesOf(db, subject);
+  const copied = copies.map(({ id }) => id);
+  // A thin event names no customer, so it is found through its object.
+  const events = await findEvents(db, { subject: { ...subject, objectIds: [...subject.objectIds, ...copied] }, limit });
   const notDone = events.flatMap((event) => event.runs.flatMap(({ id, state }) => (state === "done" ? [] : id)));
-  const runs = await findRuns(db, [
-    ...notDone,
-    ...(await runsOfSubject(
-      db,
-      subject,
-      copies.map(({ id }) => id),
-    )),
-  ]);
+  const runs = await findRuns(db, [...notDone, ...(await runsOfSubject(db, subject, copied))]);
   const envelopes = events.toReversed().flatMap((stored) => {
     const envelope = readEnvelope(stored.body);
     return envelope ? { ...envelope, stored } : [];

@@ -56,7 +56,8 @@ export function utc(time: Date): string {
 /** What a person can do about a run that was skipped for this reason. */
 export function afterSkip(reason: string | null, handler: string): string {
   if (reason?.startsWith("A newer run")) return "Nothing needs doing: the newer run had the object's later state.";
-  const replay = `\`stripe-inbox replay --handler ${handler} --since <time>\``;
-  if (reason?.startsWith(DISMISSED)) return `A person decided this. To run it after all, use ${replay}.`;
-  return `It is not tried again. If it should have run, fix the cause and use ${replay}.`;
+  const replay = `stripe-inbox replay --handler ${handler} --since <time>`;
+  if (reason?.startsWith(DISMISSED))
+    return `A person decided this. To run it after all, use \`${replay} --dismissed\`.`;
+  return `It is not tried again. If it should have run, fix the cause and use \`${replay}\`.`;
 }

@@ -1,6 +1,6 @@
 import { queueRefresh } from "../copy/queue.js";
 import { readEnvelope } from "../events/envelope.js";
-import type { Target } from "../handlers/refreshes.js";
+import { REFRESH, type Target } from "../handlers/refreshes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
 import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
@@ -22,6 +22,8 @@ export interface Replay extends Period {
   redo: string[];
   /** Only the runs that are dead or waiting. */
   unfinished?: boolean;
+  /** Also the runs that a person has dismissed, and may have done by hand. */
+  dismissed?: boolean;
 }
 
 interface ReplayPlan {
@@ -30,8 +32,9 @@ interface ReplayPlan {
   again: number;
   /** Of those, the dead and waiting ones. */
   unfinished: number;
-  /** Left alone. */
+  /** These two are left alone. */
   running: number;
+  dismissed: number;
   /** For each handler that this code lacks, how many of those it has taken. If it is an old name, they are done twice. */
   takenBy: Record<string, number>;
   /** For each step name, how many of those runs have finished it. */
@@ -67,7 +70,7 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
     );
   if (act) await services.ready();
 
-  const plan = { first: 0, again: 0, unfinished: 0, running: 0 };
+  const plan = { first: 0, again: 0, unfinished: 0, running: 0, dismissed: 0 };
   const [finishedSteps, takenBy] = [new Map<string, number>(), new Map<string, number>()];
   const count = (counts: Map<string, number>, names: string[]): void =>
     new Set(names).forEach((one) => counts.set(one, (counts.get(one) ?? 0) + 1));
@@ -77,16 +80,19 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
 
   for await (const all of (handler.trigger === "event" ? eventsFor : objectsFor)(services, replay)) {
     const isUnfinished = ({ state }: Candidate): boolean => state !== null && !endedWell(state);
-    const page = replay.unfinished ? all.filter(isUnfinished) : all;
+    const asked = replay.unfinished ? all.filter(isUnfinished) : all;
+    const page = asked.filter(({ dismissed }) => replay.dismissed || !dismissed);
+    plan.dismissed += asked.length - page.length;
     const again = page.filter(({ runId, state }) => runId && state !== "running");
     const first = page.filter(({ runId }) => !runId);
     plan.first += first.length;
     plan.again += again.length;
     plan.unfinished += again.filter(isUnfinished).length;
     plan.running += page.length - first.length - again.length;
-    for (const { steps, otherHandlers } of [...first, ...again]) {
+    for (const { state, steps, otherHandlers } of [...first, ...again]) {
       count(finishedSteps, steps);
       for (const step of steps) unmatched.delete(step);
+      if (state !== null && state !== "skipped") continue;
       count(
         takenBy,
         // Under its own name, it was an `on` handler then.
@@ -94,8 +100,8 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       );
     }
     for (const { name: key, finished } of again.flatMap((run) => run.onceKeys)) {
-      const naming = replay.redo.filter((asked) => namesOnceKey(asked, key));
-      for (const asked of naming) unmatched.delete(asked);
+      const naming = replay.redo.filter((one) => namesOnceKey(one, key));
+      for (const one of naming) unmatched.delete(one);
       const label = key?.includes(":") ? `${key.split(":")[0]}:*` : "once";
       const { spent = 0, redone = 0 } = onceKeys.get(label) ?? {};
       if (finished) onceKeys.set(label, { spent: spent + 1, redone: redone + Number(naming.length > 0) });
@@ -171,8 +177,11 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
       const runs = await runsAbout(db, event.target);
       if (runs.some(({ handler }) => handler === replay.handler)) continue;
       const ofEvents = await eventRunsAbout(db, event.target.account, [event.target.id]);
-      const otherHandlers = [...event.otherHandlers, ...ofEvents.map(({ handler }) => handler)];
-      missed.push({ ...event, runId: null, state: null, steps: [], onceKeys: [], otherHandlers });
+      const otherHandlers = [
+        ...event.otherHandlers,
+        ...[...runs, ...ofEvents].flatMap(({ handler }) => (handler === REFRESH ? [] : handler)),
+      ];
+      missed.push({ ...event, runId: null, state: null, dismissed: false, steps: [], onceKeys: [], otherHandlers });
     }
     yield missed;
   }

@@ -129,6 +129,20 @@ export class Attempt implements StepOwner {
     }
     if (!this.#over && (this.#decision?.kind ?? "skip") === "skip") await finish();
     if (this.#decision) throw this.#decision;
+    if (steps.lastFailure && !this.#over) this.#alertOnCaught(steps.lastFailure.error);
+  }
+
+  /** The run will read `done`, though its write is not there. */
+  #alertOnCaught(error: unknown): void {
+    const { handler, eventId, objectId } = this.run;
+    const message = `"${handler}" caught the error of a transaction, so its run on ${objectId ?? eventId} is done without that write. Let the error through, or call skip(). Then use replay.`;
+    this.services.monitor.alerts.raise({
+      kind: "error_caught",
+      message,
+      handler,
+      eventId: eventId ?? undefined,
+      error,
+    });
   }
 
   #context(steps: Steps): BaseContext {

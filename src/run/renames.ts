@@ -28,7 +28,7 @@ export function unlessRenamed(
       kind: "handler_replaced",
       handler,
       eventId: eventId ?? undefined,
-      message: `A run of "${handler}" was skipped: ${reason} If it is not, run \`stripe-inbox replay --handler ${handler} --since ${sinceSeconds}\`.`,
+      message: `A run of "${handler}" was skipped: ${reason} If it is not, run \`stripe-inbox replay --handler ${handler} --since ${sinceSeconds} --not-renamed\`.`,
     });
     return context.skip(`${reason} If it is not, use replay.`);
   };

@@ -44,6 +44,8 @@ export interface StepOwner {
 /** `step` and `transaction`, for one attempt. */
 export class Steps {
   readonly started = new StartedSteps();
+  /** Why the last transaction failed, if it did. */
+  lastFailure: { error: unknown } | undefined;
   readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
 
@@ -79,12 +81,14 @@ export class Steps {
       db
         .limitTransactions(() => {
           this.attempt.assertNotEnded();
+          this.lastFailure = undefined;
           const commit = { run, step, bounds };
           return how.length === 1
             ? commitOnce(db, commit, this.#inTransaction(how[0], bounds))
             : commitOnceVia(db, commit, how[0], this.#inTransaction(how[1], bounds));
         })
         .catch(async (error: unknown) => {
+          this.lastFailure = { error };
           if (!isConflict(error)) throw error;
           await assertHeld(db, run);
           // From the top, and not just the callback, which may have used up what the handler gave it.

@@ -1,5 +1,6 @@
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
+import { DISMISSED } from "./dismissals.js";
 import { REOPEN } from "./repairs.js";
 import type { RunState } from "./runs.js";
 
@@ -15,6 +16,7 @@ export interface Replayable {
   body: string | null;
   runId: string | null;
   state: RunState | null;
+  dismissed: boolean;
   steps: string[];
   /** The once keys that its run has spent or reserved. Format 1 kept no name. */
   onceKeys: { name: string | null; finished: boolean }[];
@@ -22,7 +24,8 @@ export interface Replayable {
   otherHandlers: string[];
 }
 
-const STEPS_OF_RUN = `array(select name from stripe_inbox._steps where run_id = r.id) as steps,
+const PAST_OF_RUN = `coalesce(r.state = 'skipped' and r.last_error ^@ '${DISMISSED}', false) as dismissed,
+  array(select name from stripe_inbox._steps where run_id = r.id) as steps,
   (select coalesce(json_agg(json_build_object('name', name, 'finished', finished_at is not null)), '[]')
    from stripe_inbox._once where run_id = r.id) as "onceKeys"`;
 
@@ -35,7 +38,7 @@ export function replayableEvents(
 ): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
     `select e.seq::text as position, e.seq::text as "eventSeq", b.body, r.id::text as "runId", r.state,
-       ${STEPS_OF_RUN},
+       ${PAST_OF_RUN},
        array(select handler from stripe_inbox._runs where event_seq = e.seq and taken_by is null and not coalesce(task ? 'follows', false)) as "otherHandlers"
      from stripe_inbox._events e
      join stripe_inbox._bodies b on b.event_seq = e.seq
@@ -56,7 +59,7 @@ export function replayableRuns(
 ): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
     `select id::text as position, null as "eventSeq", null as body, id::text as "runId", state,
-       ${STEPS_OF_RUN}, array_remove(array[taken_by], null) as "otherHandlers"
+       ${PAST_OF_RUN}, array_remove(array[taken_by], null) as "otherHandlers"
      from stripe_inbox._runs r
      where livemode = $1 and task is not null and handler = $2 and created_at >= $3 and created_at < $4 and id > $5
        and not exists (select from stripe_inbox._runs newer where newer.task is not null and newer.object_id = r.object_id

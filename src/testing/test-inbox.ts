@@ -68,6 +68,16 @@ export async function testInbox(options: TestInboxOptions = {}): Promise<TestInb
   };
 }
 
+/** What an event's type says about its object. Payment handlers go by the object. */
+const IMPLIED: Record<string, JsonObject> = {
+  "invoice.paid": { status: "paid" },
+  "invoice.payment_succeeded": { status: "paid" },
+  "payment_intent.succeeded": { status: "succeeded" },
+  "checkout.session.completed": { status: "complete", payment_status: "paid" },
+  "checkout.session.async_payment_succeeded": { status: "complete", payment_status: "paid" },
+  "refund.created": { status: "succeeded" },
+};
+
 /** Fills in what the event lacks. Its object becomes the fake's state, so that `onChange` and `current()` find it. */
 function complete(stripe: FakeStripe, event: JsonObject): JsonObject {
   const envelope = {
@@ -76,11 +86,12 @@ function complete(stripe: FakeStripe, event: JsonObject): JsonObject {
     created: Math.floor(Date.now() / 1000),
     livemode: false,
   };
-  const object = at(event, "data", "object");
-  if (!isObject(object) || !isKind(object.object)) return { ...envelope, ...event };
+  const given = at(event, "data", "object");
+  if (!isObject(given) || !isKind(given.object)) return { ...envelope, ...event };
 
+  const object = { ...IMPLIED[String(event.type)], ...given };
   const account = typeof event.account === "string" ? event.account : undefined;
-  const { id } = stripe.create(object.object, object, { event: false, account });
-  if (event.type === `${object.object}.deleted`) stripe.delete(id, { event: false, account });
+  const { id } = stripe.create(given.object, object, { event: false, account });
+  if (event.type === `${given.object}.deleted`) stripe.delete(id, { event: false, account });
   return { ...envelope, ...event, data: { ...(isObject(event.data) && event.data), object: { ...object, id } } };
 }

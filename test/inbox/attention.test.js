@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { on, onChange, onCheckoutPaid, onInvoicePaid, onRefund } from "../../src/index.js";
-import { lifecycleOf } from "../../src/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { business } from "../support/business.js";
 import { sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
@@ -62,6 +63,37 @@ describe("deliveries", () => {
     );
     expect([await rulesOf(t), t.alerts.length]).toEqual([rules, rules.length]);
   });
+});
+
+test("refusals that have ended are a warning until recovery has looked for their events", async () => {
+  const t = await openWithStripe({ handlers, worker: false }, { readsPerSecond: Infinity });
+  await times(6, () => t.deliver("{}", { signature: sign("{}", "whsec_rolled") }));
+  t.stripe.create("customer");
+  await t.stripe.deliver();
+  expect([await rulesOf(t), await rulesOf(t, "warning")]).toEqual([[], ["refusals_not_recovered"]]);
+  await t.sql("update $s._refusals set refused_at = refused_at - interval '5 seconds'");
+  await t.inbox.recover();
+  expect(await rulesOf(t, "warning")).toEqual([]);
+});
+
+test("a pause is a problem once a run has waited an hour", async () => {
+  const t = await open({ handlers, worker: false });
+  await t.deliver(snapshot());
+  await t.sql("update $s._handlers set paused = true");
+  expect([await rulesOf(t), await rulesOf(t, "warning")]).toEqual([[], ["handler_paused"]]);
+  await t.sql("update $s._runs set due_at = now() - interval '2 hours'");
+  expect(await rulesOf(t)).toEqual(["handler_paused"]);
+});
+
+test.each([
+  ["and does nothing more", () => {}, ["error_caught"]],
+  ["and skips", ({ skip }) => skip("Known"), []],
+  ["and writes something else", ({ transaction }) => transaction("other", (db) => db.query("select 1")), []],
+])("a handler that catches a transaction's error %s", async (_, then, alerts) => {
+  const it = on("*", (run) => run.transaction("grant", (db) => db.query("select 1 / 0")).catch(() => then(run)));
+  const t = await open({ handlers: { it } });
+  await t.handle(snapshot());
+  expect(t.alerts.map(({ kind }) => kind)).toEqual(alerts);
 });
 
 describe("days without", () => {
@@ -157,6 +189,39 @@ describe("a payment", () => {
       expect.arrayContaining(["dismissed"]),
       { dismissed: 0 },
     ]);
+  });
+
+  test("that was dismissed is replayed only when that is asked for", async () => {
+    let attempts = 0;
+    const t = await shop(({ giveUp }) => ++attempts === 1 && giveUp("A bug"));
+    const { id } = t.order("user_1");
+    await t.stripe.deliver();
+    await t.inbox.dismiss(id, { reason: "Sent by hand" });
+    const replay = { handler: "orders", since: new Date(0), until: new Date(Date.now() + 60_000), redo: [] };
+    expect(await planReplay(servicesOf(t.inbox), replay)).toMatchObject({ first: 0, again: 0, dismissed: 1 });
+    expect(await doReplay(servicesOf(t.inbox), replay)).toBe(0);
+    await doReplay(servicesOf(t.inbox), { ...replay, dismissed: true });
+    await t.inbox.drain();
+    expect([attempts, await t.reconciled()]).toEqual([2, ["handled null"]]);
+  });
+
+  test("that is erased before it is handled alerts", async () => {
+    const t = await shop(({ retryLater }) => retryLater(60_000));
+    t.order("user_1", { customer: "cus_1" });
+    await t.stripe.deliver();
+    expect(await t.inbox.erase("cus_1")).toMatchObject({ unfinished: 1 });
+    expect(t.alerts).toMatchObject([{ kind: "needs_attention", message: expect.stringContaining("erasure") }]);
+  });
+
+  test("that went to a handler's old name is named in the plan of a replay", async () => {
+    const t = await shop(() => {});
+    t.order("user_1");
+    await t.stripe.deliver();
+    const renamed = { handlers: { ship: onCheckoutPaid(() => {}) }, worker: false, schema: t.schema };
+    const { inbox } = await openWithStripe(renamed, t.stripe);
+    await inbox.start();
+    const replay = { handler: "ship", since: new Date(0), until: new Date(Date.now() + 60_000), redo: [] };
+    expect((await planReplay(servicesOf(inbox), replay)).takenBy).toEqual({ orders: 1 });
   });
 
   test("of a sign-up counts once on the Payments page, though two handlers take it", async () => {

@@ -133,6 +133,7 @@ describe("on Lambda", () => {
     ["it is of the other mode", {}, fromBus(snapshot("a.b", {}, { livemode: true }))],
     ["a queue has wrapped it", {}, { Records: [{ body: JSON.stringify(fromBus(snapshot())) }] }],
     ["the rule has passed on only its detail", {}, snapshot()],
+    ["the rule has passed on only its type and data", {}, { type: "invoice.paid", data: snapshot().data }],
   ])("an event that is not stored throws, so that AWS keeps it: %s", async (_, options, event) => {
     const t = await open({ handlers, ...options });
     await expect(toLambdaHandler(t.inbox)(event)).rejects.toMatchObject({ code: "event_not_stored" });

@@ -24,22 +24,37 @@ test.each(ANSWER_CHECKS.map(({ check }) => check))(
   },
 );
 
+async function auditEffects(flaw, names, options) {
+  const [file, stripePort] = [join((await emptyFolder()).cwd, "state"), await freePort()];
+  const url = new URL(await flawedEndpoint(flaw, { file, stripePort, ...options }));
+  const effects = {
+    reset: `node -e 'fetch("${url.origin}/reset")'`,
+    observe: `cat ${file}`,
+    scenarios: new Map(names.map((name) => [name, findScenario(name)])),
+    settleMs: 10,
+  };
+  const results = await audit(new Target(url, SECRET), { values: {}, stripePort, effects });
+  return { findings: withOutcome(results, "finding"), unchecked: withOutcome(results, "unchecked") };
+}
+
 test.each([...BAD_DAYS.map(({ check }) => [check]), []])(
   "with reset and observe, the flaw %s is caught by that check and no other",
   async (...flaws) => {
-    const [file, stripePort] = [join((await emptyFolder()).cwd, "state"), await freePort()];
-    const url = new URL(await flawedEndpoint(flaws[0], { file, stripePort }));
-    const reset = `node -e 'fetch("${url.origin}/reset")'`;
-    const effects = {
-      reset,
-      observe: `cat ${file}`,
-      scenarios: new Map([["it", findScenario("subscription-lifecycle")]]),
-      settleMs: 10,
-    };
-    const results = await audit(new Target(url, SECRET), { values: {}, stripePort, effects });
-    expect([withOutcome(results, "finding"), withOutcome(results, "unchecked")]).toEqual([flaws, []]);
+    expect(await auditEffects(flaws[0], ["subscription-lifecycle"])).toEqual({ findings: flaws, unchecked: [] });
   },
 );
+
+test("a scenario that changes nothing is named as not checked", async () => {
+  expect(await auditEffects(undefined, ["checkout-card", "elements-payment"])).toEqual({
+    findings: [],
+    unchecked: ["scenario elements-payment"],
+  });
+});
+
+test("access that a clean run takes away again, and reversed events leave behind, is found", async () => {
+  const { findings } = await auditEffects("reversed-order", ["subscription-lifecycle"], { deletesPlans: true });
+  expect(findings).toEqual(["reversed-order"]);
+});
 
 test.skipIf(!available.postgres)("the inbox passes its own audit", async () => {
   const port = await freePort();
@@ -62,7 +77,7 @@ test.skipIf(!available.postgres)("the inbox passes its own audit", async () => {
   ];
   const { code, stdout } = await app.run(["audit", (await app.serve()).url, ...flags, ...commands]);
   const { results } = JSON.parse(stdout);
-  expect([code, results.filter(({ outcome }) => outcome !== "passed"), results.length]).toEqual([0, [], 18]);
+  expect([code, results.filter(({ outcome }) => outcome !== "passed"), results.length]).toEqual([0, [], 19]);
 });
 
 test("a finding says what was sent, what came back, the cost and the fix, and a check that was not made is no pass", async () => {
@@ -74,7 +89,7 @@ test("a finding says what was sent, what came back, the cost and the fix, and a 
       /FINDING +Accepts an event of 300 KB\n *Sent:.*\n *Came back: +413\n *The cost:.*\n *The fix:/,
     ),
   ]);
-  expect(stdout).toContain("1 finding, 14 passed, 3 not checked.");
+  expect(stdout).toContain("1 finding, 14 passed, 4 not checked.");
   expect(readFileSync(join(app.cwd, "report.md"), "utf8")).toContain("## Failed check: Accepts an event of 300 KB");
 });
 
@@ -107,7 +122,7 @@ test("no live event goes to another machine", async () => {
 });
 
 test("a scenario of which the endpoint keeps refusing an event is not compared, and the type is named", async () => {
-  const commands = ["--reset", "true", "--observe", "true", "--settle", "0.01"];
+  const commands = ["--reset", "true", "--observe", "true", "--settle", "0.01", "--scenario", "connect-payout"];
   const { stdout } = await (await emptyFolder()).run(["audit", await flawedEndpoint("unknown-type"), ...commands]);
   expect(stdout).toMatch(/not checked +Acts once.*\n.*the endpoint kept refusing \w+\./);
 });

@@ -51,7 +51,7 @@ describe("serve", () => {
       engine: "postgres",
     });
     const server = await app.serve();
-    expect(server.output.stdout).toContain("/webhooks/stripe/live --live");
+    expect(server.output.stdout).toMatch(/listen --live .*\/webhooks\/stripe\/live/);
     expect(await server.deliver(snapshot("a.b", {}, { livemode: true }))).toBe(400);
   });
 });

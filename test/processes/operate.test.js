@@ -109,3 +109,17 @@ test("doctor finds what is wrong at Stripe and here, each with its fix", async (
   const down = await app.run(["doctor"], { DATABASE_URL: "postgres://me:hunter2@127.0.0.1:1/x" });
   expect([down.code, down.stdout]).toEqual([1, expect.stringMatching(/^PROBLEM +database +connect ECONNREFUSED/)]);
 });
+
+test("replay refuses to repeat what went to a handler that is gone, until it is told that this is no rename", async () => {
+  const app = await project(
+    `export default createInbox({ handlers: { [process.env.NAME ?? "after"]: on("*", () => {}) } });`,
+  );
+  const server = await app.serve([], { NAME: "before" });
+  await server.deliver(snapshot());
+  await expect.poll(() => app.sql("select state from stripe_inbox.runs")).toEqual([{ state: "done" }]);
+
+  const replay = ["replay", "--handler", "after", "--since", "1h", "--yes"];
+  expect(await app.run(replay)).toMatchObject({ code: 2, stderr: expect.stringContaining('went to "before"') });
+  expect(await app.sql("select from stripe_inbox.runs")).toHaveLength(1);
+  expect((await app.run([...replay, "--not-renamed"])).stdout).toContain("Queued 1 run");
+});

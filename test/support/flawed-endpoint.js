@@ -12,7 +12,7 @@ import { SECRET } from "./events.js";
 const KNOWN = /^(checkout|invoice|customer|payment_intent|charge)\./;
 
 /** It writes its orders and plans to `file`, and fetches subscriptions from `stripePort`. Resolves to its URL. */
-export async function flawedEndpoint(flaw, { file, stripePort } = {}) {
+export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans } = {}) {
   const [verified, seen, orders, plans] = [new Set(), new Set(), [], new Map()];
   const stripe = stripePort && new Stripe("sk_test_mine", { host: "127.0.0.1", port: stripePort, protocol: "http" });
 
@@ -51,7 +51,10 @@ export async function flawedEndpoint(flaw, { file, stripePort } = {}) {
       );
       if (error) return [400, `Webhook Error: ${error.message}`];
     }
-    if (!verify(bytes, header)) return [400];
+    if (!verify(bytes, header)) {
+      if (flaw === "acts-on-forgery") await fulfil(JSON.parse(bytes));
+      return [400];
+    }
 
     const event = JSON.parse(bytes);
     if (event.livemode && flaw !== "other-mode") return [400];
@@ -62,7 +65,8 @@ export async function flawedEndpoint(flaw, { file, stripePort } = {}) {
     if (stripe && event.type.startsWith("customer.subscription.")) {
       const { id, status } =
         flaw === "reversed-order" ? event.data.object : await stripe.subscriptions.retrieve(event.data.object.id);
-      plans.set(id, status);
+      if (deletesPlans && status === "canceled") plans.delete(id);
+      else plans.set(id, status);
     }
     return [200];
   }
@@ -73,7 +77,7 @@ export async function flawedEndpoint(flaw, { file, stripePort } = {}) {
       plans.clear();
     }
     const [status, body, headers] = request.url === "/reset" ? [200] : await answer(request);
-    if (file) writeFileSync(file, [...orders, ...plans].join("\n"));
+    if (file) writeFileSync(file, [...(deletesPlans ? [] : orders), ...plans].join("\n"));
     response.writeHead(status, headers).end(body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

@@ -47,6 +47,40 @@ describe("a transfer in a step", () => {
   });
 });
 
+describe("a transfer that a row of the application guards", () => {
+  const rows = new Set();
+  const guarded = (pay) => ({
+    setup: () => rows.clear(),
+    handlers: { seller: onCheckoutPaid((context) => (rows.has(context.session.id) ? undefined : pay(context))) },
+  });
+
+  test("is found lost, if the row comes first", async () => {
+    const options = guarded(({ session, step, stripe }) => {
+      rows.add(session.id);
+      return step("transfer", (key) => stripe.transfers.create(TRANSFER, key));
+    });
+    expect((await outcomeOf(options)).difference).toContain("lost: Stripe carried out POST /v1/transfers 0 times");
+  });
+
+  test("is found doubled, if the row comes after it and there is no step", async () => {
+    const options = guarded(async ({ session, stripe }) => {
+      await stripe.transfers.create(TRANSFER);
+      rows.add(session.id);
+    });
+    expect(await outcomeOf(options)).toMatchObject({
+      schedule: [expect.stringContaining("after stripe.transfers.create")],
+      difference: expect.stringContaining("POST /v1/transfers 2 times"),
+    });
+  });
+});
+
+test("deliver() needs only the type to make an invoice a paid one", async () => {
+  const { deliver, close } = await testInbox({ handlers: { credits: onInvoicePaid(() => {}) } });
+  onTestFinished(close);
+  const runs = await deliver({ type: "invoice.paid", data: { object: { object: "invoice", customer: "cus_1" } } });
+  expect(runs).toMatchObject([{ handler: "credits", state: "done" }]);
+});
+
 test("a refund that a handler makes reaches onRefund, once", async () => {
   const refunded = new Set();
   const handlers = {

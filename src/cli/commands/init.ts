@@ -29,6 +29,9 @@ export const initCommand = new Command("init")
         ? "     npx stripe-inbox endpoint             prints the `stripe listen` line for your handlers"
         : `     ${listenLines({ snapshot: ["invoice.paid"], thin: [] }, webhookUrl).join()}`,
       `4. Find the event at ${dashboardUrl} (any user name)`,
+      "",
+      "A payment handler asks Stripe, which does not know a made-up event. To try one, run:",
+      "     npx stripe-inbox trigger subscription-lifecycle",
     );
   });
 

@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
 import { isWorthShowing } from "../../handlers/refreshes.js";
 import { overrideOptions, servicesOf } from "../../internals.js";
-import { allRuns, endedWell } from "../../operate/lookup.js";
+import { allRuns, endedWell, type RunSummary } from "../../operate/lookup.js";
 import { dropSchema } from "../../operate/schema.js";
 import { backdate } from "../../operate/test-database.js";
 import type { Settings } from "../../settings.js";
@@ -51,9 +51,12 @@ export const triggerCommand = new Command("trigger")
 
       const runs = (await allRuns(db)).filter(isWorthShowing);
       if (runs.length > 0) {
+        // Other handlers run for a state of their object, and not for the event that led to it.
+        const eventOf = ({ handler, eventType }: RunSummary): string | null =>
+          settings.handlers[handler]?.trigger === "event" ? eventType : null;
         printTable(
           ["handler", "event", "object", "state", "error"],
-          runs.map((run) => [run.handler, run.eventType, run.objectId, run.state, run.error]),
+          runs.map((run) => [run.handler, eventOf(run), run.objectId, run.state, run.error]),
         );
       }
       print(

@@ -52,7 +52,7 @@ export async function paymentsPage(view: View): Promise<Page> {
   const compared =
     reconciliation?.endedAt && !reconciliation.error
       ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
-      : html`They have not been compared with Stripe's yet: run <code>stripe-inbox reconcile</code>.`;
+      : html`The daily comparison with Stripe's has not run yet. <code>stripe-inbox reconcile</code> compares them now.`;
 
   const content = html`
     <div><h1>Payments</h1><p class="muted">The payments, refunds and lost disputes that your handlers are for, before Stripe's fees. ${compared}</p></div>

@@ -7,7 +7,7 @@ import { describeError } from "../../util/text.js";
 import type { FakeStripe, Scenario } from "../fake/fake-stripe.js";
 import type { FakeEvent } from "../fake/render.js";
 import { arrivals, duplicatesAtOnce, reversed, twins, type Schedule } from "../rehearsal/schedules.js";
-import { textOf } from "./probes.js";
+import { FORGERY, OTHER_SECRET, textOf } from "./probes.js";
 import { found, passed, unchecked, type About, type Result } from "./results.js";
 import { isAccepted, type Target } from "./target.js";
 
@@ -36,6 +36,8 @@ export interface Stage {
 interface BadDay extends About {
   sent: string;
   schedule(events: number): Schedule;
+  /** Its events are signed with another secret, so they must change nothing. */
+  forged?: boolean;
 }
 
 export const BAD_DAYS: BadDay[] = [
@@ -63,48 +65,63 @@ export const BAD_DAYS: BadDay[] = [
     fix: "Do not save the state that an event holds. Fetch the object from Stripe and save that, one customer at a time. Create a row that is not there yet, or answer 500 so that Stripe tries again.",
     schedule: (events) => reversed(0, events - 1),
   },
+  {
+    check: "acts-on-forgery",
+    title: "Does nothing for an event with a wrong signature",
+    sent: "each event signed with another secret",
+    cost: FORGERY,
+    fix: "Stop as soon as the signature is found wrong. A return may be missing after the line that answers 400.",
+    schedule: () => [],
+    forged: true,
+  },
 ];
+
+const UNSTEADY =
+  "Two clean runs gave different results. Let --reset empty all that --observe prints, and leave times and serial ids out.";
+const UNCHANGED =
+  "What --observe prints did not change in a clean run. If your code should act on this scenario, give it your own values, such as --price and --reference. If the endpoint reads from Stripe, use --stripe-port. If it is slow, raise --settle.";
 
 /** Plays each scenario cleanly and then on each bad day, and compares what `observe` prints. */
 export async function checkEffects(stage: Stage, options: EffectOptions): Promise<Result[]> {
   const findings = new Map<BadDay, Result>();
+  const notCompared = new Map<string, string>();
   const startMs = Date.now();
-  const [shown, unsteady] = [new Array<string>(), new Array<string>()];
+  const orUnchecked = (why: string): Result[] => BAD_DAYS.map((day) => findings.get(day) ?? unchecked(day, why));
   try {
     await settled(options);
     for (const [name, scenario] of options.scenarios) {
-      const play = (schedule: Schedule): Promise<Trial> => playTrial(stage, options, { scenario, schedule, startMs });
+      const play = (schedule: Schedule, forged = false): Promise<Trial> =>
+        playTrial(stage, options, { scenario, schedule, forged, startMs });
       const clean = await play([]);
       if (clean.refused)
         throw new Error(`In a clean run of ${name}, the endpoint kept refusing ${clean.refused.type}.`);
-      if (!differenceOf(clean.before, clean.after)) continue;
       if (differenceOf(clean.after, (await play([])).after)) {
-        unsteady.push(name);
+        notCompared.set(name, UNSTEADY);
         continue;
       }
-      shown.push(name);
+      // The bad days are played all the same: a row that a clean run adds and deletes again can stay behind.
+      if (!differenceOf(clean.before, clean.after)) notCompared.set(name, UNCHANGED);
+
       for (const day of BAD_DAYS.filter((one) => !findings.has(one))) {
-        const difference = differenceOf(clean.after, (await play(day.schedule(clean.events))).after);
-        if (difference)
-          findings.set(
-            day,
-            found(
-              day,
-              `The scenario ${name}, with ${day.sent}`,
-              `observe printed something else than after the clean run:\n${stage.target.mask(difference)}`,
-            ),
-          );
+        const { before, after } = await play(day.schedule(clean.events), day.forged);
+        const difference = stage.target.mask(differenceOf(day.forged ? before : clean.after, after));
+        if (!difference) continue;
+        const answer = `observe printed something else than ${day.forged ? "before" : "after the clean run"}:\n${difference}`;
+        findings.set(day, found(day, `The scenario ${name}, with ${day.sent}`, answer));
       }
     }
   } catch (error) {
-    return BAD_DAYS.map((day) => findings.get(day) ?? unchecked(day, stage.target.mask(describeError(error))));
+    return orUnchecked(stage.target.mask(describeError(error)));
   }
-  const why =
-    unsteady.length > 0
-      ? `Two clean runs of ${unsteady.join(" and ")} gave different results. Let --reset empty all that --observe prints, and leave times and serial ids out.`
-      : shown.length === 0 &&
-        "What --observe prints did not change in a clean run. Give the scenario your own values, such as --price and --reference. If the endpoint reads from Stripe, use --stripe-port. If it is slow, raise --settle.";
-  return BAD_DAYS.map((day) => findings.get(day) ?? (why ? unchecked(day, why) : passed(day)));
+  const reasons = [...notCompared.values()];
+  if (reasons.includes(UNSTEADY)) return orUnchecked(UNSTEADY);
+  if (reasons.length === options.scenarios.size) return orUnchecked(UNCHANGED);
+  return [
+    ...BAD_DAYS.map((day) => findings.get(day) ?? passed(day)),
+    ...[...notCompared].map(([name, why]) =>
+      unchecked({ check: `scenario ${name}`, title: `The same in the scenario ${name}` }, why),
+    ),
+  ];
 }
 
 interface Trial {
@@ -120,7 +137,7 @@ interface Trial {
 async function playTrial(
   { target, stripe, clock }: Stage,
   options: EffectOptions,
-  trial: { scenario: Scenario; schedule: Schedule; startMs: number },
+  trial: { scenario: Scenario; schedule: Schedule; forged: boolean; startMs: number },
 ): Promise<Trial> {
   await run("--reset", options.reset);
   const before = await run("--observe", options.observe);
@@ -131,7 +148,9 @@ async function playTrial(
   const events: FakeEvent[] = [];
   const refused: FakeEvent[] = [];
   const send = async (event: FakeEvent): Promise<void> => {
-    if (!isAccepted(await target.post(`A good ${event.type}`, textOf(event)))) refused.push(event);
+    const body = textOf(event);
+    if (trial.forged) await target.post(`A forged ${event.type}`, body, target.sign(body, { secrets: [OTHER_SECRET] }));
+    else if (!isAccepted(await target.post(`A good ${event.type}`, body))) refused.push(event);
   };
   stripe.afterDelivery = () => (clock.ms += STAGE_MS);
   stripe.endpoint = {

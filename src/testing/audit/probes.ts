@@ -2,7 +2,7 @@ import { at, type JsonObject } from "../../util/json.js";
 import type { About } from "./results.js";
 import type { Exchange, Target } from "./target.js";
 
-const OTHER_SECRET = "whsec_not_the_secret_of_this_endpoint";
+export const OTHER_SECRET = "whsec_not_the_secret_of_this_endpoint";
 
 export interface Bench {
   target: Target;
@@ -31,7 +31,7 @@ function withFields(event: JsonObject, fields: JsonObject): JsonObject {
 
 const VERIFY =
   "Before anything else, pass the raw body, the Stripe-Signature header and the secret to your SDK's constructEvent, and answer 400 if it throws.";
-const FORGERY = "Anyone who knows the URL can make up a payment, and get your product for nothing.";
+export const FORGERY = "Anyone who knows the URL can make up a payment, and get your product for nothing.";
 const DROPPED = "Stripe tries for three days and then gives up, so that customer has paid and gets nothing.";
 
 export const PROBES: Probe[] = [

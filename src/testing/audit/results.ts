@@ -27,7 +27,7 @@ export function passed({ check, title }: About): Result {
   return { check, title, outcome: "passed" };
 }
 
-export function unchecked({ check, title }: About, why: string): Result {
+export function unchecked({ check, title }: Pick<About, "check" | "title">, why: string): Result {
   return { check, title, outcome: "unchecked", why };
 }
 

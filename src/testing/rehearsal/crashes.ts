@@ -36,6 +36,8 @@ export function withCrashes(
 /** A crash fails the attempt and leaves the handler's code waiting for ever, so that no `catch` or `finally` sees it. */
 class CrashingAttempt {
   readonly #steps: Promise<unknown>[] = [];
+  /** Steps and transactions that are under way. */
+  #open = 0;
   #crashed = false;
   #fail: (crash: Error) => void = () => {};
 
@@ -45,18 +47,27 @@ class CrashingAttempt {
   ) {}
 
   async perform(context: RunContext, handle: () => unknown): Promise<void> {
-    const { step, transaction } = context;
+    const { step, transaction, stripe } = context;
+    // Inside a step, that step's own crashes cover a write.
+    const watched = aroundWrites(stripe, "stripe", (what, write) =>
+      this.#open > 0 ? write() : this.#around(what, write),
+    );
+    Object.defineProperty(context, "stripe", { value: watched });
     Object.assign(context, {
       step: (name: StepName, fn: Fn) =>
         this.#around(`step ${JSON.stringify(nameOf(name))}`, (what) =>
           step(name, (given) =>
-            this.#then(fn(given), `when ${what} has had its effect and is not yet recorded`, nameOf(name)),
+            this.#then(
+              this.#inside(fn, given),
+              `when ${what} has had its effect and is not yet recorded`,
+              nameOf(name),
+            ),
           ),
         ),
       transaction: (name: StepName, ...how: [Fn] | [via: object, fn: Fn]) =>
         this.#around(`transaction ${JSON.stringify(nameOf(name))}`, (what) => {
           const fn = how.length === 1 ? how[0] : how[1];
-          const inside: Fn = (db) => this.#then(fn(db), `before ${what} commits`);
+          const inside: Fn = (db) => this.#then(this.#inside(fn, db), `before ${what} commits`);
           return Reflect.apply(transaction, undefined, [name, ...how.slice(0, -1), inside]);
         }),
     });
@@ -95,6 +106,15 @@ class CrashingAttempt {
     return seen;
   }
 
+  async #inside(fn: Fn, given: unknown): Promise<unknown> {
+    this.#open++;
+    try {
+      return await fn(given);
+    } finally {
+      this.#open--;
+    }
+  }
+
   async #then(work: unknown, moment: string, step?: string): Promise<unknown> {
     const result = await work;
     this.#pass(moment, step);
@@ -108,6 +128,25 @@ class CrashingAttempt {
     this.#fail(crash);
     throw crash;
   }
+}
+
+const WRITES =
+  /^(create|update|del|cancel|capture|confirm|pay|finalize|void|send|attach|detach|resume|reverse)(?![a-z]|.*(Client|Provider|Path|Params)$)/;
+
+/** A Stripe client whose writes, such as `stripe.transfers.create`, go through `around`. */
+function aroundWrites<T extends object>(
+  client: T,
+  path: string,
+  around: (what: string, write: () => Promise<unknown>) => Promise<unknown>,
+): T {
+  return new Proxy(client, {
+    get(target, name) {
+      const [part, what]: [unknown, string] = [Reflect.get(target, name), `${path}.${String(name)}`];
+      if (typeof part !== "function") return isObject(part) ? aroundWrites(part, what, around) : part;
+      if (!WRITES.test(String(name))) return /^[a-z]/.test(String(name)) ? part.bind(target) : part;
+      return (...given: unknown[]) => around(what, async () => Reflect.apply(part, target, given));
+    },
+  });
 }
 
 /** `id` is the same for the same run in another trial. */

@@ -12,7 +12,7 @@ import { findScenario, type StoredScenario } from "../fake/find-scenario.js";
 import type { ScenarioValues } from "../fake/values.js";
 import { ownClients, type Handlers, type OwnClients } from "../harness.js";
 import { Random } from "../random.js";
-import { deathIn, explain, FIXES, RehearsalFailed, repeatedWriteIn } from "./report.js";
+import { deathIn, explain, FIXES, RehearsalFailed, wrongWriteIn } from "./report.js";
 import { crashSchedules, reversed, schedulesFor, shorten, type CrashPoint, type Schedule } from "./schedules.js";
 import { playTrial, type Script, type Trial } from "./trial.js";
 import { findUnpaidFulfilment } from "./unpaid.js";
@@ -54,7 +54,7 @@ const rehearseOptions = optionsObject({
 /**
  * Plays a scenario against your handlers once cleanly, and then with duplicates, twins, late and lost events, and
  * crashes. It rejects with `code: "rehearsal_failed"` if `observe` gives anything else, a run ends dead, or Stripe
- * carries out a write twice.
+ * carries out a write twice, or not at all.
  *
  * @example
  * await rehearse({
@@ -144,7 +144,7 @@ async function playBadly(script: Script, clean: Trial, schedules: Schedule[], is
 
 /** Whatever `observe` returns. */
 function goesWrong(trial: Trial, clean: Trial): boolean {
-  return (deathIn(trial) ?? repeatedWriteIn(trial, clean)) !== undefined;
+  return (deathIn(trial) ?? wrongWriteIn(trial, clean)) !== undefined;
 }
 
 function differs(trial: Trial, clean: Trial): boolean {

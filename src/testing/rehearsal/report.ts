@@ -16,7 +16,7 @@ export const FIXES = {
   midStep:
     "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. If a repeat does no harm, list the step in mayRepeat.",
   stripeKey:
-    "Make the write inside step(), and give Stripe the step's idempotency key: step(name, ({ idempotencyKey }) => stripe.transfers.create(params, { idempotencyKey })). If two events can lead to it, name the step with { once }.",
+    "Make the write inside step(), and give Stripe the step's idempotency key: step(name, ({ idempotencyKey }) => stripe.transfers.create(params, { idempotencyKey })). If two events can lead to it, name the step with { once }. Do not skip it because a row of yours is there: a crash can come between the two.",
   sameParameters:
     "A write that is repeated under one idempotency key must have the same parameters. Work out times and random values in an earlier step, whose result is kept.",
   unraised:
@@ -37,7 +37,7 @@ export interface Finding {
   trial: Trial;
   fix: string;
   /** In place of the difference in what was observed. */
-  repeated?: string;
+  wrongWrite?: string;
 }
 
 /** What `rehearse` rejects with. */
@@ -47,10 +47,10 @@ export class RehearsalFailed extends InboxError {
   declare readonly fix: string;
 
   constructor(
-    { schedule, expected, trial, fix, repeated }: Finding,
+    { schedule, expected, trial, fix, wrongWrite }: Finding,
     readonly seed: string | number,
   ) {
-    const difference = repeated ?? deathIn(trial) ?? differenceOf(expected, trial.observed);
+    const difference = wrongWrite ?? deathIn(trial) ?? differenceOf(expected, trial.observed);
     const steps = schedule.map((line) => `  - ${line}`).join("\n");
     super(
       "rehearsal_failed",
@@ -76,23 +76,27 @@ export function deathIn({ runs }: Trial): string | undefined {
 export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {
   const words = schedule.map((mishap) => describe(mishap, clean.events));
   if (clean.cutShort) words.push(`The scenario stops after event ${clean.events.length}.`);
-  const repeated = repeatedWriteIn(trial, clean);
+  const wrongWrite = wrongWriteIn(trial, clean);
   return {
     schedule: words,
     expected: clean.observed,
     trial,
-    repeated,
-    fix: repeated ? FIXES.stripeKey : fixFor(schedule, clean, trial),
+    wrongWrite,
+    fix: wrongWrite ? FIXES.stripeKey : fixFor(schedule, clean, trial),
   };
 }
 
 /** It goes by the path, since a repeat can have other parameters, such as the time. */
-export function repeatedWriteIn(trial: Trial, clean: Trial): string | undefined {
-  for (const { account, path } of trial.writes) {
+export function wrongWriteIn(trial: Trial, clean: Trial): string | undefined {
+  for (const { account, path } of [...trial.writes, ...clean.writes]) {
     const count = ({ writes }: Trial): number =>
       writes.filter((one) => one.account === account && one.path === path).length;
+    const inCleanRun = `The clean run did it ${plural(count(clean), "time")}.`;
     if (count(trial) > Math.max(1, count(clean)))
-      return `Stripe carried out POST ${path} ${count(trial)} times, each under another idempotency key. The clean run did it ${plural(count(clean), "time")}.`;
+      return `Stripe carried out POST ${path} ${count(trial)} times, each under another idempotency key. ${inCleanRun}`;
+    // When events come late, a handler can rightly skip a state, and its write with it.
+    if (count(trial) < count(clean) && trial.onlyCrashes && !deathIn(trial))
+      return `A write was lost: Stripe carried out POST ${path} ${plural(count(trial), "time")}. ${inCleanRun}`;
   }
   return undefined;
 }

@@ -52,6 +52,8 @@ export interface Trial {
   ofPayments: number[];
   /** The writes that Stripe carried out. */
   writes: FakeRequest[];
+  /** Every event arrived once, and in order. */
+  onlyCrashes: boolean;
 }
 
 /** Changes an event, and the fake behind it, just before its delivery. Null withholds it for good. */
@@ -131,7 +133,8 @@ export async function playTrial(
       ({ method, replayed, status = 0 }) => method === "POST" && !replayed && status < 300,
     );
     const [runs, points] = [await harness.runs(), [...passed.values()]];
-    return { observed, types, runs, events, stageEnds, cutShort, points, ofPayments, writes };
+    const onlyCrashes = crashes.length === schedule.length;
+    return { observed, types, runs, events, stageEnds, cutShort, points, ofPayments, writes, onlyCrashes };
   } finally {
     await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();
