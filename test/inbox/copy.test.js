@@ -363,7 +363,7 @@ describe("current() and stripe", () => {
 test("events in another API release alert once, across processes", async () => {
   const a = await open();
   const b = await open({ schema: a.schema });
-  for (const t of [a, a, b]) await t.deliver(snapshot("a.b", {}, { api_version: "2025-03-31.basil" }));
+  for (const t of [a, a, b]) await t.deliver(snapshot("a.b", {}, { api_version: "2020-08-27" }));
   expect([...a.alerts, ...b.alerts]).toMatchObject([{ kind: "api_version" }]);
 });
 

@@ -568,7 +568,7 @@ test("an invoice and an order of one customer in the same minute are one payment
   await v.sendTo(v.all[0]);
   await v.all[0].inbox.drain();
   acts.order("apart", { customer: "cus_1" });
-  acts.order("same", { customer: "cus_2", invoice: own.id });
+  acts.order("same", { customer: "cus_2", invoice: own.id, payment_intent: own.intent });
   await v.sendTo(v.all[1]);
   await v.all[1].inbox.drain();
   expect(seen).toEqual(["apart"]);

@@ -5,6 +5,7 @@ import { forward, on, onChange, onCheckoutPaid } from "../../src/index.js";
 import { servicesOf } from "../../src/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
+import { SDK_MAJOR } from "../../src/stripe/versions.js";
 import { SECRET, thin } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
@@ -230,11 +231,12 @@ test("verify blames no subscription that only embeds a price which has changed, 
 describe("recovery", () => {
   test("gives a handler the object in the version that deliveries have, or alerts", async () => {
     const seen = [];
-    const it = on(
-      "invoice.*",
-      ({ event }) => void seen.push([event.type, event.data.object.parent?.subscription_details.subscription]),
-      { lane: () => "one" },
-    );
+    // Where an invoice names its subscription, in the SDK's version.
+    const subscriptionOf = (invoice) =>
+      invoice.parent?.subscription_details.subscription ?? (SDK_MAJOR < 18 ? invoice.subscription : undefined);
+    const it = on("invoice.*", ({ event }) => void seen.push([event.type, subscriptionOf(event.data.object)]), {
+      lane: () => "one",
+    });
     const t = await openWithStripe({ handlers: { it }, worker: false }, { defaultApiVersion: "2020-08-27" });
     await t.inbox.start();
     const parent = { subscription_details: { subscription: "sub_1" } };
@@ -245,7 +247,7 @@ describe("recovery", () => {
     expect([seen, t.alerts.map(({ kind }) => kind)]).toEqual([
       [
         ["invoice.paid", "sub_1"],
-        ["invoice.deleted", undefined],
+        ["invoice.deleted", SDK_MAJOR < 18 ? "sub_1" : undefined],
       ],
       ["api_version", "events_recovered"],
     ]);
