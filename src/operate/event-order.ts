@@ -4,6 +4,7 @@ import { at, isObject } from "../util/json.js";
 
 /** The stages of an object's life, by the end of an event's type. Any other type lies in the middle. */
 const STAGES = [
+  /^(v1\.)?customer\.created$/,
   /\.created$/,
   /\.finalized$/,
   undefined,
@@ -14,10 +15,10 @@ const MIDDLE = STAGES.indexOf(undefined);
 
 /**
  * Oldest first, for people to read. Stripe's times are whole seconds, and its deliveries come in any order. So within
- * one second, an object's events are put in the order that they themselves show. Nothing else depends on this guess.
+ * one second, events are put in the order that they themselves show. Nothing else depends on this guess.
  */
 export function inOrderOfHappening<Event extends Envelope>(arrived: Event[]): Event[] {
-  const sorted = arrived.toSorted((a, b) => secondOf(a) - secondOf(b));
+  const sorted = arrived.toSorted((a, b) => secondOf(a) - secondOf(b) || stageOf(a) - stageOf(b));
   const groups = new Map<string, Event[]>();
   const groupOf = (event: Event): string => `${secondOf(event)} ${event.objectId ?? event.id}`;
   for (const event of sorted) groups.set(groupOf(event), [...(groups.get(groupOf(event)) ?? []), event]);

@@ -63,7 +63,7 @@ export async function paymentsPage(view: View): Promise<Page> {
       <a class="button" href="${base}/payments.csv?from=${from}&to=${to}">Download CSV</a>
     </form>
     ${card("In all", totals.length > 0 ? moneyTable(totals) : none, `${from} to ${to}`)}
-    ${open.length > 0 && card("Not handled", html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`, open.length === LISTED ? `The first ${LISTED}` : "Of any day, and skipped ones of these days")}
+    ${open.length > 0 && card("Not handled", html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`, open.length === LISTED ? `The first ${LISTED}` : "Unfinished ones are shown however old")}
     ${days.length > 0 && card("By day", moneyTable(days))}`;
   return { title: "Payments", section: "Payments", content };
 }
