@@ -32,6 +32,7 @@ export class Database {
   readonly shared: boolean;
   /** The inbox's own connections, which no handler and no application can use up. */
   readonly #own: pg.Pool;
+  readonly #limitAside: LimitFunction;
   readonly #statements = new Map<string, string>();
 
   constructor(
@@ -47,6 +48,8 @@ export class Database {
     this.#own = this.shared ? pool : ignoreIdleErrors(poolLike(pool, connecting.ownConnections));
     if (connecting.freezes && !this.shared) expireWhenIdle(this.#own);
     ignoreIdleErrors(pool);
+    // There are many serverless processes, so a report must not open a connection for each of its queries.
+    this.#limitAside = pLimit(connecting.freezes ? 1 : Infinity);
   }
 
   get embedded(): boolean {
@@ -77,7 +80,7 @@ export class Database {
 
   /** For what a person has asked for, which may be slow and must not hold up deliveries. */
   queryAside<Row extends object>(text: string, values: unknown[] = []): Promise<Row[]> {
-    return this.#send(this.pool, this.sql(text), values, 120_000);
+    return this.#limitAside(() => this.#send<Row>(this.pool, this.sql(text), values, 120_000));
   }
 
   /** For the result of `inline`. */

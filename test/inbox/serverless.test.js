@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
 import { servicesOf } from "../../src/internals.js";
 import { noteWorkerAlive } from "../../src/operate/status.js";
 import { SECRET, sign, snapshot, textOf } from "../support/events.js";
-import { open, openWithStripe } from "../support/inbox.js";
+import { engine, open, openWithStripe } from "../support/inbox.js";
 
 const handlers = { it: on("*", () => sleep(100)) };
 const setEnv = (name, value) => {
@@ -145,4 +145,11 @@ describe("on Lambda", () => {
     await toLambdaHandler(t.inbox)({ source: "aws.events" });
     expect(await t.runs()).toMatchObject([{ state: "done" }]);
   });
+});
+
+test.runIf(engine === "postgres")("a delivery that stands in for the schedule opens no more connections", async () => {
+  const t = await open({ handlers, serverless: true, database: inject("postgresUrl") });
+  await t.deliver(snapshot());
+  expect(await t.sql("select from $s._chores where name = 'status check' and ended_at is not null")).toHaveLength(1);
+  expect(t.inbox.pool.totalCount).toBeLessThanOrEqual(1);
 });
