@@ -28,6 +28,7 @@ const onOlderSdk = (major) => ({
 const quick = [project("unit", "unit"), project(engines[0], "inbox")];
 const long = [
   project("processes", "processes"),
+  project("rehearsals", "rehearsals"),
   ...engines.slice(1).map((engine) => project(engine, "inbox")),
   ...["17", "18"].map(onOlderSdk),
 ];

@@ -65,7 +65,9 @@ export async function open(options = {}) {
   await sql("create schema if not exists $s; create table if not exists $s.effects (n serial, value text)");
   onTestFinished(async () => {
     await inbox.stop({ timeoutMs: 100 });
-    if (!options.schema) await sql("drop schema $s cascade");
+    // A check that nobody waits for may still be reading, and can meet the first try in a deadlock.
+    const drop = () => sql("drop schema $s cascade");
+    if (!options.schema) await drop().catch(drop);
   });
 
   const deliver = async (event, how) => {
