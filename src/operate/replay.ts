@@ -4,14 +4,8 @@ import { REFRESH, type Target } from "../handlers/refreshes.js";
 import { doChore } from "../run/chore.js";
 import type { Services } from "../services.js";
 import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
-import {
-  addRuns,
-  reopenRuns,
-  replayableEvents,
-  replayableRuns,
-  type Period,
-  type Replayable,
-} from "../store/replays.js";
+import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Replayable } from "../store/replays.js";
+import type { Period } from "../store/reports/payments.js";
 import { endedWell } from "../store/runs.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";

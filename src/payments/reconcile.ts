@@ -4,7 +4,7 @@ import { routeOfFollow } from "../handlers/refreshes.js";
 import type { Services } from "../services.js";
 import { hasDisconnected, listAccounts } from "../store/accounts.js";
 import { readLinks, writeLinks, type Link } from "../store/links.js";
-import { tracePayments, type PaymentTrace } from "../store/payments.js";
+import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "../store/payments.js";
 import { listAll, patientRead, type ListPlace } from "../stripe/listing.js";
 import { list, type ListParams } from "../stripe/lists.js";
 import { isOrganisationKey, type ReadOptions } from "../stripe/reader.js";
@@ -37,19 +37,9 @@ const LISTS: { [K in PaymentKind]: { lookBack: number; params: ListParams[K] } }
 export type PaymentStatus = "handled" | "skipped" | "waiting" | "dead" | "missing" | "before";
 
 /** What became of one payment, refund or lost dispute, for one handler. */
-export interface ReconciledPayment {
+export interface ReconciledPayment extends PaymentOfHandler {
   kind: PaymentKind;
-  id: string;
-  account: string | null;
-  customerId: string | null;
-  userId: string | null;
-  /** In the currency's smallest unit. */
-  amount: number;
-  currency: string | null;
-  paidAt: Date;
-  handler: string;
   status: PaymentStatus;
-  reason: string | null;
 }
 
 /** One kind in one account. Times are in Unix seconds, and `until` is not included. */

@@ -2,6 +2,20 @@ import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import type { RunState } from "./runs.js";
 
+/** What every report says of one payment, for one handler. */
+export interface PaymentOfHandler {
+  id: string;
+  account: string | null;
+  customerId: string | null;
+  userId: string | null;
+  /** In the currency's smallest unit. */
+  amount: number;
+  currency: string | null;
+  paidAt: Date;
+  handler: string;
+  reason: string | null;
+}
+
 /** One payment, for one handler. */
 export interface PaymentRow {
   id: string;

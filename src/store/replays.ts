@@ -2,12 +2,8 @@ import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
 import { DISMISSED } from "./dismissals.js";
 import { REOPEN } from "./repairs.js";
+import type { Period } from "./reports/payments.js";
 import type { RunState } from "./runs.js";
-
-export interface Period {
-  since: Date;
-  until: Date;
-}
 
 export interface Replayable {
   /** The next page starts after this. */

@@ -1,21 +1,13 @@
 import type { Database } from "../database.js";
+import type { PaymentOfHandler } from "../payments.js";
 import { NOT_ENDED_WELL } from "../runs.js";
 
 export type RecordedStatus = "handled" | "skipped" | "waiting" | "dead" | "missing";
 
 /** One payment and handler, as the view `payments` has it. */
-export interface RecordedPayment {
+export interface RecordedPayment extends PaymentOfHandler {
   kind: string;
-  id: string;
-  account: string | null;
-  customerId: string | null;
-  userId: string | null;
-  amount: number;
-  currency: string | null;
-  paidAt: Date;
-  handler: string;
   status: RecordedStatus;
-  reason: string | null;
   runId: string | null;
 }
 
