@@ -7,6 +7,7 @@ const MAX_WAITING = 2000;
 const MAX_WAITING_BYTES = 32 * 2 ** 20;
 const MIN_BATCH = 32;
 const MAX_BATCH = 200;
+const ROOM_BYTES = 2 ** 20;
 
 interface Waiting {
   event: EventRow;
@@ -16,8 +17,11 @@ interface Waiting {
 
 /** Keeps one write in flight. Events that arrive meanwhile go together in the next, so there is no timer to wait for. */
 export class Batcher {
-  readonly #waiting = new Set<Waiting>();
+  /** Not a `Set`: V8 keeps what has passed through a long-lived one until its next full collection. */
+  readonly #waiting: Waiting[] = [];
   #bytes = 0;
+  /** Each batch is put together here. A new buffer for each would set off several full collections a second. */
+  #room: Buffer | undefined;
   #writing: Promise<void> | undefined;
 
   constructor(
@@ -28,17 +32,17 @@ export class Batcher {
 
   /** Resolves once the event is committed. Rejects when that takes too long, or too many events wait. */
   store(event: EventRow): Promise<Stored> {
-    if (this.#waiting.size >= MAX_WAITING || this.#bytes > MAX_WAITING_BYTES) {
+    if (this.#waiting.length >= MAX_WAITING || this.#bytes > MAX_WAITING_BYTES) {
       return Promise.reject(new InboxError("overloaded", "Too many deliveries are waiting for the database."));
     }
     let timer: NodeJS.Timeout;
     return new Promise<Stored>((resolve, reject) => {
       const waiting = { event, resolve, reject };
       timer = setTimeout(() => {
-        this.#remove(waiting);
+        if (this.#waiting.includes(waiting)) this.#take(1, this.#waiting.indexOf(waiting));
         reject(new InboxError("timeout", `The database did not answer within ${DATABASE_TIMEOUT_MS} ms.`));
       }, DATABASE_TIMEOUT_MS);
-      this.#waiting.add(waiting);
+      this.#waiting.push(waiting);
       this.#bytes += event.bytes.length;
       this.#writing ??= this.#writeAll();
     }).finally(() => clearTimeout(timer));
@@ -49,12 +53,12 @@ export class Batcher {
   }
 
   async #writeAll(): Promise<void> {
-    while (this.#waiting.size > 0) {
+    while (this.#waiting.length > 0) {
       try {
         await this.ready();
         // When many deliveries wait, each batch takes half of them. The database then writes one half while this
         // process answers the other.
-        const half = Math.ceil(this.#waiting.size / 2);
+        const half = Math.ceil(this.#waiting.length / 2);
         await this.#write(this.#take(Math.min(Math.max(half, MIN_BATCH), MAX_BATCH)));
       } catch (error) {
         for (const waiting of this.#take(Infinity)) waiting.reject(error);
@@ -69,6 +73,7 @@ export class Batcher {
         this.db,
         this.handlerSet,
         batch.map(({ event }) => event),
+        batch.length > 1 ? (this.#room ??= Buffer.alloc(ROOM_BYTES)) : undefined,
       );
       // The next write goes out first.
       setImmediate(() => results.forEach((stored, index) => batch[index]?.resolve(stored)));
@@ -78,14 +83,10 @@ export class Batcher {
     }
   }
 
-  #take(limit: number): Waiting[] {
-    const batch = [...this.#waiting].slice(0, limit);
-    for (const waiting of batch) this.#remove(waiting);
-    return batch;
-  }
-
-  #remove(waiting: Waiting): void {
-    if (this.#waiting.delete(waiting)) this.#bytes -= waiting.event.bytes.length;
+  #take(count: number, from = 0): Waiting[] {
+    const taken = this.#waiting.splice(from, count);
+    for (const { event } of taken) this.#bytes -= event.bytes.length;
+    return taken;
   }
 }
 

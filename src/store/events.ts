@@ -136,8 +136,16 @@ export function toRow(
   return { id: envelope.id, source, bytes, runs, columns };
 }
 
-/** Stores the events and their runs in one commit. The answers are in the order of the events. */
-export async function storeEvents(db: Database, handlerSet: string, events: EventRow[]): Promise<Stored[]> {
+/**
+ * Stores the events and their runs in one commit. The answers are in the order of the events.
+ * `room` is memory that it may use until then.
+ */
+export async function storeEvents(
+  db: Database,
+  handlerSet: string,
+  events: EventRow[],
+  room?: Buffer,
+): Promise<Stored[]> {
   const distinct = new Map<string, EventRow["columns"] & { n: number; deliveries: number }>();
   const bodies: Uint8Array[] = [];
   for (const { id, source, bytes, runs, columns } of events) {
@@ -153,7 +161,7 @@ export async function storeEvents(db: Database, handlerSet: string, events: Even
   );
   const rows = await db.query<{ event_id: string; stored: Stored }>(
     "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
-    [db.livemode, handlerSet, storableJson([...distinct.values()]), Buffer.concat(bodies), urgentMerges],
+    [db.livemode, handlerSet, storableJson([...distinct.values()]), joined(bodies, room), urgentMerges],
   );
 
   const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));
@@ -164,4 +172,14 @@ export async function storeEvents(db: Database, handlerSet: string, events: Even
     fresh.delete(id);
     return stored;
   });
+}
+
+function joined(parts: Uint8Array[], room: Buffer | undefined): Buffer {
+  if (!room || parts.reduce((sum, { length }) => sum + length, 0) > room.length) return Buffer.concat(parts);
+  let end = 0;
+  for (const part of parts) {
+    room.set(part, end);
+    end += part.length;
+  }
+  return room.subarray(0, end);
 }
