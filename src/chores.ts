@@ -115,16 +115,14 @@ export class Chores {
     void this.#doIfDue({ ...this.#backlog, work: () => this.#backlog.work().catch(() => {}) });
   }
 
-  catchUpIfDue(signal: AbortSignal): Promise<void> {
+  /** This and the next resolve to whether they may have queued runs. */
+  catchUpIfDue(signal: AbortSignal): Promise<boolean> {
     return this.#doIfDue(this.#catchUp, signal);
   }
 
-  /** Resolves to whether it did any, which may have queued runs. */
-  async standInForSchedule(signal: AbortSignal): Promise<boolean> {
-    let did = false;
-    const work = async () => (did = await this.#doOverdue(signal));
-    await this.#doIfDue({ name: "check of the schedule", stake: "Chores wait for the cron route.", work }, signal);
-    return did;
+  standInForSchedule(signal: AbortSignal): Promise<boolean> {
+    const work = () => this.#doOverdue(signal);
+    return this.#doIfDue({ name: "check of the schedule", stake: "Chores wait for the cron route.", work }, signal);
   }
 
   /** Where the schedule is rare or forgotten, one delivery a minute does a slice of the chores. */
@@ -138,22 +136,23 @@ export class Chores {
     return done !== null;
   }
 
-  async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<void> {
-    if (Date.now() - (this.services.host.memory.choresStartedAt.get(chore.name) ?? 0) >= (chore.everyMs ?? 60_000))
-      await this.#do(chore, signal);
+  async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<boolean> {
+    const startedAt = this.services.host.memory.choresStartedAt.get(chore.name) ?? 0;
+    return Date.now() - startedAt >= (chore.everyMs ?? 60_000) && Boolean(await this.#do(chore, signal));
   }
 
-  async #do(chore: Chore, signal?: AbortSignal): Promise<void> {
+  /** Resolves to the chore's result, unless it fails. */
+  async #do(chore: Chore, signal?: AbortSignal): Promise<unknown> {
     const { db, monitor } = this.services;
     this.services.host.memory.choresStartedAt.set(chore.name, Date.now());
     try {
-      await chore.work(signal);
+      return await chore.work(signal);
     } catch (error) {
-      if (signal?.aborted) return;
+      if (signal?.aborted) return undefined;
       const message = `The ${chore.name} failed (${describeError(error)}). ${chore.stake}`;
       // When the database is down every chore fails, and one alert says it better.
-      await db.query("select").then(
-        () => monitor.alerts.remind({ kind: chore.alert ?? "chore_failed", message, error }, chore.name),
+      return db.query("select").then(
+        () => void monitor.alerts.remind({ kind: chore.alert ?? "chore_failed", message, error }, chore.name),
         () => reportStoreFailure(monitor, error),
       );
     }

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { Chores } from "./chores.js";
 import type { Host } from "./host.js";
 import { isStored, type Answer } from "./receive/answers.js";
@@ -107,19 +108,23 @@ export class Lifecycle {
   }
 
   async stop(graceMs = GRACE_MS): Promise<void> {
-    const { db, monitor, settings } = this.services;
     await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
-    monitor.alerts.release(Infinity);
+    this.services.monitor.alerts.release(Infinity);
     await this.#flush();
-    await db.disconnect({ keepPool: typeof settings.database === "object" });
+    await this.#disconnect();
   }
 
   /** For an inbox that lives for one request. Unlike `stop`, it leaves held alerts and unsaved counts to the next. */
   async endRequest(): Promise<void> {
-    const { db, settings } = this.services;
     await this.stopBackground(AFTER_ANSWER_ON_WORKERS.finishMs);
     await this.#flush(false);
-    await db.disconnect({ keepPool: typeof settings.database === "object" });
+    await this.#disconnect();
+  }
+
+  /** A pool that the application gave stays as it is. */
+  #disconnect(): Promise<void> {
+    const { db, settings } = this.services;
+    return db.disconnect({ keepPool: typeof settings.database === "object" });
   }
 
   #mayWork(): boolean {
@@ -164,8 +169,12 @@ export class Lifecycle {
   /** The delivery's own runs go first. Overdue chores get some of the time that is left. */
   async #workFor(ms: number, serverless: boolean): Promise<void> {
     const deadline = Date.now() + ms;
-    await this.chores.catchUpIfDue(timeoutSignal(ms / 3));
-    await this.worker.workUntilQuiet(ms);
+    // Catch-up asks after the first claim, so that it uses the time in which the handlers work.
+    const [, caughtUp] = await Promise.all([
+      this.worker.workUntilQuiet(ms),
+      nextTurn().then(() => this.chores.catchUpIfDue(timeoutSignal(ms / 3))),
+    ]);
+    if (caughtUp) await this.worker.workUntilQuiet(deadline - Date.now());
     const leftMs = deadline - Date.now();
     if (!serverless || leftMs < ms / 3) return;
     const chores = this.chores.standInForSchedule(timeoutSignal(leftMs / 2));

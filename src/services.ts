@@ -9,7 +9,7 @@ import { defaultLogger, withFields, type Logger } from "./monitor/logger.js";
 import type { Monitor } from "./monitor/monitor.js";
 import { assertOneAccount } from "./one-account.js";
 import type { Settings } from "./settings.js";
-import { addCounts, addRefusals } from "./store/counts.js";
+import { addCounts } from "./store/counts.js";
 import { Database } from "./store/database.js";
 import { expireWhenIdle } from "./store/frozen-pools.js";
 import { migrate } from "./store/migrate.js";
@@ -60,8 +60,7 @@ export function createServices(settings: Settings, host: Host): Services {
     log,
     counters: new Counters(async (counts, refusals) => {
       await migrated();
-      if (refusals) await addRefusals(db, refusals);
-      await addCounts(db, counts);
+      await addCounts(db, counts, refusals);
     }, host.memory.counts),
     alerts: new Alerts({ onAlert: settings.onAlert, log, mode }, settings.dashboardUrl, host.memory.alerts),
   };
@@ -82,6 +81,7 @@ export function createServices(settings: Settings, host: Host): Services {
   const registered = cacheSuccess(async () => {
     if (settings.noKey) throw settings.noKey;
     await migrated();
+    if (db.connecting.freezes && settings.worker) db.connectAhead();
     await assertOneAccount(db, reader, settings);
     await register(false);
   });

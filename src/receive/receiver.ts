@@ -1,6 +1,6 @@
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
-import { traceDelivery } from "../monitor/tracing.js";
+import { loadTracing, traceDelivery } from "../monitor/tracing.js";
 import type { Services } from "../services.js";
 import { missingToReceive } from "../settings.js";
 import { Batcher } from "../store/batcher.js";
@@ -115,6 +115,7 @@ export class Receiver {
     const notices = this.#notices.about(envelope);
     // Its first start takes longer than a delivery may wait for the database.
     if (db.embedded) await migrated().catch(() => {});
+    await loadTracing();
     const storing = traceDelivery(envelope, (trace) =>
       this.#batcher.store(toRow({ envelope, body, source: "webhook", runs, trace }, bytes)),
     );

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { scope } from "../handlers/scope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
-import { traceAttempt } from "../monitor/tracing.js";
+import { loadTracing, traceAttempt } from "../monitor/tracing.js";
 import type { Services } from "../services.js";
 import { hasWork, settleAndClaimRuns, type Claimed } from "../store/claims.js";
 import { DATABASE_TIMEOUT_MS } from "../store/pools.js";
@@ -33,7 +33,7 @@ export class Worker {
   readonly #reporter: Reporter;
   #ended: Ended[] = [];
   #rescuedAt = 0;
-  #rescuing = false;
+  #rescuing: Promise<void> | undefined;
   #working: Promise<void> | undefined;
 
   constructor(
@@ -123,13 +123,14 @@ export class Worker {
   async #work(): Promise<void> {
     const stopRenewing = repeat(
       this.services.settings.leaseMs / BEATS_PER_LEASE,
-      () => this.#renewAndRescue(),
+      () => (this.#rescuing = this.#renewAndRescue()),
       (error) => reportStoreFailure(this.services.monitor, error),
     );
     let pollMs = FASTEST_POLL_MS;
     while (this.#callers.size > 0 || this.#busy()) {
       await this.#waitForMoreToEnd();
       try {
+        await loadTracing();
         const { runs, dueInMs } = await this.#settleAndClaim();
         pollMs = runs.length > 0 ? FASTEST_POLL_MS : Math.min(pollMs, Math.max(5, dueInMs ?? pollMs));
       } catch (error) {
@@ -159,7 +160,8 @@ export class Worker {
 
   async #settleAndClaim(): Promise<Claimed> {
     const { db, settings, registry } = this.services;
-    const [callers, ended, rescuing] = [[...this.#callers], [...this.#ended], this.#rescuing];
+    this.#alarm.reset(); // This claim sees all that it has rung for so far.
+    const [callers, ended] = [[...this.#callers], [...this.#ended]];
     const { handlers, only } = wantedBy(callers, [...this.runners.keys()]);
     const running = [...this.#attempts].flatMap(({ run }) =>
       callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
@@ -168,9 +170,14 @@ export class Worker {
 
     const claimedAt = Date.now();
     const claim = { pools, only, routes: registry.executes, turns: this.#slots.turns, leaseMs: settings.leaseMs };
+    const waitingForQuiet = callers.filter(({ onQuiet }) => onQuiet);
     const claimed =
       pools.length > 0 || ended.length > 0
-        ? await settleAndClaimRuns(db, ended, { ...claim, suspects: this.#slots.admitsSuspect(running) })
+        ? await settleAndClaimRuns(db, ended, {
+            ...claim,
+            suspects: this.#slots.admitsSuspect(running),
+            mayBeLast: waitingForQuiet.length > 0,
+          })
         : { runs: [], dueInMs: null };
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
@@ -182,16 +189,15 @@ export class Worker {
       if (this.#callers.size > 0) void this.#attempt(run, claimedAt);
       else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
     }
-    if (!this.#busy() && !rescuing && claimed.dueInMs === null) this.#endQuietCallers(callers, ended.length > 0);
+    if (waitingForQuiet.length > 0 && !this.#busy() && claimed.dueInMs === null) await this.#letGo(waitingForQuiet);
     return claimed;
   }
 
-  /** Another process may have left a run behind a lane that has only now been freed. So after settling, it looks once more. */
-  #endQuietCallers(callers: Focus[], settled: boolean): void {
-    for (const caller of callers.filter(({ onQuiet }) => onQuiet)) {
-      if (settled) this.wake();
-      else if (this.#callers.delete(caller)) caller.onQuiet?.();
-    }
+  /** Ends these callers' wait, unless a rescue that is under way brings more to do. */
+  async #letGo(callers: Focus[]): Promise<void> {
+    await this.#rescuing?.catch(() => {});
+    if (this.#busy()) return;
+    for (const caller of callers) if (this.#callers.delete(caller)) caller.onQuiet?.();
   }
 
   async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
@@ -228,17 +234,11 @@ export class Worker {
     // A serverless worker starts anew for each request.
     const nearlyABeatMs = this.services.settings.leaseMs / (BEATS_PER_LEASE + 1);
     const due = this.#callers.size > 0 && Date.now() - this.#rescuedAt > nearlyABeatMs;
-    this.#rescuing = due;
-    try {
-      await renewAll(this.services, [...this.#attempts], this.#ended);
-      if (!due) return;
-      this.#rescuedAt = Date.now();
-      for (const ended of await rescueAll(this.services, this.runners)) this.#end(ended);
-      this.#announceDead();
-    } finally {
-      this.#rescuing = false;
-      if ([...this.#callers].some(({ onQuiet }) => onQuiet)) this.wake();
-    }
+    await renewAll(this.services, [...this.#attempts], this.#ended);
+    if (!due) return;
+    this.#rescuedAt = Date.now();
+    for (const ended of await rescueAll(this.services, this.runners)) this.#end(ended);
+    this.#announceDead();
   }
 
   #announceDead(): void {

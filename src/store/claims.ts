@@ -126,6 +126,8 @@ interface Claim {
   leaseMs: number;
   /** These lanes, and no others. */
   only: string[] | undefined;
+  /** The process may freeze if this claim finds nothing. */
+  mayBeLast: boolean;
 }
 
 export interface Claimed {
@@ -134,23 +136,35 @@ export interface Claimed {
   dueInMs: number | null;
 }
 
+interface ClaimRow {
+  run: Omit<ClaimedRun, "body"> | null;
+  body: string | null;
+  due_in_ms: number | null;
+}
+
+const SETTLE_AND_CLAIM =
+  "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4::text[], $5, $6::text[], $7::bigint[], $8, $9::bigint[])";
+
 /** Settles attempts and claims runs, in one round trip. */
 export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<Claimed> {
-  const { pools, routes, suspects, turns, leaseMs, only } = claim;
-  const rows = await db.query<{ run: Omit<ClaimedRun, "body"> | null; body: string | null; due_in_ms: number | null }>(
-    "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-    [
-      db.livemode,
-      outcomesJson(ended),
-      JSON.stringify(pools),
-      routes,
-      suspects,
-      [...turns.keys()],
-      [...turns.values()],
-      leaseMs,
-      only,
-    ],
-  );
+  const { pools, routes, suspects, turns, leaseMs, only = null, mayBeLast } = claim;
+  const valuesFor = (settled: Ended[], claimFor: Pool[]) => [
+    db.livemode,
+    outcomesJson(settled),
+    JSON.stringify(claimFor),
+    routes,
+    suspects,
+    [...turns.keys()],
+    [...turns.values()],
+    leaseMs,
+    only,
+  ];
+  // Until the outcomes are committed, another process takes these lanes for held, and may leave its run behind them.
+  // So a last claim comes after that commit.
+  const rows =
+    mayBeLast && ended.length > 0
+      ? await db.commitEach<ClaimRow>(SETTLE_AND_CLAIM, [valuesFor(ended, []), valuesFor([], pools)])
+      : await db.query<ClaimRow>(SETTLE_AND_CLAIM, valuesFor(ended, pools));
   return { runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])), dueInMs: rows[0]?.due_in_ms ?? null };
 }
 

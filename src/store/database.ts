@@ -19,7 +19,7 @@ interface Connecting {
   behindCache?: boolean;
 }
 
-type Literal = string | number | boolean | null;
+type Literal = string | number | boolean | null | string[];
 
 /** By pool, since two inboxes can share one. */
 const transactionLimits = new WeakMap<pg.Pool, LimitFunction>();
@@ -68,10 +68,7 @@ export class Database {
 
   /** The statement with its parameters written in, for `Execute` and for several statements in one round trip. */
   inline(text: string, values: Literal[]): string {
-    return this.sql(text).replace(/\$(\d+)/g, (_, position: string) => {
-      const value = values[Number(position) - 1] ?? null;
-      return value === null ? "null" : pg.escapeLiteral(String(value));
-    });
+    return this.sql(text).replace(/\$(\d+)/g, (_, position: string) => literal(values[Number(position) - 1] ?? null));
   }
 
   query<Row extends object>(text: string, values: unknown[] = [], timeoutMs = DATABASE_TIMEOUT_MS): Promise<Row[]> {
@@ -85,6 +82,15 @@ export class Database {
 
   /** For the result of `inline`. */
   readonly execute: Execute = (text) => this.#send(this.pool, text, [], 120_000);
+
+  /** Commits the statement with each list of values in turn, in one round trip. Resolves to the rows of the last. */
+  async commitEach<Row extends object>(statement: string, lists: Literal[][]): Promise<Row[]> {
+    const text = lists
+      .map((values) => `begin isolation level read committed; ${this.inline(statement, values)}; commit`)
+      .join("; ");
+    const script = { text: this.#uncached(text), query_timeout: DATABASE_TIMEOUT_MS };
+    return [await this.#own.query<Row>(script)].flat().at(-2)?.rows ?? [];
+  }
 
   /** For a statement that always returns one row. */
   async one<Row extends object>(text: string, values?: unknown[], timeoutMs?: number): Promise<Row> {
@@ -115,6 +121,11 @@ export class Database {
     if (EmbeddedPool.is(this.pool)) await this.pool.open();
   }
 
+  /** Opens a connection for the handlers, which nobody waits for. */
+  connectAhead(): void {
+    this.withClient(async () => {}).catch(() => {});
+  }
+
   /** Closes the connections. Unlike `pool.end()`, it leaves the pools able to connect again. */
   async disconnect({ keepPool = false } = {}): Promise<void> {
     if (!this.shared) await closeIdle(this.#own);
@@ -126,11 +137,7 @@ export class Database {
   /** Behind a pooler a connection keeps no settings. So where the defaults are unusual, each statement sets its own. */
   async #send<Row extends object>(pool: pg.Pool, text: string, values: unknown[], timeoutMs: number): Promise<Row[]> {
     // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
-    const statement = {
-      text: this.connecting.behindCache ? uncacheable(text) : text,
-      values,
-      query_timeout: timeoutMs,
-    };
+    const statement = { text: this.#uncached(text), values, query_timeout: timeoutMs };
     if (await this.#hasUsualDefaults()) return (await pool.query<Row>(statement)).rows;
 
     const idleTimeout = this.embedded ? "" : `; set local idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT_MS}`;
@@ -140,6 +147,11 @@ export class Database {
       await sendScript(client, "commit");
       return rows;
     }, pool);
+  }
+
+  /** A cached answer to a claim would run a handler twice. Hyperdrive caches no text that names `now()`, and no text comes twice. */
+  #uncached(text: string): string {
+    return this.connecting.behindCache ? `/* now() ${randomUUID()} */ ${text}` : text;
   }
 
   /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
@@ -155,7 +167,7 @@ export class Database {
   });
 }
 
-/** A cached answer to a claim would run a handler twice. Hyperdrive caches no text that names `now()`, and no text comes twice. */
-function uncacheable(text: string): string {
-  return `/* now() ${randomUUID()} */ ${text}`;
+function literal(value: Literal): string {
+  if (Array.isArray(value)) return `array[${value.map(literal).join(", ")}]`;
+  return value === null ? "null" : pg.escapeLiteral(String(value));
 }

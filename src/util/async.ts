@@ -36,6 +36,10 @@ export class Alarm {
     this.#wake?.();
   }
 
+  reset(): void {
+    this.#rung = false;
+  }
+
   /** Resolves to whether it was rung. */
   async sleep(ms: number): Promise<boolean> {
     if (!this.#rung) {
@@ -53,7 +57,11 @@ export class Alarm {
 }
 
 /** Calls `work` now, and again `ms` after each call ends, until the returned function is called. */
-export function repeat(ms: number, work: () => Promise<void>, onError: (error: unknown) => void): () => Promise<void> {
+export function repeat(
+  ms: number,
+  work: () => Promise<unknown>,
+  onError: (error: unknown) => void,
+): () => Promise<void> {
   const alarm = new Alarm();
   const loop = (async () => {
     do await work().catch(onError);

@@ -5,7 +5,7 @@ import { lifecycleOf, servicesOf } from "../../src/internals.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { SECRET, snapshot } from "../support/events.js";
-import { engine, gate, oneConnection, open, openWithStripe as openWithFake } from "../support/inbox.js";
+import { engine, gate, oneConnection, open, openWithStripe as openWithFake, pool } from "../support/inbox.js";
 
 const DAY = 86_400_000;
 const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
@@ -179,6 +179,31 @@ test("a serverless answer waits neither for another process's run nor for the ba
     query.mock.calls.filter(([sql]) => sql.includes("settle_and_claim")).length < 8,
   ]).toEqual([1, true]);
 });
+
+test.skipIf(oneConnection)(
+  "a run that another serverless process leaves behind a lane, just as that is freed, does not wait for the schedule",
+  async () => {
+    const options = { handlers: { it: on("*", () => {}) }, serverless: true };
+    const first = await open(options);
+    const second = await open({ ...options, schema: first.schema });
+    await first.inbox.start();
+    // The commit that frees the lane waits for this table.
+    await first.sql(`
+      create function $s.wait() returns trigger language plpgsql as 'begin lock $s.effects; return null; end';
+      create constraint trigger wait after insert on $s._attempts initially deferred for each row execute function $s.wait()`);
+    const holder = await pool.connect();
+    onTestFinished(() => holder.release(true));
+    await holder.query(`begin; lock "${first.schema}".effects`);
+
+    const answered = first.deliver(snapshot("a.first", { customer: "cus_1" }));
+    const waiting = "select from pg_locks where relation = '$s.effects'::regclass and not granted";
+    await expect.poll(() => first.sql(waiting)).toHaveLength(1);
+    await second.deliver(snapshot("a.second", { customer: "cus_1" }));
+    await holder.query("commit");
+    await answered;
+    expect((await first.runs()).map(({ state }) => state)).toEqual(["done", "done"]);
+  },
+);
 
 test.runIf(engine === "postgres")(
   "a serverless process's connections end by themselves, and none is used after a freeze",
