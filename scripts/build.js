@@ -8,6 +8,9 @@ import { build } from "rolldown";
 /** Built in, since every process loads them. The declarations still need zod, so it is also a dependency. */
 const BUILT_IN = ["zod", "p-limit", "yocto-queue", "fastest-levenshtein", "safe-stable-stringify"];
 
+/** All that the main entry imports goes into one file. */
+const CORE = { name: "core", test: /src[\\/]index\.ts$/ };
+
 const { exports, bin } = JSON.parse(readFileSync("package.json", "utf8"));
 const library = Object.values(exports).flatMap((entry) => entry.import ?? []);
 
@@ -17,7 +20,8 @@ function bundle(files, output) {
     input: Object.fromEntries(names.map((name) => [name, `src/${name}.ts`])),
     platform: "node",
     external: (id) => /^[\w@][\w-]/.test(id) && !id.startsWith("src/") && !BUILT_IN.includes(id),
-    output: { chunkFileNames: "shared/[name]-[hash].js", ...output },
+
+    output: { chunkFileNames: "shared/[name]-[hash].js", codeSplitting: { groups: [CORE] }, ...output },
   });
 }
 
