@@ -101,6 +101,18 @@ describe("an accepted delivery", () => {
     expect(await t.sql("select * from $s._events")).toEqual([]);
   });
 
+  test.each([100, 30_000])(
+    "keeps each body with its event in a burst, with up to %i characters of text",
+    async (size) => {
+      const t = await open({ worker: false });
+      const text = (n) => "é🧾".repeat(Math.floor(size / 2 / (1 + (n % 2))));
+      const events = Array.from({ length: 100 }, (_, n) => snapshot("invoice.sent", { description: text(n) }));
+      await Promise.all(events.map((event) => t.deliver(event)));
+      const stored = new Map((await t.sql("select id, body from $s.events")).map(({ id, body }) => [id, body]));
+      expect(events.filter((event) => stored.get(event.id) !== textOf(event)).length).toBe(0);
+    },
+  );
+
   test("starts the worker if nobody did", async () => {
     const t = await open({ handlers: { all } });
     await t.deliver(snapshot());
