@@ -138,23 +138,24 @@ export class Chores {
 
   async #doIfDue(chore: Chore, signal?: AbortSignal): Promise<boolean> {
     const startedAt = this.services.host.memory.choresStartedAt.get(chore.name) ?? 0;
-    return Date.now() - startedAt >= (chore.everyMs ?? 60_000) && Boolean(await this.#do(chore, signal));
+    return Date.now() - startedAt >= (chore.everyMs ?? 60_000) && this.#do(chore, signal);
   }
 
-  /** Resolves to the chore's result, unless it fails. */
-  async #do(chore: Chore, signal?: AbortSignal): Promise<unknown> {
+  /** Resolves to whether it may have done something, as one that has failed halfway may. */
+  async #do(chore: Chore, signal?: AbortSignal): Promise<boolean> {
     const { db, monitor } = this.services;
     this.services.host.memory.choresStartedAt.set(chore.name, Date.now());
     try {
-      return await chore.work(signal);
+      return Boolean(await chore.work(signal));
     } catch (error) {
-      if (signal?.aborted) return undefined;
+      if (signal?.aborted) return true;
       const message = `The ${chore.name} failed (${describeError(error)}). ${chore.stake}`;
       // When the database is down every chore fails, and one alert says it better.
-      return db.query("select").then(
-        () => void monitor.alerts.remind({ kind: chore.alert ?? "chore_failed", message, error }, chore.name),
+      await db.query("select").then(
+        () => monitor.alerts.remind({ kind: chore.alert ?? "chore_failed", message, error }, chore.name),
         () => reportStoreFailure(monitor, error),
       );
+      return true;
     }
   }
 }

@@ -169,17 +169,17 @@ export class Lifecycle {
   /** The delivery's own runs go first. Overdue chores get some of the time that is left. */
   async #workFor(ms: number, serverless: boolean): Promise<void> {
     const deadline = Date.now() + ms;
+    const work = async () => this.#mayWork() && this.worker.workUntilQuiet(deadline - Date.now());
     // Catch-up asks after the first claim, so that it uses the time in which the handlers work.
     const [, caughtUp] = await Promise.all([
-      this.worker.workUntilQuiet(ms),
+      work(),
       nextTurn().then(() => this.chores.catchUpIfDue(timeoutSignal(ms / 3))),
     ]);
-    if (caughtUp) await this.worker.workUntilQuiet(deadline - Date.now());
+    if (caughtUp) await work();
     const leftMs = deadline - Date.now();
-    if (!serverless || leftMs < ms / 3) return;
+    if (!serverless || leftMs < ms / 3 || !this.#mayWork()) return;
     const chores = this.chores.standInForSchedule(timeoutSignal(leftMs / 2));
-    if (await within(leftMs, "Chores", chores).catch(() => false))
-      await this.worker.workUntilQuiet(deadline - Date.now());
+    if (await within(leftMs, "Chores", chores).catch(() => false)) await work();
   }
 
   /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */

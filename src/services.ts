@@ -81,7 +81,7 @@ export function createServices(settings: Settings, host: Host): Services {
   const registered = cacheSuccess(async () => {
     if (settings.noKey) throw settings.noKey;
     await migrated();
-    if (db.connecting.freezes && settings.worker) db.connectAhead();
+    if (db.connecting.freezes && settings.worker && typeof settings.database === "string") db.connectAhead();
     await assertOneAccount(db, reader, settings);
     await register(false);
   });

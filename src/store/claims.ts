@@ -145,7 +145,7 @@ interface ClaimRow {
 const SETTLE_AND_CLAIM =
   "select * from stripe_inbox.settle_and_claim_runs($1, $2, $3, $4::text[], $5, $6::text[], $7::bigint[], $8, $9::bigint[])";
 
-/** Settles attempts and claims runs, in one round trip. */
+/** Settles attempts and claims runs, usually in one round trip. */
 export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Claim): Promise<Claimed> {
   const { pools, routes, suspects, turns, leaseMs, only = null, mayBeLast } = claim;
   const valuesFor = (settled: Ended[], claimFor: Pool[]) => [
@@ -161,10 +161,12 @@ export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Cl
   ];
   // Until the outcomes are committed, another process takes these lanes for held, and may leave its run behind them.
   // So a last claim comes after that commit.
-  const rows =
-    mayBeLast && ended.length > 0
-      ? await db.commitEach<ClaimRow>(SETTLE_AND_CLAIM, [valuesFor(ended, []), valuesFor([], pools)])
-      : await db.query<ClaimRow>(SETTLE_AND_CLAIM, valuesFor(ended, pools));
+  const lists =
+    mayBeLast && ended.length > 0 ? [valuesFor(ended, []), valuesFor([], pools)] : [valuesFor(ended, pools)];
+  let rows: ClaimRow[] = [];
+  // An error may quote personal data, so it is not written into a statement's text.
+  if (lists.length > 1 && !ended.some(({ error }) => error)) rows = await db.commitEach(SETTLE_AND_CLAIM, lists);
+  else for (const values of lists) rows = await db.query(SETTLE_AND_CLAIM, values);
   return { runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])), dueInMs: rows[0]?.due_in_ms ?? null };
 }
 

@@ -34,6 +34,7 @@ export class Database {
   readonly #own: pg.Pool;
   readonly #limitAside: LimitFunction;
   readonly #statements = new Map<string, string>();
+  #connectedAhead: Promise<void> | undefined;
 
   constructor(
     readonly pool: pg.Pool,
@@ -101,6 +102,7 @@ export class Database {
 
   /** Lends a connection of the pool. If `work` throws, the connection is closed, which rolls back whatever it began. */
   async withClient<T>(work: (client: pg.PoolClient) => Promise<T>, pool = this.pool): Promise<T> {
+    if (pool === this.pool) await this.#connectedAhead;
     const client = await pool.connect();
     let lost: Error | undefined;
     const onError = (error: Error): void => void (lost ??= error);
@@ -121,13 +123,14 @@ export class Database {
     if (EmbeddedPool.is(this.pool)) await this.pool.open();
   }
 
-  /** Opens a connection for the handlers, which nobody waits for. */
+  /** Opens a connection of the pool before it is needed. Who needs one meanwhile waits, and opens no other. */
   connectAhead(): void {
-    this.withClient(async () => {}).catch(() => {});
+    this.#connectedAhead = this.#limitAside(async () => (await this.pool.connect()).release()).catch(() => {});
   }
 
   /** Closes the connections. Unlike `pool.end()`, it leaves the pools able to connect again. */
   async disconnect({ keepPool = false } = {}): Promise<void> {
+    await this.#connectedAhead;
     if (!this.shared) await closeIdle(this.#own);
     if (keepPool) return;
     await closeIdle(this.pool);

@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pg from "pg";
 import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
-import { servicesOf } from "../../src/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/internals.js";
 import { noteWorkerAlive } from "../../src/operate/status.js";
-import { SECRET, sign, snapshot, textOf } from "../support/events.js";
-import { engine, open, openWithStripe } from "../support/inbox.js";
+import { fromRequest } from "../../src/receive/fetch.js";
+import { delivery, SECRET, sign, snapshot, textOf } from "../support/events.js";
+import { engine, gate, open, openWithStripe } from "../support/inbox.js";
 
 const handlers = { it: on("*", () => sleep(100)) };
 const setEnv = (name, value) => {
@@ -152,4 +154,68 @@ test.runIf(engine === "postgres")("a delivery that stands in for the schedule op
   await t.deliver(snapshot());
   expect(await t.sql("select from $s._chores where name = 'status check' and ended_at is not null")).toHaveLength(1);
   expect(t.inbox.pool.totalCount).toBeLessThanOrEqual(1);
+});
+
+describe("after a deploy that adds a handler", () => {
+  /** The old code has stored three events. The new code has no run for the event that it gets itself. */
+  async function deployed(added) {
+    const old = await open({ worker: false });
+    const t = await open({ handlers: { added: on("a.*", added) }, schema: old.schema, serverless: true });
+    await t.inbox.start();
+    for (const _ of [1, 2, 3]) await old.deliver(snapshot("a.missed", { customer: "cus_1" }));
+    return t;
+  }
+  const states = async (t) => (await t.runs()).map(({ state }) => state);
+
+  test("no run starts once the inbox has been stopped", async () => {
+    const held = gate();
+    const t = await deployed(held.pass);
+    let afterAnswer;
+    await lifecycleOf(t.inbox).receive(fromRequest(delivery(snapshot())), { later: (work) => (afterAnswer = work()) });
+    await held.reached;
+    const stopped = t.inbox.stop();
+    held.open();
+    await Promise.all([stopped, afterAnswer]);
+    expect(await states(t)).toEqual(["done", "pending", "pending"]);
+  });
+
+  test("what catch-up has queued is run, also if it then fails", async () => {
+    const t = await deployed(() => {});
+    await noteWorkerAlive(servicesOf(t.inbox).db);
+    vi.spyOn(servicesOf(t.inbox).newRuns, "ring").mockImplementation(() => {});
+    vi.spyOn(lifecycleOf(t.inbox).services.monitor.log, "info").mockImplementation((_, message) => {
+      if (message?.includes("that other code received")) throw new Error("The connection was lost.");
+    });
+    await t.deliver(snapshot());
+    expect(await states(t)).toEqual(["done", "done", "done"]);
+  });
+});
+
+test.runIf(engine === "postgres")("a connection that is slow to open is waited for, and closed by stop()", async () => {
+  const write = on("*", ({ transaction }) => transaction("write", (db) => db.query("select")));
+  const { schema, inbox } = await open();
+  await inbox.start();
+  const options = { handlers: { write }, schema, serverless: true, database: inject("postgresUrl") };
+  const [used, unused] = [await open(options), await open(options)];
+  await inbox.stop();
+  const { connect } = pg.Client.prototype;
+  const opened = vi.spyOn(pg.Client.prototype, "connect").mockImplementation(function (callback) {
+    setTimeout(() => connect.call(this, callback), 300);
+  });
+  onTestFinished(() => opened.mockRestore());
+
+  await used.deliver(snapshot());
+  await unused.inbox.start();
+  await unused.inbox.stop();
+  expect([used.inbox.pool.totalCount, unused.inbox.pool.totalCount]).toEqual([1, 0]);
+});
+
+test("a handler's error reaches the database as a value, which no log of statements shows", async () => {
+  const fails = on("*", () => Promise.reject(new Error("No user for jo@example.com")), { retry: { maxAttempts: 1 } });
+  const t = await open({ handlers: { fails }, serverless: true });
+  const query = vi.spyOn(pg.Client.prototype, "query");
+  onTestFinished(() => query.mockRestore());
+  await t.deliver(snapshot());
+  expect(await t.runs()).toMatchObject([{ state: "dead", last_error: "No user for jo@example.com" }]);
+  expect(query.mock.calls.filter(([sent]) => (sent.text ?? sent).includes("jo@example.com"))).toEqual([]);
 });
