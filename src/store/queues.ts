@@ -2,7 +2,7 @@ import { routeKeyOfRun } from "./routes.js";
 
 /*
  * Ready runs stand in queues: one for each handler, kind of object and priority. Queues take turns, and so do the
- * lanes within each. A lane that is reached through any queue starts its oldest run.
+ * lanes within each. A lane that is reached through any queue starts its oldest run, but a suspect goes on where it was.
  */
 
 /** Urgent: a customer is probably waiting for it. Awaited: one certainly is. Suspect: it was running in a process that crashed. */
@@ -110,6 +110,7 @@ begin
     from locked, lateral (
       select r.id, r.handler, r.priority = ${PRIORITY.suspect} as suspect from stripe_inbox._runs r
       where r.ready and r.livemode = p_livemode and r.lane = locked.lane and r.handler || '' = any (p_handlers) and ${isTaken("r")}
+        and (locked.priority <> ${PRIORITY.suspect} or r.priority = ${PRIORITY.suspect})
       order by r.id limit 1) oldest
     where (select true from stripe_inbox._runs other where other.lane = locked.lane and other.state = 'running') is null
   ), counted as (

@@ -81,6 +81,16 @@ describe("slots", () => {
     await expect.poll(() => seen).toEqual([1, 1]);
   });
 
+  test("a crashed run goes on first, also where its process had passed over older runs of its lane", async () => {
+    const seen = [];
+    const t = await open({ worker: false, handlers: { it: on("*", ({ event }) => void seen.push(event.type)) } });
+    for (const type of ["a.first", "a.second", "a.crashed"]) await t.deliver(snapshot(type, { customer: "cus_1" }));
+    await t.sql(`update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now()
+      where id = (select max(id) from $s._runs)`);
+    await t.inbox.drain();
+    expect(seen).toEqual(["a.crashed", "a.first", "a.second"]);
+  });
+
   test("a handler's own concurrency holds across processes", async () => {
     let [now, most] = [0, 0];
     const busy = async () => {
