@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 76d3278d.
+-- Version 2. Functions and views: revision 1, digest 2b5df1ef.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -498,6 +498,9 @@ end $function$;
 CREATE OR REPLACE FUNCTION stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment jsonb)
  RETURNS text
  LANGUAGE plpgsql
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET jit TO 'off'
+ SET enable_seqscan TO 'off'
 AS $function$
 declare
   v_run "stripe_inbox"._runs;
@@ -600,6 +603,7 @@ begin
     when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
     when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
     else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
+        and (locked.priority <> 3 or r.priority = 3)
       order by r.id limit 1) oldest
     where (select true from "stripe_inbox"._runs other where other.lane = locked.lane and other.state = 'running') is null
   ), counted as (

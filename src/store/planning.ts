@@ -6,3 +6,6 @@ export const plannedOnce = `
 set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set lock_timeout = '5s'`;
+
+/** The same for a function that needs bitmap scans, to look in several indexes for one `or`. */
+export const plannedOnceWithOr = "set plan_cache_mode = force_generic_plan set jit = off set enable_seqscan = off";
