@@ -10,6 +10,7 @@ import { faultsOn, roundOf } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { startNetwork } from "./network.js";
 import { createTables } from "./shop.js";
+import { timelineOf } from "./timeline.js";
 import { Traffic } from "./traffic.js";
 
 /** Puts a subject through the seed's events and faults, and resolves to what the checker found. */
@@ -45,7 +46,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
 
   const random = new Random(`faults ${seed}`);
   const traffic = new Traffic(stripe, fleet, new Random(`traffic ${seed}`));
-  const record = { kills: [], outages: [] };
+  const record = { kills: [], outages: [], faults: [] };
   const faults = faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record });
   const schedule = Array.from({ length: rounds }, () => roundOf(random)).flat();
   for (const [index, fault] of schedule.entries()) {
@@ -53,6 +54,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     await traffic.burst(upTo(index + 1) - upTo(index));
     if (process.env.BENCH_LOG) console.error(new Date().toISOString(), fault);
     await faults[fault]();
+    record.faults.push({ what: fault, at: Date.now() });
     await sleep(leaseMs / 10);
   }
   await traffic.allAnswered();
@@ -69,7 +71,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
       "the work to end",
       async () => (await database.sql(subject.unfinished(recovered)))[0].count === 0,
       1800_000,
-      1000,
+      leaseMs / 3,
     );
   await settle();
 
@@ -92,6 +94,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     lost,
     silent: Math.max(0, traffic.poisoned - (await subject.visiblyStuck(database, journal))),
     takeovers: takeovers(journal, record, leaseMs),
+    timelineOf: (takeover) => timelineOf(takeover, database, journal, record),
     deliveries: traffic.deliveries,
     cuts: network.cuts(),
     pages: stripe.requests.filter(({ path }) => /^\/v1\/subscriptions\?(?!.*customer=)/.test(path)).length,

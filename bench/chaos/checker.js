@@ -56,14 +56,14 @@ export function takeovers(journal, { kills, outages }, leaseMs) {
   const lastDeath = (first, start) =>
     Math.max(first, ...[...deaths.values()].filter((at) => at > first + leaseMs && at < start - 0.9 * leaseMs));
   const underWay = new Map();
-  const seconds = [];
+  const found = [];
   for (const { what, id, pid, at } of journal) {
     if (what === "end" && underWay.get(id) === pid) underWay.delete(id);
     if (what !== "start") continue;
     const diedAt = deaths.get(underWay.get(id));
     if (diedAt < at && !outages.some(({ from, until }) => from < at && until > diedAt))
-      seconds.push((at - lastDeath(diedAt, at)) / 1000);
+      found.push({ id, diedAt, at, seconds: (at - lastDeath(diedAt, at)) / 1000 });
     underWay.set(id, pid);
   }
-  return seconds;
+  return found;
 }

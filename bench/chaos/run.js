@@ -40,11 +40,22 @@ const { values, positionals } = parseArgs({
 const parts = positionals.length > 0 ? positionals : PARTS;
 const size = { ...(values.short ? SHORT : FULL), seed: values.seed };
 
+async function explainSlowTakeovers({ takeovers, timelineOf }) {
+  for (const slow of takeovers.filter(({ diedAt, at }) => at - diedAt > 1000 * TAKEOVER_SECONDS))
+    console.log(
+      `${slow.id} started again ${round((slow.at - slow.diedAt) / 1000)} s after its process died:\n${await timelineOf(slow)}\n`,
+    );
+}
+
 async function compare() {
   const results = {};
   for (const [name, subject] of Object.entries({ inbox, recipe }).filter(([name]) => parts.includes(name))) {
     console.log(`The ${name}: ${round(size.events)} events, seed ${size.seed}, a lease of ${size.leaseMs} ms.`);
-    results[name] = await staged(() => campaign(subject, size));
+    results[name] = await staged(async () => {
+      const found = await campaign(subject, size);
+      if (subject === inbox) await explainSlowTakeovers(found);
+      return found;
+    });
   }
   const columns = Object.values(results);
   if (columns.length === 0) return true;
@@ -69,7 +80,7 @@ async function compare() {
   );
   if (!results.inbox) return true;
 
-  const { takeovers } = results.inbox;
+  const takeovers = results.inbox.takeovers.map(({ seconds }) => seconds);
   const slowest = Math.max(0, ...takeovers);
   console.log(
     `${takeovers.length} crashed handlers started again after ${round(median(takeovers) ?? 0)} s in the median, and ${round(slowest)} s at most.\n`,

@@ -15,7 +15,7 @@ export const inbox = {
   prepare: (_, env) => command("migrate", env),
   // Before recovery, a run may wait for what an event that never came would have told.
   unfinished: (recovered) =>
-    `select count(*)::int from stripe_inbox.runs where finished_at is null and (${recovered} or waits_for is null)`,
+    `select count(*)::int from (select from stripe_inbox.runs where finished_at is null and (${recovered} or waits_for is null) limit 1) one`,
   keepOldWorker: (env) => node([COMMAND, "work", ...config], env),
   recover: (env) => command("recover", env).then(() => command("reconcile", env, "--repair")),
   visiblyStuck: (_, journal) =>

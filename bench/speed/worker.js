@@ -67,10 +67,10 @@ const workers = {
 
   /** The clock stands still while the inbox settles and claims. */
   "inbox-free-claims"() {
-    const { query } = pg.Pool.prototype;
+    const query = Reflect.get(pg.Pool.prototype, "query");
     pg.Pool.prototype.query = async function (statement) {
       const began = performance.now();
-      const result = await query.call(this, statement);
+      const result = await Reflect.apply(query, this, [statement]);
       if (statement.text.includes("settle_and_claim_runs")) notCountedMs += performance.now() - began;
       return result;
     };

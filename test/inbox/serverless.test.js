@@ -170,7 +170,7 @@ describe("after a deploy that adds a handler", () => {
   test("no run starts once the inbox has been stopped", async () => {
     const held = gate();
     const t = await deployed(held.pass);
-    let afterAnswer;
+    let afterAnswer = Promise.resolve();
     await lifecycleOf(t.inbox).receive(fromRequest(delivery(snapshot())), { later: (work) => (afterAnswer = work()) });
     await held.reached;
     const stopped = t.inbox.stop();
