@@ -41,7 +41,7 @@ async function topUpPgBoss({ url, sql }, size) {
 }
 
 async function topUpNarrow({ sql }, size) {
-  await sql("update unfinished set token = null");
+  await sql("delete from unfinished where token is not null");
   for (const events of batchesOfEvents(size - (await sql("select from unfinished")).length))
     await sql(
       "with added as (insert into bodies (body) select unnest($1::text[]) returning id) insert into unfinished select id from added",
