@@ -1,3 +1,4 @@
+import { subscribe } from "node:diagnostics_channel";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
@@ -11,6 +12,10 @@ import { listen, newDatabase, post, start } from "./support/helpers.js";
 import { newProject } from "./support/project.js";
 
 const COMPATIBILITY = { date: "2026-04-01", flags: ["nodejs_compat"] };
+
+// Miniflare's stand-in for Hyperdrive has no listener for errors, so a socket that is reset would end this process.
+for (const channel of ["net.server.socket", "net.client.socket"])
+  subscribe(channel, ({ socket }) => socket.on("error", () => {}));
 
 async function bundleWorker() {
   const config = {

@@ -210,7 +210,7 @@ test("a rehearsal tries a payment whose events are never raised", async () => {
 describe.skipIf(!available.postgres)("on the user's own database", () => {
   test("a module-level client works unchanged, a write outside the transaction is caught, and no schema is left", async () => {
     const database = await newDatabase();
-    const own = new pg.Pool({ connectionString: database });
+    const own = new pg.Pool({ connectionString: database }).on("error", () => {}); // The database is dropped as it closes.
     onTestFinished(() => own.end());
     await own.query("create table orders (id text)");
     const add = (db) => db.query("insert into orders values ('one')").then(() => {});
