@@ -66,15 +66,18 @@ const workers = {
   "inbox-plain": () => inbox(({ event }) => count(event)),
 
   /** The clock stands still while the inbox settles and claims. */
-  "inbox-free-claims"() {
-    const query = Reflect.get(pg.Pool.prototype, "query");
-    pg.Pool.prototype.query = async function (statement) {
+  async "inbox-free-claims"() {
+    const ours = await workers["inbox-transaction"]();
+    // The inbox has another copy of `pg` than this file.
+    const pools = Object.getPrototypeOf(ours.pool);
+    const { query } = pools;
+    pools.query = async function (statement) {
       const began = performance.now();
-      const result = await Reflect.apply(query, this, [statement]);
+      const result = await query.call(this, statement);
       if (statement.text.includes("settle_and_claim_runs")) notCountedMs += performance.now() - began;
       return result;
     };
-    return workers["inbox-transaction"]();
+    return ours;
   },
 
   "bare-on-inbox": () => bare(inboxQueue),
