@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 2b5df1ef.
+-- Version 2. Functions and views: revision 1, digest 182bc879.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (

@@ -20,7 +20,6 @@ function bundle(files, output) {
     input: Object.fromEntries(names.map((name) => [name, `src/${name}.ts`])),
     platform: "node",
     external: (id) => /^[\w@][\w-]/.test(id) && !id.startsWith("src/") && !BUILT_IN.includes(id),
-
     output: { chunkFileNames: "shared/[name]-[hash].js", codeSplitting: { groups: [CORE] }, ...output },
   });
 }

@@ -81,7 +81,7 @@ export function createServices(settings: Settings, host: Host): Services {
   const registered = cacheSuccess(async () => {
     if (settings.noKey) throw settings.noKey;
     await migrated();
-    if (db.connecting.freezes && settings.worker && typeof settings.database === "string") db.connectAhead();
+    db.connectAhead();
     await assertOneAccount(db, reader, settings);
     await register(false);
   });
@@ -129,6 +129,7 @@ function databaseFor(settings: Settings, { perRequest }: Host): Database {
     ownConnections: connections.own,
     searchPath: url?.searchPath,
     freezes,
+    ahead: url && freezes && settings.worker,
     behindCache: perRequest,
   });
 }

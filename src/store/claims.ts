@@ -1,5 +1,5 @@
 import type { Database } from "./database.js";
-import { plannedOnce } from "./planning.js";
+import { hotPath } from "./planning.js";
 import { isTaken, PRIORITY, type Pool } from "./queues.js";
 import { ABSENCE_DAYS, ROUTE_KEY } from "./routes.js";
 import type { ClaimedRun, Ended } from "./runs.js";
@@ -27,7 +27,7 @@ end $$;
 create or replace function stripe_inbox.settle_and_claim_runs(
   p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[],
   p_lease_ms integer, p_only bigint[])
-returns table (run json, body text, due_in_ms float8) language plpgsql ${plannedOnce} as $$
+returns table (run json, body text, due_in_ms float8) language plpgsql ${hotPath} as $$
 declare
   v_paused text[];
   v_pool jsonb;

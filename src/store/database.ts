@@ -15,6 +15,8 @@ interface Connecting {
   searchPath?: string;
   /** The process can be frozen while it holds connections. */
   freezes?: boolean;
+  /** A handler will soon need a connection, and the pool is the inbox's to open. */
+  ahead?: boolean;
   /** A proxy may answer a repeated `select` from its cache, as Cloudflare's Hyperdrive does by default. */
   behindCache?: boolean;
 }
@@ -85,12 +87,11 @@ export class Database {
   readonly execute: Execute = (text) => this.#send(this.pool, text, [], 120_000);
 
   /** Commits the statement with each list of values in turn, in one round trip. Resolves to the rows of the last. */
-  async commitEach<Row extends object>(statement: string, lists: Literal[][]): Promise<Row[]> {
+  commitEach<Row extends object>(statement: string, lists: Literal[][]): Promise<Row[]> {
     const text = lists
       .map((values) => `begin isolation level read committed; ${this.inline(statement, values)}; commit`)
       .join("; ");
-    const script = { text: this.#uncached(text), query_timeout: DATABASE_TIMEOUT_MS };
-    return [await this.#own.query<Row>(script)].flat().at(-2)?.rows ?? [];
+    return sendScript(this.#own, this.#uncached(text), -2);
   }
 
   /** For a statement that always returns one row. */
@@ -125,6 +126,7 @@ export class Database {
 
   /** Opens a connection of the pool before it is needed. Who needs one meanwhile waits, and opens no other. */
   connectAhead(): void {
+    if (!this.connecting.ahead) return;
     this.#connectedAhead = this.#limitAside(async () => (await this.pool.connect()).release()).catch(() => {});
   }
 

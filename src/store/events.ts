@@ -2,7 +2,7 @@ import type { Envelope } from "../events/envelope.js";
 import { twinKey } from "../events/twins.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "./database.js";
-import { plannedOnce } from "./planning.js";
+import { hotPath } from "./planning.js";
 import { PRIORITY } from "./queues.js";
 
 export type Source = "webhook" | "recovery";
@@ -37,7 +37,7 @@ language sql immutable as $$ select hashtextextended(p_name collate "C", p_livem
 -- Stores a batch of distinct events with their runs. Returns all but the duplicates.
 -- The bodies are joined by a record separator, which valid JSON cannot contain.
 create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
-returns table (event_id text, stored text) language plpgsql ${plannedOnce} as $$
+returns table (event_id text, stored text) language plpgsql ${hotPath} as $$
 declare
   v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
 begin

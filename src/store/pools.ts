@@ -66,8 +66,12 @@ export function embeddedPool(refusal: Error | undefined): pg.Pool {
   return new EmbeddedPool(() => (refusal ? Promise.reject(refusal) : openFolder(folder)), 100);
 }
 
-/** Sends statements that have no parameters in one round trip, and resolves to the rows of the last. */
-export async function sendScript<Row extends object>(client: pg.PoolClient, text: string): Promise<Row[]> {
+/** Sends statements that have no parameters in one round trip, and resolves to the rows of one: the last by default. */
+export async function sendScript<Row extends object>(
+  client: pg.Pool | pg.PoolClient,
+  text: string,
+  which = -1,
+): Promise<Row[]> {
   const script = { text, query_timeout: DATABASE_TIMEOUT_MS };
-  return [await client.query<Row>(script)].flat().at(-1)?.rows ?? [];
+  return [await client.query<Row>(script)].flat().at(which)?.rows ?? [];
 }

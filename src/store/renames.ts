@@ -1,5 +1,5 @@
 import type { Database } from "./database.js";
-import { plannedOnceWithOr } from "./planning.js";
+import { plannedOnce } from "./planning.js";
 import { routeKeyOfRun } from "./routes.js";
 import type { HeldRun } from "./runs.js";
 
@@ -97,7 +97,7 @@ $$;
 -- lacked the other's route. The first of them goes ahead. Returns the other's handler if this run must give way.
 -- A run from format 1 has no handler set, and p_set stands in for this run's.
 create or replace function stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment jsonb)
-returns text language plpgsql ${plannedOnceWithOr} as $$
+returns text language plpgsql ${plannedOnce} as $$
 declare
   v_run stripe_inbox._runs;
   v_key text;

@@ -183,10 +183,17 @@ describe("after a deploy that adds a handler", () => {
     const t = await deployed(() => {});
     await noteWorkerAlive(servicesOf(t.inbox).db);
     vi.spyOn(servicesOf(t.inbox).newRuns, "ring").mockImplementation(() => {});
-    vi.spyOn(lifecycleOf(t.inbox).services.monitor.log, "info").mockImplementation((_, message) => {
-      if (message?.includes("that other code received")) throw new Error("The connection was lost.");
+    const { db } = servicesOf(t.inbox);
+    const query = db.query.bind(db);
+    let lost = false;
+    vi.spyOn(db, "query").mockImplementation(async (text, ...rest) => {
+      const rows = await query(text, ...rest);
+      if (!text.includes("update stripe_inbox._routings")) return rows;
+      lost = true;
+      throw new Error("The connection was lost after the commit.");
     });
     await t.deliver(snapshot());
+    expect(lost).toBe(true);
     expect(await states(t)).toEqual(["done", "done", "done"]);
   });
 });
