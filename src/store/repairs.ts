@@ -1,12 +1,14 @@
 import type { Database } from "./database.js";
+import { PRIORITY } from "./queues.js";
 import { ERROR_GROUP } from "./reports/failures.js";
 
 /** How the error of a run starts that stopped because of that. A person's retry lets such a run go on. */
 export const STEPS_CHANGED = "The steps have changed.";
 
-/** Makes a run due now, with a whole retry budget. */
+/** Makes a run due now, with a whole retry budget. It is no longer a suspect, which would pass older runs. */
 export const REOPEN = `state = 'pending', ready = true, due_at = now(), finished_at = null, alert_due_at = null,
   attempts_before_retry = r.attempts, failures = 0, waits_for = null, waiting_since = null,
+  priority = least(r.priority, ${PRIORITY.awaited}),
   steps_accepted_at = case when r.state = 'dead' and r.last_error ^@ '${STEPS_CHANGED}' then now() else r.steps_accepted_at end`;
 
 export interface RetryFilter {

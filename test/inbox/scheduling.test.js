@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { on, onChange, onCheckoutPaid, onInvoicePaid } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { PRIORITY } from "../../src/store/queues.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { SECRET, snapshot } from "../support/events.js";
@@ -89,6 +90,17 @@ describe("slots", () => {
       where id = (select max(id) from $s._runs)`);
     await t.inbox.drain();
     expect(seen).toEqual(["a.crashed", "a.first", "a.second"]);
+  });
+
+  test("a run that died of crashes is retried in its turn", async () => {
+    const seen = [];
+    const t = await open({ worker: false, handlers: { it: on("*", ({ event }) => void seen.push(event.type)) } });
+    for (const type of ["a.failed", "a.crashed"]) await t.deliver(snapshot(type, { customer: "cus_1" }));
+    await t.sql(`update $s._runs set state = 'dead', ready = false, attempts = 25, finished_at = now(),
+      priority = case when id = (select max(id) from $s._runs) then ${PRIORITY.suspect} else priority end`);
+    await t.inbox.retry({ dead: true });
+    await t.inbox.drain();
+    expect(seen).toEqual(["a.failed", "a.crashed"]);
   });
 
   test("a handler's own concurrency holds across processes", async () => {
