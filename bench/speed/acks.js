@@ -19,6 +19,7 @@ export async function acks(cluster) {
     ours: await serve(await newDatabase(cluster), { WORKER: "false" }),
     pgBoss: await peer("pg-boss"),
     bullmq: await peer("bullmq"),
+    bare: await peer("bare"),
     nothing: await peer("nothing"),
   };
 
@@ -42,5 +43,6 @@ export async function acks(cluster) {
     ["`node:http` that verifies and stores nothing", ours, of("nothing"), 0.5],
   ];
   printRatios("Acknowledgements a second, against", against(of("ours")));
+  printRatios("A bare store, against", against(of("bare")));
   printRatios("If no core were ever idle under the inbox, against", against(of("ours", "neverIdle")));
 }

@@ -1,4 +1,4 @@
-// One serverless instance: node instance.js <inbox|by-hand>. It prints its cold and its median warm time.
+// One serverless instance: node instance.js <inbox|by-hand>. It prints when it had loaded, its cold time and its median warm time.
 import { setTimeout as sleep } from "node:timers/promises";
 import { createHmac } from "node:crypto";
 import { invoicePaid } from "../support/events.js";
@@ -44,12 +44,13 @@ function request() {
 }
 
 const route = await routes[process.argv[2]]();
+const loaded = performance.now();
 const times = [];
 for (let n = 0; n <= 30; n++, await sleep(20)) {
   const [sent, began] = [request(), n === 0 ? 0 : performance.now()];
   if (!(await route(sent)).ok) throw new Error("The delivery was refused.");
   times.push(performance.now() - began);
 }
-console.log(JSON.stringify({ cold: times[0], warm: median(times.slice(1)) }));
+console.log(JSON.stringify({ loaded, cold: times[0], warm: median(times.slice(1)) }));
 // It freezes, as on a platform.
 process.kill(process.pid, "SIGSTOP");

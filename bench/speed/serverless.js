@@ -38,6 +38,7 @@ export async function serverless(cluster) {
   const of = (name, time) => found[name].map((sample) => sample[time]);
   printRatios("Serverless, the database 2 ms away, in ms", [
     ["Cold, against a hand-written route", of("ours", "cold"), of("theirs", "cold"), 1.5],
+    ["Of that, starting and loading code", of("ours", "loaded"), of("theirs", "loaded")],
     ["Warm, against the same", of("ours", "warm"), of("theirs", "warm"), 2],
     ["Warm beside another process's slow run, against idle", of("beside", "warm"), of("ours", "warm"), 1],
   ]);
