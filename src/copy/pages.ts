@@ -16,6 +16,8 @@ const BURST = 50;
 const LOOK_EVERY_MS = 1000;
 /** A pager works this long at a time, so that a serverless process can end. */
 const SLICE_MS = 2000;
+/** After this many failures in a row, a pager gives up and its refreshes are fetched singly. */
+const MAX_FAILURES = 3;
 /** Stripe lists these only by customer. */
 const UNLISTED: Kind[] = [ENTITLEMENTS, "payment_method"];
 
@@ -24,6 +26,7 @@ export const pagerProgress = z.object({
   /** The parked refreshes that no page has served yet. */
   left: z.number().default(0),
   since: z.number().default(Number.MAX_SAFE_INTEGER),
+  failures: z.number().default(0),
   /** The surveys to make first, and how many pages they may still cost. */
   surveys: z.array(surveyKind).default([]),
   surveyPages: z.number().default(0),
@@ -68,6 +71,7 @@ export async function readPages(
   const deadline = Date.now() + SLICE_MS;
   try {
     for await (const _ of allPages(services, run, kind, progress, read)) {
+      progress.failures = 0;
       if (Date.now() < deadline) continue;
       await savePager(db, run, progress);
       return false;
@@ -76,6 +80,11 @@ export async function readPages(
     if (error instanceof RateLimited || signal.aborted) {
       await savePager(db, run, progress);
       throw error;
+    }
+    if (++progress.failures < MAX_FAILURES) {
+      monitor.log.warn({ kind }, `A page of ${kind} failed, and is read again: ${describeError(error)}`);
+      await savePager(db, run, progress);
+      return false;
     }
     monitor.log.warn({ kind }, `A list of ${kind} failed, so each is fetched singly: ${describeError(error)}`);
   }

@@ -93,14 +93,18 @@ export async function handOutPage(
   { objects, askedAt, expanded }: { objects: JsonObject[]; askedAt: string; expanded: string[] },
 ): Promise<number> {
   const served = await db.query(
-    `with served as (
-       update stripe_inbox._runs r set ready = true, due_at = now()
-       from stripe_inbox.hold_run($1, $2), json_array_elements($3) as listed (data), lateral (
-         select id from stripe_inbox._runs where task is not null and object_id = listed.data ->> 'id' offset 0) about
-       where r.id = about.id and ${PARKED_BY}
-       returning r.id, listed.data
+    `with listed as materialized (
+       select distinct on (about.id) about.id, page.data
+       from stripe_inbox.hold_run($1, $2), json_array_elements($3) as page (data), lateral (
+         select id from stripe_inbox._runs where task is not null and object_id = page.data ->> 'id' offset 0) about
+     ), served as (
+       -- "is true" keeps it off the index of waiting runs, which a burst fills before the statistics know.
+       update stripe_inbox._runs set ready = true, due_at = now()
+       where id = any (array(select id from listed)) and (${PARKED_BY}) is true
+       returning id
      )
-     insert into stripe_inbox._listed (run_id, asked_at, expanded, data) select id, $4, $5, data from served
+     insert into stripe_inbox._listed (run_id, asked_at, expanded, data)
+     select id, $4, $5, data from listed where id = any (array(select id from served))
      on conflict (run_id) do update set asked_at = excluded.asked_at, expanded = excluded.expanded, data = excluded.data returning run_id`,
     [pager.id, pager.token, storableJson(objects), askedAt, expanded],
   );

@@ -289,14 +289,64 @@ describe("a burst", () => {
   }, 90_000);
 
   test("is fetched singly when its list fails", async () => {
-    const t = await openWithStripe({ mirror: ["customer"], worker: false }, { readsPerSecond: Infinity });
+    const t = await burstOfCustomers(100);
     t.stripe.intercept = ({ path }) => path.startsWith("/v1/customers?") && { status: 500 };
-    times(100, () => t.stripe.create("customer"));
-    await deliverPending(t);
-    await sleep(350);
     await t.inbox.drain();
     expect([(await t.inbox.objects.list("customer")).length, t.reads("/customers?") > 0]).toEqual([100, true]);
   });
+
+  async function burstOfCustomers(count) {
+    const t = await openWithStripe({ mirror: ["customer"], worker: false }, { readsPerSecond: Infinity });
+    times(count, () => t.stripe.create("customer"));
+    await deliverPending(t);
+    await sleep(350);
+    return t;
+  }
+  /** Calls `first` before each statement that hands out a page. */
+  function beforeEachPage(t, first) {
+    const { db } = servicesOf(t.inbox);
+    const query = db.query.bind(db);
+    vi.spyOn(db, "query").mockImplementation(async (text, values, ...rest) => {
+      if (text.includes("insert into stripe_inbox._listed")) await first(db, db.sql(text), values);
+      return query(text, values, ...rest);
+    });
+  }
+
+  test("is still read in pages when every other page fails", async () => {
+    const t = await burstOfCustomers(COUNT);
+    let pages = 0;
+    beforeEachPage(t, () => pages++ % 2 === 0 && Promise.reject(new Error("Query read timeout")));
+    await t.inbox.drain({ timeoutMs: 60_000 });
+    expect(await t.sql("select from $s.objects")).toHaveLength(COUNT);
+    expect(t.reads("/customers/")).toBeLessThan(COUNT / 2);
+  }, 90_000);
+
+  test.runIf(engine === "postgres" && !oneConnection)(
+    "costs little for each page, though the statistics know of no parked refresh",
+    async () => {
+      const t = await burstOfCustomers(1000);
+      await t.sql("update $s._runs set ready = true");
+      await t.sql("analyze $s._runs");
+      const rowsIn = (node) =>
+        Math.max(
+          node["Actual Loops"] * Math.max(1, node["Actual Rows"] + (node["Rows Removed by Filter"] ?? 0)),
+          ...(node.Plans ?? []).map(rowsIn),
+        );
+      const rows = [];
+      beforeEachPage(t, (db, text, values) =>
+        db.withClient(async (client) => {
+          await client.query("begin");
+          const explained = await client.query(`explain (analyze, format json) ${text}`, values);
+          await client.query("rollback");
+          rows.push(rowsIn(explained.rows[0]["QUERY PLAN"][0].Plan));
+        }),
+      );
+      await t.inbox.drain({ timeoutMs: 60_000 });
+      expect(rows).toHaveLength(10);
+      expect(Math.max(...rows)).toBeLessThan(20_000);
+    },
+    90_000,
+  );
 
   test.each(engine === "postgres" ? [1, 2, 3] : [1])(
     "never steps back when slow pages race single refreshes, in random history %i",
