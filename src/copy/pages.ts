@@ -72,21 +72,17 @@ export async function readPages(
   try {
     for await (const _ of allPages(services, run, kind, progress, read)) {
       progress.failures = 0;
-      if (Date.now() < deadline) continue;
-      await savePager(db, run, progress);
-      return false;
+      if (Date.now() >= deadline) return false;
     }
   } catch (error) {
-    if (error instanceof RateLimited || signal.aborted) {
-      await savePager(db, run, progress);
-      throw error;
-    }
+    if (error instanceof RateLimited || signal.aborted) throw error;
     if (++progress.failures < MAX_FAILURES) {
       monitor.log.warn({ kind }, `A page of ${kind} failed, and is read again: ${describeError(error)}`);
-      await savePager(db, run, progress);
       return false;
     }
     monitor.log.warn({ kind }, `A list of ${kind} failed, so each is fetched singly: ${describeError(error)}`);
+  } finally {
+    await savePager(db, run, progress);
   }
   await unparkRefreshes(db, run);
   return true;

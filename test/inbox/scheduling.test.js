@@ -288,20 +288,29 @@ describe("a burst", () => {
     expect(t.reads()).toBeLessThan(90);
   }, 90_000);
 
-  test("is fetched singly when its list fails", async () => {
-    const t = await burstOfCustomers(100);
-    t.stripe.intercept = ({ path }) => path.startsWith("/v1/customers?") && { status: 500 };
-    await t.inbox.drain();
-    expect([(await t.inbox.objects.list("customer")).length, t.reads("/customers?") > 0]).toEqual([100, true]);
-  });
+  /** Single reads are slow until a page is asked for. Else they could finish the burst before a pager has begun. */
+  function interceptReads(t, { page, single }) {
+    t.stripe.intercept = ({ path }) => {
+      if (path.startsWith("/v1/customers?")) return page?.();
+      return t.reads("/customers?") === 0 ? { delayMs: 1100 } : single?.();
+    };
+  }
 
-  async function burstOfCustomers(count) {
+  async function burstOfCustomers(count, faults = {}) {
     const t = await openWithStripe({ mirror: ["customer"], worker: false }, { readsPerSecond: Infinity });
     times(count, () => t.stripe.create("customer"));
     await deliverPending(t);
     await sleep(350);
+    interceptReads(t, faults);
     return t;
   }
+
+  test("is fetched singly when its list fails", async () => {
+    const t = await burstOfCustomers(100, { page: () => ({ status: 500 }) });
+    await t.inbox.drain();
+    expect([(await t.inbox.objects.list("customer")).length, t.reads("/customers?") > 0]).toEqual([100, true]);
+  });
+
   /** Calls `first` before each statement that hands out a page. */
   function beforeEachPage(t, first) {
     const { db } = servicesOf(t.inbox);
@@ -378,11 +387,13 @@ describe("a burst", () => {
         for (const id of ids) if (random.chance(0.1)) t.stripe.update(id, { n: ++n });
         await deliverPending(t);
       };
-      t.stripe.intercept = ({ path }) => {
-        if (!path.startsWith("/v1/customers?")) return { delayMs: 100 * random.next() };
-        if (n < 60) changes = changes.then(change);
-        return { delayMs: 600 + 900 * random.next() };
-      };
+      interceptReads(t, {
+        single: () => ({ delayMs: 100 * random.next() }),
+        page() {
+          if (n < 60) changes = changes.then(change);
+          return { delayMs: 600 + 900 * random.next() };
+        },
+      });
       await Promise.all(workers.map(({ inbox }) => inbox.drain()));
       await changes;
       await t.inbox.drain();
