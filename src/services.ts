@@ -29,6 +29,7 @@ export interface Services {
   host: Host;
   db: Database;
   reader: Reader;
+  budget: Budget;
   monitor: Monitor;
   registry: Registry;
   /** Rung when this process has queued runs, so that its worker does not wait for its next poll. */
@@ -90,6 +91,7 @@ export function createServices(settings: Settings, host: Host): Services {
     host,
     db,
     reader,
+    budget,
     monitor,
     registry,
     migrated,

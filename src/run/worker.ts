@@ -77,11 +77,11 @@ export class Worker {
     }
   }
 
-  /** Works until nothing is running or due, here or in another process. */
+  /** Works until nothing is running or due, here or in another process, and nothing waits for the rate limit. */
   async drain(timeoutMs: number, handlers = [...this.runners.keys()]): Promise<boolean> {
-    const { db, registry } = this.services;
+    const { db, registry, budget } = this.services;
     const drained = await this.workUntil(
-      async () => !this.#busy() && !(await hasWork(db, { handlers, routes: registry.executes })),
+      async () => !this.#busy() && !(await hasWork(db, { handlers, routes: registry.executes }, budget.putOffMs)),
       timeoutMs,
       { handlers },
     );

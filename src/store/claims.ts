@@ -1,4 +1,5 @@
 import type { Database } from "./database.js";
+import { PARKED_FOR } from "./pages.js";
 import { hotPath } from "./planning.js";
 import { isTaken, PRIORITY, type Pool } from "./queues.js";
 import { ABSENCE_DAYS, ROUTE_KEY } from "./routes.js";
@@ -170,13 +171,15 @@ export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Cl
   return { runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])), dueInMs: rows[0]?.due_in_ms ?? null };
 }
 
-/** Whether any such run is running, or will be due soon. */
-export async function hasWork(db: Database, { handlers, routes }: Taken): Promise<boolean> {
+/** Whether any such run is running, is parked for a page, or will be due soon after `afterMs` from now. */
+export async function hasWork(db: Database, { handlers, routes }: Taken, afterMs: number): Promise<boolean> {
   const taken = `select from stripe_inbox._runs r where livemode = $1 and handler = any ($2) and ${isTaken("r", "$3")}`;
+  const waiting = `${taken} and state = 'pending' and not ready`;
   const { found } = await db.one<{ found: boolean }>(
     `select exists (${taken} and ready) or exists (${taken} and state = 'running')
-       or exists (${taken} and state = 'pending' and not ready and due_at < now() + ${SOON}) as found`,
-    [db.livemode, handlers, routes],
+       or exists (${waiting} and due_at < now() + $4 * interval '1 millisecond' + ${SOON})
+       or exists (${waiting} and due_at <= now() + ${PARKED_FOR} and task ? 'parked') as found`,
+    [db.livemode, handlers, routes, afterMs],
   );
   return found;
 }

@@ -12,34 +12,36 @@ export interface Burst {
   account: string | null;
 }
 
+/** With fewer refreshes of one kind waiting, they are fetched singly within seconds. */
+export const BURST = 50;
 /** A parked refresh comes back by itself after this long, in case its pager has died. */
-const PARKED = "interval '2 minutes'";
+export const PARKED_FOR = "interval '2 minutes'";
 
 const OF_BURST = `livemode = $1 and task ? 'follows' and coalesce(task ->> 'kind', '') collate "C" = $2 and account is not distinct from $3`;
 /** A refresh is offered to one pager only. */
-const MAY_BE_PARKED = `ready and handler = $4 and priority < ${PRIORITY.awaited} and ${OF_BURST} and not task ? 'pagedBy' and task -> 'search' <> 'true'`;
-const PARKED_BY = "state = 'pending' and not ready and task -> 'pagedBy' = to_jsonb($1::bigint)";
+const WAITING = `ready and handler = $4 and ${OF_BURST} and not task ? 'pagedBy' and task -> 'search' <> 'true'`;
+const isBurst = (condition: string): string =>
+  `exists (select from stripe_inbox._runs where ${condition} offset ${BURST - 1})`;
+/** Urgent refreshes wait for pages only when they are a burst themselves. */
+const MAY_BE_PARKED = `${WAITING} and priority <= case when ${isBurst(`${WAITING} and priority = ${PRIORITY.urgent}`)}
+  then ${PRIORITY.urgent} else ${PRIORITY.usual} end`;
+const PARKED_BY = "state = 'pending' and task ? 'parked' and task -> 'pagedBy' = to_jsonb($1::bigint)";
+const UNPARK = "ready = true, due_at = now(), task = task - 'parked'";
 
-/** Queues the pager's run, if `minimum` refreshes are waiting and it has no unfinished one. Resolves to whether it did. */
-export async function queuePager(
-  db: Database,
-  { kind, account }: Burst,
-  run: NewRun,
-  minimum: number,
-): Promise<boolean> {
+/** Queues the pager's run, if a burst is waiting and it has no unfinished one. Resolves to whether it did. */
+export async function queuePager(db: Database, { kind, account }: Burst, run: NewRun): Promise<boolean> {
   const queued = await db.query(
     `insert into stripe_inbox._runs (livemode, handler, lane, account, object_id, task, priority)
      select $1, $4, stripe_inbox.lane_of($1, $5), $3, $6, $7, ${PRIORITY.awaited}
      where not exists (select from stripe_inbox._runs where task is not null and object_id = $6 and ${OF_BURST} and finished_at is null)
-       and exists (select from stripe_inbox._runs where ${MAY_BE_PARKED} offset $8::integer - 1)
+       and ${isBurst(MAY_BE_PARKED)}
      returning id`,
-    [db.livemode, kind, account, run.handler, run.lane, run.objectId, storableJson(run.task), minimum],
+    [db.livemode, kind, account, run.handler, run.lane, run.objectId, storableJson(run.task)],
   );
   return queued.length > 0;
 }
 
 export interface Parked {
-  count: number;
   /** How many have no copy, and how many no known Checkout Session. */
   uncopied: number;
   unlinked: number;
@@ -55,11 +57,12 @@ export function parkRefreshes(db: Database, pager: HeldRun, { kind, account }: B
   const ofObject = "id = parked.object_id and livemode = $1 and account = coalesce($3, '')";
   return db.one<Parked>(
     `with parked as (
-       update stripe_inbox._runs set ready = false, due_at = now() + ${PARKED}, merge_key = null, task = task || jsonb_build_object('pagedBy', $5::bigint)
+       update stripe_inbox._runs set ready = false, due_at = now() + ${PARKED_FOR}, merge_key = null,
+         task = task || jsonb_build_object('parked', true, 'pagedBy', $5::bigint)
        where id = any (array(select id from stripe_inbox._runs where ${MAY_BE_PARKED} limit 50000 for no key update skip locked))
        returning object_id, event_seq, created_at
      )
-     select count(*)::integer, extract(epoch from min(coalesce((select created_at from stripe_inbox._events where seq = event_seq), created_at)))::float8 as since,
+     select extract(epoch from min(coalesce((select created_at from stripe_inbox._events where seq = event_seq), created_at)))::float8 as since,
        count(*) filter (where not exists (select from stripe_inbox._objects where ${ofObject}))::integer as uncopied,
        count(*) filter (where not exists (select from stripe_inbox._links where ${ofObject} and name = 'session'))::integer as unlinked
      from parked`,
@@ -68,16 +71,31 @@ export function parkRefreshes(db: Database, pager: HeldRun, { kind, account }: B
   );
 }
 
-/** Saves how far a pager has come, and keeps its refreshes parked. */
+/** Renews the parking of the refreshes that still wait for this pager, also where it has run out. Resolves to how many. */
+export async function keepParked(db: Database, pager: HeldRun): Promise<number> {
+  const waiting = `from stripe_inbox._runs where livemode = $3 and ${PARKED_BY} and priority < ${PRIORITY.awaited}`;
+  const { count } = await db.one<{ count: number }>(
+    `with parked as materialized (
+       select id, true as expiring ${waiting} and ready
+       union all
+       select id, due_at < now() + ${PARKED_FOR} / 2 ${waiting} and not ready
+     ), kept as (
+       update stripe_inbox._runs set ready = false, due_at = now() + ${PARKED_FOR} where id = any (array(
+         select id from stripe_inbox._runs where id = any (array(select id from parked where expiring)) and (${PARKED_BY}) is true
+         for no key update skip locked))
+     )
+     select count(*)::integer from stripe_inbox.hold_run($1, $2), parked`,
+    [pager.id, pager.token, db.livemode],
+    60_000,
+  );
+  return count;
+}
+
+/** Saves how far a pager has come. */
 export async function savePager(db: Database, pager: HeldRun, progress: object): Promise<void> {
   await db.query(
-    `with kept as (
-       update stripe_inbox._runs set due_at = now() + ${PARKED} where id = any (array(
-         select id from stripe_inbox._runs where livemode = $4 and due_at < now() + ${PARKED} / 2 and ${PARKED_BY} for no key update skip locked))
-     )
-     update stripe_inbox._runs set task = task || jsonb_build_object('pages', $3::jsonb) where id = $1 and token = $2`,
-    [pager.id, pager.token, storableJson(progress), db.livemode],
-    60_000,
+    "update stripe_inbox._runs set task = task || jsonb_build_object('pages', $3::jsonb) where id = $1 and token = $2",
+    [pager.id, pager.token, storableJson(progress)],
   );
 }
 
@@ -99,7 +117,7 @@ export async function handOutPage(
          select id from stripe_inbox._runs where task is not null and object_id = page.data ->> 'id' offset 0) about
      ), served as (
        -- "is true" keeps it off the index of waiting runs, which a burst fills before the statistics know.
-       update stripe_inbox._runs set ready = true, due_at = now()
+       update stripe_inbox._runs set ${UNPARK}
        where id = any (array(select id from listed)) and (${PARKED_BY}) is true
        returning id
      )
@@ -114,7 +132,7 @@ export async function handOutPage(
 /** What no page has brought is fetched singly. */
 export async function unparkRefreshes(db: Database, pager: HeldRun): Promise<void> {
   await db.query(
-    `update stripe_inbox._runs set ready = true, due_at = now() where livemode = $2 and ${PARKED_BY}`,
+    `update stripe_inbox._runs set ${UNPARK} where livemode = $2 and not ready and ${PARKED_BY}`,
     [pager.id, db.livemode],
     60_000,
   );

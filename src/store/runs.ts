@@ -136,7 +136,7 @@ export async function endAsDead(db: Database, run: HeldRun, error: string): Prom
 export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
   await db.query(
     `update stripe_inbox._runs set priority = ${PRIORITY.awaited},
-       ready = ready or (state = 'pending' and attempts = 0 and coalesce(task ? 'pagedBy', false))
+       ready = ready or (state = 'pending' and coalesce(task ? 'parked', false))
      where id = any (array(
        select id from stripe_inbox._runs
        where id = any ($1::bigint[] || array(select id from stripe_inbox._runs where task is not null and object_id = any ($2)))

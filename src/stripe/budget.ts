@@ -34,6 +34,7 @@ export class Budget {
   readonly #lines = new Map<string, LimitFunction>();
   readonly #nextTurnAt = new Map<string, number>();
   #pausedUntil = 0;
+  #putOffUntil = 0;
   #pauseMs = FIRST_PAUSE_MS;
 
   /** `shared` gives the turns that all processes share. Where it gives none, or fails, this process counts alone. */
@@ -56,13 +57,18 @@ export class Budget {
     const line = this.#lines.get(key) ?? pLimit(1);
     this.#lines.set(key, line);
     const lineMs = line.pendingCount * turnMs;
-    if (lineMs > Math.max(0, deadline - Date.now())) throw new RateLimited(lineMs);
+    if (lineMs > Math.max(0, deadline - Date.now())) throw this.#putOff(lineMs);
     await line(async () => {
       for (let waitMs = await ask(); waitMs > 0; waitMs = await ask()) {
-        if (Date.now() + waitMs > deadline) throw new RateLimited(waitMs);
+        if (Date.now() + waitMs > deadline) throw this.#putOff(waitMs);
         await sleep(waitMs, undefined, { signal });
       }
     });
+  }
+
+  /** How long until every read that it has put off may come back. */
+  get putOffMs(): number {
+    return Math.max(0, this.#putOffUntil - Date.now());
   }
 
   /** Reads that were refused together lengthen the pause once. */
@@ -74,6 +80,11 @@ export class Budget {
 
   accepted(): void {
     this.#pauseMs = FIRST_PAUSE_MS;
+  }
+
+  #putOff(waitMs: number): RateLimited {
+    this.#putOffUntil = Math.max(this.#putOffUntil, Date.now() + waitMs);
+    return new RateLimited(waitMs);
   }
 
   #takeAlone(name: string, turnMs: number, aheadMs: number): number {

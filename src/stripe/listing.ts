@@ -54,7 +54,9 @@ export async function* listAll<K extends Kind>(reader: Reader, listing: Listing<
     try {
       for await (const page of reader.pages(pathOfList(kind), { ...filter, ...params, starting_after: after }, read)) {
         const objects = page.filter((object) => ofClock || !object.test_clock || !canBeOnClock(kind));
-        yield { objects, place: { list: index, after: textAt(page.at(-1), "id") ?? after } };
+        const last = textAt(page.at(-1), "id");
+        // An empty page ends its list. A caller that stops after each page would otherwise read it for ever.
+        yield { objects, place: last ? { list: index, after: last } : { list: index + 1 } };
       }
     } catch (error) {
       if (!after || codeOf(error) !== "resource_missing") throw error;
