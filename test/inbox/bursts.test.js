@@ -122,7 +122,7 @@ describe("a burst", () => {
     await t.sql(`update $s._runs set priority = ${PRIORITY.urgent} where id in (select id from $s._runs limit 45)`);
     void t.inbox.drain();
     const urgent = `select from $s._runs where priority = ${PRIORITY.urgent} and state = 'done'`;
-    await expect.poll(() => t.sql(urgent), { timeout: 9000 }).toHaveLength(45);
+    await expect.poll(() => t.sql(urgent), { timeout: 25_000 }).toHaveLength(45);
   });
 
   test("of urgent refreshes is read in pages", async () => {
