@@ -101,7 +101,7 @@ describe("a burst", () => {
 
   test("has not drained while refreshes are parked for a pager that has failed", async () => {
     const t = await burstOfCustomers(100, { page: () => ({ delayMs: 60_000 }) });
-    void t.inbox.drain();
+    t.drainAside();
     await expect.poll(() => t.reads("/customers?")).toBe(1);
     await t.inbox.stop({ timeoutMs: 0 });
     await t.sql("update $s._runs set ready = false, due_at = now() + interval '1 hour' where task ? 'pages'");
@@ -120,7 +120,7 @@ describe("a burst", () => {
   test("does not keep a few urgent refreshes waiting for its pages", async () => {
     const t = await burstOfCustomers(200, { page: () => ({ delayMs: 60_000 }) });
     await t.sql(`update $s._runs set priority = ${PRIORITY.urgent} where id in (select id from $s._runs limit 45)`);
-    void t.inbox.drain();
+    t.drainAside();
     const urgent = `select from $s._runs where priority = ${PRIORITY.urgent} and state = 'done'`;
     await expect.poll(() => t.sql(urgent), { timeout: 25_000 }).toHaveLength(45);
   });
@@ -137,7 +137,7 @@ describe("a burst", () => {
     ["after the parking has run out", "true"],
   ])("is still read in pages when another process takes over %s", async (_, expired) => {
     const t = await burstOfCustomers(200, { page: () => t.reads("/customers?") === 1 && { delayMs: 60_000 } });
-    void t.inbox.drain();
+    t.drainAside();
     await expect.poll(() => t.reads("/customers?")).toBe(1);
     await t.inbox.stop({ timeoutMs: 0 });
     await t.sql(`update $s._runs set due_at = now() where state = 'pending' and ${expired}`);

@@ -76,7 +76,7 @@ describe("slots", () => {
     await t.sql(
       `update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now()`,
     );
-    void t.inbox.drain();
+    t.drainAside();
     await expect.poll(() => seen).toEqual([1]);
     await expect.poll(() => seen).toEqual([1, 1]);
   });

@@ -63,8 +63,10 @@ export async function open(options = {}) {
   });
   const sql = async (text, values) => (await pool.query(text.replaceAll("$s", `"${schema}"`), values)).rows;
   await sql("create schema if not exists $s; create table if not exists $s.effects (n serial, value text)");
+  let draining;
   onTestFinished(async () => {
     await inbox.stop({ timeoutMs: 100 });
+    await draining;
     // A check that nobody waits for may still be reading, and can meet the first try in a deadlock.
     const drop = () => sql("drop schema $s cascade");
     if (!options.schema) await drop().catch(drop);
@@ -86,6 +88,8 @@ export async function open(options = {}) {
       for (const event of events) await deliver(event);
       await inbox.drain();
     },
+    /** Works while the test goes on. The schema is kept until that has ended. */
+    drainAside: () => void (draining = inbox.drain()),
     runs: () => sql("select * from $s.runs where handler not like 'stripe-inbox:%' order by id"),
     attempts: async () =>
       (await sql("select outcome from $s.attempts order by run_id, started_at")).map((row) => row.outcome),
