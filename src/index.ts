@@ -1,17 +1,17 @@
 export { toCronHandler } from "./adapters/cron.js";
 export { createInbox, type Inbox } from "./inbox.js";
 export { forward } from "./relays/forward.js";
-export { on } from "./handlers/on.js";
-export { onChange } from "./handlers/on-change.js";
-export { onCheckoutPaid, onDisputeLost, onInvoicePaid, onPaymentSucceeded, onRefund } from "./handlers/on-payment.js";
+export { on } from "./routing/on.js";
+export { onChange } from "./routing/on-change.js";
+export { onCheckoutPaid, onDisputeLost, onInvoicePaid, onPaymentSucceeded, onRefund } from "./routing/on-payment.js";
 export { InboxError, type ErrorCode } from "./util/errors.js";
 
 export type { CronOptions } from "./adapters/cron.js";
 export type { SyncOptions, Synced } from "./copy/sync.js";
 export type { DashboardOptions } from "./dashboard/access.js";
 export type { AnyEvent, EventOf, EventPattern, ObjectOfEvent, ThinEvent } from "./events/patterns.js";
-export type { FindUser, FoundUser, RunContext, StepName, UserClues } from "./handlers/context.js";
-export type { ChangeContext, ChangeHandler } from "./handlers/on-change.js";
+export type { FindUser, FoundUser, RunContext, StepName, UserClues } from "./routing/context.js";
+export type { ChangeContext, ChangeHandler } from "./routing/on-change.js";
 export type {
   CheckoutContext,
   DisputeContext,
@@ -21,11 +21,11 @@ export type {
   PaymentIntentContext,
   Purchase,
   RefundContext,
-} from "./handlers/on-payment.js";
-export type { Handler } from "./handlers/handler.js";
-export type { InAccount, Objects } from "./handlers/objects.js";
-export type { EventContext, EventHandler, EventHandlerOptions } from "./handlers/on.js";
-export type { HandlerOptions, RetryOptions } from "./handlers/options.js";
+} from "./routing/on-payment.js";
+export type { Handler } from "./routing/handler.js";
+export type { InAccount, Objects } from "./routing/objects.js";
+export type { EventContext, EventHandler, EventHandlerOptions } from "./routing/on.js";
+export type { HandlerOptions, RetryOptions } from "./routing/options.js";
 export type { Alert, AlertKind, OnAlert } from "./monitor/alerts.js";
 export type { Logger, LogMethod } from "./monitor/logger.js";
 export type {
@@ -35,15 +35,15 @@ export type {
   ReconcileOptions,
   Reconciliation,
 } from "./operate/reconcile.js";
-export type { Concern } from "./operate/concerns.js";
+export type { Concern } from "./health/rules.js";
 export type { Erasure } from "./operate/erase.js";
-export type { Status } from "./operate/status.js";
-export type { InboxOptions, StripeConfig } from "./options.js";
+export type { Status } from "./health/status.js";
+export type { InboxOptions, StripeConfig } from "./app/options.js";
 export type { PaymentProgress } from "./payments/progress.js";
-export type { PaymentKind } from "./payments/rules.js";
+export type { PaymentKind } from "./stripe/payment-rules.js";
 export type { ForwardOptions } from "./relays/forward.js";
 export type { RelayOptions } from "./relays/relay.js";
-export type { RunState } from "./store/runs.js";
+export type { RunState } from "./queue/run.js";
 export type { Kind, ObjectOf } from "./stripe/kinds.js";
 export type { Jsonified } from "./util/json.js";
 export type { Execute, Transaction, Via } from "./util/transaction.js";

@@ -1,6 +1,6 @@
-import { newMemory, type Host } from "../host.js";
+import { newMemory, type Host } from "../app/host.js";
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf, withHost } from "../internals.js";
+import { lifecycleOf, withHost } from "../lifecycle/internals.js";
 import { InboxError } from "../util/errors.js";
 
 /** The part of a Worker's `ExecutionContext` that the inbox uses. */

@@ -1,5 +1,5 @@
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf } from "../internals.js";
+import { lifecycleOf } from "../lifecycle/internals.js";
 import { sameSecret, unwrap } from "../util/secrets.js";
 import { describeError } from "../util/text.js";
 

@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:
 import { Readable } from "node:stream";
 import type { Dashboard } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf } from "../internals.js";
+import { lifecycleOf } from "../lifecycle/internals.js";
 import { toNodeHandler } from "./node.js";
 
 export interface Reply {

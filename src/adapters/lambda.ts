@@ -1,5 +1,5 @@
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf } from "../internals.js";
+import { lifecycleOf } from "../lifecycle/internals.js";
 import type { Answer } from "../receive/answers.js";
 import type { Delivery } from "../receive/receiver.js";
 import { InboxError } from "../util/errors.js";

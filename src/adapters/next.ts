@@ -1,7 +1,7 @@
 import * as next from "next/server.js";
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf } from "../internals.js";
-import type { Platform } from "../lifecycle.js";
+import { lifecycleOf } from "../lifecycle/internals.js";
+import type { Platform } from "../lifecycle/lifecycle.js";
 import { fromRequest, toResponse } from "../receive/fetch.js";
 
 export { toCronHandler, type CronOptions } from "./cron.js";

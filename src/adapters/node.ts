@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Dashboard } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
-import { lifecycleOf } from "../internals.js";
+import { lifecycleOf } from "../lifecycle/internals.js";
 import type { BodySource } from "../receive/body.js";
 import { textAt } from "../util/json.js";
 

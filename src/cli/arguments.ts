@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import type { Services } from "../services.js";
+import type { Services } from "../app/services.js";
 import { parseKind, type Kind } from "../stripe/kinds.js";
 import type { ScenarioValues } from "../testing/fake/values.js";
 import { usageError } from "./exit.js";

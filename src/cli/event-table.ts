@@ -1,5 +1,5 @@
 import type { StoredEvent } from "../operate/lookup.js";
-import { amountMovedBy } from "../operate/money.js";
+import { amountMovedBy } from "../stripe/money.js";
 import { statusOfEvent } from "../operate/present.js";
 import { printTable } from "./output.js";
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "@commander-js/extra-typings";
-import { VERSION } from "../internals.js";
+import { VERSION } from "../lifecycle/internals.js";
 import { auditCommand } from "./commands/audit.js";
 import { backfillCommand } from "./commands/backfill.js";
 import { dismissCommand } from "./commands/dismiss.js";

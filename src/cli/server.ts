@@ -4,8 +4,8 @@ import { toCronHandler } from "../adapters/cron.js";
 import { toNodeHandler } from "../adapters/node.js";
 import { refusalOf } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
-import { servicesOf } from "../internals.js";
-import { metricsResponse } from "../operate/metrics.js";
+import { servicesOf } from "../lifecycle/internals.js";
+import { metricsResponse } from "../health/metrics.js";
 import { within } from "../util/async.js";
 
 type Route = (request: IncomingMessage, response: ServerResponse) => Promise<void>;

@@ -1,8 +1,8 @@
-import type { InAccount, Objects } from "../handlers/objects.js";
-import { platformOf } from "../handlers/registry.js";
-import { openTransaction } from "../handlers/scope.js";
-import type { Services } from "../services.js";
-import { listCopies, readCopy } from "../store/objects.js";
+import type { InAccount, Objects } from "../routing/objects.js";
+import { platformOf } from "../routing/registry.js";
+import { openTransaction } from "../queue/scope.js";
+import type { Services } from "../app/services.js";
+import { listCopies, readCopy } from "./objects.sql.js";
 import { parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";

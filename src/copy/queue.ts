@@ -1,7 +1,7 @@
-import type { RefreshTask, Target } from "../handlers/refreshes.js";
-import { currentPriority } from "../handlers/scope.js";
-import type { Services } from "../services.js";
-import { insertRefresh } from "../store/refreshes.js";
+import type { RefreshTask, Target } from "../routing/refreshes.js";
+import { currentPriority } from "../queue/scope.js";
+import type { Services } from "../app/services.js";
+import { insertRefresh } from "./runs.sql.js";
 
 /** Queues a refresh that no event asked for. It has its caller's priority. Resolves to its run's id. */
 export async function queueRefresh(

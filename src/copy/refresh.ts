@@ -1,18 +1,19 @@
 import * as z from "zod";
 import { readEnvelope } from "../events/envelope.js";
-import { limited, type Follow, type RefreshTask } from "../handlers/refreshes.js";
-import { linksOfSession } from "../payments/links.js";
-import type { Decide, Runner } from "../run/attempt.js";
-import { Decision } from "../run/outcomes.js";
-import type { Services } from "../services.js";
-import { hasDisconnected } from "../store/accounts.js";
-import { writeLinks } from "../store/links.js";
-import { readCopy } from "../store/objects.js";
-import { takeListed } from "../store/pages.js";
-import { PRIORITY } from "../store/queues.js";
-import { insertRefresh } from "../store/refreshes.js";
-import { markAwaited, type ClaimedRun } from "../store/runs.js";
-import { writeCopy } from "../store/write-copy.js";
+import { limited, type Follow, type RefreshTask } from "../routing/refreshes.js";
+import { linksOfSession } from "./links.js";
+import type { Decide } from "../queue/attempt.js";
+import type { CallHandler } from "../steps/perform.js";
+import { Decision } from "../queue/outcomes.js";
+import type { Services } from "../app/services.js";
+import { hasDisconnected } from "../walks/accounts.sql.js";
+import { writeLinks } from "./links.sql.js";
+import { readCopy } from "./objects.sql.js";
+import { takeListed } from "./pages.sql.js";
+import { PRIORITY } from "../queue/choose.sql.js";
+import { insertRefresh } from "./runs.sql.js";
+import { markAwaited, type ClaimedRun } from "../queue/run.js";
+import { writeCopy } from "./write.sql.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
 import { completeObject, fetchObject, notFound } from "../stripe/objects.js";
@@ -22,7 +23,7 @@ import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { bringOtherSubscriptions } from "./other-subscriptions.js";
-import { burstWatcher, pagerProgress, readPages } from "./pages.js";
+import { burstWatcher, pagerProgress, readPages } from "../walks/pager.js";
 import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
@@ -54,7 +55,7 @@ const refreshTask = z.object({
   pages: pagerProgress.optional(),
 });
 
-export function executeRefresh(services: Services): Runner["execute"] {
+export function executeRefresh(services: Services): CallHandler {
   const watchForBurst = burstWatcher(services);
   return async (run, context, { decide }) => {
     const task = refreshTask.parse(run.task);

@@ -1,9 +1,9 @@
 import * as z from "zod";
 import { referenceAt } from "../events/envelope.js";
-import { linksOfSession } from "../payments/links.js";
-import type { Services } from "../services.js";
-import type { Database } from "../store/database.js";
-import { readSurvey, subscriptionsOwnedBy, writeLinks, writeSurvey, type Link } from "../store/links.js";
+import { linksOfSession } from "./links.js";
+import type { Services } from "../app/services.js";
+import type { Database } from "../db/database.js";
+import { readSurvey, subscriptionsOwnedBy, writeLinks, writeSurvey, type Link } from "./links.sql.js";
 import { listAll } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";

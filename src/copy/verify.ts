@@ -1,6 +1,6 @@
-import { limited, routeOfFollow, type Target } from "../handlers/refreshes.js";
-import type { Services } from "../services.js";
-import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "../store/objects.js";
+import { limited, routeOfFollow, type Target } from "../routing/refreshes.js";
+import type { Services } from "../app/services.js";
+import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "./objects.sql.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { fetchObject } from "../stripe/objects.js";

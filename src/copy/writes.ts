@@ -1,12 +1,12 @@
 import { stringify } from "safe-stable-stringify";
 import { customerOf, emailOf, paymentOf } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import { routeOfFollow, type Follow, type Target } from "../handlers/refreshes.js";
-import { PaymentLinks } from "../payments/links.js";
-import { paymentRow } from "../payments/rows.js";
-import { isPaymentKind, PAYMENT_RULES, type PaymentKind } from "../payments/rules.js";
-import type { Services } from "../services.js";
-import type { CopyWrite, FollowerRun } from "../store/write-copy.js";
+import { routeOfFollow, type Follow, type Target } from "../routing/refreshes.js";
+import { PaymentLinks } from "./links.js";
+import { paymentRow } from "./payment-rows.js";
+import { isPaymentKind, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import type { Services } from "../app/services.js";
+import type { CopyWrite, FollowerRun } from "./write.sql.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Services } from "../services.js";
+import type { Services } from "../app/services.js";
 import { aFunction, optionsObject } from "../util/validate.js";
 import { checkPassword } from "./password.js";
 

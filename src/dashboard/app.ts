@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { Hono } from "hono";
-import type { Lifecycle } from "../lifecycle.js";
-import { metricsResponse } from "../operate/metrics.js";
+import type { Lifecycle } from "../lifecycle/lifecycle.js";
+import { metricsResponse } from "../health/metrics.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";

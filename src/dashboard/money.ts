@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { formatAmount } from "../operate/money.js";
+import { formatAmount } from "../stripe/money.js";
 import type { MoneySum } from "../operate/payments.js";
 import { plural } from "../util/text.js";
 import type { Html } from "./layout.js";

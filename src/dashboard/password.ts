@@ -1,5 +1,5 @@
 import { createHmac } from "node:crypto";
-import type { Services } from "../services.js";
+import type { Services } from "../app/services.js";
 import { sameSecret, unwrap } from "../util/secrets.js";
 import { digest } from "../util/text.js";
 import { cookieFor, cookieIn } from "./cookies.js";

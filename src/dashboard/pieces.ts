@@ -1,6 +1,6 @@
 import { html } from "hono/html";
-import { REFRESH } from "../handlers/refreshes.js";
-import { relativeTime, utc } from "../operate/present.js";
+import { REFRESH } from "../routing/refreshes.js";
+import { relativeTime, utc } from "../util/time.js";
 import type { Html, View } from "./layout.js";
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {

@@ -1,6 +1,7 @@
 import { html } from "hono/html";
 import type { RunDetail } from "../operate/lookup.js";
-import { afterSkip, statusOfRun, utc } from "../operate/present.js";
+import { afterSkip, statusOfRun } from "../operate/present.js";
+import { utc } from "../util/time.js";
 import { maskSecrets, plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";
 import {

@@ -1,4 +1,4 @@
-import type { Count, Refusals } from "../store/counts.js";
+import type { Count, Refusals } from "./counts.sql.js";
 
 const SAVE_AFTER_MS = 5000;
 

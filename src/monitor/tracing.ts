@@ -1,6 +1,6 @@
 import type * as OpenTelemetry from "@opentelemetry/api";
 import type { Envelope } from "../events/envelope.js";
-import type { ClaimedRun } from "../store/runs.js";
+import type { ClaimedRun } from "../queue/run.js";
 
 /** Where every copy of OpenTelemetry keeps the provider that the application has registered. */
 const REGISTERED = Symbol.for("opentelemetry.js.api.1");

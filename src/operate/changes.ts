@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { at, isObject } from "../util/json.js";
-import { currencyOf, formatAmount } from "./money.js";
-import { utc } from "./present.js";
+import { currencyOf, formatAmount } from "../stripe/money.js";
+import { utc } from "../util/time.js";
 
 const MONEY = /(^|_)(amount|total|subtotal|tax|balance|fee|net)(_|$)/;
 const NOT_MONEY = /percent|count$|_rate$|quantity/;

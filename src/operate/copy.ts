@@ -1,10 +1,10 @@
 import { lookAgain, repair, type Drift } from "../copy/verify.js";
-import { REFRESH } from "../handlers/refreshes.js";
-import type { Worker } from "../run/worker.js";
-import type { Services } from "../services.js";
+import { REFRESH } from "../routing/refreshes.js";
+import type { Worker } from "../queue/worker.js";
+import type { Services } from "../app/services.js";
 
-export { backfill, type Backfill } from "../copy/backfill.js";
-export { recover } from "../recovery/sweep.js";
+export { backfill, type Backfill } from "../walks/backfill.js";
+export { recover } from "../walks/recovery.js";
 export { verify, type Drift } from "../copy/verify.js";
 
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */

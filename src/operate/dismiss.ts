@@ -1,6 +1,6 @@
-import { isPaymentKind, paymentKey } from "../payments/rules.js";
-import type { Services } from "../services.js";
-import { dismissMissing, dismissRuns, missingPayments, type Dismissal } from "../store/dismissals.js";
+import { isPaymentKind, paymentKey } from "../stripe/payment-rules.js";
+import type { Services } from "../app/services.js";
+import { dismissMissing, dismissRuns, missingPayments, type Dismissal } from "./dismiss.sql.js";
 import { InboxError } from "../util/errors.js";
 
 export const MAX_REASON_LENGTH = 500;

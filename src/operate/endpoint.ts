@@ -1,6 +1,6 @@
 import { verifiedFact } from "../receive/notices.js";
-import type { Services } from "../services.js";
-import { readFact } from "../store/facts.js";
+import type { Services } from "../app/services.js";
+import { readFact } from "../db/facts.sql.js";
 import {
   createDestination,
   listDestinations,

@@ -1,6 +1,6 @@
-import type { Services } from "../services.js";
-import { eraseTraces, findCustomersOfAccount, findTraces } from "../store/erasure.js";
-import { findSubject } from "../store/reports/subject.js";
+import type { Services } from "../app/services.js";
+import { eraseTraces, findCustomersOfAccount, findTraces } from "./erase.sql.js";
+import { findSubject } from "./subject.sql.js";
 import { plural } from "../util/text.js";
 
 /** What an erasure removes. */

@@ -1,9 +1,9 @@
 import { customerOf, readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
-import { subscriptionOf } from "../payments/links.js";
-import type { Services } from "../services.js";
-import { readCopy } from "../store/objects.js";
-import { findEvents } from "../store/reports/events.js";
-import { copiesOf, findSubject, type Subject } from "../store/reports/subject.js";
+import { subscriptionOf } from "../copy/links.js";
+import type { Services } from "../app/services.js";
+import { readCopy } from "../copy/objects.sql.js";
+import { findEvents } from "./events.sql.js";
+import { copiesOf, findSubject, type Subject } from "./subject.sql.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
 import { patientRead } from "../stripe/listing.js";
 import { listWhole } from "../stripe/lists.js";

@@ -1,8 +1,8 @@
-import type { CopySummary } from "../store/reports/subject.js";
+import type { CopySummary } from "./subject.sql.js";
 import { snapshotTypeOf } from "../stripe/kinds.js";
 import { at, isObject, textAt } from "../util/json.js";
-import { amountOf } from "./money.js";
-import { dayOf } from "./present.js";
+import { amountOf } from "../stripe/money.js";
+import { dayOf } from "../util/time.js";
 import { cancelDayOf, periodEndOf, planOf, updatesOf } from "./subscriptions.js";
 
 /** Where an event's type does not say it plainly. */

@@ -1,9 +1,9 @@
 import { readEnvelope } from "../events/envelope.js";
-import { isWorthShowing } from "../handlers/refreshes.js";
-import type { Database } from "../store/database.js";
-import { findEvents, twinsOf, type StoredEvent } from "../store/reports/events.js";
-import { findRuns, runsOfSubject, type RunDetail } from "../store/reports/runs.js";
-import { copiesOf, type CopySummary, type Subject } from "../store/reports/subject.js";
+import { isWorthShowing } from "../routing/refreshes.js";
+import type { Database } from "../db/database.js";
+import { findEvents, twinsOf, type StoredEvent } from "./events.sql.js";
+import { findRuns, runsOfSubject, type RunDetail } from "./runs.sql.js";
+import { copiesOf, type CopySummary, type Subject } from "./subject.sql.js";
 import { storable } from "../util/text.js";
 import { inOrderOfHappening } from "./event-order.js";
 
@@ -58,8 +58,8 @@ export async function lookUpSubject(db: Database, subject: Subject, limit: numbe
   };
 }
 
-export { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../store/reports/events.js";
-export { failureGroups, runsOfGroup, type FailureGroup } from "../store/reports/failures.js";
-export { allRuns, findRuns, type RunDetail, type RunSummary } from "../store/reports/runs.js";
-export { findSubject, searchSubject, type CopySummary, type Subject } from "../store/reports/subject.js";
-export { endedWell } from "../store/runs.js";
+export { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "./events.sql.js";
+export { failureGroups, runsOfGroup, type FailureGroup } from "./failures.sql.js";
+export { allRuns, findRuns, type RunDetail, type RunSummary } from "./runs.sql.js";
+export { findSubject, searchSubject, type CopySummary, type Subject } from "./subject.sql.js";
+export { endedWell } from "../queue/run.js";

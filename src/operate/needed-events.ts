@@ -1,7 +1,7 @@
 import type { Format } from "../events/envelope.js";
 import { formatOf } from "../events/patterns.js";
-import type { Handler } from "../handlers/handler.js";
-import type { Registry } from "../handlers/registry.js";
+import type { Handler } from "../routing/handler.js";
+import type { Registry } from "../routing/registry.js";
 import { eventsNeededFor } from "../stripe/changes.js";
 import type { Channel } from "../stripe/destinations.js";
 import { typesMatching } from "../stripe/event-types.js";

@@ -1,5 +1,5 @@
-import type { Registry } from "../handlers/registry.js";
-import type { PaymentKind } from "../payments/rules.js";
+import type { Registry } from "../routing/registry.js";
+import type { PaymentKind } from "../stripe/payment-rules.js";
 import type { ListName } from "../stripe/lists.js";
 import { neededChannels } from "./needed-events.js";
 

@@ -1,8 +1,8 @@
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { matches } from "../events/patterns.js";
-import type { Services } from "../services.js";
-import { cameAsThin, findKnown } from "../store/known-events.js";
-import type { Subject } from "../store/reports/subject.js";
+import type { Services } from "../app/services.js";
+import { cameAsThin, findKnown } from "../walks/known-events.sql.js";
+import type { Subject } from "./subject.sql.js";
 import { within } from "../util/async.js";
 import type { JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";

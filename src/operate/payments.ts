@@ -1,7 +1,7 @@
-import type { Services } from "../services.js";
-import { sumsByDay, type DaySum, type Period } from "../store/reports/payments.js";
+import type { Services } from "../app/services.js";
+import { sumsByDay, type DaySum, type Period } from "../payments/reports.sql.js";
 
-export { notHandled, paymentsIn, type Period, type RecordedPayment } from "../store/reports/payments.js";
+export { notHandled, paymentsIn, type Period, type RecordedPayment } from "../payments/reports.sql.js";
 
 /** The money of one currency, on one day or in a whole period. Amounts are in its smallest unit. */
 export interface MoneySum {

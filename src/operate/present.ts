@@ -1,8 +1,8 @@
-import { isWorthShowing } from "../handlers/refreshes.js";
-import { DISMISSED } from "../store/dismissals.js";
-import type { StoredEvent } from "../store/reports/events.js";
-import type { RunState } from "../store/runs.js";
-import { maskSecrets, plural } from "../util/text.js";
+import { isWorthShowing } from "../routing/refreshes.js";
+import { DISMISSED } from "./dismiss.sql.js";
+import type { StoredEvent } from "./events.sql.js";
+import type { RunState } from "../queue/run.js";
+import { maskSecrets } from "../util/text.js";
 
 // How the dashboard and the command put what is stored into words.
 
@@ -28,29 +28,6 @@ export function statusOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twin
   const statuses = runs.filter(isWorthShowing).map(statusOfRun);
   const worstFirst = ["dead", "retrying", "running", "waiting", "done", "skipped"] as const;
   return twinOf ? "twin" : (worstFirst.find((status) => statuses.includes(status)) ?? "stored");
-}
-
-/** "3 minutes ago", or "in 2 hours". */
-export function relativeTime(time: Date): string {
-  const seconds = Math.round((Date.now() - time.getTime()) / 1000);
-  if (seconds >= 0 && seconds < 5) return "just now";
-  const units = [
-    ["day", 86_400],
-    ["hour", 3600],
-    ["minute", 60],
-  ] as const;
-  const [unit, length] = units.find(([, size]) => Math.abs(seconds) >= size) ?? ["second", 1];
-  const span = plural(Math.floor(Math.abs(seconds) / length), unit);
-  return seconds < 0 ? `in ${span}` : `${span} ago`;
-}
-
-/** Of Unix seconds, the day in UTC. */
-export function dayOf(seconds: unknown): string | null {
-  return (typeof seconds === "number" && new Date(seconds * 1000).toJSON()?.slice(0, 10)) || null;
-}
-
-export function utc(time: Date): string {
-  return `${time.toISOString().slice(0, 19).replace("T", " ")} UTC`;
 }
 
 /** What a person can do about a run that was skipped for this reason. */

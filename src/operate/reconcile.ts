@@ -5,12 +5,12 @@ import {
   type PaymentStatus,
   type ReconciledPayment,
 } from "../payments/reconcile.js";
-import type { PaymentKind } from "../payments/rules.js";
-import type { Services } from "../services.js";
-import { noteMissing } from "../store/payments.js";
+import type { PaymentKind } from "../stripe/payment-rules.js";
+import type { Services } from "../app/services.js";
+import { noteMissing } from "../payments/payments.sql.js";
 import { InboxError } from "../util/errors.js";
 
-export { isPaymentKind } from "../payments/rules.js";
+export { isPaymentKind } from "../stripe/payment-rules.js";
 export type { PaymentStatus, ReconciledPayment } from "../payments/reconcile.js";
 
 const DEFAULT_DAYS = 30;

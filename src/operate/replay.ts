@@ -1,12 +1,12 @@
 import { queueRefresh } from "../copy/queue.js";
 import { readEnvelope } from "../events/envelope.js";
-import { REFRESH, type Target } from "../handlers/refreshes.js";
-import { doChore } from "../run/chore.js";
-import type { Services } from "../services.js";
-import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
-import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Replayable } from "../store/replays.js";
-import type { Period } from "../store/reports/payments.js";
-import { endedWell } from "../store/runs.js";
+import { REFRESH, type Target } from "../routing/refreshes.js";
+import { doChore } from "../queue/chore.js";
+import type { Services } from "../app/services.js";
+import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
+import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
+import type { Period } from "../payments/reports.sql.js";
+import { endedWell } from "../queue/run.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 

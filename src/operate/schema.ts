@@ -1,9 +1,9 @@
-import { doChore } from "../run/chore.js";
-import type { Services } from "../services.js";
-import { doSlowParts, migrate, readSchemaState, schemaProblem } from "../store/migrate.js";
+import { doChore } from "../queue/chore.js";
+import type { Services } from "../app/services.js";
+import { doSlowParts, migrate, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
 
-export { dropSchema, migrate, migrationSql, readSchemaState, schemaProblem } from "../store/migrate.js";
-export { serverFacts } from "../store/reports/health.js";
+export { dropSchema, migrate, migrationSql, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
+export { serverFacts } from "../health/status.sql.js";
 
 /**
  * For a command or a page, which must never upgrade the schema: it may be run from a laptop that is ahead of what is

@@ -1,6 +1,6 @@
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
-import { amountOf } from "./money.js";
-import { dayOf } from "./present.js";
+import { amountOf } from "../stripe/money.js";
+import { dayOf } from "../util/time.js";
 
 // Subscriptions in words, in any API version.
 

@@ -1,15 +1,15 @@
 import { randomBytes } from "node:crypto";
 import { tmpdir } from "node:os";
 import type pg from "pg";
-import { openTransaction } from "../handlers/scope.js";
-import type { Services } from "../services.js";
-import { startBackend, type Backend } from "../store/embedded/backend.js";
-import { newSocketName, socketPath } from "../store/embedded/ownership.js";
-import { EmbeddedPool } from "../store/embedded/pool.js";
-import { listen } from "../store/embedded/wire.js";
-import { postgresPool } from "../store/pools.js";
-import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "../store/scratch.js";
-import { explainTlsError, isPostgresUrl, readDatabaseUrl } from "../store/url.js";
+import { openTransaction } from "../queue/scope.js";
+import type { Services } from "../app/services.js";
+import { startBackend, type Backend } from "../db/embedded/backend.js";
+import { newSocketName, socketPath } from "../db/embedded/ownership.js";
+import { EmbeddedPool } from "../db/embedded/pool.js";
+import { listen } from "../db/embedded/wire.js";
+import { postgresPool } from "../db/pools.js";
+import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "./test-database.sql.js";
+import { explainTlsError, isPostgresUrl, readDatabaseUrl } from "../db/url.js";
 import { InboxError } from "../util/errors.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
 import { unwrap } from "../util/secrets.js";
@@ -105,4 +105,4 @@ class ApplicationPool extends EmbeddedPool {
   }
 }
 
-export { makeRunsDue } from "../store/repairs.js";
+export { makeRunsDue } from "./retry.sql.js";

@@ -1,7 +1,7 @@
 import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
-import type { UserClues } from "../handlers/context.js";
+import type { UserClues } from "../routing/context.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
-import { subscriptionOf, type PaymentLinks } from "./links.js";
+import { subscriptionOf, type PaymentLinks } from "../copy/links.js";
 
 type Clues = Omit<UserClues, "account">;
 

@@ -1,17 +1,17 @@
 import { queueRefresh } from "../copy/queue.js";
 import { referenceAt } from "../events/envelope.js";
-import { limited, REFRESH, routeOfFollow, type Target } from "../handlers/refreshes.js";
-import type { Decide } from "../run/attempt.js";
-import { Decision, waiting } from "../run/outcomes.js";
-import type { Services } from "../services.js";
-import { readFact } from "../store/facts.js";
-import { finishedMoneyBack, tracePayments } from "../store/payments.js";
-import { eventRunsAbout, runsAbout } from "../store/refreshes.js";
-import { endedWell, type ClaimedRun } from "../store/runs.js";
+import { limited, REFRESH, routeOfFollow, type Target } from "../routing/refreshes.js";
+import type { Decide } from "../queue/attempt.js";
+import { Decision, waiting } from "../queue/outcomes.js";
+import type { Services } from "../app/services.js";
+import { readFact } from "../db/facts.sql.js";
+import { finishedMoneyBack, tracePayments } from "./payments.sql.js";
+import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
+import { endedWell, type ClaimedRun } from "../queue/run.js";
 import type { JsonObject } from "../util/json.js";
-import { PaymentLinks, subscriptionOf, type Bought } from "./links.js";
-import { paymentFollows, paymentRow } from "./rows.js";
-import { eventsAboutPayment, isPaymentKind, paidAtOf, PAYMENT_KINDS, PAYMENT_RULES } from "./rules.js";
+import { PaymentLinks, subscriptionOf, type Bought } from "../copy/links.js";
+import { paymentFollows, paymentRow } from "../copy/payment-rows.js";
+import { eventsAboutPayment, isPaymentKind, paidAtOf, PAYMENT_KINDS, PAYMENT_RULES } from "../stripe/payment-rules.js";
 
 /**
  * The purchase that a refund or dispute takes money back from. The run waits until that purchase's runs have ended

@@ -1,17 +1,17 @@
 import { queueRefresh } from "../copy/queue.js";
 import { customerOf, referenceAt } from "../events/envelope.js";
-import { routeOfFollow } from "../handlers/refreshes.js";
-import type { Services } from "../services.js";
-import { hasDisconnected, listAccounts } from "../store/accounts.js";
-import { readLinks, writeLinks, type Link } from "../store/links.js";
-import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "../store/payments.js";
+import { routeOfFollow } from "../routing/refreshes.js";
+import type { Services } from "../app/services.js";
+import { hasDisconnected, listAccounts } from "../walks/accounts.sql.js";
+import { readLinks, writeLinks, type Link } from "../copy/links.sql.js";
+import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
 import { listAll, patientRead, type ListPlace } from "../stripe/listing.js";
 import { list, type ListParams } from "../stripe/lists.js";
 import { isOrganisationKey, type ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
-import { linksOfSession, PaymentLinks, type Makers } from "./links.js";
-import { paymentFollows, paymentRow } from "./rows.js";
-import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "./rules.js";
+import { linksOfSession, PaymentLinks, type Makers } from "../copy/links.js";
+import { paymentFollows, paymentRow } from "../copy/payment-rows.js";
+import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 
 const DAY = 24 * 3600;
 /** With more unknown PaymentIntents than this on a page, whole lists cost fewer reads than asking for each. */

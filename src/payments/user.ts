@@ -1,19 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { emailOf } from "../events/envelope.js";
-import type { FoundUser, RunContext, UserClues } from "../handlers/context.js";
-import { openTransaction } from "../handlers/scope.js";
-import type { BaseContext, Decide } from "../run/attempt.js";
-import { Decision, waitedFor, waiting } from "../run/outcomes.js";
-import type { Services } from "../services.js";
-import type { ClaimedRun } from "../store/runs.js";
+import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
+import { openTransaction } from "../queue/scope.js";
+import type { Decide } from "../queue/attempt.js";
+import type { BaseContext } from "../steps/perform.js";
+import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
+import type { Services } from "../app/services.js";
+import type { ClaimedRun } from "../queue/run.js";
 import { RateLimited } from "../stripe/budget.js";
 import { isId, isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { plural } from "../util/text.js";
 import { cluesOf } from "./clues.js";
-import { PaymentLinks, subscriptionOf } from "./links.js";
+import { PaymentLinks, subscriptionOf } from "../copy/links.js";
 
 export const USER_ALERT_MS = 15 * 60_000;
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;

@@ -1,10 +1,10 @@
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceDelivery } from "../monitor/tracing.js";
-import type { Services } from "../services.js";
-import { missingToReceive } from "../settings.js";
-import { Batcher } from "../store/batcher.js";
-import { toRow, type Stored } from "../store/events.js";
+import type { Services } from "../app/services.js";
+import { missingToReceive } from "../app/settings.js";
+import { Batcher } from "./batcher.js";
+import { toRow, type Stored } from "./store.sql.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";

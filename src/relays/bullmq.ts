@@ -1,4 +1,4 @@
-import type { EventHandler } from "../handlers/on.js";
+import type { EventHandler } from "../routing/on.js";
 import { relay, type RelayOptions } from "./relay.js";
 
 export interface Queue {

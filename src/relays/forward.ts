@@ -1,5 +1,5 @@
 import { signedHeaders } from "../events/sign.js";
-import type { EventHandler } from "../handlers/on.js";
+import type { EventHandler } from "../routing/on.js";
 import { InboxError } from "../util/errors.js";
 import { splitSecrets } from "../util/secrets.js";
 import { relay, type RelayOptions } from "./relay.js";

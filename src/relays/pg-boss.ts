@@ -1,4 +1,4 @@
-import type { EventHandler } from "../handlers/on.js";
+import type { EventHandler } from "../routing/on.js";
 import { asUuid, digest, storableJson } from "../util/text.js";
 import { relay, type RelayOptions } from "./relay.js";
 

@@ -6,7 +6,7 @@ import {
   type EventContext,
   type EventHandler,
   type EventHandlerOptions,
-} from "../handlers/on.js";
+} from "../routing/on.js";
 import { at } from "../util/json.js";
 import { storableJson } from "../util/text.js";
 import { optionsObject, validate } from "../util/validate.js";

@@ -1,6 +1,6 @@
 import { readEnvelope } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import type { EventHandler } from "../handlers/on.js";
+import type { EventHandler } from "../routing/on.js";
 import { InboxError } from "../util/errors.js";
 import { digest } from "../util/text.js";
 import { fitting, relay, type RelayOptions } from "./relay.js";

@@ -1,15 +1,15 @@
 import type pg from "pg";
 import * as z from "zod";
 import { formatOf } from "../events/patterns.js";
-import type { RunContext } from "../handlers/context.js";
-import type { Handler } from "../handlers/handler.js";
-import { isWorthShowing } from "../handlers/refreshes.js";
+import type { RunContext } from "../routing/context.js";
+import type { Handler } from "../routing/handler.js";
+import { isWorthShowing } from "../routing/refreshes.js";
 import { createInbox, type Inbox } from "../inbox.js";
-import { lifecycleOf, servicesOf } from "../internals.js";
+import { lifecycleOf, servicesOf } from "../lifecycle/internals.js";
 import { allRuns, type RunSummary } from "../operate/lookup.js";
 import { backdate, makeRunsDue, type TestDatabase } from "../operate/test-database.js";
-import { inboxOptions, type InboxOptions } from "../options.js";
-import { isDelay } from "../run/retry.js";
+import { inboxOptions, type InboxOptions } from "../app/options.js";
+import { isDelay } from "../queue/retry.js";
 import { InboxError } from "../util/errors.js";
 import type { FakeStripe } from "./fake/fake-stripe.js";
 

@@ -4,7 +4,7 @@ import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
 import type { RunSummary } from "../operate/lookup.js";
 import { openTestDatabase } from "../operate/test-database.js";
-import { inboxOptions } from "../options.js";
+import { inboxOptions } from "../app/options.js";
 import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { on, onChange, onCheckoutPaid, onInvoicePaid, onRefund } from "../../src/index.js";
-import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { business } from "../support/business.js";
 import { sign, snapshot, textOf } from "../support/events.js";

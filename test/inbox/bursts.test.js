@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
 import { onChange, onInvoicePaid } from "../../src/index.js";
-import { servicesOf } from "../../src/internals.js";
-import { PRIORITY } from "../../src/store/queues.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { PRIORITY } from "../../src/queue/choose.sql.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { SECRET } from "../support/events.js";

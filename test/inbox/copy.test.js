@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { backfill } from "../../src/copy/backfill.js";
+import { backfill } from "../../src/walks/backfill.js";
 import { repair, verify } from "../../src/copy/verify.js";
 import { on, onChange } from "../../src/index.js";
-import { servicesOf } from "../../src/internals.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
 import { KINDS } from "../../src/stripe/kinds.js";
 import { SCENARIOS } from "../../src/testing/fake/scenarios.js";
 import { Random } from "../../src/testing/random.js";

@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
-import { backfill } from "../../src/copy/backfill.js";
+import { backfill } from "../../src/walks/backfill.js";
 import { repair, verify } from "../../src/copy/verify.js";
 import { forward, on, onChange, onCheckoutPaid } from "../../src/index.js";
-import { servicesOf } from "../../src/internals.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
 import { SDK_MAJOR } from "../../src/stripe/versions.js";

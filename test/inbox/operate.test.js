@@ -1,18 +1,18 @@
 import { describe, expect, test } from "vitest";
-import { backfill } from "../../src/copy/backfill.js";
+import { backfill } from "../../src/walks/backfill.js";
 import { verify } from "../../src/copy/verify.js";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
-import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { lookUpSubject } from "../../src/operate/lookup.js";
 import { findNeverArrived } from "../../src/operate/never-arrived.js";
-import { prune } from "../../src/operate/prune.js";
+import { prune } from "../../src/walks/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
-import { readStatus } from "../../src/operate/status.js";
-import { eraseTraces, findTraces } from "../../src/store/erasure.js";
-import { retryRuns, setPaused } from "../../src/store/repairs.js";
-import { findEvents } from "../../src/store/reports/events.js";
-import { failureGroups } from "../../src/store/reports/failures.js";
-import { findSubject } from "../../src/store/reports/subject.js";
+import { readStatus } from "../../src/health/status.js";
+import { eraseTraces, findTraces } from "../../src/operate/erase.sql.js";
+import { retryRuns, setPaused } from "../../src/operate/retry.sql.js";
+import { findEvents } from "../../src/operate/events.sql.js";
+import { failureGroups } from "../../src/operate/failures.sql.js";
+import { findSubject } from "../../src/operate/subject.sql.js";
 import { newId, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 

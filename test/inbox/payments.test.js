@@ -9,13 +9,13 @@ import {
   onPaymentSucceeded,
   onRefund,
 } from "../../src/index.js";
-import { lifecycleOf, servicesOf } from "../../src/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
-import { prune } from "../../src/operate/prune.js";
+import { prune } from "../../src/walks/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { retry } from "../../src/operate/retry.js";
-import { setPaused } from "../../src/store/repairs.js";
+import { setPaused } from "../../src/operate/retry.sql.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { snapshot } from "../support/events.js";

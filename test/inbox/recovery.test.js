@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
-import { lifecycleOf } from "../../src/internals.js";
+import { lifecycleOf } from "../../src/lifecycle/internals.js";
 import { toBullMQ } from "../../src/relays/index.js";
 import { open, openWithStripe } from "../support/inbox.js";
 

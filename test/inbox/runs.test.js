@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
 import { on } from "../../src/index.js";
-import { lifecycleOf } from "../../src/internals.js";
+import { lifecycleOf } from "../../src/lifecycle/internals.js";
 import { snapshot } from "../support/events.js";
 import { gate, open } from "../support/inbox.js";
 

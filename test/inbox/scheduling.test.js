@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
-import { lifecycleOf, servicesOf } from "../../src/internals.js";
-import { PRIORITY } from "../../src/store/queues.js";
+import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
+import { PRIORITY } from "../../src/queue/choose.sql.js";
 import { business } from "../support/business.js";
 import { SECRET, snapshot } from "../support/events.js";
 import { engine, gate, oneConnection, open, openWithStripe as openWithFake, pool } from "../support/inbox.js";

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
-import { servicesOf } from "../../src/internals.js";
-import { readStatus } from "../../src/operate/status.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { readStatus } from "../../src/health/status.js";
 import { newId, snapshot } from "../support/events.js";
 import { engine, oneConnection, open, openWithStripe } from "../support/inbox.js";
 

@@ -4,8 +4,8 @@ import { cpSync, mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from "node
 import { join, resolve } from "node:path";
 import pg from "pg";
 import { expect, inject, onTestFinished } from "vitest";
-import { openFolder } from "../../src/store/embedded/folder.js";
-import { EmbeddedPool } from "../../src/store/embedded/pool.js";
+import { openFolder } from "../../src/db/embedded/folder.js";
+import { EmbeddedPool } from "../../src/db/embedded/pool.js";
 import { available } from "./available.js";
 import { delivery, newId, SECRET } from "./events.js";
 

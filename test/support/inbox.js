@@ -4,8 +4,8 @@ import pg from "pg";
 import { afterAll, inject, onTestFinished } from "vitest";
 import { startPgBouncer } from "../../scripts/postgres.js";
 import { createInbox } from "../../src/index.js";
-import { openFolder } from "../../src/store/embedded/folder.js";
-import { EmbeddedPool } from "../../src/store/embedded/pool.js";
+import { openFolder } from "../../src/db/embedded/folder.js";
+import { EmbeddedPool } from "../../src/db/embedded/pool.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { delivery, newId, SECRET } from "./events.js";
 

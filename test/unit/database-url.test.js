@@ -6,7 +6,7 @@ import pg from "pg";
 import { afterAll, beforeAll, describe, expect, inject, onTestFinished, test } from "vitest";
 import { startPgBouncer, startPostgres } from "../../scripts/postgres.js";
 import { createInbox, on } from "../../src/index.js";
-import { readSettings } from "../../src/settings.js";
+import { readSettings } from "../../src/app/settings.js";
 import { available } from "../support/available.js";
 import { newDatabase } from "../support/command.js";
 import { delivery, SECRET, snapshot } from "../support/events.js";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { changesOf } from "../../src/operate/changes.js";
-import { amountMovedBy } from "../../src/operate/money.js";
+import { amountMovedBy } from "../../src/stripe/money.js";
 
 const eventOf = (type, object, previous_attributes) => ({
   type,

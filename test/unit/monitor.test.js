@@ -2,7 +2,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { parseTime } from "../../src/cli/arguments.js";
 import { Alerts } from "../../src/monitor/alerts.js";
 import { changesOf } from "../../src/operate/changes.js";
-import { formatAmount } from "../../src/operate/money.js";
+import { formatAmount } from "../../src/stripe/money.js";
 
 test("10,000 failures over a quarter of an hour are four messages, whose counts add up", () => {
   vi.useFakeTimers();

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { expect, test } from "vitest";
 import { createInbox, on } from "../../src/index.js";
-import { retryPolicy } from "../../src/run/retry.js";
-import { readSettings } from "../../src/settings.js";
+import { retryPolicy } from "../../src/queue/retry.js";
+import { readSettings } from "../../src/app/settings.js";
 
 const database = "postgres://127.0.0.1:1/none";
 

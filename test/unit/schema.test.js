@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { createInbox } from "../../src/index.js";
-import { lifecycleOf, VERSION } from "../../src/internals.js";
-import { DEFINITIONS, REVISION } from "../../src/store/definitions.js";
-import { MIGRATIONS } from "../../src/store/migrations/list.js";
+import { lifecycleOf, VERSION } from "../../src/lifecycle/internals.js";
+import { DEFINITIONS, REVISION } from "../../src/schema/definitions.js";
+import { MIGRATIONS } from "../../src/schema/migrations/list.js";
 import { testInbox } from "../../src/testing/index.js";
 import { digest } from "../../src/util/text.js";
 import { importRelease } from "../support/releases.js";

@@ -1,9 +1,9 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
 import { backfill, finishRefreshes, type Backfill } from "../../operate/copy.js";
-import { formatAmount } from "../../operate/money.js";
+import { formatAmount } from "../../stripe/money.js";
 import { isPaymentKind, unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
-import type { Services } from "../../services.js";
+import type { Services } from "../../app/services.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, modeOption } from "../arguments.js";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
 import { EVENT_STATES, findEvents, searchSubject, type EventFilter, type StoredEvent } from "../../operate/lookup.js";
-import type { Services } from "../../services.js";
+import type { Services } from "../../app/services.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
 import { eventRow, eventSummary, printEvents } from "../event-table.js";

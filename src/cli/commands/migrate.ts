@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@commander-js/extra-typings";
-import { servicesOf } from "../../internals.js";
+import { servicesOf } from "../../lifecycle/internals.js";
 import { finishUpgrade, migrate, migrationSql } from "../../operate/schema.js";
 import { loadInboxesOrDefault, using } from "../config.js";
 import { print } from "../output.js";

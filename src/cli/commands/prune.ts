@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { prune, retentionCutoff } from "../../operate/prune.js";
+import { prune, retentionCutoff } from "../../walks/prune.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";

@@ -3,7 +3,7 @@ import { appendFileSync, createReadStream, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
-import { formatAmount } from "../../operate/money.js";
+import { formatAmount } from "../../stripe/money.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
 import { reconcile, type PaymentStatus, type ReconciledPayment, type Reconciliation } from "../../operate/reconcile.js";
 import { plural } from "../../util/text.js";

@@ -1,6 +1,6 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/password.js";
-import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
+import { lifecycleOf, overrideOptions, servicesOf } from "../../lifecycle/internals.js";
 import { listenLines, typesToListenFor } from "../../operate/needed-events.js";
 import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";

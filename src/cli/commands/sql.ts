@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { servicesOf } from "../../internals.js";
+import { servicesOf } from "../../lifecycle/internals.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { chooseInbox, loadInboxesOrDefault, using } from "../config.js";
 import { usageError } from "../exit.js";

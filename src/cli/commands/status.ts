@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { relativeTime } from "../../operate/present.js";
-import { readStatus } from "../../operate/status.js";
+import { relativeTime } from "../../util/time.js";
+import { readStatus } from "../../health/status.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";

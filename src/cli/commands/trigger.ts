@@ -1,10 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
-import { isWorthShowing } from "../../handlers/refreshes.js";
-import { overrideOptions, servicesOf } from "../../internals.js";
+import { isWorthShowing } from "../../routing/refreshes.js";
+import { overrideOptions, servicesOf } from "../../lifecycle/internals.js";
 import { allRuns, endedWell, type RunSummary } from "../../operate/lookup.js";
 import { dropSchema } from "../../operate/schema.js";
 import { backdate } from "../../operate/test-database.js";
-import type { Settings } from "../../settings.js";
+import type { Settings } from "../../app/settings.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario } from "../../testing/fake/find-scenario.js";
 import { SCENARIOS } from "../../testing/fake/scenarios.js";

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { lifecycleOf, overrideOptions, servicesOf } from "../../internals.js";
+import { lifecycleOf, overrideOptions, servicesOf } from "../../lifecycle/internals.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";

@@ -1,7 +1,7 @@
-import { relativeTime } from "../../operate/present.js";
+import { relativeTime } from "../../util/time.js";
 import { readSchemaState, schemaProblem, serverFacts } from "../../operate/schema.js";
-import { workerSeenAt } from "../../operate/status.js";
-import type { Services } from "../../services.js";
+import { workerSeenAt } from "../../health/status.js";
+import type { Services } from "../../app/services.js";
 import { codeOf } from "../../util/errors.js";
 import { describeError, plural } from "../../util/text.js";
 import { checkClock, finding, type Finding } from "./finding.js";

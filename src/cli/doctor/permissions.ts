@@ -1,5 +1,5 @@
 import { neededLists } from "../../operate/needed-lists.js";
-import type { Services } from "../../services.js";
+import type { Services } from "../../app/services.js";
 import { pathOfList } from "../../stripe/lists.js";
 import { isOrganisationKey, withQuery } from "../../stripe/reader.js";
 import { at, textAt } from "../../util/json.js";

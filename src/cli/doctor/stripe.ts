@@ -1,4 +1,4 @@
-import type { Services } from "../../services.js";
+import type { Services } from "../../app/services.js";
 import { SYNCHRONOUS } from "../../stripe/event-types.js";
 import { textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";

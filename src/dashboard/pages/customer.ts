@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { REFRESH } from "../../handlers/refreshes.js";
+import { REFRESH } from "../../routing/refreshes.js";
 import { headlineOf, stateOf } from "../../operate/in-words.js";
 import {
   endedWell,
@@ -9,7 +9,7 @@ import {
   type RunDetail,
   type StoredEvent,
 } from "../../operate/lookup.js";
-import { amountMovedBy } from "../../operate/money.js";
+import { amountMovedBy } from "../../stripe/money.js";
 import { maskedEvent, statusOfEvent, statusOfRun } from "../../operate/present.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";

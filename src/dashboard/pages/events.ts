@@ -1,6 +1,6 @@
 import { html } from "hono/html";
 import { EVENT_STATES, findEvents, searchSubject, type StoredEvent } from "../../operate/lookup.js";
-import { amountMovedBy } from "../../operate/money.js";
+import { amountMovedBy } from "../../stripe/money.js";
 import { statusOfEvent } from "../../operate/present.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { formatAmount } from "../../operate/money.js";
+import { formatAmount } from "../../stripe/money.js";
 import {
   moneyIn,
   notHandled,
@@ -9,7 +9,7 @@ import {
   type RecordedPayment,
 } from "../../operate/payments.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
-import { readStatus } from "../../operate/status.js";
+import { readStatus } from "../../health/status.js";
 import type { Html, Page, View } from "../layout.js";
 import { moneyTable } from "../money.js";
 import {

@@ -1,9 +1,9 @@
 import type pg from "pg";
 import { fingerprintOf } from "../../copy/writes.js";
-import type { RunContext, StepName } from "../../handlers/context.js";
+import type { RunContext, StepName } from "../../routing/context.js";
 import type { TestDatabase } from "../../operate/test-database.js";
-import { PAYMENT_RULES } from "../../payments/rules.js";
-import { retryPolicy } from "../../run/retry.js";
+import { PAYMENT_RULES } from "../../stripe/payment-rules.js";
+import { retryPolicy } from "../../queue/retry.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import { wrapHandlers, type Handlers } from "../harness.js";
 import type { CrashPoint } from "./schedules.js";

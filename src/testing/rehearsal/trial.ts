@@ -1,10 +1,10 @@
 import type pg from "pg";
 import { readEnvelope } from "../../events/envelope.js";
-import type { FindUser } from "../../handlers/context.js";
-import { servicesOf } from "../../internals.js";
+import type { FindUser } from "../../routing/context.js";
+import { servicesOf } from "../../lifecycle/internals.js";
 import type { RunSummary } from "../../operate/lookup.js";
 import type { TestDatabase } from "../../operate/test-database.js";
-import type { InboxOptions } from "../../options.js";
+import type { InboxOptions } from "../../app/options.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject } from "../../util/json.js";

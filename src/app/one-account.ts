@@ -1,0 +1,28 @@
+import type { Settings } from "./settings.js";
+import { admitCredentials, findCredentials } from "./credentials.sql.js";
+import type { Database } from "../db/database.js";
+import { ownAccountOf } from "../stripe/own-account.js";
+import type { Reader } from "../stripe/reader.js";
+import { InboxError } from "../util/errors.js";
+import { digest } from "../util/text.js";
+
+/**
+ * Refuses the key of a second Stripe account. Two accounts on one schema would take each other's runs, and read each
+ * other's objects with the wrong key. Stripe is asked once for each key.
+ */
+export async function assertOneAccount(db: Database, reader: Reader, { apiKey, secrets }: Settings): Promise<void> {
+  if (!apiKey) return;
+  const digests = [apiKey, ...secrets].map((credential) => digest("credential", credential).slice(0, 16));
+  const known = await findCredentials(db, digests);
+  const recorded = known.get(digests[0] ?? "") ?? null;
+  if (recorded !== null && digests.every((one) => known.has(one))) return;
+
+  const account = recorded ?? (await ownAccountOf(reader));
+  const owner = await admitCredentials(db, digests, account);
+  if (!owner) return;
+  const thisKey = account ? `this API key is for ${account}` : "Stripe could not be asked whose this new API key is";
+  throw new InboxError(
+    "wrong_account",
+    `The schema "${db.schema}" holds the inbox of ${owner}, and ${thisKey}. Give each Stripe account or sandbox its own, with the schema option.`,
+  );
+}

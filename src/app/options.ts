@@ -1,0 +1,124 @@
+import type pg from "pg";
+import type Stripe from "stripe";
+import * as z from "zod";
+import type { FindUser } from "../routing/context.js";
+import type { Handler } from "../routing/handler.js";
+import { retryOptions, type RetryOptions } from "../routing/options.js";
+import type { OnAlert } from "../monitor/alerts.js";
+import type { Logger } from "../monitor/logger.js";
+import { isKind, whyNotAKind, type Kind } from "../stripe/kinds.js";
+import { at, isObject } from "../util/json.js";
+import { isPool } from "../util/pg-pools.js";
+import { aFunction, milliseconds, optionsObject } from "../util/validate.js";
+
+export interface StripeConfig extends Stripe.StripeConfig {}
+
+export interface InboxOptions {
+  /** The endpoint's signing secret, or several. Default: `STRIPE_WEBHOOK_SECRET`, comma-separated. */
+  secret?: string | readonly (string | undefined)[];
+  /** For reading from Stripe. Without it, events are still received and handled. Default: `STRIPE_SECRET_KEY`. */
+  apiKey?: string;
+  /** Default: the key's mode, or `"test"` on the embedded database. Required with a database and no key. */
+  mode?: "live" | "test";
+  /** Passed to `new Stripe`. Default: a timeout of 10 s. */
+  stripeConfig?: StripeConfig;
+  /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12. */
+  readsPerSecond?: number;
+  /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, `POSTGRES_URL` or `SUPABASE_DB_URL`, else the embedded database, for test mode only. */
+  database?: string | pg.Pool;
+  /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
+  schema?: string;
+  /** Each key is the handler's stored name. A renamed handler is a new one, with no history. */
+  handlers?: Record<string, Handler>;
+  /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
+  mirror?: readonly Kind[];
+  /** By kind, the fields to expand in the copy and in what handlers get: `{ "checkout.session": ["line_items.data.price.product"] }`. */
+  expand?: Partial<Record<Kind, readonly string[]>>;
+  /** Gives `user()` your own id for whoever an event or object is about. Default: the `reference`. */
+  findUser?: FindUser;
+  /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
+  worker?: boolean;
+  /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google, Azure, Cloudflare and Supabase. */
+  serverless?: boolean;
+  /** Runs at once in this process. Each may use a database connection. Default: 10. */
+  concurrency?: number;
+  /** How soon the runs of a dead process are taken over. Handlers may take longer than this. Default: 15000. */
+  leaseMs?: number;
+  retry?: RetryOptions;
+  /** A larger body is answered 413. Default: 2 MiB. */
+  maxBodyBytes?: number;
+  /** Called for what a person should know of. Alerts are logged either way. */
+  onAlert?: OnAlert | readonly OnAlert[];
+  /** Where people reach the dashboard, for the links in alerts. Default: `STRIPE_INBOX_DASHBOARD_URL`. */
+  dashboardUrl?: string;
+  /** Events and their finished runs are pruned after this long. `Infinity` keeps them. Default: 90. */
+  retentionDays?: number;
+  /** A pino-shaped logger. Default: stderr. */
+  logger?: Logger;
+}
+
+const hasMethods = (value: unknown, ...names: string[]): boolean =>
+  names.every((name) => typeof Reflect.get(Object(value), name) === "function");
+
+export const inboxOptions = optionsObject({
+  secret: z.union([z.string(), z.array(z.string().optional())], "expected a string or a list of strings").optional(),
+  apiKey: z.string().optional(),
+  mode: z.enum(["live", "test"]).optional(),
+  stripeConfig: z.custom<StripeConfig>(isObject, "expected an object").optional(),
+  readsPerSecond: z.union([z.number().min(1), z.literal(Infinity)], "expected a number from 1").default(12),
+  database: z.union([z.string(), z.custom<pg.Pool>(isPool)], "expected a PostgreSQL URL or a pg.Pool").optional(),
+  schema: z
+    .string()
+    .regex(/^(?!pg_)[\w-]{1,63}$/, "expected up to 63 letters, digits, _ or -")
+    .default("stripe_inbox"),
+  handlers: z
+    .record(
+      z.string().regex(/^(?!stripe-inbox:)\P{C}{1,100}$/u),
+      z.custom<Handler>(
+        (value) => at(value, "trigger") !== undefined,
+        "expected a handler, made by on(), onChange() or a payment handler such as onCheckoutPaid()",
+      ),
+      {
+        error: (issue) =>
+          issue.code === "invalid_key"
+            ? 'a name has 1 to 100 characters, and does not start with "stripe-inbox:"'
+            : undefined,
+      },
+    )
+    .default({}),
+  mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
+  expand: z
+    .record(
+      z.string(),
+      z.array(
+        z
+          .string()
+          .regex(/^\w+(\.\w+){0,3}$/, "expected a path of up to four fields, such as line_items.data.price.product"),
+      ),
+    )
+    .superRefine((expand, context) => {
+      for (const kind of Object.keys(expand)) if (!isKind(kind)) context.addIssue(whyNotAKind(kind));
+    })
+    .default({}),
+  findUser: aFunction<FindUser>().optional(),
+  worker: z.boolean().default(true),
+  serverless: z.boolean().optional(),
+  concurrency: z.int().positive().max(1000).default(10),
+  leaseMs: milliseconds.min(100).default(15_000),
+  retry: retryOptions.optional(),
+  maxBodyBytes: z
+    .int()
+    .positive()
+    .default(2 * 2 ** 20),
+  onAlert: z.preprocess((value) => [value ?? []].flat(), z.array(aFunction<OnAlert>())).default([]),
+  dashboardUrl: z.url({ protocol: /^https?$/ }).optional(),
+  retentionDays: z
+    .union([z.number().positive(), z.literal(Infinity)], "expected a positive number of days")
+    .default(90),
+  logger: z
+    .custom<Logger>(
+      (value) => hasMethods(value, "debug", "info", "warn", "error"),
+      "expected a logger with debug, info, warn and error",
+    )
+    .optional(),
+});

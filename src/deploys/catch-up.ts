@@ -1,0 +1,58 @@
+import { readEnvelope } from "../events/envelope.js";
+import type { History } from "../routing/history.js";
+import { topicsOf } from "../routing/registry.js";
+import { handlerSetOf, isCovered } from "../routing/routes.js";
+import type { Services } from "../app/services.js";
+import type { NewRun } from "../receive/store.sql.js";
+import type { HandlerSet } from "../routing/routes.sql.js";
+import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
+import { textAt } from "../util/json.js";
+import { plural } from "../util/text.js";
+
+const BEHIND_MS = 3600_000;
+
+/**
+ * Gives this code's handlers the events that other code stored without them, in a rolling deploy or after a rollback.
+ * It can stop at any point, since each event remembers which routes it has been through. Resolves to how many runs.
+ */
+export async function catchUp(services: Services, signal?: AbortSignal): Promise<number> {
+  const { db, registry, monitor, newRuns } = services;
+  const history = await services.noteWorking();
+  let queued = 0;
+  for (const lacking of await findLackingSets(db, registry.set.routeKeys)) {
+    const both = handlerSetOf(db.livemode, [...lacking.routeKeys, ...registry.set.routeKeys]);
+    for (let since: string | undefined = lacking.since; since && !signal?.aborted;) {
+      const events = await eventsRoutedBy(db, lacking.id, since);
+      if (events.length === 0) break;
+      const missed = events.map((event) => ({
+        seq: event.seq,
+        receivedAt: event.receivedAt,
+        runs: missedRuns(services, history, lacking, event),
+      }));
+      queued += await reroute(db, { from: lacking.id, to: both, by: registry.set.id }, missed);
+      newRuns.ring();
+      since = events.at(-1)?.receivedAt;
+      if (
+        textAt(signal?.reason, "name") === "TimeoutError" &&
+        Date.now() - (events.at(-1)?.receivedMs ?? Infinity) > BEHIND_MS
+      ) {
+        const message = `Catch-up is behind: it has come only as far as ${since}. Call the cron route more often, or run a worker.`;
+        monitor.alerts.remind({ kind: "chore_failed", message }, "catch-up");
+      }
+    }
+  }
+  if (queued > 0) monitor.log.info({ queued }, `queued ${plural(queued, "run")} for events that other code received`);
+  return queued;
+}
+
+function missedRuns({ registry }: Services, history: History, routedBy: HandlerSet, event: RoutedEvent): NewRun[] {
+  const envelope = readEnvelope(event.body ?? "");
+  if (!envelope || !event.body) return [];
+  const runs = registry.runsFor(envelope, event.body, (route) => {
+    if (isCovered(route, routedBy.routeKeys) || event.receivedMs < history.firstSeen(route)) return false;
+    // Recovery can bring in history, which this code would have left alone.
+    return event.source === "webhook" || history.owes(route, envelope.created, topicsOf(envelope));
+  });
+  // A twin gets no second run, but is still a reason to refresh.
+  return runs.filter((run) => !event.twin || run.task);
+}

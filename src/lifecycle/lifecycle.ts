@@ -1,0 +1,191 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { Chores } from "./background.js";
+import type { Host } from "../app/host.js";
+import { isStored, type Answer } from "../receive/answers.js";
+import { Receiver, type Delivery } from "../receive/receiver.js";
+import { catchUp } from "../deploys/catch-up.js";
+import { Worker } from "../queue/worker.js";
+import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
+import type { Services } from "../app/services.js";
+import { timeoutSignal, waitAtMost, within } from "../util/async.js";
+
+/** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
+const GRACE_MS = 8000;
+/** Where the process freezes after its response: how long it takes new runs, and then waits for those it took. */
+const BEFORE_ANSWER = { claimMs: 3000, finishMs: 5000 };
+const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
+/** Cloudflare ends a Worker 30 s after its response. */
+const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
+const RUNNING = Symbol.for("stripe-inbox.running");
+
+/** What an adapter knows of the platform that a request came through. */
+export interface Platform {
+  /** The process freezes after the response. Default: the `serverless` setting. */
+  serverless?: boolean;
+  /** Default: the host's. */
+  later?: Host["later"];
+}
+
+/** Decides when an inbox works: in the background, or around each request where the process freezes. */
+export class Lifecycle {
+  readonly worker: Worker;
+  readonly chores: Chores;
+  readonly #receiver: Receiver;
+  #state: "new" | "started" | "stopped" = "new";
+  #stops = 0;
+  #stopChores = async (): Promise<unknown> => undefined;
+
+  constructor(readonly services: Services) {
+    this.worker = new Worker(services, runnersOf(services));
+    this.#receiver = new Receiver(services);
+    this.chores = new Chores(services);
+  }
+
+  async receive(
+    delivery: Delivery,
+    { serverless = this.services.settings.serverless, later = this.services.host.later }: Platform = {},
+  ): Promise<Answer> {
+    const answer = await this.#receiver.receive(delivery);
+    const stored = isStored(answer.reason);
+    // Forgetting `start()` must not become a silent 200.
+    if (stored && this.#state === "new" && !serverless) this.#startBackground();
+    const drain = stored && this.#mayWork();
+    const afterAnswer = this.services.host.perRequest ? AFTER_ANSWER_ON_WORKERS : AFTER_ANSWER;
+    if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, answered: true }));
+    else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
+    if (stored) this.chores.checkBacklogIfDue();
+    return answer;
+  }
+
+  /** A `stop` that is called before this has resolved wins. */
+  async start(): Promise<void> {
+    const stops = this.#stops;
+    await this.services.ready();
+    if (stops === this.#stops && this.#state !== "started") this.#startBackground();
+  }
+
+  async drain(timeoutMs: number): Promise<boolean> {
+    const deadline = Date.now() + timeoutMs;
+    await catchUp(this.services, timeoutSignal(timeoutMs));
+    const drained = await this.worker.drain(deadline - Date.now());
+    await this.#flush();
+    return drained;
+  }
+
+  /** For runs that a person queues: this process gets to work on them, as it would on a delivery's. */
+  async workOn<T>(queue: () => Promise<T>): Promise<T> {
+    const { serverless, noKey } = this.services.settings;
+    if (noKey || !this.#mayWork()) return queue();
+    await this.start();
+    const queued = await queue();
+    this.services.newRuns.ring();
+    if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain: true, serverless });
+    return queued;
+  }
+
+  /** All that the background would have done, for a scheduler to call where there is none. Resolves to whether all is done. */
+  async workOnSchedule(
+    timeoutMs = AFTER_ANSWER.claimMs,
+    { serverless = this.services.settings.serverless }: Platform = {},
+  ): Promise<boolean> {
+    await this.services.ready();
+    const deadline = Date.now() + timeoutMs;
+    const signal = timeoutSignal(timeoutMs / 2);
+    let choresDone = false;
+    const chores = this.chores.doAll(signal).then(() => (choresDone = !signal.aborted));
+    await Promise.all([waitAtMost(timeoutMs, chores), this.worker.drain(timeoutMs)]);
+    const drained = await this.worker.drain(deadline - Date.now());
+    await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
+    await this.#flush();
+    return drained && choresDone;
+  }
+
+  /** Deliveries are still stored afterwards, for another process to handle. */
+  async stopBackground(graceMs = GRACE_MS): Promise<void> {
+    this.#state = "stopped";
+    this.#stops++;
+    await Promise.all([this.worker.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
+  }
+
+  async stop(graceMs = GRACE_MS): Promise<void> {
+    await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
+    this.services.monitor.alerts.release(Infinity);
+    await this.#flush();
+    await this.#disconnect();
+  }
+
+  /** For an inbox that lives for one request. Unlike `stop`, it leaves held alerts and unsaved counts to the next. */
+  async endRequest(): Promise<void> {
+    await this.stopBackground(AFTER_ANSWER_ON_WORKERS.finishMs);
+    await this.#flush(false);
+    await this.#disconnect();
+  }
+
+  /** A pool that the application gave stays as it is. */
+  #disconnect(): Promise<void> {
+    const { db, settings } = this.services;
+    return db.disconnect({ keepPool: typeof settings.database === "object" });
+  }
+
+  #mayWork(): boolean {
+    return this.services.settings.worker && this.#state !== "stopped";
+  }
+
+  #startBackground(): void {
+    const { settings } = this.services;
+    this.#state = "started";
+    if (!settings.worker || settings.serverless) return;
+
+    if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
+    this.worker.keepRunning();
+    this.#stopChores = this.chores.start();
+  }
+
+  /** Hot reloading makes a new inbox and never stops the old one, whose worker would go on running the old handlers. */
+  #stopReloadedInbox(): void {
+    const { database, schema, mode } = this.services.settings;
+    const running: Map<string, Lifecycle> = Reflect.get(globalThis, RUNNING) ?? new Map();
+    Reflect.set(globalThis, RUNNING, running);
+    const url = typeof database === "object" ? database.options.connectionString : database;
+    const key = JSON.stringify([url, schema, mode]);
+    const old = running.get(key);
+    running.set(key, this);
+    if (old && old !== this) void old.stopBackground(5000);
+  }
+
+  /** Takes runs for a while, lets them end, and sends what a frozen process could not. */
+  async #beforeFreezing(how: {
+    drain: boolean;
+    serverless: boolean;
+    claimMs: number;
+    finishMs: number;
+    answered?: boolean;
+  }): Promise<void> {
+    if (how.drain) await this.#workFor(how.claimMs, how.serverless);
+    if (how.serverless) await waitAtMost(how.finishMs, this.worker.idle());
+    await this.#flush((how.drain || how.answered === true) && this.services.monitor.counters.isSaveDue());
+  }
+
+  /** The delivery's own runs go first. Overdue chores get some of the time that is left. */
+  async #workFor(ms: number, serverless: boolean): Promise<void> {
+    const deadline = Date.now() + ms;
+    const work = async () => this.#mayWork() && this.worker.workUntilQuiet(deadline - Date.now());
+    // Catch-up asks after the first claim, so that it uses the time in which the handlers work.
+    const [, caughtUp] = await Promise.all([
+      work(),
+      nextTurn().then(() => this.chores.catchUpIfDue(timeoutSignal(ms / 3))),
+    ]);
+    if (caughtUp) await work();
+    const leftMs = deadline - Date.now();
+    if (!serverless || leftMs < ms / 3 || !this.#mayWork()) return;
+    const chores = this.chores.standInForSchedule(timeoutSignal(leftMs / 2));
+    if (await within(leftMs, "Chores", chores).catch(() => false)) await work();
+  }
+
+  /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */
+  #flush(saveCounts = true): Promise<void> {
+    const { counters, alerts } = this.services.monitor;
+    alerts.release(Date.now());
+    return waitAtMost(2000, Promise.all([saveCounts && counters.save(), alerts.sent()]));
+  }
+}

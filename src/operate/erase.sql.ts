@@ -1,0 +1,87 @@
+import type { Database } from "../db/database.js";
+import type { Subject } from "./subject.sql.js";
+
+/** All that is stored about someone. */
+interface Traces {
+  /** Of the customers and their objects. */
+  ids: string[];
+  events: string[];
+  runs: string[];
+  unfinished: number;
+  copies: number;
+  /** Those that have not ended. */
+  subscriptions: number;
+  email: string | null;
+}
+
+export async function findTraces(
+  db: Database,
+  { customerIds, objectIds, email }: Subject,
+): Promise<Traces | undefined> {
+  const [traces] = await db.queryAside<Traces>(
+    `with own (id) as (
+       select unnest($2::text[] || $4::text[]) collate "C"
+       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any ($4))
+       union select id from stripe_inbox._links where livemode = $1 and customer_id = any ($2)
+       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
+     ), ids (id) as (
+       -- Refunds and disputes name no customer, but a payment.
+       select id from own where id is not null
+       union select object_id from stripe_inbox._events
+         where livemode = $1 and customer_id is null and object_id is not null and payment_intent_id = any (array(select id from own))
+       union select id from stripe_inbox._objects where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
+     ), events as (
+       select seq from stripe_inbox._events
+       where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any (array(select id from ids)))
+     ), runs as (
+       select id, state from stripe_inbox._runs
+       where event_seq = any (array(select seq from events)) or (task is not null and livemode = $1 and object_id = any (array(select id from ids)))
+     )
+     select array(select id from ids) as ids, array(select seq::text from events) as events, array(select id::text from runs) as runs,
+       (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
+       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies,
+       (select count(*)::integer from stripe_inbox.subscriptions
+        where livemode = $1 and customer_id = any ($2) and status not in ('canceled', 'incomplete_expired')) as subscriptions,
+       $3 as email`,
+    [db.livemode, customerIds, email, objectIds],
+  );
+  return traces;
+}
+
+/** In this order: first no refresh may write, then those under way have ended, and only then do the copies go. */
+export async function eraseTraces(db: Database, { ids, events, runs, email }: Traces): Promise<void> {
+  await db.queryAside(
+    `insert into stripe_inbox._erased (key) select stripe_inbox.erasure_key($1, id) from unnest($2::text[]) as id
+     on conflict (key) do update set erased_at = now()`,
+    [db.livemode, ids],
+  );
+  await db.queryAside("select stripe_inbox.forget_runs($1)", [runs]);
+  await db.queryAside(
+    `with results as (
+       update stripe_inbox._once set result = null, owner = null, name = null
+       where run_id = any ($3) or owner = any (array(select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
+     ), payments as (
+       delete from stripe_inbox._payments where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+     ), links as (
+       delete from stripe_inbox._links where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+     ), states as (
+       delete from stripe_inbox._finished_states where livemode = $1 and id = any ($2)
+     ), copies as (
+       delete from stripe_inbox._objects where livemode = $1 and id = any ($2)
+     )
+     select stripe_inbox.forget_events($4)`,
+    [db.livemode, ids, runs, events, email],
+  );
+}
+
+/** Format 1 did not index this id, so it reads every event. Only for an id that nothing else knows. */
+export async function findCustomersOfAccount(db: Database, customerAccount: string): Promise<string[]> {
+  const rows = await db.queryAside<{ id: string }>(
+    `select distinct customer_id as id from stripe_inbox._events e join stripe_inbox._bodies on event_seq = seq
+     where livemode = $1 and customer_id is not null and strpos(body, $2) > 0
+       and received_at <= (select to_timestamp(value::float8 + 1) from stripe_inbox._facts where livemode = $1 and name = 'format 1 until')
+       and strpos(replace(body, ': ', ':'), '"customer_account":' || $2) > 0`,
+    [db.livemode, JSON.stringify(customerAccount)],
+  );
+  return rows.map((row) => row.id);
+}

@@ -1,0 +1,88 @@
+import { storable } from "../util/text.js";
+import type { Database } from "../db/database.js";
+
+const MIN_START = 3;
+
+/** Who or what a search is about. */
+export interface Subject {
+  /** As typed: the id of an event, an object, a customer or a user, or an email address. */
+  text: string;
+  email: string | null;
+  customerIds: string[];
+  /** What a user has bought as a guest, with no customer. */
+  objectIds: string[];
+}
+
+export async function findSubject(db: Database, typed: string): Promise<Subject> {
+  // Ids and addresses get pasted with the quotes and brackets around them.
+  const text = storable(typed).replace(/^[\s"'`<\u200b]+|[\s"'`>,\u200b]+$/g, "");
+  const email = text.includes("@") ? text.toLowerCase().replace(/^.*<|^mailto:/, "") : null;
+  const [found] = await db.queryAside<{ customerIds: string[]; objectIds: string[] }>(
+    `with of_user as (
+       select customer_id, object_id from stripe_inbox._run_users join stripe_inbox._runs on id = run_id where user_id = $2 and livemode = $1
+       union select customer_id, id from stripe_inbox._payments where user_id = $2 and livemode = $1
+     ), customers (id) as (
+       (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
+       union (select customer_id from stripe_inbox._objects where livemode = $1 and customer_id = $2 limit 1)
+       union select customer_id from stripe_inbox._events where livemode = $1 and email = $3
+       union select customer_id from stripe_inbox._objects where livemode = $1 and email = $3
+       union select customer_id from of_user
+       -- A customer that is modelled as an account has two ids.
+       union select customer_id from stripe_inbox._objects where livemode = $1 and data ->> 'customer_account' = $2 collate "default"
+       union select unnest(array[customer_id, id]) from stripe_inbox._links where livemode = $1 and name = 'customer' and $2 in (id, customer_id)
+     )
+     select array(select id from customers where id is not null order by id) as "customerIds",
+       array(select distinct object_id from of_user where customer_id is null and object_id is not null) as "objectIds"`,
+    [db.livemode, text, email],
+  );
+  const { customerIds = [], objectIds = [] } = found ?? {};
+  // Nothing may have arrived yet for this customer, and Stripe can still be asked.
+  const looksLikeCustomer = customerIds.length === 0 && /^(g?cus|acct)_/.test(text);
+  return { text, email, objectIds, customerIds: looksLikeCustomer ? [text] : customerIds };
+}
+
+/**
+ * For a search, and never for an erasure: it also takes a `client_reference_id` and, if nothing else is found, the
+ * start of an email address. Either can belong to several people.
+ */
+export async function searchSubject(db: Database, typed: string): Promise<Subject> {
+  const subject = await findSubject(db, typed);
+  const start = subject.email ?? subject.text.toLowerCase();
+  const mayBeStart = start.length >= MIN_START && subject.customerIds.length + subject.objectIds.length === 0;
+  const found = await db.queryAside<{ customer: string | null; object: string | null }>(
+    `with whole as (
+       select exists (select from stripe_inbox._events where livemode = $1 and (email = $3 or id = $2 or object_id = $2)) as found
+     )
+     (select customer_id as customer, object_id as object from stripe_inbox._events where livemode = $1 and reference = $2 limit 200)
+     union (select customer_id, id from stripe_inbox._objects where livemode = $1 and data ->> 'client_reference_id' = $2 collate "default" limit 200)
+     union (select customer_id, object_id from stripe_inbox._events, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
+     union (select customer_id, id from stripe_inbox._objects, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
+    [db.livemode, subject.text, start, mayBeStart],
+  );
+  return {
+    ...subject,
+    customerIds: [...new Set([...subject.customerIds, ...found.flatMap(({ customer }) => customer ?? [])])],
+    objectIds: [
+      ...new Set([...subject.objectIds, ...found.flatMap(({ customer, object }) => (!customer && object) || [])]),
+    ],
+  };
+}
+
+export interface CopySummary {
+  kind: string;
+  id: string;
+  account: string | null;
+  deleted: boolean;
+  fetchedAt: Date;
+  data: unknown;
+}
+
+/** The copies that belong to the subject: the customer and subscriptions first, then the newest. */
+export function copiesOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<CopySummary[]> {
+  return db.queryAside<CopySummary>(
+    `select kind, id, nullif(account, '') as account, deleted, fetched_at as "fetchedAt", data from stripe_inbox._objects
+     where livemode = $1 and (id = any ($2) or email = $3 or customer_id = any ($4))
+     order by kind <> 'customer', kind <> 'subscription', fetched_at desc limit 20`,
+    [db.livemode, [text, ...objectIds], email, customerIds],
+  );
+}

@@ -1,0 +1,52 @@
+import pg from "pg";
+import { codeOf } from "../util/errors.js";
+import type { Database } from "../db/database.js";
+
+// For the databases of tests.
+
+/** Drops every schema but the inbox's. */
+export async function dropOtherSchemas(pool: pg.Pool): Promise<void> {
+  await pool.query(`
+    do $$ declare v_name text; begin
+      for v_name in select nspname from pg_namespace where nspname !~ '^(pg_.*|information_schema|stripe_inbox)$' loop
+        execute format('drop schema %I cascade', v_name);
+      end loop;
+      create schema public;
+    end $$`);
+}
+
+/** The inbox's schema only loses its rows, which saves migrating again. */
+export async function emptyInbox(pool: pg.Pool, schema: string): Promise<void> {
+  await pool.query(`
+    do $$ declare v_table record; begin
+      for v_table in select * from pg_tables where schemaname = ${pg.escapeLiteral(schema)} and tablename <> '_migrations' loop
+        execute format('delete from %I.%I', v_table.schemaname, v_table.tablename);
+      end loop;
+    end $$`);
+}
+
+export async function dropInbox(pool: pg.Pool, schema: string): Promise<void> {
+  await pool.query(`drop schema if exists ${pg.escapeIdentifier(schema)} cascade`);
+}
+
+/** A schema that has a live inbox, in any format. One that this role may not read counts too. */
+export async function findLiveInbox(pool: pg.Pool): Promise<string | undefined> {
+  const { rows } = await pool.query<{ schema: string }>(
+    `select schemaname as schema from pg_tables where tablename in ('_events', '_bodies', '_handlers') group by 1 having count(*) = 3`,
+  );
+  for (const { schema } of rows) {
+    const live = (table: string): string =>
+      `exists (select from ${pg.escapeIdentifier(schema)}.${table} where livemode)`;
+    const found = await pool.query(`select where ${live("_handlers")} or ${live("_events")}`).then(
+      ({ rowCount }) => rowCount === 1,
+      // Another test may have dropped its own schema meanwhile.
+      (error: unknown) => codeOf(error) !== "42P01",
+    );
+    if (found) return schema;
+  }
+  return undefined;
+}
+
+export async function backdateRoutes(db: Database, to: Date): Promise<void> {
+  await db.query("update stripe_inbox._routes set first_seen_at = least(first_seen_at, $1)", [to]);
+}

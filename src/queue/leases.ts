@@ -1,0 +1,31 @@
+import type { Services } from "../app/services.js";
+import { renewLeases, rescueRuns, type Ended } from "./run.js";
+import { InboxError } from "../util/errors.js";
+import type { Attempt, Runner } from "./attempt.js";
+import { Decision, outcomeOfCrash } from "./outcomes.js";
+import { retryPolicy } from "./retry.js";
+
+/** Extends the leases of these attempts, and of those that have ended and are not yet settled. Interrupts any that is lost. */
+export async function renewAll({ db, settings }: Services, attempts: Attempt[], ended: Ended[]): Promise<void> {
+  const held = [...attempts, ...ended].map(({ run }) => run);
+  if (held.length === 0) return;
+  const renewedAt = Date.now();
+  const current = await renewLeases(db, held, settings.leaseMs).catch((error: unknown) => {
+    // Another worker may have taken over by now. With one connection, though, renewal is only queueing.
+    const lapsed = db.shared ? [] : attempts.filter((attempt) => attempt.leaseUsed() > 1);
+    for (const attempt of lapsed) attempt.interrupt(new Decision("release", "The lease could not be renewed."));
+    throw error;
+  });
+  for (const attempt of attempts) {
+    if (current.has(attempt.run.token)) attempt.renewedAt = renewedAt;
+    else attempt.interrupt(new InboxError("run_lost", "This attempt no longer holds its run."));
+  }
+}
+
+/** Takes over the runs whose lease has run out, and says how each one's attempt has ended. */
+export async function rescueAll({ db, settings }: Services, runners: ReadonlyMap<string, Runner>): Promise<Ended[]> {
+  return (await rescueRuns(db, settings.leaseMs)).map((run) => ({
+    run,
+    ...outcomeOfCrash(run, runners.get(run.handler)?.retry ?? retryPolicy(settings.retry)),
+  }));
+}

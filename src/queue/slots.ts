@@ -1,0 +1,70 @@
+import { REFRESH } from "../routing/refreshes.js";
+import type { Pool } from "./choose.sql.js";
+import type { ClaimedRun } from "./run.js";
+import type { Runner } from "./attempt.js";
+
+const RESERVED_SHARE = 1 / 5;
+/** Refreshes mostly wait for Stripe, so they have slots of their own, in proportion to `concurrency`. */
+const REFRESH_SLOTS = { share: 1.6, max: 32, reservedShare: 3 / 8 };
+/** A handler that has had no room for this long no longer holds up the runs behind it in a lane. */
+const STUCK_MS = 1000;
+const SUSPECT_ALONE_MS = 5000;
+
+/** Shares a worker's slots out, so that no backlog and no hanging handler takes them all. */
+export class Slots {
+  /** By queue, the lane that it stopped at. The queue that has waited longest comes first. */
+  readonly turns = new Map<string, string>();
+  readonly #startedAt = new Map<string, number>();
+  #suspectStartedAt = 0;
+
+  constructor(
+    private readonly concurrency: number,
+    private readonly runners: ReadonlyMap<string, Runner>,
+  ) {}
+
+  /** The pools that have room for any of these handlers, while `running` is under way. */
+  pools(names: string[], running: { handler: string }[]): Pool[] {
+    const held = new Map<string, number>();
+    for (const { handler } of running) held.set(handler, (held.get(handler) ?? 0) + 1);
+    const refreshes = held.get(REFRESH) ?? 0;
+    const poolOf = (members: string[], free: number, reserved: number): Pool => ({
+      free,
+      reserved,
+      handlers: Object.fromEntries(
+        members.map((name) => [name, { held: held.get(name) ?? 0, max: this.runners.get(name)?.concurrency }]),
+      ),
+    });
+
+    const handlers = names.filter((name) => name !== REFRESH);
+    const free = this.concurrency - running.length + refreshes;
+    const reserved = Math.min(handlers.length - 1, this.concurrency - 1, Math.ceil(RESERVED_SHARE * this.concurrency));
+    const isStuck = (name: string): boolean =>
+      free <= reserved && held.has(name) && Date.now() - (this.#startedAt.get(name) ?? 0) > STUCK_MS;
+    const size = Math.min(Math.floor(REFRESH_SLOTS.share * this.concurrency), REFRESH_SLOTS.max);
+    return [
+      poolOf(
+        handlers.filter((name) => !isStuck(name)),
+        free,
+        reserved,
+      ),
+      poolOf(
+        names.filter((name) => name === REFRESH),
+        size - refreshes,
+        Math.floor(REFRESH_SLOTS.reservedShare * size),
+      ),
+    ].filter((pool) => pool.free > 0 && Object.keys(pool.handlers).length > 0);
+  }
+
+  /** One suspect at a time, so that a crash shows which one it was. A slow one holds up the next only for a moment. */
+  admitsSuspect(running: ClaimedRun[]): boolean {
+    return !running.some(({ suspect }) => suspect) || Date.now() - this.#suspectStartedAt > SUSPECT_ALONE_MS;
+  }
+
+  started({ handler, queue, lane, suspect }: ClaimedRun): void {
+    if (suspect) this.#suspectStartedAt = Date.now();
+    this.#startedAt.set(handler, Date.now());
+    if (queue === null) return;
+    this.turns.delete(queue);
+    this.turns.set(queue, lane);
+  }
+}

@@ -1,0 +1,252 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { scope } from "./scope.js";
+import { reportStoreFailure } from "../monitor/monitor.js";
+import { loadTracing, traceAttempt } from "../monitor/tracing.js";
+import type { Services } from "../app/services.js";
+import { hasWork, settleAndClaimRuns, type Claimed } from "./claim.sql.js";
+import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
+import type { ClaimedRun, Ended } from "./run.js";
+import { isRunLost } from "../steps/steps.sql.js";
+import { Alarm, repeat, waitAtMost } from "../util/async.js";
+import { InboxError } from "../util/errors.js";
+import { Attempt, type Runner } from "./attempt.js";
+import { alertOnOverdue, OVERDUE_MS } from "./backlog.js";
+import { wantedBy, type Focus } from "./callers.js";
+import { renewAll, rescueAll } from "./leases.js";
+import { Decision, DONE, outcomeOf } from "./outcomes.js";
+import { Reporter } from "./reporter.js";
+import { Slots } from "./slots.js";
+
+/** Polling starts fast after any activity, and slows down while nothing happens. */
+const FASTEST_POLL_MS = 25;
+const SLOWEST_POLL_MS = 1000;
+/** A worker whose slots are this full waits that long for more attempts to end. */
+const GATHER = { share: 0.8, ms: 4 };
+/** How often within one lease a worker renews its own, and looks for those of others that have run out. */
+const BEATS_PER_LEASE = 10;
+
+/** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
+export class Worker {
+  readonly #attempts = new Set<Attempt>();
+  readonly #callers = new Set<Focus>();
+  readonly #alarm: Alarm;
+  readonly #slots: Slots;
+  readonly #reporter: Reporter;
+  #ended: Ended[] = [];
+  #rescuedAt = 0;
+  #rescuing: Promise<void> | undefined;
+  #working: Promise<void> | undefined;
+
+  constructor(
+    private readonly services: Services,
+    private readonly runners: ReadonlyMap<string, Runner>,
+  ) {
+    this.#alarm = services.newRuns;
+    this.#slots = new Slots(services.settings.concurrency, runners);
+    this.#reporter = new Reporter(services);
+  }
+
+  /** Keeps the worker claiming until the returned function is called. */
+  keepRunning(focus: Focus = {}): () => void {
+    this.#callers.add(focus);
+    // The worker outlives the handler or the request that happens to start it.
+    this.#working ??= scope.exit(() => this.#work());
+    this.wake();
+    return () => {
+      this.#callers.delete(focus);
+      this.wake();
+    };
+  }
+
+  /** There may be new runs. */
+  wake(): void {
+    this.#alarm.ring();
+  }
+
+  /** Works until `finished` says so, and resolves to false if the time ran out first. */
+  async workUntil(finished: () => Promise<boolean>, timeoutMs: number, focus?: Focus): Promise<boolean> {
+    const deadline = Date.now() + timeoutMs;
+    const release = this.keepRunning(focus);
+    try {
+      for (let waitMs = 2; !(await finished()); waitMs = Math.min(1.5 * waitMs, 100)) {
+        if (Date.now() >= deadline || this.#callers.size === 0) return false;
+        await sleep(Math.min(waitMs, deadline - Date.now()));
+      }
+      return true;
+    } finally {
+      release();
+    }
+  }
+
+  /** Works until nothing is running or due, here or in another process, and nothing waits for the rate limit. */
+  async drain(timeoutMs: number, handlers = [...this.runners.keys()]): Promise<boolean> {
+    const { db, registry, budget } = this.services;
+    const drained = await this.workUntil(
+      async () => !this.#busy() && !(await hasWork(db, { handlers, routes: registry.executes }, budget.putOffMs)),
+      timeoutMs,
+      { handlers },
+    );
+    await waitAtMost(1000, this.#reporter.announceDead());
+    return drained;
+  }
+
+  /** Works until nothing is left that this process could do. It does not wait for what others are doing. */
+  async workUntilQuiet(timeoutMs: number): Promise<void> {
+    let release = (): void => {};
+    await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet }))));
+    release();
+    await waitAtMost(1000, this.#reporter.idle());
+  }
+
+  /** Stops claiming, gives running handlers `graceMs` to finish, and releases the rest to other workers. */
+  async stop(graceMs: number): Promise<void> {
+    const working = this.#working;
+    for (const { onQuiet } of this.#callers) onQuiet?.();
+    this.#callers.clear();
+    this.wake();
+    if (working) {
+      await waitAtMost(graceMs, working);
+      for (const attempt of this.#attempts)
+        attempt.interrupt(new Decision("release", "The worker stopped during this attempt."));
+      await waitAtMost(DATABASE_TIMEOUT_MS, working);
+    }
+    await waitAtMost(1000, this.#reporter.announceLast());
+  }
+
+  async idle(): Promise<void> {
+    await this.#working;
+  }
+
+  #busy(): boolean {
+    return this.#attempts.size > 0 || this.#ended.length > 0;
+  }
+
+  async #work(): Promise<void> {
+    const stopRenewing = repeat(
+      this.services.settings.leaseMs / BEATS_PER_LEASE,
+      () => (this.#rescuing = this.#renewAndRescue()),
+      (error) => reportStoreFailure(this.services.monitor, error),
+    );
+    let pollMs = FASTEST_POLL_MS;
+    while (this.#callers.size > 0 || this.#busy()) {
+      await this.#waitForMoreToEnd();
+      try {
+        await loadTracing();
+        const { runs, dueInMs } = await this.#settleAndClaim();
+        pollMs = runs.length > 0 ? FASTEST_POLL_MS : Math.min(pollMs, Math.max(5, dueInMs ?? pollMs));
+      } catch (error) {
+        reportStoreFailure(this.services.monitor, error);
+        // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
+        if (this.#callers.size === 0) this.#ended = [];
+        else await sleep(250);
+      }
+      if (this.#callers.size === 0 && !this.#busy()) break;
+      pollMs = (await this.#alarm.sleep(pollMs)) ? FASTEST_POLL_MS : Math.min(1.5 * pollMs, SLOWEST_POLL_MS);
+    }
+    await stopRenewing();
+    this.#working = this.#callers.size > 0 || this.#busy() ? this.#work() : undefined;
+  }
+
+  /** Attempts that end together share a round trip. A full worker waits a moment, so that more of them do. */
+  async #waitForMoreToEnd(): Promise<void> {
+    await nextTurn();
+    const deadline = performance.now() + GATHER.ms;
+    const full =
+      this.#ended.length > 0 &&
+      this.#ended.length + this.#attempts.size >= GATHER.share * this.services.settings.concurrency;
+    while (full && this.#attempts.size > 0 && performance.now() < deadline) {
+      await this.#alarm.sleep(deadline - performance.now());
+    }
+  }
+
+  async #settleAndClaim(): Promise<Claimed> {
+    const { db, settings, registry } = this.services;
+    this.#alarm.reset(); // This claim sees all that it has rung for so far.
+    const [callers, ended] = [[...this.#callers], [...this.#ended]];
+    const { handlers, only } = wantedBy(callers, [...this.runners.keys()]);
+    const running = [...this.#attempts].flatMap(({ run }) =>
+      callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
+    );
+    const pools = this.#slots.pools(handlers, running);
+
+    const claimedAt = Date.now();
+    const claim = { pools, only, routes: registry.executes, turns: this.#slots.turns, leaseMs: settings.leaseMs };
+    const waitingForQuiet = callers.filter(({ onQuiet }) => onQuiet);
+    const claimed =
+      pools.length > 0 || ended.length > 0
+        ? await settleAndClaimRuns(db, ended, {
+            ...claim,
+            suspects: this.#slots.admitsSuspect(running),
+            mayBeLast: waitingForQuiet.length > 0,
+          })
+        : { runs: [], dueInMs: null };
+    this.#ended.splice(0, ended.length);
+    if (ended.some(({ state }) => state === "dead")) this.#announceDead();
+
+    for (const run of claimed.runs) {
+      this.#slots.started(run);
+      if (run.overdueMs > OVERDUE_MS)
+        alertOnOverdue(this.services, { handler: run.handler, count: 1, taken: true, seconds: run.overdueMs / 1000 });
+      if (this.#callers.size > 0) void this.#attempt(run, claimedAt);
+      else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
+    }
+    if (waitingForQuiet.length > 0 && !this.#busy() && claimed.dueInMs === null) await this.#letGo(waitingForQuiet);
+    return claimed;
+  }
+
+  /** Ends these callers' wait, unless a rescue that is under way brings more to do. */
+  async #letGo(callers: Focus[]): Promise<void> {
+    await this.#rescuing?.catch(() => {});
+    if (this.#busy()) return;
+    for (const caller of callers) if (this.#callers.delete(caller)) caller.onQuiet?.();
+  }
+
+  async #attempt(run: ClaimedRun, claimedAt: number): Promise<void> {
+    const { monitor } = this.services;
+    const runner = this.runners.get(run.handler);
+    if (!runner) return;
+    const attempt = new Attempt(run, this.services.settings.leaseMs, claimedAt);
+    const timeOut = (): void =>
+      attempt.interrupt(new InboxError("handler_timeout", `The handler timed out after ${runner.timeoutMs} ms.`));
+    const timer = setTimeout(timeOut, runner.timeoutMs);
+    this.#attempts.add(attempt);
+    try {
+      await traceAttempt(run, () => scope.run(run, () => runner.perform(attempt)));
+      this.#end({ run, ...DONE });
+    } catch (thrown) {
+      if (!isRunLost(thrown)) this.#end({ run, ...outcomeOf(thrown, run, runner.retry) }, thrown);
+      else
+        monitor.log.warn(
+          { handler: run.handler, run: run.id },
+          `${run.handler} lost its lease, and another attempt has taken over.`,
+        );
+    } finally {
+      attempt.over = true;
+      clearTimeout(timer);
+      this.#attempts.delete(attempt);
+      this.wake();
+    }
+  }
+
+  #end(ended: Ended, thrown?: unknown): void {
+    this.#ended.push(ended);
+    this.#reporter.ended(ended, thrown);
+    this.wake();
+  }
+
+  /** Renews this worker's leases before it rescues anyone's, so that it never rescues its own. */
+  async #renewAndRescue(): Promise<void> {
+    // A serverless worker starts anew for each request.
+    const nearlyABeatMs = this.services.settings.leaseMs / (BEATS_PER_LEASE + 1);
+    const due = this.#callers.size > 0 && Date.now() - this.#rescuedAt > nearlyABeatMs;
+    await renewAll(this.services, [...this.#attempts], this.#ended);
+    if (!due) return;
+    this.#rescuedAt = Date.now();
+    for (const ended of await rescueAll(this.services, this.runners)) this.#end(ended);
+    this.#announceDead();
+  }
+
+  #announceDead(): void {
+    this.#reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
+  }
+}

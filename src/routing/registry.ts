@@ -1,0 +1,181 @@
+import type { Envelope } from "../events/envelope.js";
+import { matches } from "../events/patterns.js";
+import type { Logger } from "../monitor/logger.js";
+import { isPaymentKind, reportsPayment } from "../stripe/payment-rules.js";
+import type { NewRun } from "../receive/store.sql.js";
+import type { HandlerSet } from "./routes.sql.js";
+import { changedBy, eventsNeededFor } from "../stripe/changes.js";
+import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
+import { isDeletable } from "../stripe/paths.js";
+import { isOrganisationKey } from "../stripe/reader.js";
+import { digest } from "../util/text.js";
+import type { Handler } from "./handler.js";
+import { laneFor } from "./lane.js";
+import { limited, REFRESH, routeOfFollow, type Follow, type RefreshTask, type Target } from "./refreshes.js";
+import {
+  eventTopic,
+  handlerSetOf,
+  keyOfRoute,
+  objectTopic,
+  scopeOf,
+  scopesFor,
+  type Route,
+  type Scope,
+} from "./routes.js";
+import { priorityOf } from "./urgency.js";
+
+/** The events of one change come in a burst. A refresh waits this long, so that they share a read. An order does not wait. */
+const GATHER_MS = 300;
+
+export interface Declared {
+  handlers: Record<string, Handler>;
+  mirror: readonly Kind[];
+  expand: Partial<Record<Kind, string[]>>;
+  mode: string;
+  apiKey?: string;
+}
+
+/** The handlers of this code, and the runs that an event gets from them. */
+export class Registry {
+  readonly handlers: ReadonlyMap<string, Handler>;
+  readonly mirrored: ReadonlySet<Kind>;
+  /** The events that each handler needs, the refresh included. Whatever follows the copy is served by either format. */
+  readonly patterns = new Map<string, string[]>();
+  readonly routes: Route[] = [];
+  readonly set: HandlerSet;
+  /** The runs that this code executes: its handlers', and any refresh of a kind that it knows. */
+  readonly executes: string[];
+  readonly #scopes = new Map<string, Scope[]>();
+
+  constructor(
+    readonly declared: Declared,
+    private readonly log: Logger,
+  ) {
+    const { handlers, mirror, mode, apiKey } = declared;
+    this.handlers = new Map(Object.entries(handlers));
+    this.mirrored = new Set([
+      ...mirror,
+      ...Object.values(handlers).flatMap((handler) => (handler.trigger === "event" ? [] : handler.kind)),
+    ]);
+    for (const [name, handler] of this.handlers) {
+      // A connected account's own object belongs to its platform.
+      const ofAccounts = handler.trigger === "change" && handler.kind === "account";
+      const scopes = scopesFor(ofAccounts ? "all" : handler.accounts, isOrganisationKey(apiKey));
+      this.#scopes.set(name, scopes);
+      this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsNeededFor(handler.kind));
+      this.routes.push(
+        ...scopes.flatMap((scope) => topicsOfHandler(handler, scope)).map((topic) => ({ handler: name, topic })),
+      );
+    }
+    if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsNeededFor));
+    this.executes = [...this.routes, ...Object.keys(KINDS).filter(isKind).map(refreshRoute)].map(keyOfRoute);
+    this.routes.push(...[...this.mirrored].map(refreshRoute));
+    this.set = handlerSetOf(mode === "live", this.routes.map(keyOfRoute));
+  }
+
+  /** `applies` can leave out some of the routes that the event takes. */
+  runsFor(envelope: Envelope, body: string, applies: (route: Route) => boolean = () => true): NewRun[] {
+    const runs: NewRun[] = [];
+    const priority = priorityOf(envelope);
+    for (const [name, handler] of this.handlers) {
+      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.takes(name, envelope.account))
+        continue;
+      if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
+        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), priority });
+    }
+    for (const { target, task } of this.refreshesFor(envelope)) {
+      const follows = task.follows.filter((follow) => applies(routeOfFollow(follow, target)));
+      if (follows.length > 0 || applies(refreshRoute(target.kind)))
+        runs.push({
+          ...this.refreshRun(target, { ...task, follows }),
+          priority,
+          delayMs: target.kind === "checkout.session" ? undefined : GATHER_MS,
+        });
+    }
+    return runs;
+  }
+
+  refreshesFor(envelope: Envelope): { target: Target; task: RefreshTask }[] {
+    if (this.mirrored.size === 0) return [];
+    return changedBy(envelope, (kind) => this.mirrored.has(kind)).map(({ kind, id }) => {
+      const account = kind === "account" ? platformOf(envelope.account, this.declared.apiKey) : envelope.account;
+      // An invoice that was paid last year must not be handled because its description has changed.
+      const isNews = isPaymentKind(kind) && reportsPayment(kind, envelope);
+      const follows = this.follows(kind, account).map((follow) =>
+        follow.trigger === "payment" && !isNews ? limited(follow) : follow,
+      );
+      const gone = isDeletable(kind) && snapshotTypeOf(envelope.type) === `${kind}.deleted`;
+      return {
+        target: { kind, account, id: id ?? envelope.objectId ?? envelope.id },
+        task: { kind, follows, gone, search: id === null },
+      };
+    });
+  }
+
+  /** Equal refreshes merge until one starts. */
+  refreshRun(
+    { kind, id, account }: Target,
+    { follows, gone = false, search = false, expand = this.declared.expand[kind] }: Omit<RefreshTask, "kind">,
+  ): NewRun {
+    const task = { kind, follows, gone, search, expand };
+    const lane = `refresh ${account} ${kind} ${id}`;
+    return {
+      handler: REFRESH,
+      lane,
+      objectId: id,
+      account,
+      task,
+      mergeKey: digest(this.set.id, lane, JSON.stringify(task)),
+    };
+  }
+
+  /** The handlers that follow this kind in this account. */
+  follows(kind: Kind, account: string | null): Follow[] {
+    return [...this.handlers].flatMap(([name, handler]) =>
+      handler.trigger !== "event" && handler.kind === kind && this.takes(name, account)
+        ? { handler: name, trigger: handler.trigger }
+        : [],
+    );
+  }
+
+  /** The handlers that miss this event only because they have not said whose events they take. */
+  undecidedFor(envelope: Envelope): string[] {
+    if (envelope.account === null) return [];
+    const wants = (handler: Handler): boolean =>
+      handler.trigger === "event"
+        ? matches(handler.patterns, envelope)
+        : changedBy(envelope, (kind) => kind === handler.kind).some(({ id }) => id);
+    return [...this.handlers].flatMap(([name, handler]) =>
+      !handler.accounts && !this.takes(name, envelope.account) && wants(handler) ? name : [],
+    );
+  }
+
+  /** Whether the handler hears of this account. */
+  takes(handler: string, account: string | null): boolean {
+    return this.#scopes.get(handler)?.includes(scopeOf(account)) === true;
+  }
+}
+
+/** Every topic under which some handler could take this event. */
+export function topicsOf(envelope: Envelope): string[] {
+  const scope = scopeOf(envelope.account);
+  const ofObjects = changedBy(envelope, () => true).flatMap(({ kind }) => [
+    objectTopic(scope, "change", kind),
+    objectTopic(scope, "payment", kind),
+  ]);
+  return [eventTopic(scope, envelope.type), ...ofObjects];
+}
+
+function topicsOfHandler(handler: Handler, scope: Scope): string[] {
+  if (handler.trigger !== "event") return [objectTopic(scope, handler.trigger, handler.kind)];
+  return [...new Set(handler.patterns)].map((pattern) => eventTopic(scope, pattern));
+}
+
+function refreshRoute(kind: Kind): Route {
+  return { handler: REFRESH, topic: objectTopic("", "refresh", kind) };
+}
+
+/** The account under which a connected account is read and copied. */
+export function platformOf(account: string | null, apiKey: string | undefined): string | null {
+  return isOrganisationKey(apiKey) ? (account?.split("/")[0] ?? null) : null;
+}

@@ -1,0 +1,52 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { STEPS_CHANGED } from "../operate/retry.sql.js";
+import type { ClaimedRun, FinishedStep } from "../queue/run.js";
+import type { StepKey } from "./steps.sql.js";
+import { asUuid } from "../util/text.js";
+import type { HandlerCode } from "./handler-code.js";
+
+/** Steps that run side by side are not asked for in one order, so a new one waits this long for the others. */
+const WAIT_FOR_OTHERS_MS = 3000;
+
+/** The steps that earlier attempts of a run have finished. */
+export class FinishedSteps {
+  readonly #notAskedFor: Set<FinishedStep>;
+
+  constructor(
+    private readonly run: ClaimedRun,
+    private readonly code: HandlerCode,
+  ) {
+    this.#notAskedFor = new Set(run.steps);
+  }
+
+  askFor({ name, once }: StepKey, text: string): FinishedStep | undefined {
+    this.code.noteName(text);
+    const step = this.run.steps?.find((one) => (once ? one.once === asUuid(once) : !one.once && one.name === name));
+    if (step) this.#notAskedFor.delete(step);
+    return step;
+  }
+
+  /**
+   * Why a new step must not start, if there is a reason: other code has finished a step that this code has not asked
+   * for. The new one may be that step under another name, and would repeat its effect.
+   */
+  async whyNotToStart(name: string, code: string, signal: AbortSignal): Promise<string | undefined> {
+    const moved =
+      !this.run.stepsAccepted &&
+      this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayBeMoved(other, code));
+    if (moved)
+      return `${STEPS_CHANGED} "${name}" may have moved here from "${moved.handler}", which has finished it for this event. If it should run again, retry.`;
+
+    const passedOver = (): FinishedStep | undefined =>
+      [...this.#notAskedFor].find((step) => !step.accepted && this.code.mayBeRenamed(step, code));
+    for (const deadline = Date.now() + WAIT_FOR_OTHERS_MS; passedOver() && Date.now() < deadline;)
+      await sleep(10, undefined, { signal });
+
+    const step = passedOver();
+    return (
+      step &&
+      `${STEPS_CHANGED} An earlier attempt finished ${step.name === null ? "a step with a once key" : `"${step.name}"`}, and this code has reached "${name}" without asking for it. ` +
+        `If that is its new name, deploy the old name and retry. If "${name}" should run, retry.`
+    );
+  }
+}

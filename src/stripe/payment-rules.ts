@@ -1,0 +1,110 @@
+import type { Envelope } from "../events/envelope.js";
+import { inBothFormats, snapshotTypeOf } from "./kinds.js";
+import { at, textAt, type JsonObject } from "../util/json.js";
+import { digest } from "../util/text.js";
+
+/** The kinds of object in which money moves. */
+export type PaymentKind = "checkout.session" | "invoice" | "payment_intent" | "refund" | "dispute";
+
+interface PaymentRule {
+  /** What the handler's context calls the object. */
+  name: string;
+  /** Money that goes back waits for its purchase. */
+  direction: "in" | "back";
+  /** An allowlist, because Stripe can add statuses. */
+  isPaid(object: JsonObject): boolean;
+  amountField: string;
+  /** The events that report the payment. One that arrives is handled, however old the object is. */
+  events: string[];
+  /** Other events by which applications learn of the same payment. */
+  alsoReportedBy: string[];
+}
+
+export const PAYMENT_RULES: Record<PaymentKind, PaymentRule> = {
+  "checkout.session": {
+    name: "session",
+    direction: "in",
+    // A delayed payment is `complete` while still `unpaid`.
+    isPaid: ({ status, payment_status, mode }) =>
+      status === "complete" &&
+      (payment_status === "paid" || payment_status === "no_payment_required") &&
+      mode !== "setup",
+    amountField: "amount_total",
+    events: ["checkout.session.completed", "checkout.session.async_payment_succeeded", "payment_intent.succeeded"],
+    alsoReportedBy: [],
+  },
+  invoice: {
+    name: "invoice",
+    direction: "in",
+    isPaid: ({ status }) => status === "paid",
+    amountField: "amount_paid",
+    events: ["invoice.paid", "invoice.payment_succeeded"],
+    alsoReportedBy: ["invoice_payment.paid"],
+  },
+  payment_intent: {
+    name: "paymentIntent",
+    direction: "in",
+    isPaid: ({ status }) => status === "succeeded",
+    amountField: "amount_received",
+    events: ["payment_intent.succeeded"],
+    alsoReportedBy: ["charge.succeeded", "charge.captured"],
+  },
+  refund: {
+    name: "refund",
+    direction: "back",
+    isPaid: ({ status }) => status === "succeeded",
+    amountField: "amount",
+    events: ["refund.created", "refund.succeeded"],
+    alsoReportedBy: ["charge.refunded", "refund.updated", "charge.refund.updated"],
+  },
+  dispute: {
+    name: "dispute",
+    direction: "back",
+    isPaid: ({ status }) => status === "lost",
+    amountField: "amount",
+    events: ["charge.dispute.closed", "charge.dispute.lost"],
+    alsoReportedBy: [],
+  },
+};
+
+export const PAYMENT_KINDS = Object.keys(PAYMENT_RULES).filter(isPaymentKind);
+
+export function isPaymentKind(kind: unknown): kind is PaymentKind {
+  return typeof kind === "string" && Object.hasOwn(PAYMENT_RULES, kind);
+}
+
+/** Whether this event says that the object has just been paid, and not that something else about it has changed. */
+export function reportsPayment(kind: PaymentKind, { type, event }: Envelope): boolean {
+  const statusChanged = kind === "refund" && at(event, "data", "previous_attributes", "status") !== undefined;
+  return statusChanged || PAYMENT_RULES[kind].events.includes(snapshotTypeOf(type));
+}
+
+/** Every type, in both formats, by which a handler may have acted on a payment of this kind. */
+export function eventsAboutPayment(kind: PaymentKind): string[] {
+  return inBothFormats([...PAYMENT_RULES[kind].events, ...PAYMENT_RULES[kind].alsoReportedBy]);
+}
+
+/** When the money moved, in Unix seconds. Unless its payment is expanded, an object may only know when it was made. */
+export function paidAtOf(object: unknown): number {
+  const payment = at(object, "object") === "checkout.session" ? at(object, "payment_intent") : object;
+  const times = [
+    at(object, "status_transitions", "paid_at"),
+    at(object, "invoice", "status_transitions", "paid_at"),
+    at(payment, "latest_charge", "balance_transaction", "created"),
+    at(payment, "latest_charge", "created"),
+    at(object, "created"),
+  ];
+  return times.find((time) => typeof time === "number") ?? 0;
+}
+
+export function moneyOf(kind: PaymentKind, object: JsonObject): { amount: number; currency: string | null } {
+  return {
+    amount: Number(object[PAYMENT_RULES[kind].amountField] ?? object.amount) || 0,
+    currency: textAt(object, "currency"),
+  };
+}
+
+/** Kept for good, so that a handler runs once for a payment. Format 1 fixed how a Checkout Session's is made. */
+export function paymentKey(livemode: boolean, handler: string, kind: PaymentKind, id: string): string {
+  return digest(kind === "checkout.session" ? "checkout" : kind, livemode, handler, id);
+}
