@@ -40,18 +40,30 @@ export async function waitForPort(port, timeoutMs = 60_000) {
 }
 
 /** Neither server runs as root. */
-function workplace() {
-  const cwd = mkdtempSync(join(tmpdir(), "inbox-pg-"));
+function workplace(parent = tmpdir()) {
+  const cwd = mkdtempSync(join(parent, "inbox-pg-"));
   if (process.getuid?.() !== 0) return { cwd };
   const [uid, gid] = ["-u", "-g"].map((flag) => Number(execFileSync("id", [flag, "nobody"])));
   chownSync(cwd, uid, gid);
   return { cwd, uid, gid };
 }
 
-export async function startPostgres(settings = {}) {
-  const place = workplace();
+const runIn = (place, program, ...args) => promisify(execFile)(findProgram(program), args, place);
+
+const initdb = (place) =>
+  runIn(place, "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync");
+
+/** A data folder for `startPostgres` to copy, which is quicker than creating one. */
+export async function createTemplate(parent) {
+  const place = workplace(parent);
+  await initdb(place);
+  return join(place.cwd, "data");
+}
+
+/** The server's folder is made in `parent`. `env` is added to its environment. */
+export async function startPostgres(settings = {}, { template, parent, env } = {}) {
+  const place = workplace(parent);
   const port = await freePort();
-  const run = (program, ...args) => promisify(execFile)(findProgram(program), ["-D", "data", ...args], place);
   const flags = Object.entries({
     port,
     listen_addresses: "127.0.0.1",
@@ -59,11 +71,12 @@ export async function startPostgres(settings = {}) {
     max_connections: 200,
     ...settings,
   });
+  const control = (...args) => runIn({ ...place, env: { ...process.env, ...env } }, "pg_ctl", "-D", "data", ...args);
   const start = () =>
-    run("pg_ctl", "start", "-w", "-l", "log", "-o", flags.map(([name, value]) => `-c ${name}=${value}`).join(" "));
-  const crash = () => run("pg_ctl", "stop", "-w", "-m", "immediate");
+    control("start", "-w", "-l", "log", "-o", flags.map(([name, value]) => `-c ${name}=${value}`).join(" "));
+  const crash = () => control("stop", "-w", "-m", "immediate");
 
-  await run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync");
+  await (template ? runIn(place, "cp", "-Rp", template, "data") : initdb(place));
   await start();
   return {
     url: `postgres://postgres@127.0.0.1:${port}/postgres`,

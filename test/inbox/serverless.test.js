@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
-import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
@@ -8,6 +8,7 @@ import { noteWorkerAlive } from "../../src/health/status.js";
 import { fromRequest } from "../../src/receive/fetch.js";
 import { delivery, SECRET, sign, snapshot, textOf } from "../support/events.js";
 import { engine, gate, open, openWithStripe } from "../support/inbox.js";
+import { postgresUrl } from "../support/postgres.js";
 
 const handlers = { it: on("*", () => sleep(100)) };
 const setEnv = (name, value) => {
@@ -150,7 +151,7 @@ describe("on Lambda", () => {
 });
 
 test.runIf(engine === "postgres")("a delivery that stands in for the schedule opens no more connections", async () => {
-  const t = await open({ handlers, serverless: true, database: inject("postgresUrl") });
+  const t = await open({ handlers, serverless: true, database: await postgresUrl() });
   await t.deliver(snapshot());
   expect(await t.sql("select from $s._chores where name = 'status check' and ended_at is not null")).toHaveLength(1);
   expect(t.inbox.pool.totalCount).toBeLessThanOrEqual(1);
@@ -202,7 +203,7 @@ test.runIf(engine === "postgres")("a connection that is slow to open is waited f
   const write = on("*", ({ transaction }) => transaction("write", (db) => db.query("select")));
   const { schema, inbox } = await open();
   await inbox.start();
-  const options = { handlers: { write }, schema, serverless: true, database: inject("postgresUrl") };
+  const options = { handlers: { write }, schema, serverless: true, database: await postgresUrl() };
   const [used, unused] = [await open(options), await open(options)];
   await inbox.stop();
   const { connect } = pg.Client.prototype;

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
-import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { readStatus } from "../../src/health/status.js";
 import { newId, snapshot } from "../support/events.js";
 import { engine, oneConnection, open, openWithStripe } from "../support/inbox.js";
+import { postgresUrl } from "../support/postgres.js";
 
 const openWith = (callback, options) =>
   open({
@@ -15,8 +16,8 @@ const openWith = (callback, options) =>
   });
 const events = (count) => Array.from({ length: count }, () => snapshot());
 
-function ownPool(options) {
-  const pool = new pg.Pool({ connectionString: inject("postgresUrl"), ...options });
+async function ownPool(options) {
+  const pool = new pg.Pool({ connectionString: await postgresUrl(), ...options });
   onTestFinished(() => pool.end());
   return pool;
 }
@@ -71,7 +72,7 @@ test.each([
 });
 
 test.runIf(engine === "postgres")("ten handlers that query through the pool inside a transaction finish", async () => {
-  const database = ownPool();
+  const database = await ownPool();
   const t = await openWith(async (db) => (await db.query("select pg_sleep(0.2)"), database.query("select")), {
     database,
     worker: false,
@@ -98,7 +99,7 @@ test.runIf(engine === "postgres").each([
       await t.write(db, "x");
       await end(db, context);
     },
-    { database: ownPool({ max: 2 }), worker: false },
+    { database: await ownPool({ max: 2 }), worker: false },
   );
   await t.handle(...events(10));
   expect(backends.size).toBeLessThanOrEqual(2);
@@ -177,7 +178,7 @@ test("of a query's result, the rows and their count are stored", async () => {
 test.runIf(engine === "postgres").each(["default_transaction_isolation=serializable", "DateStyle=SQL,DMY"])(
   "%s makes no difference",
   async (setting) => {
-    const database = ownPool({ options: `-c ${setting}` });
+    const database = await ownPool({ options: `-c ${setting}` });
     const count = (db) => db.query(`update "${a.schema}".effects set value = (value::int + 1)::text`);
     const handlers = { it: on("*", ({ event, transaction }) => transaction({ once: event.id }, count)) };
     const a = await open({ database, handlers });

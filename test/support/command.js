@@ -8,6 +8,7 @@ import { openFolder } from "../../src/db/embedded/folder.js";
 import { EmbeddedPool } from "../../src/db/embedded/pool.js";
 import { available } from "./available.js";
 import { delivery, newId, SECRET } from "./events.js";
+import { postgresUrl } from "./postgres.js";
 
 const root = resolve(import.meta.dirname, "../..");
 
@@ -78,7 +79,7 @@ async function exportsOfPackage() {
 }
 
 export async function newDatabase() {
-  const url = new URL(inject("postgresUrl"));
+  const url = new URL(await postgresUrl());
   const name = newId("test");
   const admin = new pg.Pool({ connectionString: url.href });
   await admin.query(`create database ${name}`);

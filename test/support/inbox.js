@@ -8,6 +8,7 @@ import { openFolder } from "../../src/db/embedded/folder.js";
 import { EmbeddedPool } from "../../src/db/embedded/pool.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { delivery, newId, SECRET } from "./events.js";
+import { postgresUrl } from "./postgres.js";
 
 export const engine = inject("engine");
 
@@ -15,11 +16,12 @@ export const engine = inject("engine");
 export const oneConnection = engine === "embedded" || engine === "pool-of-one";
 
 const poolSize = { pgbouncer: 20, "pool-of-one": 1 }[engine];
-const bouncer = poolSize && (await startPgBouncer(inject("postgresUrl"), poolSize));
-const connectionString = bouncer?.url ?? inject("postgresUrl");
+const bouncer = poolSize && (await startPgBouncer(await postgresUrl(), poolSize));
 
 export const pool =
-  engine === "embedded" ? embeddedPool() : new pg.Pool({ connectionString, max: oneConnection ? 1 : 15 });
+  engine === "embedded"
+    ? embeddedPool()
+    : new pg.Pool({ connectionString: bouncer?.url ?? (await postgresUrl()), max: oneConnection ? 1 : 15 });
 
 afterAll(async () => {
   await pool.end();

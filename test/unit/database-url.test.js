@@ -3,13 +3,14 @@ import { chmodSync, chownSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pg from "pg";
-import { afterAll, beforeAll, describe, expect, inject, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { startPgBouncer, startPostgres } from "../../scripts/postgres.js";
 import { createInbox, on } from "../../src/index.js";
 import { readSettings } from "../../src/app/settings.js";
 import { available } from "../support/available.js";
 import { newDatabase } from "../support/command.js";
 import { delivery, SECRET, snapshot } from "../support/events.js";
+import { postgresUrl } from "../support/postgres.js";
 
 const logger = { debug() {}, info() {}, warn() {}, error() {} };
 
@@ -50,7 +51,7 @@ describe.skipIf(!available.postgres)("a URL that is shared with Prisma", () => {
 
   test.each([1, 2, 5])("stays within a connection_limit of %i", async (limit) => {
     const url = await newDatabase();
-    const admin = new pg.Pool({ connectionString: inject("postgresUrl") });
+    const admin = new pg.Pool({ connectionString: await postgresUrl() });
     onTestFinished(() => admin.end());
     const inbox = open(`${url}?connection_limit=${limit}`, { handlers: { orders } });
     await inbox.pool.query("create table orders (id text)");
