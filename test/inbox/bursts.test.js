@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
-import { onChange, onInvoicePaid } from "../../src/index.js";
+import { on, onChange, onInvoicePaid } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
-import { PRIORITY } from "../../src/queue/choose.sql.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
+import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { crashWhen } from "../support/crash.js";
 import { SECRET } from "../support/events.js";
 import { engine, oneConnection, open, openWithStripe as openWithFake } from "../support/inbox.js";
 
-const DAY = 86_400_000;
 const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
 const openWithStripe = (options, fake) => openWithFake({ secret: [SECRET, "whsec_fake"], ...options }, fake);
 const deliverPending = (t) => Promise.all(t.stripe.pending.splice(0).map((event) => t.deliver(event)));
@@ -60,20 +60,33 @@ describe("a burst", () => {
   }, 90_000);
 
   /** Single reads are slow until a page is asked for. Else they could finish the burst before a pager has begun. */
-  function interceptReads(t, { page, single }) {
+  function interceptReads(t, { page, single }, list = "/v1/customers?") {
     t.stripe.intercept = ({ path }) => {
-      if (path.startsWith("/v1/customers?")) return page?.();
-      return t.reads("/customers?") === 0 ? { delayMs: 1100 } : single?.();
+      if (path.startsWith(list)) return page?.();
+      return t.reads(list) === 0 ? { delayMs: 1100 } : single?.();
     };
   }
 
-  async function burstOfCustomers(count, faults = {}) {
-    const t = await openWithStripe({ mirror: ["customer"], worker: false }, { readsPerSecond: Infinity });
+  async function burstOfCustomers(count, faults = {}, options = {}) {
+    const t = await openWithStripe({ mirror: ["customer"], worker: false, ...options }, { readsPerSecond: Infinity });
     times(count, () => t.stripe.create("customer"));
     await deliverPending(t);
     await sleep(350);
     interceptReads(t, faults);
     return t;
+  }
+
+  /** A payment with no customer is urgent. One for a customer and without metadata looks like a renewal's. */
+  async function burstOfPayments({ urgent, usual }, faults = {}) {
+    const t = await openWithStripe({ mirror: ["payment_intent"], worker: false }, { readsPerSecond: Infinity });
+    const pay = (customer) =>
+      t.stripe.create("payment_intent", { customer, metadata: {} }, { event: "payment_intent.succeeded" }).id;
+    const urgentIds = times(urgent, () => pay(null));
+    times(usual, (n) => pay(`cus_${n}`));
+    await deliverPending(t);
+    await sleep(350);
+    interceptReads(t, faults, "/v1/payment_intents?");
+    return { ...t, urgentIds };
   }
 
   test("is fetched singly when its list fails", async () => {
@@ -100,47 +113,48 @@ describe("a burst", () => {
   });
 
   test("has not drained while refreshes are parked for a pager that has failed", async () => {
-    const t = await burstOfCustomers(100, { page: () => ({ delayMs: 60_000 }) });
-    t.drainAside();
-    await expect.poll(() => t.reads("/customers?")).toBe(1);
-    await t.inbox.stop({ timeoutMs: 0 });
-    await t.sql("update $s._runs set ready = false, due_at = now() + interval '1 hour' where task ? 'pages'");
+    const retry = { delayMs: () => HOUR };
+    const t = await burstOfCustomers(100, { page: () => ({ delayMs: 60_000 }) }, { retry });
+    const options = { ...t.stripe.options, mirror: ["customer"], schema: t.schema, retry };
+    // After its third crash, the pager waits for its retry.
+    for (const pages of [1, 2, 3])
+      await crashWhen(options, () => expect.poll(() => t.reads("/customers?")).toBe(pages));
     expect(await t.inbox.drain({ timeoutMs: 4000 })).toEqual({ drained: false });
+    expect(t.reads("/customers?")).toBe(3);
   });
 
   test("is fetched singly when its list has been refused for minutes", async () => {
-    const t = await burstOfCustomers(100, { page: () => ({ status: 429 }) });
-    const drained = t.inbox.drain({ timeoutMs: 60_000 });
-    const age = `update $s._runs set task = jsonb_set(task, '{pages,limitedSince}', '1')
-      where state = 'pending' and task -> 'pages' ? 'limitedSince' returning id`;
-    await expect.poll(() => t.sql(age)).toHaveLength(1);
+    const t = await burstOfCustomers(100, { page: () => ({ status: 429 }) }, { leaseMs: HOUR });
+    const drained = t.inbox.drain({ timeoutMs: HOUR });
+    await expect.poll(() => t.reads("/customers?")).toBeGreaterThan(0);
+    const aMinuteLater = () => moveClock(MINUTE).then(t.log.text);
+    await expect.poll(aMinuteLater, { interval: 1000 }).toContain("so each is fetched singly");
     expect([await drained, await copies(t)]).toEqual([{ drained: true }, 100]);
   });
 
   test("does not keep a few urgent refreshes waiting for its pages", async () => {
-    const t = await burstOfCustomers(200, { page: () => ({ delayMs: 60_000 }) });
-    await t.sql(`update $s._runs set priority = ${PRIORITY.urgent} where id in (select id from $s._runs limit 45)`);
+    const t = await burstOfPayments({ urgent: 45, usual: 155 }, { page: () => ({ delayMs: 60_000 }) });
     t.drainAside();
-    const urgent = `select from $s._runs where priority = ${PRIORITY.urgent} and state = 'done'`;
-    await expect.poll(() => t.sql(urgent), { timeout: 25_000 }).toHaveLength(45);
+    const copied = () => t.sql("select from $s.objects where id = any ($1)", [t.urgentIds]);
+    await expect.poll(copied, { timeout: 25_000 }).toHaveLength(45);
+    expect(t.reads("/payment_intents?")).toBeGreaterThan(0);
   });
 
   test("of urgent refreshes is read in pages", async () => {
-    const t = await burstOfCustomers(200);
-    await t.sql(`update $s._runs set priority = ${PRIORITY.urgent}`);
+    const t = await burstOfPayments({ urgent: 200, usual: 0 });
     await t.inbox.drain();
-    expect([await copies(t), t.reads("/customers/") < 100]).toEqual([200, true]);
+    expect([await copies(t), t.reads("/payment_intents/") < 100]).toEqual([200, true]);
   });
 
   test.each([
-    ["at once", "false"],
-    ["after the parking has run out", "true"],
-  ])("is still read in pages when another process takes over %s", async (_, expired) => {
+    ["at once", 0],
+    ["after the parking has run out", 3 * MINUTE],
+  ])("is still read in pages when another process takes over %s", async (_, later) => {
     const t = await burstOfCustomers(200, { page: () => t.reads("/customers?") === 1 && { delayMs: 60_000 } });
     t.drainAside();
     await expect.poll(() => t.reads("/customers?")).toBe(1);
     await t.inbox.stop({ timeoutMs: 0 });
-    await t.sql(`update $s._runs set due_at = now() where state = 'pending' and ${expired}`);
+    await moveClock(later);
     t.stripe.intercept = ({ path }) => path.includes("/customers/") && { delayMs: 1100 };
     const next = await open({ ...t.stripe.options, mirror: ["customer"], schema: t.schema, worker: false });
     await next.inbox.drain();
@@ -165,12 +179,12 @@ describe("a burst", () => {
     expect([t.reads("/checkout/sessions?") <= 3, t.reads("/invoices/") < 100]).toEqual([true, true]);
   });
 
-  /** Calls `first` before each statement that hands out a page. */
+  /** Calls `first` before each statement that hands out a page, which is the one that holds many customers. */
   function beforeEachPage(t, first) {
     const { db } = servicesOf(t.inbox);
     const query = db.query.bind(db);
     vi.spyOn(db, "query").mockImplementation(async (text, values, ...rest) => {
-      if (text.includes("insert into stripe_inbox._listed")) await first(db, db.sql(text), values);
+      if (JSON.stringify(values ?? []).match(/\bcustomer\b/g)?.length > 10) await first(db, db.sql(text), values);
       return query(text, values, ...rest);
     });
   }
@@ -188,8 +202,9 @@ describe("a burst", () => {
     "costs little for each page, though the statistics know of no parked refresh",
     async () => {
       const t = await burstOfCustomers(1000);
-      await t.sql("update $s._runs set ready = true");
-      await t.sql("analyze $s._runs");
+      // An inbox with no key finds the refreshes due, and starts none.
+      await (await open({ schema: t.schema, handlers: { other: on("a.b", () => {}) } })).inbox.drain();
+      await t.sql("analyze");
       const rowsIn = (node) =>
         Math.max(
           node["Actual Loops"] * Math.max(1, node["Actual Rows"] + (node["Rows Removed by Filter"] ?? 0)),

@@ -250,10 +250,12 @@ describe("an object that cannot be read", () => {
   });
 
   test("a 404 to another key than the one that saw the object is no deletion", async () => {
-    const t = await watching("product");
-    const { id } = t.stripe.create("product");
-    await t.stripe.deliver();
-    await t.sql("update $s._objects set key_digest = 'another'");
+    const before = await watching("product");
+    const { id } = before.stripe.create("product");
+    await before.stripe.deliver();
+    await before.inbox.stop();
+    before.stripe.options.apiKey = "sk_test_another";
+    const t = await watching("product", { schema: before.schema }, before.stripe);
     t.stripe.update(id, { name: "x" });
     t.stripe.delete(id, { event: false });
     await t.stripe.deliver();
@@ -383,10 +385,10 @@ describe("backfill", () => {
     ]);
 
     t.stripe.create("subscription", { status: "new" }, { event: false });
-    await t.sql("delete from $s._objects");
-    await fill(t, "subscription", ["watch"]);
-    await t.inbox.drain();
-    expect(t.seen).toHaveLength(251);
+    const empty = await watching("subscription", {}, t.stripe);
+    await fill(empty, "subscription", ["watch"]);
+    await empty.inbox.drain();
+    expect(empty.seen).toHaveLength(251);
   });
 
   test("cannot overwrite what was refreshed while its page was on the way", async () => {

@@ -13,6 +13,7 @@ import { retryRuns, setPaused } from "../../src/operate/retry.sql.js";
 import { findEvents } from "../../src/operate/events.sql.js";
 import { failureGroups } from "../../src/operate/failures.sql.js";
 import { findSubject } from "../../src/operate/subject.sql.js";
+import { DAY, HOUR, moveClock } from "../support/clock.js";
 import { newId, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 
@@ -120,8 +121,8 @@ test("failures are grouped by error, and a retry of one group repeats no finishe
 });
 
 describe("replay", () => {
-  const replay = async (t, handler, redo = []) => {
-    await doReplay(servicesOf(t.inbox), { handler, since: new Date(0), until: tomorrow(), redo });
+  const replay = async (t, handler, redo = [], since = new Date(0)) => {
+    await doReplay(servicesOf(t.inbox), { handler, since, until: tomorrow(), redo });
     await t.inbox.drain();
   };
 
@@ -159,9 +160,9 @@ describe("replay", () => {
   test("leaves out a twin whose original has been pruned away", async () => {
     const t = await open({ handlers: { it: on("*", () => {}) } });
     const original = snapshot();
-    await t.handle(original, { ...original, id: "evt_twin" });
-    await t.sql("update $s._events set received_at = now() - interval '91 days' where id = $1", [original.id]);
-    await t.sql("update $s._runs set finished_at = now() - interval '91 days'");
+    await t.handle(original);
+    await moveClock(91 * DAY);
+    await t.handle({ ...original, id: "evt_twin" });
     for (const _ of [1, 2]) await prune(db(t), new Date(Date.now() - 86_400_000));
     await replay(t, "it");
     expect(await t.runs()).toEqual([]);
@@ -169,19 +170,17 @@ describe("replay", () => {
 
   test("gives a new handler the events of the period, twins aside, and its plan changes nothing", async () => {
     const before = await open();
-    await before.handle(
-      ...["ch_old", "ch_1", "ch_1"].map((id) => snapshot("charge.succeeded", { id })),
-      snapshot("other.type"),
-    );
-    await before.sql(
-      "update $s._events set received_at = 'epoch'::timestamptz - interval '1 day' where object_id = 'ch_old'",
-    );
+    await before.handle(snapshot("charge.succeeded", { id: "ch_old" }));
+    await moveClock(DAY);
+    const since = new Date(Date.now() - HOUR);
+    const charge = snapshot("charge.succeeded", { id: "ch_1" });
+    await before.handle(charge, { ...charge, id: "evt_twin" }, snapshot("other.type"));
     const t = await open({ schema: before.schema, handlers: { added: on("charge.*", () => {}) } });
     expect(
-      await planReplay(servicesOf(t.inbox), { handler: "added", since: new Date(0), until: tomorrow(), redo: [] }),
+      await planReplay(servicesOf(t.inbox), { handler: "added", since, until: tomorrow(), redo: [] }),
     ).toMatchObject({ first: 1, again: 0 });
     expect(await t.runs()).toEqual([]);
-    await replay(t, "added");
+    await replay(t, "added", [], since);
     expect(await t.runs()).toMatchObject([{ object_id: "ch_1", state: "done" }]);
   });
 
@@ -239,14 +238,21 @@ describe("pruning", () => {
 
   test("is automatic after 90 days, in batches, and at last drops the ids too", async () => {
     const t = await open({ worker: false });
-    await Promise.all(Array.from({ length: 1200 }, () => t.deliver(snapshot())));
-    await t.sql(
-      "update $s._events set received_at = now() - interval '1 day' * case when seq > 1100 then 89 else 91 end",
+    const [old, recent] = [1100, 100].map((length) =>
+      Array.from({ length }, () => snapshot("charge.succeeded", { id: newId("ch") })),
     );
-    await lifecycleOf(t.inbox).chores.doAll();
+    const deliverAll = (events) => Promise.all(events.map(async (event) => (await t.deliver(event)).reason));
+    await deliverAll(old);
+    await moveClock(2 * DAY);
+    await deliverAll(recent);
+    await moveClock(89 * DAY);
+    await lifecycleOf(t.inbox).workOnSchedule();
     expect(await t.sql("select from $s.events")).toHaveLength(100);
-    await prune(db(t), new Date(Date.now() - 90 * 86_400_000));
-    expect(await t.sql("select from $s._events union all select from $s._originals")).toHaveLength(200);
+    await prune(db(t), new Date(Date.now() - 90 * DAY));
+    expect([new Set(await deliverAll(old)), new Set(await deliverAll(recent))]).toEqual([
+      new Set(["stored"]),
+      new Set(["duplicate"]),
+    ]);
   });
 
   test("does not let an old success URL fulfil again", async () => {

@@ -18,10 +18,11 @@ import { retry } from "../../src/operate/retry.js";
 import { setPaused } from "../../src/operate/retry.sql.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
+import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { snapshot } from "../support/events.js";
-import { engine, gate, open, openWithStripe } from "../support/inbox.js";
+import { engine, gate, open, openWithStripe, pool, recordingLogger } from "../support/inbox.js";
+import { importRelease } from "../support/releases.js";
 
-const DAY = 86_400_000;
 const nothing = () => {};
 const kinds = (t) => t.alerts.map(({ kind }) => kind);
 const states = async (t) => (await t.runs()).map(({ handler, state }) => `${handler} ${state}`);
@@ -87,26 +88,31 @@ async function shop(options, fake) {
     clock.offset = 0;
     return result;
   };
-  async function installedAgo(ms) {
-    await t.sql("update $s._routes set first_seen_at = now() - $1 * interval '1 millisecond'", [ms]);
-    await t.inbox.drain();
-  }
-  async function dailyRound() {
-    await t.sql(
-      `delete from $s._chores; update $s._facts set value = '{"checkedAt":' || extract(epoch from now()) - 90000 || '}' where value like '{"checkedAt"%' and value not like '%place%'`,
-    );
-    await lifecycleOf(t.inbox).chores.doAll();
-    await t.inbox.drain();
+  async function scheduleAfter(ms) {
+    await moveClock(ms);
+    await lifecycleOf(t.inbox).workOnSchedule();
   }
   return {
     ...t,
     lines,
     ago,
-    installedAgo,
-    dailyRound,
+    scheduleAfter,
     ...business(t.stripe),
     silently: business(t.stripe, { raises: () => false }),
   };
+}
+
+/** A shop whose orders 0.1.0 has handled for `ms`, until the upgrade just now. */
+async function shopUpgradedAfter(ms) {
+  const old = await importRelease("0.1.0");
+  const { schema, stripe } = await openWithStripe();
+  const handlers = { orders: old.onCheckoutPaid(nothing) };
+  const options = { ...stripe.options, mode: "test", worker: false, logger: recordingLogger() };
+  const inbox = old.createInbox({ ...options, database: pool, schema, handlers });
+  await inbox.start();
+  await inbox.stop();
+  await moveClock(ms);
+  return shop({ schema });
 }
 
 test.each(engine === "postgres" ? [1, 2, 3, 4, 5, 6] : [1])(
@@ -114,7 +120,7 @@ test.each(engine === "postgres" ? [1, 2, 3, 4, 5, 6] : [1])(
   async (seed) => {
     const random = new Random(seed);
     const t = await shop({}, { seed, format: ["snapshot", "thin", "both"][seed % 3] });
-    await t.installedAgo(DAY);
+    await moveClock(DAY);
     const acts = business(t.stripe, { raises: () => !random.chance(0.15) });
     const pick = (list) => list[Math.floor(random.next() * list.length)];
     const [expected, bought, subscriptions, later] = [[], [], [], []];
@@ -151,8 +157,8 @@ test.each(engine === "postgres" ? [1, 2, 3, 4, 5, 6] : [1])(
     }
     t.ago(600_000, () => later.forEach((act) => act()));
     await t.stripe.deliver({ reorder: true, drop: 0.3 });
-    await t.dailyRound();
-    await t.sql("update $s._runs set due_at = now() where state = 'pending'");
+    await t.scheduleAfter(DAY);
+    await moveClock(HOUR);
     await t.stripe.retry();
 
     expect(t.lines.toSorted()).toEqual(expected.toSorted());
@@ -195,7 +201,7 @@ describe("a payment", () => {
     const { intent } = t.charge({ customer: "cus_1", setup_future_usage: "off_session", metadata: { user: "ann" } });
     await t.stripe.deliver();
     t.stripe.create("invoice", { payment_intent: intent }, { event: false });
-    await t.sql("update $s._runs set due_at = now(), created_at = now() - interval '11 seconds'");
+    await moveClock(11_000);
     await t.inbox.drain();
     expect([t.lines, await t.inbox.objects.list("payment_intent")]).toMatchObject([[], [{ id: intent }]]);
   });
@@ -253,9 +259,8 @@ describe("a refund", () => {
   });
 
   test("leaves an order that 0.1.0 missed to a person, who is told if it is handled after all", async () => {
-    const t = await shop();
-    await t.installedAgo(10 * DAY);
-    await t.sql("insert into $s._facts values (false, 'format 1 until', extract(epoch from now()) - 86400)");
+    const t = await shopUpgradedAfter(9 * DAY);
+    await moveClock(DAY);
     const order = t.ago(2 * DAY, () => t.silently.order("ann"));
     const refund = t.refund(order, 100);
     await t.stripe.deliver();
@@ -399,7 +404,8 @@ describe("user()", () => {
     t.stripe.create("subscription", { customer: "cus_1", status: "active" });
     await t.stripe.deliver();
     await expect.poll(t.runs).toContainEqual(expect.objectContaining({ waits_for: "user" }));
-    await t.sql("update $s._runs set due_at = now() + interval '1 hour' where state = 'pending'");
+    // So the run is not due again by itself.
+    await moveClock(-HOUR);
     held.open();
     await t.inbox.drain();
     expect(granted).toEqual(["access 7"]);
@@ -409,17 +415,15 @@ describe("user()", () => {
     let found = null;
     const t = await open({ findUser: () => found, handlers: { it: on("*", ({ user }) => user().catch(nothing)) } });
     await t.handle(snapshot());
-    for (const [waited, alerts] of [
-      ["14 minutes", []],
-      ["16 minutes", ["user_unknown"]],
-      ["3 days", ["user_unknown", "handler_failed", "run_dead"]],
+    for (const [later, alerts] of [
+      [14 * MINUTE, []],
+      [2 * MINUTE, ["user_unknown"]],
+      [3 * DAY, ["user_unknown", "handler_failed", "run_dead"]],
     ]) {
-      await t.sql(
-        "update $s._runs set waiting_since = now() - $1::interval, created_at = now() - $1::interval, due_at = now()",
-        [waited],
-      );
+      await moveClock(later);
       await t.inbox.drain();
-      expect(kinds(t)).toEqual(alerts);
+      // No worker has looked in the meantime, which has an alert of its own.
+      expect(kinds(t).filter((kind) => kind !== "backlog_stale")).toEqual(alerts);
     }
     found = "ann";
     await retry(servicesOf(t.inbox), { deadOnly: true });
@@ -564,7 +568,7 @@ describe("reconcile", () => {
       [nothing, () => skip("not ours"), () => giveUp("no"), () => retryLater(DAY)][amount_paid - 1]?.(),
     );
     const t = await shop({ handlers: { invoices: it } });
-    await t.installedAgo(DAY);
+    await moveClock(DAY);
     const subscription = t.stripe.create("subscription", { customer: "cus_1" });
     for (const amount of [1, 2, 3, 4]) t.bill(subscription, amount);
     await t.stripe.deliver();
@@ -614,24 +618,22 @@ describe("reconcile", () => {
   });
 
   test("runs by itself once a day, goes on after a failure, and only reports what 0.1.0 missed", async () => {
-    const t = await shop();
-    await t.installedAgo(10 * DAY);
-    await t.sql("insert into $s._facts values (false, 'format 1 until', extract(epoch from now()) - 5 * 86400)");
+    const t = await shopUpgradedAfter(5 * DAY);
+    await moveClock(5 * DAY);
     const old = t.ago(6 * DAY, () => t.silently.order("old"));
     const missed = t.ago(DAY, () => t.silently.order("ann"));
     t.ago(DAY / 2, () => Array.from({ length: 150 }, () => t.silently.order("bob", { later: true })));
     t.stripe.intercept = ({ path }) => path.includes("starting_after") && { status: 500 };
-    await t.dailyRound();
+    await t.scheduleAfter(0);
     t.stripe.intercept = nothing;
-    await t.dailyRound();
+    await t.scheduleAfter(20 * MINUTE);
     expect([t.lines, t.reads("data.payment_intent")]).toEqual([[`ann ${missed.id} 4200`], 3]);
     expect(t.alerts).toMatchObject([
       { kind: "chore_failed" },
       { kind: "payment_missed", message: expect.stringMatching(`${old.id}.*--repair`) },
       { kind: "payment_missed", message: expect.stringContaining(missed.id) },
     ]);
-    await t.sql("delete from $s._chores");
-    await lifecycleOf(t.inbox).chores.doAll();
+    await t.scheduleAfter(HOUR);
     expect(t.reads("data.payment_intent")).toBe(3);
   });
 
@@ -640,13 +642,13 @@ describe("reconcile", () => {
     const t = await shop({
       handlers: { access: onChange("subscription", ({ object }) => void seen.push(`${object.id} ${object.status}`)) },
     });
-    await t.installedAgo(DAY);
+    await moveClock(DAY);
     for (const id of ["sub_old", "sub_untouched"])
       t.stripe.create("subscription", { id, status: "active", created: 1 }, { event: false });
     t.stripe.create("subscription", { id: "sub_new", status: "active" });
     await t.stripe.deliver();
     for (const id of ["sub_old", "sub_new"]) t.stripe.delete(id, { event: false });
-    await t.dailyRound();
+    await t.scheduleAfter(DAY);
     expect(seen.sort()).toEqual(["sub_new active", "sub_new canceled", "sub_old canceled"]);
   });
 });
@@ -702,7 +704,7 @@ test("previous does not hide the second of two cancellations", async () => {
     ({ object, previous }) => previous?.status !== "canceled" && ended.push(object.id),
   );
   const t = await shop({ handlers: { goodbye } });
-  await t.installedAgo(DAY);
+  await moveClock(DAY);
   const both = t.ago(9 * DAY, () => [1, 2].map(() => t.silently.signUp("ann", "cus_1").subscription.id));
   for (const id of both) t.stripe.delete(id);
   for (const event of t.stripe.pending.splice(0)) {

@@ -7,6 +7,12 @@ import { open } from "../support/inbox.js";
 
 const all = on("*", () => {}, { accounts: "all" });
 
+async function countedDeliveries({ inbox }) {
+  const page = await inbox.dashboard({ authorize: () => true })(new Request("http://127.0.0.1/metrics"));
+  const lines = (await page.text()).matchAll(/^stripe_inbox_deliveries_total{.*reason="(\w+)"} (\d+)$/gm);
+  return Object.fromEntries([...lines].map(([, reason, count]) => [reason, Number(count)]));
+}
+
 describe("an accepted delivery", () => {
   test("is stored with its runs before the answer", async () => {
     const t = await open({ worker: false, handlers: { all } });
@@ -96,7 +102,10 @@ describe("an accepted delivery", () => {
   test("is not stored when its runs cannot be", async () => {
     const t = await open({ handlers: { all } });
     await t.inbox.start();
-    await t.sql("alter table $s._runs add check (handler <> 'all')");
+    await t.sql(`create function $s.refuse() returns trigger language plpgsql as $$
+      begin if exists (select from $s.runs where handler = 'all') then raise 'refused'; end if; return null; end $$;
+      create constraint trigger refuse after insert on $s._events initially deferred
+      for each row execute function $s.refuse()`);
     expect((await t.deliver(snapshot())).status).toBe(503);
     expect(await t.sql("select * from $s._events")).toEqual([]);
   });
@@ -176,9 +185,7 @@ describe("a refused delivery", () => {
     expect(t.alerts).toHaveLength(1);
     expect(t.log.lines.length).toBeLessThan(50);
     await t.inbox.drain();
-    expect(await t.sql("select outcome, sum(count)::int from $s._counts group by 1")).toEqual([
-      { outcome: "signature_mismatch", sum: 1000 },
-    ]);
+    expect(await countedDeliveries(t)).toEqual({ signature_mismatch: 1000 });
   });
 
   test.each(["test", "live"])("of the other mode, at a %s inbox, alerts and is not stored", async (mode) => {
@@ -200,7 +207,7 @@ describe("a refused delivery", () => {
     });
     await t.inbox.drain();
     expect(await t.sql("select * from $s.events")).toEqual([]);
-    expect(await t.sql("select outcome from $s._counts")).toEqual([{ outcome: "test_event_ignored" }]);
+    expect(await countedDeliveries(t)).toEqual({ test_event_ignored: 1 });
     expect(t.alerts).toEqual([]);
   });
 

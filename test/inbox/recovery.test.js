@@ -2,9 +2,8 @@ import { describe, expect, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
 import { lifecycleOf } from "../../src/lifecycle/internals.js";
 import { toBullMQ } from "../../src/relays/index.js";
+import { DAY, MINUTE, moveClock } from "../support/clock.js";
 import { open, openWithStripe } from "../support/inbox.js";
-
-const DAY = 86_400_000;
 
 async function recording(types, options, fake) {
   const seen = [];
@@ -23,19 +22,12 @@ async function recording(types, options, fake) {
     act();
     clock.offset = 0;
   };
-  /** As if the handlers had been there for a while. */
-  const installedAgo = async (ms) => {
-    await t.sql("update $s._routes set first_seen_at = first_seen_at - $1 * interval '1 second'", [ms / 1000]);
-    const again = await open({ ...t.stripe.options, worker: false, handlers, schema: t.schema });
-    await again.inbox.start();
-    return again;
-  };
   const recover = async (how) => {
     const { recovered } = await t.inbox.recover(how);
     await t.inbox.drain();
     return recovered;
   };
-  return { ...t, seen, ago, installedAgo, recover };
+  return { ...t, seen, ago, recover };
 }
 
 test("1,000 dropped deliveries are each handled once, oldest first, also when Stripe's retries arrive later", async () => {
@@ -63,7 +55,7 @@ describe("history", () => {
 
   test("is left alone by a new handler, and by an old one for a type that is new to it", async () => {
     const old = await recording({ kept: "customer.created" });
-    await old.installedAgo(DAY);
+    await moveClock(DAY);
     old.ago(60_000, () => ["customer", "product"].map((kind) => old.stripe.create(kind)));
     const t = await recording({ kept: ["customer.*", "product.*"], added: "*" }, { schema: old.schema }, old.stripe);
     expect(await t.recover()).toBe(1);
@@ -72,33 +64,33 @@ describe("history", () => {
 
   test("beyond 30 days alerts once, and the rest is recovered", async () => {
     const t = await recording({ it: "*" });
-    const later = await t.installedAgo(40 * DAY);
+    await moveClock(40 * DAY);
     for (const days of [35, 29]) t.ago(days * DAY, () => t.stripe.create("customer"));
-    expect([await later.inbox.recover(), await later.inbox.recover()]).toEqual([{ recovered: 1 }, { recovered: 0 }]);
-    await later.inbox.stop();
-    expect(later.alerts.map(({ kind }) => kind)).toEqual(["recovery_gap", "events_recovered"]);
+    expect([await t.inbox.recover(), await t.inbox.recover()]).toEqual([{ recovered: 1 }, { recovered: 0 }]);
+    await t.inbox.stop();
+    expect(t.alerts.map(({ kind }) => kind)).toEqual(["recovery_gap", "events_recovered"]);
   });
 });
 
 test("an event that Stripe lists late is found by the next sweep", async () => {
   const t = await recording({ it: "*" });
-  const later = await t.installedAgo(DAY);
-  await later.inbox.recover();
+  await moveClock(DAY);
+  await t.inbox.recover();
   t.ago(120_000, () => t.stripe.create("customer"));
-  expect(await later.inbox.recover()).toEqual({ recovered: 1 });
+  expect(await t.inbox.recover()).toEqual({ recovered: 1 });
 });
 
 test("a sweep that fails midway keeps what it had done, and goes on from there", async () => {
   const t = await recording({ it: "*" }, {}, { readsPerSecond: Infinity });
-  const later = await t.installedAgo(10 * DAY);
+  await moveClock(10 * DAY);
   for (const days of [9, 1]) t.ago(days * DAY, () => Array.from({ length: 1050 }, () => t.stripe.create("customer")));
-  t.stripe.intercept = () => later.log.text().includes("recovered evt") && { status: 500 };
-  await expect(later.inbox.recover()).rejects.toThrow();
+  t.stripe.intercept = () => t.log.text().includes("recovered evt") && { status: 500 };
+  await expect(t.inbox.recover()).rejects.toThrow();
   const { length: stored } = await t.sql("select from $s.events");
   expect([stored > 0, stored <= 1050]).toEqual([true, true]);
   t.stripe.intercept = () => {};
   const asked = t.stripe.requests.length;
-  expect(await later.inbox.recover()).toEqual({ recovered: 2100 - stored });
+  expect(await t.inbox.recover()).toEqual({ recovered: 2100 - stored });
   const from = new URL(t.stripe.requests[asked].path, "http://127.0.0.1").searchParams.get("created[gte]");
   expect(Date.now() - 1000 * from).toBeLessThan(9.1 * DAY);
 });
@@ -122,7 +114,7 @@ test("known connected accounts are covered, and a revoked one stops nothing", as
 
 test("a connected account is swept back to when it connected, and no further", async () => {
   const t = await recording({ it: "customer.created" });
-  const later = await t.installedAgo(DAY);
+  await moveClock(DAY);
   const account = "acct_a";
   t.ago(DAY / 2, () => t.stripe.create("customer", {}, { account }));
   t.ago(DAY / 3, () => t.stripe.create("product", {}, { account, event: "account.application.authorized" }));
@@ -130,7 +122,7 @@ test("a connected account is swept back to when it connected, and no further", a
   await t.stripe.deliver({ drop: 1 });
   t.stripe.create("customer", {}, { account });
   await t.stripe.deliver();
-  expect(await later.inbox.recover()).toEqual({ recovered: 1 });
+  expect(await t.inbox.recover()).toEqual({ recovered: 1 });
 });
 
 describe("formats", () => {
@@ -184,21 +176,23 @@ describe("formats", () => {
 
 test("the worker recovers by itself, one process at a time, and then not for 15 minutes", async () => {
   const t = await recording({ it: "*" });
-  const others = [await t.installedAgo(DAY), await t.installedAgo(0)];
+  const other = await recording({ it: "*" }, { schema: t.schema }, t.stripe);
+  await moveClock(DAY);
   t.ago(300_000, () => t.stripe.create("customer"));
   const worker = await recording({ it: "*" }, { schema: t.schema, worker: true }, t.stripe);
-  await Promise.all(others.map(({ inbox }) => lifecycleOf(inbox).chores.doAll()));
-  await expect.poll(() => worker.seen).toHaveLength(1);
-  await lifecycleOf(others[0].inbox).chores.doAll();
+  await Promise.all([t, other].map(({ inbox }) => lifecycleOf(inbox).workOnSchedule()));
+  await expect.poll(() => [t, other, worker].flatMap(({ seen }) => seen)).toHaveLength(1);
+  await moveClock(10 * MINUTE);
+  await lifecycleOf(t.inbox).workOnSchedule();
   expect(t.reads("/v1/events")).toBe(1);
 });
 
 test("an automatic sweep that Stripe refuses alerts", async () => {
   const t = await recording({ it: "*" });
-  const later = await t.installedAgo(DAY);
+  await moveClock(DAY);
   t.stripe.intercept = () => ({ status: 403 });
-  await lifecycleOf(later.inbox).chores.doAll();
-  expect(later.alerts).toMatchObject([{ kind: "recovery_failed" }]);
+  await lifecycleOf(t.inbox).workOnSchedule();
+  expect(t.alerts).toMatchObject([{ kind: "recovery_failed" }]);
 });
 
 test("a relay that names no types is brought only what an endpoint is subscribed to", async () => {

@@ -2,6 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
 import { on } from "../../src/index.js";
 import { lifecycleOf } from "../../src/lifecycle/internals.js";
+import { HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { crashInHandlers } from "../support/crash.js";
 import { snapshot } from "../support/events.js";
 import { gate, open } from "../support/inbox.js";
 
@@ -226,7 +228,7 @@ test.each([
 ])("a delivery that finds overdue runs alerts %s", async (kind, handlers) => {
   const before = await openWith(() => {}, { worker: false });
   await before.deliver(snapshot());
-  await before.sql("update $s._runs set created_at = now() - interval '1 hour'");
+  await moveClock(HOUR);
   const t = await open({ handlers, schema: before.schema, worker: false });
   await t.deliver(snapshot());
   await expect.poll(() => t.alerts).toMatchObject([{ kind, handler: "it", count: 1 }]);
@@ -267,7 +269,11 @@ describe("onAlert", () => {
     const second = await open({ schema: first.schema, leaseMs: 500 });
     await second.inbox.start();
     await expect.poll(() => kinds(second)).toEqual(["run_dead"]);
-    await expect.poll(() => first.sql("select alert_due_at from $s._runs")).toEqual([{ alert_due_at: null }]);
+    await second.inbox.stop();
+    await moveClock(10 * MINUTE);
+    const third = await open({ schema: first.schema });
+    await third.inbox.drain();
+    expect(kinds(third)).not.toContain("run_dead");
   });
 });
 
@@ -275,11 +281,11 @@ test("a rescued run goes ahead of a backlog", async () => {
   const order = [];
   const it = on("*", ({ event }) => sleep(5).then(() => order.push(event.id)));
   const t = await open({ handlers: { it }, worker: false, concurrency: 1 });
-  await Promise.all(Array.from({ length: 30 }, () => t.deliver(snapshot())));
-  // Claiming starts at lane 0 and goes round, so this lane would come last.
-  const [crashed] = await t.sql(`
-    update $s._runs set state = 'running', ready = false, lane = -1, attempts = 1, token = gen_random_uuid(), started_at = now(), lease_until = now()
-    where id = 1 returning (select id from $s._events where seq = event_seq)`);
+  const crashed = snapshot();
+  await t.deliver(crashed);
+  await crashInHandlers({ schema: t.schema }, (hang) => ({ it: on("*", hang) }));
+  // These are urgent, so the crashed run would come last.
+  await Promise.all(Array.from({ length: 29 }, () => t.deliver(snapshot("customer.subscription.created"))));
   await t.inbox.drain();
   expect(order).toHaveLength(30);
   expect(order.slice(0, 15)).toContain(crashed.id);

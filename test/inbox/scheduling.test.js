@@ -2,12 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
-import { PRIORITY } from "../../src/queue/choose.sql.js";
 import { business } from "../support/business.js";
+import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { crashInHandlers } from "../support/crash.js";
 import { SECRET, snapshot } from "../support/events.js";
 import { engine, gate, oneConnection, open, openWithStripe as openWithFake, pool } from "../support/inbox.js";
 
-const DAY = 86_400_000;
 const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
 const renewal = (n) => snapshot("invoice.paid", { customer: `cus_${n}`, billing_reason: "subscription_cycle" });
 const openWithStripe = (options, fake) => openWithFake({ secret: [SECRET, "whsec_fake"], ...options }, fake);
@@ -73,9 +73,7 @@ describe("slots", () => {
     const [hang, seen] = [gate(), []];
     const t = await open({ worker: false, handlers: { it: on("*", () => seen.push(1) && hang.pass()) } });
     await deliverAll(t, times(2, renewal));
-    await t.sql(
-      `update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now()`,
-    );
+    await crashInHandlers({ schema: t.schema }, (hangs) => ({ it: on("*", hangs) }), 2);
     t.drainAside();
     await expect.poll(() => seen).toEqual([1]);
     await expect.poll(() => seen).toEqual([1, 1]);
@@ -85,18 +83,25 @@ describe("slots", () => {
     const seen = [];
     const t = await open({ worker: false, handlers: { it: on("*", ({ event }) => void seen.push(event.type)) } });
     for (const type of ["a.first", "a.second", "a.crashed"]) await t.deliver(snapshot(type, { customer: "cus_1" }));
-    await t.sql(`update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now()
-      where id = (select max(id) from $s._runs)`);
+    await crashInHandlers({ schema: t.schema }, (hang) => ({
+      it: on("*", ({ event, retryLater }) => (event.type === "a.crashed" ? hang() : retryLater(10_000))),
+    }));
     await t.inbox.drain();
     expect(seen).toEqual(["a.crashed", "a.first", "a.second"]);
   });
 
   test("a run that died of crashes is retried in its turn", async () => {
     const seen = [];
-    const t = await open({ worker: false, handlers: { it: on("*", ({ event }) => void seen.push(event.type)) } });
+    const options = { worker: false, retry: { maxAttempts: 1, delayMs: () => 0 } };
+    const t = await open({ ...options, handlers: { it: on("*", ({ event }) => void seen.push(event.type)) } });
     for (const type of ["a.failed", "a.crashed"]) await t.deliver(snapshot(type, { customer: "cus_1" }));
-    await t.sql(`update $s._runs set state = 'dead', ready = false, attempts = 25, finished_at = now(),
-      priority = case when id = (select max(id) from $s._runs) then ${PRIORITY.suspect} else priority end`);
+    // The first crash may be another run's fault.
+    for (const _ of [1, 2])
+      await crashInHandlers({ ...options, schema: t.schema }, (hang) => ({
+        it: on("*", ({ event, giveUp }) => (event.type === "a.crashed" ? hang() : giveUp("no"))),
+      }));
+    await t.inbox.drain();
+    expect(await t.runs()).toMatchObject([{ state: "dead" }, { state: "dead" }]);
     await t.inbox.retry({ dead: true });
     await t.inbox.drain();
     expect(seen).toEqual(["a.failed", "a.crashed"]);
@@ -124,11 +129,12 @@ test("a customer's two subscriptions that are both new to the copy are seen toge
     "subscription",
     async ({ objects }) => void seen.push((await objects.list("subscription")).length),
   );
-  const t = await openWithStripe({ handlers: { access }, worker: false });
+  const t = await openWithStripe({ handlers: { access }, worker: false, retry: { delayMs: () => HOUR } });
   times(2, () => t.stripe.create("subscription", { customer: "cus_1", status: "active" }));
   const [first, second] = t.stripe.pending.splice(0);
-  await t.deliver(second);
-  await t.sql("update $s._runs set ready = false, due_at = now() + interval '1 hour'");
+  t.stripe.intercept = () => ({ status: 500 });
+  await t.handle(second);
+  t.stripe.intercept = () => {};
   await t.handle(first);
   expect(seen).toEqual([2]);
 });
@@ -195,10 +201,9 @@ test("a serverless answer waits neither for another process's run nor for the ba
   const query = vi.spyOn(db, "query");
   await t.deliver(snapshot());
   expect((await t.runs()).map(({ state }) => state)).toEqual(["running", "done"]);
-  expect([
-    check.mock.calls.length,
-    query.mock.calls.filter(([sql]) => sql.includes("settle_and_claim")).length < 8,
-  ]).toEqual([1, true]);
+  const statements = query.mock.calls.map(([text]) => text);
+  const mostRepeats = Math.max(...statements.map((text) => statements.filter((other) => other === text).length));
+  expect([check.mock.calls.length, mostRepeats < 8]).toEqual([1, true]);
 });
 
 test.skipIf(oneConnection)(
@@ -208,10 +213,14 @@ test.skipIf(oneConnection)(
     const first = await open(options);
     const second = await open({ ...options, schema: first.schema });
     await first.inbox.start();
-    // The commit that frees the lane waits for this table.
-    await first.sql(`
-      create function $s.wait() returns trigger language plpgsql as 'begin lock $s.effects; return null; end';
-      create constraint trigger wait after insert on $s._attempts initially deferred for each row execute function $s.wait()`);
+    // The commit that frees the lane waits for this table, whichever tables it writes to.
+    await first.sql(`create function $s.wait() returns trigger language plpgsql as $$
+      begin if exists (select from $s.runs where handler = 'it' and state = 'done') then lock $s.effects; end if;
+      return null; end $$`);
+    const tables = "select tablename from pg_tables where schemaname = $1";
+    for (const { tablename } of await first.sql(tables, [first.schema]))
+      await first.sql(`create constraint trigger wait after insert or update or delete on $s.${tablename}
+        initially deferred for each row execute function $s.wait()`);
     const holder = await pool.connect();
     onTestFinished(() => holder.release(true));
     await holder.query(`begin; lock "${first.schema}".effects`);
@@ -234,8 +243,7 @@ test.runIf(engine === "postgres")(
       servicesOf(t.inbox).db.one("select pg_backend_pid() as pid, current_setting('idle_session_timeout') as timeout");
     const before = await ask();
     expect([before.timeout, await ask()]).toEqual(["30s", before]);
-    const later = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 60_000);
-    onTestFinished(() => later.mockRestore());
+    await moveClock(MINUTE);
     expect((await ask()).pid).not.toBe(before.pid);
   },
 );
@@ -249,19 +257,20 @@ describe.runIf(engine === "postgres")("recovery", () => {
       { now: () => Date.now() + clock.offset, readsPerSecond: Infinity },
     );
     await t.inbox.start();
-    await t.sql("update $s._routes set first_seen_at = now() - interval '1 day'");
-    await t.inbox.drain();
+    await moveClock(DAY);
     const { id } = t.stripe.create("customer", {}, { event: false });
     const changeAgo = (ms) => ((clock.offset = -ms), t.stripe.update(id, { ms }), t.stripe.pending.pop());
-    return { ...t, seen, changeAgo };
+    return { ...t, handlers, seen, changeAgo };
   }
 
   test("gets on across calls that are each too short, and says that it has not finished", async () => {
     const t = await installedYesterday();
     const events = times(2000, (n) => t.changeAgo(720_000 - 300 * n));
-    await t.sql(
-      "insert into $s._events (livemode, id, type, created_at, source, deliveries) select false, unnest($1::text[]), 'x', now(), 'webhook', 1",
-      [events.slice(0, -1).map(({ id }) => id)],
+    // All but the last have arrived. No handler takes this type, which saves the test 2,000 runs.
+    const receiver = await open({ handlers: t.handlers, schema: t.schema, worker: false });
+    await deliverAll(
+      receiver,
+      events.slice(0, -1).map((event) => ({ ...event, type: "x" })),
     );
     t.stripe.intercept = () => ({ delayMs: 100 });
     const answers = [];
@@ -273,31 +282,33 @@ describe.runIf(engine === "postgres")("recovery", () => {
     const t = await installedYesterday();
     t.stripe.intercept = () => ({ status: 500 });
     await lifecycleOf(t.inbox).workOnSchedule();
-    await t.sql(
-      `delete from $s._chores; update $s._facts set value = (value::jsonb || '{"beganAt": 1}')::text where name like 'sweep %'`,
-    );
+    await moveClock(HOUR + MINUTE);
     await lifecycleOf(t.inbox).workOnSchedule();
-    expect(t.alerts.at(-1)).toMatchObject({ kind: "recovery_failed", message: expect.stringContaining("is behind") });
+    expect(t.alerts).toContainEqual(
+      expect.objectContaining({ kind: "recovery_failed", message: expect.stringContaining("is behind") }),
+    );
   });
 
-  test.each(["this process", "the database"])(
-    "is not blinded by a sweep while the clock of %s was a day ahead",
-    async (whose) => {
-      const t = await installedYesterday();
-      const ahead = vi.spyOn(Date, "now").mockReturnValue(Date.now() + (whose === "this process" ? DAY : 0));
-      await t.inbox.recover().finally(() => ahead.mockRestore());
-      if (whose === "this process") {
-        expect(await t.sql("select from $s._accounts where recovered_through > now() + interval '1 minute'")).toEqual(
-          [],
-        );
-        await t.sql("delete from $s._chores");
-      } else {
-        await t.sql(`update $s._accounts set recovered_through = now() + interval '1 day';
-        update $s._chores set ended_at = now() + interval '1 day', lease_until = now() + interval '1 day'`);
-      }
-      const { id } = t.changeAgo(120_000);
-      await lifecycleOf(t.inbox).workOnSchedule();
-      expect(t.seen).toEqual([id]);
-    },
-  );
+  test.each([
+    ["at the next sweep", 16 * MINUTE],
+    ["when that day has passed", 2 * DAY],
+  ])("is not blinded by a sweep while the clock of this process was a day ahead: %s", async (_, later) => {
+    const t = await installedYesterday();
+    const ahead = vi.spyOn(Date, "now").mockReturnValue(Date.now() + DAY);
+    await t.inbox.recover().finally(() => ahead.mockRestore());
+    const { id } = t.changeAgo(120_000);
+    await moveClock(later);
+    await lifecycleOf(t.inbox).workOnSchedule();
+    expect(t.seen).toEqual([id]);
+  });
+
+  test("is not blinded by a sweep while every clock was a day ahead", async () => {
+    const t = await installedYesterday();
+    await moveClock(DAY);
+    await t.inbox.recover();
+    await moveClock(-DAY);
+    const { id } = t.changeAgo(120_000);
+    await lifecycleOf(t.inbox).workOnSchedule();
+    expect(t.seen).toEqual([id]);
+  });
 });

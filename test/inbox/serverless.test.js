@@ -4,8 +4,9 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { toLambdaHandler } from "../../src/adapters/lambda.js";
 import { createInbox, on, toCronHandler } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
-import { noteWorkerAlive } from "../../src/health/status.js";
 import { fromRequest } from "../../src/receive/fetch.js";
+import { HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { crashInHandlers } from "../support/crash.js";
 import { delivery, SECRET, sign, snapshot, textOf } from "../support/events.js";
 import { engine, gate, open, openWithStripe } from "../support/inbox.js";
 import { postgresUrl } from "../support/postgres.js";
@@ -47,15 +48,15 @@ describe("the cron route", () => {
 
   test("rescues, retries and recovers", async () => {
     setEnv("CRON_SECRET", "s3cret");
-    let age = 0;
-    const before = await openWithStripe({ handlers, worker: false }, { now: () => Date.now() - age });
+    const before = await openWithStripe({ handlers, worker: false });
     before.stripe.afterDelivery = () => {};
-    for (const id of ["cus_frozen", "cus_waiting"]) before.stripe.create("customer", { id });
+    before.stripe.create("customer", { id: "cus_frozen" });
     await before.stripe.deliver();
-    age = 120_000;
+    await crashInHandlers({ schema: before.schema }, (hang) => ({ it: on("*", hang) }));
+    before.stripe.create("customer", { id: "cus_waiting" });
+    await before.stripe.deliver();
     before.stripe.create("customer", { id: "cus_missed" });
-    await before.sql(`update $s._runs set state = 'running', ready = false, token = gen_random_uuid(), attempts = 1, started_at = now(), lease_until = now() where object_id = 'cus_frozen';
-      update $s._routes set first_seen_at = now() - interval '1 hour'`);
+    await moveClock(2 * MINUTE);
 
     const t = await open({ ...before.stripe.options, handlers, schema: before.schema, serverless: true });
     expect(await (await call(t, "Bearer s3cret")).json()).toEqual({ drained: true });
@@ -67,8 +68,9 @@ test("with no schedule, a delivery recovers what was missed, and leaves that to 
   const missOne = async (scheduled) => {
     const before = await openWithStripe({ handlers, worker: false }, { now: () => Date.now() - 120_000 });
     await before.inbox.start();
-    await before.sql("update $s._routes set first_seen_at = now() - interval '1 hour'");
-    if (scheduled) await noteWorkerAlive(servicesOf(before.inbox).db);
+    await moveClock(HOUR);
+    // This one has no key, so it recovers nothing itself.
+    if (scheduled) await lifecycleOf((await open({ handlers, schema: before.schema })).inbox).workOnSchedule();
     before.stripe.create("customer", { id: "cus_missed" });
     const t = await open({
       ...before.stripe.options,
@@ -151,9 +153,12 @@ describe("on Lambda", () => {
 });
 
 test.runIf(engine === "postgres")("a delivery that stands in for the schedule opens no more connections", async () => {
-  const t = await open({ handlers, serverless: true, database: await postgresUrl() });
+  const t = await openWithStripe({ handlers, secret: SECRET, serverless: true, database: await postgresUrl() });
+  await t.inbox.start();
+  t.stripe.create("customer", { id: "cus_missed" });
+  await moveClock(20 * MINUTE);
   await t.deliver(snapshot());
-  expect(await t.sql("select from $s._chores where name = 'status check' and ended_at is not null")).toHaveLength(1);
+  expect(await t.sql("select from $s.events where source = 'recovery'")).toHaveLength(1);
   expect(t.inbox.pool.totalCount).toBeLessThanOrEqual(1);
 });
 
@@ -164,7 +169,7 @@ describe("after a deploy that adds a handler", () => {
     const t = await open({ handlers: { added: on("a.*", added) }, schema: old.schema, serverless: true });
     await t.inbox.start();
     for (const _ of [1, 2, 3]) await old.deliver(snapshot("a.missed", { customer: "cus_1" }));
-    return t;
+    return { ...t, old };
   }
   const states = async (t) => (await t.runs()).map(({ state }) => state);
 
@@ -182,7 +187,7 @@ describe("after a deploy that adds a handler", () => {
 
   test("what catch-up has queued is run, also if it then fails", async () => {
     const t = await deployed(() => {});
-    await noteWorkerAlive(servicesOf(t.inbox).db);
+    await lifecycleOf(t.old.inbox).workOnSchedule();
     vi.spyOn(servicesOf(t.inbox).newRuns, "ring").mockImplementation(() => {});
     const { db } = servicesOf(t.inbox);
     const query = db.query.bind(db);

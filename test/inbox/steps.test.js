@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { on } from "../../src/index.js";
+import { SLOW_RENEWAL, takeOver } from "../support/crash.js";
 import { snapshot } from "../support/events.js";
 import { gate, oneConnection, open, pool } from "../support/inbox.js";
 
@@ -30,12 +31,14 @@ describe("transaction", () => {
 
   test.skipIf(oneConnection)("cannot commit once the run has been taken over", async () => {
     const held = gate();
-    const t = await openWith(({ transaction }) =>
-      transaction("record", async (db) => (await t.write(db, "late"), held.pass())),
+    const t = await openWith(
+      ({ attempt, transaction }) =>
+        attempt === 1 && transaction("record", async (db) => (await t.write(db, "late"), held.pass())),
+      SLOW_RENEWAL,
     );
     await t.deliver(snapshot());
     await held.reached;
-    await t.sql("update $s._runs set token = gen_random_uuid()");
+    await takeOver(t);
     held.open();
     await expect.poll(t.log.text).toContain("lost its lease");
     expect(await t.effects()).toEqual([]);

@@ -4,8 +4,9 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { on, onChange } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { readStatus } from "../../src/health/status.js";
+import { SLOW_RENEWAL, takeOver } from "../support/crash.js";
 import { newId, snapshot } from "../support/events.js";
-import { engine, oneConnection, open, openWithStripe } from "../support/inbox.js";
+import { engine, gate, oneConnection, open, openWithStripe } from "../support/inbox.js";
 import { postgresUrl } from "../support/postgres.js";
 
 const openWith = (callback, options) =>
@@ -141,12 +142,17 @@ test("a transaction can choose its isolation level, and outlast a heartbeat", as
 });
 
 test.skipIf(oneConnection)("a serializable transaction cannot commit once its run has been taken over", async () => {
-  const t = await openWith(async (db) => {
+  const held = gate();
+  const t = await openWith(async (db, { attempt }) => {
+    if (attempt > 1) return;
     await db.query("set transaction isolation level serializable");
     await t.write(db, "late");
-    await t.sql("update $s._runs set token = gen_random_uuid() where id in (select id from $s._runs for update)");
-  });
+    await held.pass();
+  }, SLOW_RENEWAL);
   await t.deliver(snapshot());
+  await held.reached;
+  await takeOver(t);
+  held.open();
   await expect.poll(t.log.text).toContain("lost its lease");
   expect(await t.effects()).toEqual([]);
 });

@@ -112,10 +112,10 @@ describe.skipIf(!available.postgres)("on PostgreSQL", () => {
     const app = await project(null, { engine: "postgres" });
     const results = await Promise.all(Array.from({ length: 8 }, () => app.run(["migrate"])));
     expect(results.map(({ code, stderr }) => [code, stderr])).toEqual(Array(8).fill([0, ""]));
-    expect(await app.sql("select version from stripe_inbox._migrations order by 1")).toEqual([
-      { version: 1 },
-      { version: 2 },
-    ]);
+    const alone = await project(null, { engine: "postgres" });
+    await alone.run(["migrate"]);
+    const versions = "select version from stripe_inbox._migrations order by 1";
+    expect(await app.sql(versions)).toEqual(await alone.sql(versions));
   });
 
   test.skipIf(!available.cluster)(

@@ -18,10 +18,14 @@ export const oneConnection = engine === "embedded" || engine === "pool-of-one";
 const poolSize = { pgbouncer: 20, "pool-of-one": 1 }[engine];
 const bouncer = poolSize && (await startPgBouncer(await postgresUrl(), poolSize));
 
-export const pool =
-  engine === "embedded"
-    ? embeddedPool()
-    : new pg.Pool({ connectionString: bouncer?.url ?? (await postgresUrl()), max: oneConnection ? 1 : 15 });
+const connectionString = engine !== "embedded" && (bouncer?.url ?? (await postgresUrl()));
+const folder = engine === "embedded" && copyEmbeddedDatabase();
+
+/** Another pool to the database of this file. Whoever asks for it ends it. */
+export const newPool = (max) =>
+  folder ? new EmbeddedPool(() => openFolder(folder), max) : new pg.Pool({ connectionString, max });
+
+export const pool = newPool(engine === "pool-of-one" ? 1 : 15);
 
 afterAll(async () => {
   await pool.end();
@@ -29,10 +33,10 @@ afterAll(async () => {
   bouncer?.remove();
 });
 
-function embeddedPool() {
-  const folder = mkdtempSync(join(inject("scratch"), "db-"));
-  cpSync(join(inject("scratch"), "template"), join(folder, "data"), { recursive: true });
-  return new EmbeddedPool(() => openFolder(folder), 15);
+function copyEmbeddedDatabase() {
+  const copy = mkdtempSync(join(inject("scratch"), "db-"));
+  cpSync(join(inject("scratch"), "template"), join(copy, "data"), { recursive: true });
+  return copy;
 }
 
 export function recordingLogger() {
