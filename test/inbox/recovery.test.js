@@ -3,7 +3,7 @@ import { on, onChange } from "../../src/index.js";
 import { lifecycleOf } from "../../src/lifecycle/internals.js";
 import { toBullMQ } from "../../src/relays/index.js";
 import { DAY, MINUTE, moveClock } from "../support/clock.js";
-import { open, openWithStripe } from "../support/inbox.js";
+import { openWithStripe } from "../support/inbox.js";
 
 async function recording(types, options, fake) {
   const seen = [];

@@ -17,7 +17,7 @@ globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
 });
 
 // Node takes this header from the real clock, and the inbox takes Stripe's time from it.
-const { writeHead } = ServerResponse.prototype;
+const writeHead = Reflect.get(ServerResponse.prototype, "writeHead");
 ServerResponse.prototype.writeHead = function (...args) {
   if (!this.hasHeader("date")) this.setHeader("date", new Date(shiftedNow()).toUTCString());
   return writeHead.apply(this, args);
