@@ -53,7 +53,8 @@ export function toLambdaHandler(inbox: Inbox): (event: LambdaEvent) => Promise<L
     }
     if (HOLDS_STRIPE_EVENT.test(JSON.stringify(event ?? null))) {
       throw notStored(
-        "Let the EventBridge rule invoke this function directly, with the whole event and no queue between. API Gateway needs a proxy integration.",
+        "Let the EventBridge rule invoke this function directly, with the whole event and no queue between. " +
+          "API Gateway needs a proxy integration.",
       );
     }
     const drained = await lifecycle.workOnSchedule(undefined, PLATFORM);

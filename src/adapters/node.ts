@@ -9,7 +9,8 @@ import { textAt } from "../util/json.js";
 export type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 
 /**
- * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express, NestJS or the Next.js Pages Router.
+ * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express,
+ * NestJS or the Next.js Pages Router.
  *
  * @example
  * app.post("/webhooks/stripe", toNodeHandler(inbox)); // before express.json()

@@ -57,14 +57,16 @@ export function readSettings(options: InboxOptions, env = process.env, perReques
 
 function notPerRequest(): InboxError {
   return missing(
-    "On Cloudflare Workers a connection cannot outlive its request. Make the inbox in toWorkerHandler, from stripe-inbox/cloudflare.",
+    "On Cloudflare Workers a connection cannot outlive its request. " +
+      "Make the inbox in toWorkerHandler, from stripe-inbox/cloudflare.",
   );
 }
 
 function whyNotEmbedded(mode: Settings["mode"], serverless: boolean): InboxError | undefined {
   if (serverless) {
     return missing(
-      "A serverless inbox needs PostgreSQL: set DATABASE_URL or the database option. The embedded database would vanish with the instance.",
+      "A serverless inbox needs PostgreSQL: set DATABASE_URL or the database option. " +
+        "The embedded database would vanish with the instance.",
     );
   }
   if (mode === "test") return undefined;
@@ -93,7 +95,8 @@ function readSecrets(given: string | (string | undefined)[] | undefined): string
   const secrets = splitSecrets(...[given].flat());
   if (secrets.some((secret) => /^(sk|rk|pk)_/.test(secret))) {
     throw invalid(
-      "secret (STRIPE_WEBHOOK_SECRET) is an API key. The signing secret belongs to the webhook endpoint and starts with whsec_.",
+      "secret (STRIPE_WEBHOOK_SECRET) is an API key. " +
+        "The signing secret belongs to the webhook endpoint and starts with whsec_.",
     );
   }
   if (secrets.some((secret) => /^(we|ed)_/.test(secret))) {

@@ -36,7 +36,8 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   const file = findConfig(command);
   if (!file)
     throw usageError(
-      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder or in src/. Run \`stripe-inbox init\`, or name one with --config.`,
+      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder or in src/. ` +
+        "Run `stripe-inbox init`, or name one with --config.",
     );
 
   const exported = await importAsTheApplicationDoes<Inbox | Inbox[]>(resolve(file)).catch((cause: unknown) => {

@@ -9,7 +9,10 @@ export interface DashboardOptions {
    * Default: HTTP Basic, with any user name and `STRIPE_INBOX_DASHBOARD_PASSWORD`.
    */
   authorize?: (request: Request) => boolean | Response | Promise<boolean | Response>;
-  /** The path that browsers see it at. Needed only behind a proxy that rewrites paths, or under a path such as `/events`. */
+  /**
+   * The path that browsers see it at.
+   * Needed only behind a proxy that rewrites paths, or under a path such as `/events`.
+   */
   basePath?: string;
 }
 

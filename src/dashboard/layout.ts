@@ -27,7 +27,8 @@ export interface Page {
 const SECTIONS = { Overview: "", Payments: "/payments", Events: "/events", Failures: "/failures" };
 const TRAY = "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5";
 const ICON = `data:image/svg+xml,${encodeURIComponent(
-  `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#5b54e8" stroke-width="2"><path d="${TRAY}"/></svg>`,
+  '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#5b54e8" stroke-width="2">' +
+    `<path d="${TRAY}"/></svg>`,
 )}`;
 
 export function layout({ inbox, base, query, notice }: View, { title, section, content }: Page): Html {
@@ -45,13 +46,19 @@ export function layout({ inbox, base, query, notice }: View, { title, section, c
 <body>
   <a class="skip" href="#main">Skip to the content</a>
   <header class="top ${mode.toLowerCase()}"><div>
-    <a class="brand" href="${base || "/"}"><svg viewBox="0 0 24 24" aria-hidden="true"><path d="${TRAY}"/></svg>stripe-inbox</a>
+    <a class="brand" href="${base || "/"}">
+      <svg viewBox="0 0 24 24" aria-hidden="true"><path d="${TRAY}"/></svg>stripe-inbox
+    </a>
     <span class="mode">${mode} mode</span>
     <nav aria-label="Sections">
-      ${Object.entries(SECTIONS).map(([name, path]) => html`<a href="${base + path || "/"}" aria-current="${name === section ? "page" : "false"}">${name}</a>`)}
+      ${Object.entries(SECTIONS).map(
+        ([name, path]) =>
+          html`<a href="${base + path || "/"}" aria-current="${name === section ? "page" : "false"}">${name}</a>`,
+      )}
     </nav>
     <form role="search" action="${base}/events">
-      <input type="search" name="q" value="${query.get("q")}" placeholder="Email, user id or any Stripe id" aria-label="Search by email, user id, reference or any Stripe id" autocapitalize="none" spellcheck="false">
+      <input type="search" name="q" value="${query.get("q")}" placeholder="Email, user id or any Stripe id"
+        aria-label="Search by email, user id, reference or any Stripe id" autocapitalize="none" spellcheck="false">
     </form>
   </div></header>
   <main id="main">

@@ -12,14 +12,24 @@ export function moneyTable(sums: MoneySum[]): Html {
       html`<span class="${amount === 0 ? "muted" : tone}">${formatAmount(amount, sum.currency)}</span>`;
     const open = sum.count - sum.handled - sum.skipped;
     const currency = sum.currency?.toUpperCase() ?? "No currency";
+    const skipped = sum.skipped > 0 && html`<small>, ${number(sum.skipped)} skipped</small>`;
+    const notHandled =
+      open > 0
+        ? html`<span class="toned problem">${money(sum.open)}</span> <small>in ${plural(open, "payment")}</small>`
+        : html`<span class="muted">None</span>`;
     return html`<tr>
-      <td><div class="row concern ${open > 0 ? "warning" : "ok"}"><span class="strong">${sum.day || currency}</span>${sum.day && html`<small>${currency}</small>`}</div></td>
+      <td><div class="row concern ${open > 0 ? "warning" : "ok"}">
+        <span class="strong">${sum.day || currency}</span>${sum.day && html`<small>${currency}</small>`}
+      </div></td>
       <td class="right" data-label="In">${money(sum.in, "strong")}</td>
       <td class="right" data-label="Back">${money(sum.back)}</td>
-      <td class="right" data-label="Handled">${number(sum.handled)} of ${number(sum.count)}${sum.skipped > 0 && html`<small>, ${number(sum.skipped)} skipped</small>`}</td>
-      <td class="right" data-label="Not handled">${open > 0 ? html`<span class="toned problem">${money(sum.open)}</span> <small>in ${plural(open, "payment")}</small>` : html`<span class="muted">None</span>`}</td>
+      <td class="right" data-label="Handled">${number(sum.handled)} of ${number(sum.count)}${skipped}</td>
+      <td class="right" data-label="Not handled">${notHandled}</td>
     </tr>`;
   };
   const titles = ["In", "Back", "Handled", "Not handled"].map((title) => html`<th class="right">${title}</th>`);
-  return html`<table><thead><tr><th>${sums[0]?.day ? "Day (UTC)" : "Currency"}</th>${titles}</tr></thead><tbody>${sums.map(row)}</tbody></table>`;
+  return html`<table>
+    <thead><tr><th>${sums[0]?.day ? "Day (UTC)" : "Currency"}</th>${titles}</tr></thead>
+    <tbody>${sums.map(row)}</tbody>
+  </table>`;
 }

@@ -14,10 +14,15 @@ export async function neverArrived({ inbox, query }: View, subject: Subject): Pr
   const found = await findNeverArrived(inbox, subject, patient ? undefined : QUICK_MS);
   if (found?.error && !patient) {
     const again = new URLSearchParams([...query, ["ask", "stripe"]]).toString();
-    return html`<p class="row muted">This is what the inbox has. Stripe has not said yet whether more events exist.<a class="button" href="?${again}">Ask Stripe</a></p>`;
+    return html`<p class="row muted">
+      This is what the inbox has. Stripe has not said yet whether more events exist.
+      <a class="button" href="?${again}">Ask Stripe</a>
+    </p>`;
   }
   if (!found)
-    return html`<p class="muted">With an API key, this page also shows the events that Stripe has and the inbox lacks.</p>`;
+    return html`<p class="muted">
+      With an API key, this page also shows the events that Stripe has and the inbox lacks.
+    </p>`;
   if (found.error)
     return html`<p class="notice warning">Stripe could not be asked for missing events: ${found.error}</p>`;
 
@@ -26,13 +31,23 @@ export async function neverArrived({ inbox, query }: View, subject: Subject): Pr
   const reach = found.searchedBackTo ? html`back to ${ago(found.searchedBackTo)}` : "of the last 30 days";
   const rest = others.length > 0 && ` Stripe also has these, which no handler takes: ${others.join(", ")}.`;
   if (needed.length === 0)
-    return html`<p class="muted">Checked against Stripe's events ${reach}: none that a handler needs is missing.${rest}</p>`;
+    return html`<p class="muted">
+      Checked against Stripe's events ${reach}: none that a handler needs is missing.${rest}
+    </p>`;
 
   return card(
     `${plural(needed.length, "event")} never arrived`,
     html`<ul class="list">
-      ${needed.map(({ id, type, createdAt }) => html`<li class="row">${badge("missing")}<span class="strong">${type}</span><span class="id muted">${id}</span><small class="end">${ago(createdAt)}</small></li>`)}
-      <li class="muted">Recovery brings in missed events every 15 minutes. To do it now, run <code>stripe-inbox recover</code>; for those from before a handler was added, with <code>--since</code>.${rest}</li>
+      ${needed.map(
+        ({ id, type, createdAt }) => html`<li class="row">
+          ${badge("missing")}<span class="strong">${type}</span><span class="id muted">${id}</span>
+          <small class="end">${ago(createdAt)}</small>
+        </li>`,
+      )}
+      <li class="muted">
+        Recovery brings in missed events every 15 minutes. To do it now, run <code>stripe-inbox recover</code>;
+        for those from before a handler was added, with <code>--since</code>.${rest}
+      </li>
     </ul>`,
     html`Stripe's events ${reach}`,
   );

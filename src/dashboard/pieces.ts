@@ -4,7 +4,9 @@ import { relativeTime, utc } from "../util/time.js";
 import type { Html, View } from "./layout.js";
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {
-  return html`<section class="card"><header class="row"><h2>${title}</h2><span class="end muted">${aside}</span></header>${body}</section>`;
+  return html`<section class="card">
+    <header class="row"><h2>${title}</h2><span class="end muted">${aside}</span></header>${body}
+  </section>`;
 }
 
 export function empty(title: string, advice: Html | string): Html {
@@ -18,7 +20,8 @@ export function badge(word: string): Html {
 
 /** Entries with no value are left out. */
 export function facts(entries: Record<string, Html | Html[] | string | false | null | undefined>): Html {
-  return html`<dl class="facts">${Object.entries(entries).map(([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`)}</dl>`;
+  const rows = Object.entries(entries).map(([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`);
+  return html`<dl class="facts">${rows}</dl>`;
 }
 
 export function ago(time: Date): Html {
@@ -49,7 +52,8 @@ export function stripeLink({ inbox }: View, account: string | null, ...path: str
   const parts = [account?.split("/").at(-1), !inbox.db.livemode && "test", ...path].flatMap((part) =>
     part ? encodeURIComponent(part) : [],
   );
-  return html`<a class="button end" href="https://dashboard.stripe.com/${parts.join("/")}" rel="noreferrer">Open in Stripe ↗</a>`;
+  const url = `https://dashboard.stripe.com/${parts.join("/")}`;
+  return html`<a class="button end" href="${url}" rel="noreferrer">Open in Stripe ↗</a>`;
 }
 
 export function exactly(time: Date): Html {
@@ -69,7 +73,8 @@ export function actionButton(
   query: Record<string, string>,
   style = "",
 ): Html {
-  return html`<form method="post" action="${base}/${action}?${new URLSearchParams(query).toString()}"><button class="${style}">${label}</button></form>`;
+  const url = `${base}/${action}?${new URLSearchParams(query).toString()}`;
+  return html`<form method="post" action="${url}"><button class="${style}">${label}</button></form>`;
 }
 
 export function dismissLink({ base }: View, query: { id: string; handler: string; back: string }): Html {

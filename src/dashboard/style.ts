@@ -13,7 +13,10 @@ export const STYLE = `
   }
 }
 * { box-sizing: border-box; }
-body { margin: 0; background: var(--page); color: var(--text); font: 14px/1.5 Inter, system-ui, sans-serif; overflow-wrap: anywhere; }
+body {
+  margin: 0; background: var(--page); color: var(--text); font: 14px/1.5 Inter, system-ui, sans-serif;
+  overflow-wrap: anywhere;
+}
 a { color: var(--accent); text-decoration: none; }
 a:hover, p a { text-decoration: underline; }
 :focus-visible { outline: 2px solid var(--accent); outline-offset: 2px; }
@@ -22,12 +25,20 @@ ul, ol { list-style: none; }
 h1 { font-size: 22px; letter-spacing: -.02em; }
 h2, h3 { font-size: 14px; font-weight: 600; }
 code, pre, .id { font: 12px/1.6 var(--mono); }
-pre { padding: 12px 14px; background: var(--sunken); border-radius: 8px; white-space: pre-wrap; max-height: 34rem; overflow: auto; }
+pre {
+  padding: 12px 14px; background: var(--sunken); border-radius: 8px; white-space: pre-wrap; max-height: 34rem;
+  overflow: auto;
+}
 small, .muted { color: var(--muted); font-size: 12.5px; font-weight: 400; }
 time { white-space: nowrap; }
 summary { cursor: pointer; color: var(--muted); font-size: 12.5px; }
-input, select, button, .button { font: inherit; color: inherit; height: 34px; padding: 0 12px; background: var(--card); border: 1px solid var(--line); border-radius: 8px; min-width: 0; }
-button, .button { display: inline-flex; align-items: center; font-weight: 500; white-space: nowrap; overflow: hidden; cursor: pointer; }
+input, select, button, .button {
+  font: inherit; color: inherit; height: 34px; padding: 0 12px; background: var(--card); border: 1px solid var(--line);
+  border-radius: 8px; min-width: 0;
+}
+button, .button {
+  display: inline-flex; align-items: center; font-weight: 500; white-space: nowrap; overflow: hidden; cursor: pointer;
+}
 button:hover, .button:hover { border-color: var(--muted); text-decoration: none; }
 button.primary { background: var(--accent); border-color: var(--accent); color: var(--card); }
 
@@ -35,14 +46,23 @@ button.small { height: 26px; padding: 0 10px; font-size: 12.5px; }
 
 .skip, .unseen { position: absolute; left: -999px; }
 .skip:focus { left: 8px; top: 8px; z-index: 2; padding: 8px 12px; background: var(--card); }
-.top { position: sticky; top: 0; z-index: 1; background: var(--card); border-bottom: 1px solid var(--line); border-top: 3px solid var(--mode); --mode: var(--good); --tone: var(--good); }
+.top {
+  position: sticky; top: 0; z-index: 1; background: var(--card); border-bottom: 1px solid var(--line);
+  border-top: 3px solid var(--mode); --mode: var(--good); --tone: var(--good);
+}
 .top.test { --mode: var(--test); --tone: var(--warn); }
 .top > div, main { max-width: 1180px; margin: 0 auto; padding: 10px 24px; }
 .top > div { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 12px; }
-.brand { display: flex; align-items: center; gap: 8px; color: inherit; font-size: 15px; font-weight: 650; letter-spacing: -.01em; }
+.brand {
+  display: flex; align-items: center; gap: 8px; color: inherit; font-size: 15px; font-weight: 650;
+  letter-spacing: -.01em;
+}
 .brand svg { width: 22px; fill: none; stroke: var(--accent); stroke-width: 2; stroke-linejoin: round; }
 .top nav { display: flex; gap: 2px; margin-left: 12px; }
-.top nav a { white-space: nowrap; padding: 6px 10px; border-radius: 8px; color: var(--muted); font-weight: 500; text-decoration: none; }
+.top nav a {
+  white-space: nowrap; padding: 6px 10px; border-radius: 8px; color: var(--muted); font-weight: 500;
+  text-decoration: none;
+}
 .top nav a:hover, .top nav [aria-current=page] { color: var(--text); background: var(--sunken); }
 .top form { flex: 0 1 340px; margin-left: auto; }
 .top input { width: 100%; background: var(--sunken); }
@@ -67,8 +87,12 @@ main { padding-block: 28px 64px; }
 .retrying, .warning, .recovered, .paused, .postponed { --tone: var(--warn); }
 .dead, .failed, .crashed, .problem, .missing { --tone: var(--bad); }
 .running, .waiting { --tone: var(--accent); }
-.badge, .mode, .notice { color: var(--tone, var(--muted)); background: color-mix(in srgb, var(--tone, var(--muted)) 12%, transparent); }
-.badge, .mode { display: inline-block; padding: 1px 9px; border-radius: 99px; font-size: 12px; font-weight: 550; white-space: nowrap; }
+.badge, .mode, .notice {
+  color: var(--tone, var(--muted)); background: color-mix(in srgb, var(--tone, var(--muted)) 12%, transparent);
+}
+.badge, .mode {
+  display: inline-block; padding: 1px 9px; border-radius: 99px; font-size: 12px; font-weight: 550; white-space: nowrap;
+}
 .toned { color: var(--tone); font-weight: 600; }
 .concern { flex-wrap: nowrap; }
 .concern::before { content: ""; flex: none; width: 8px; height: 8px; border-radius: 50%; background: var(--tone); }
@@ -86,7 +110,10 @@ pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, tr
 .chart figcaption { display: flex; justify-content: space-between; }
 .events { fill: var(--bar); --key: var(--bar); }
 .failures { fill: var(--bad); --key: var(--bad); }
-.key::before { content: ""; display: inline-block; width: 9px; height: 9px; margin-right: 6px; border-radius: 2px; background: var(--key); }
+.key::before {
+  content: ""; display: inline-block; width: 9px; height: 9px; margin-right: 6px; border-radius: 2px;
+  background: var(--key);
+}
 
 table { width: 100%; border-collapse: collapse; }
 th, td { padding: 10px 9px; text-align: left; }
@@ -102,7 +129,10 @@ td .muted.id { display: block; font-size: 11px; }
 .timeline { padding: 8px 18px; }
 .timeline li { position: relative; padding: 8px 0 8px 24px; }
 .timeline li::before { content: ""; position: absolute; inset: 0 auto 0 4px; border-left: 2px solid var(--line); }
-.timeline li::after { content: ""; position: absolute; left: 0; top: 14px; width: 10px; height: 10px; border-radius: 50%; background: var(--tone, var(--muted)); box-shadow: 0 0 0 3px var(--card); }
+.timeline li::after {
+  content: ""; position: absolute; left: 0; top: 14px; width: 10px; height: 10px; border-radius: 50%;
+  background: var(--tone, var(--muted)); box-shadow: 0 0 0 3px var(--card);
+}
 .filters label { display: flex; flex-direction: column; flex: 1 1 160px; gap: 2px; min-width: 0; }
 .filters { align-items: end; }
 

@@ -154,15 +154,18 @@ export class Database {
     }, pool);
   }
 
-  /** A cached answer to a claim would run a handler twice. Hyperdrive caches no text that names `now()`, and no text comes twice. */
+  /**
+   * A cached answer to a claim would run a handler twice.
+   * Hyperdrive caches no text that names `now()`, and no text comes twice.
+   */
   #uncached(text: string): string {
     return this.connecting.behindCache ? `/* now() ${randomUUID()} */ ${text}` : text;
   }
 
   /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
   readonly #hasUsualDefaults = cacheSuccess(async () => {
-    const text =
-      "select current_setting('transaction_isolation') = 'read committed' and current_setting('datestyle') like 'ISO%' as usual";
+    const text = `select current_setting('transaction_isolation') = 'read committed'
+        and current_setting('datestyle') like 'ISO%' as usual`;
     const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
     try {
       return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;

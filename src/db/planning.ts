@@ -1,4 +1,7 @@
-/** Plans are made once per connection, perhaps while the tables are still empty, and have to stay right when they are large. */
+/**
+ * Plans are made once per connection, perhaps while the tables are still empty,
+ * and have to stay right when they are large.
+ */
 export const plannedOnce = "set plan_cache_mode = force_generic_plan set jit = off set enable_seqscan = off";
 
 /** For the functions on the hot path. They look up one index at a time, and wait for no lock for long. */

@@ -41,7 +41,8 @@ export async function setForSession(
   onlyIf?: string,
 ): Promise<void> {
   const statement = {
-    text: "select set_config($1, $2, false) where pg_backend_pid() = $3 and ($4::text is null or current_setting($1, true) = $4)",
+    text: `select set_config($1, $2, false)
+           where pg_backend_pid() = $3 and ($4::text is null or current_setting($1, true) = $4)`,
     values: [name, value, at(client, "processID"), onlyIf],
     query_timeout: DATABASE_TIMEOUT_MS,
   };

@@ -54,7 +54,8 @@ const TLS_FIXES: [RegExp, string][] = [
   ],
   [
     /SELF_SIGNED|UNABLE_TO_(VERIFY|GET_ISSUER)/,
-    "The database's certificate is not from a known authority. Name your provider's in the URL with sslrootcert=<file>, or use sslmode=require, which does not check it.",
+    "The database's certificate is not from a known authority. " +
+      "Name your provider's in the URL with sslrootcert=<file>, or use sslmode=require, which does not check it.",
   ],
   [
     /ENOENT.* open /,

@@ -46,7 +46,8 @@ export function forward(url: string, { secret, ...options }: ForwardOptions = {}
     // Only the origin is named, since a path or a query may hold a token.
     if (!response.ok)
       throw new Error(
-        `${target.origin} answered ${response.status}${response.status < 400 ? ", and redirects are not followed" : ""}.`,
+        `${target.origin} answered ` +
+          `${response.status}${response.status < 400 ? ", and redirects are not followed" : ""}.`,
       );
   });
 }

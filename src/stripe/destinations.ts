@@ -103,7 +103,9 @@ export async function setEnabled(reader: Reader, { id, format }: Destination, en
   else await reader.post(`${PATHS.thin}/${id}/${enabled ? "enable" : "disable"}`, {});
 }
 
-/** As patterns, what any of the account's endpoints is subscribed to. Everything, if it has none or may not list them. */
+/**
+ * As patterns, what any of the account's endpoints is subscribed to. Everything, if it has none or may not list them.
+ */
 export async function subscribedTypes(reader: Reader): Promise<string[]> {
   const everything = ["*", "v1.*", "v2.*"];
   try {

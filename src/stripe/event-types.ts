@@ -16,7 +16,8 @@ const DECLARATIONS = [
 export const SYNCHRONOUS = "issuing_authorization.request";
 
 /**
- * Stripe takes whole names, or `*` for all snapshot events. So a pattern becomes the types that the installed SDK knows.
+ * Stripe takes whole names, or `*` for all snapshot events.
+ * So a pattern becomes the types that the installed SDK knows.
  * If it knows none, a snapshot pattern becomes `*`, and a thin one stays for Stripe to refuse.
  */
 export function typesMatching(patterns: string[]): string[] {

@@ -93,7 +93,9 @@ async function fetchAt(
   return object;
 }
 
-/** An answer whose kind and id have been checked. For the rest of its shape, the SDK's types are all there is to go by. */
+/**
+ * An answer whose kind and id have been checked. For the rest of its shape, the SDK's types are all there is to go by.
+ */
 export function asTyped<Typed>(object: JsonObject): Typed {
   // oxlint-disable-next-line typescript/consistent-type-assertions
   return object as Typed;

@@ -5,7 +5,9 @@ import type { Reader } from "./reader.js";
 /** The first delivery may be waiting for the answer. */
 const TIMEOUT_MS = 2000;
 
-/** The id of the account that the API key belongs to. Empty if Stripe does not tell, and null if it cannot be asked now. */
+/**
+ * The id of the account that the API key belongs to. Empty if Stripe does not tell, and null if it cannot be asked now.
+ */
 export async function ownAccountOf(reader: Reader): Promise<string | null> {
   try {
     const read = { account: null, patienceMs: TIMEOUT_MS };

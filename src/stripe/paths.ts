@@ -2,7 +2,10 @@ import { referenceAt, type Envelope } from "../events/envelope.js";
 import { at, textAt } from "../util/json.js";
 import { isKind, KINDS, subjectOfEvent } from "./kinds.js";
 
-/** Where the kinds that have no copy are fetched. `{name}` is the object's field of that name; the first that fits is used. */
+/**
+ * Where the kinds that have no copy are fetched.
+ * `{name}` is the object's field of that name; the first that fits is used.
+ */
 const OTHER_PATHS: Record<string, string[]> = {
   balance: ["/v1/balance"],
   balance_settings: ["/v1/balance_settings"],
@@ -21,11 +24,13 @@ const OTHER_PATHS: Record<string, string[]> = {
 
 /** These are at their own name in the plural: `radar.early_fraud_warning` at `/v1/radar/early_fraud_warnings/{id}`. */
 const REGULAR = new Set(
-  `application_fee apps.install billing.credit_balance_transaction billing.credit_grant billing.meter billing_portal.configuration
+  `application_fee apps.install billing.credit_balance_transaction billing.credit_grant billing.meter
+   billing_portal.configuration
    climate.order climate.product coupon file financial_connections.account identity.verification_session invoice_payment
    invoiceitem issuing.authorization issuing.card issuing.cardholder issuing.dispute issuing.personalization_design
    issuing.token issuing.transaction mandate payment_link plan promotion_code quote
-   radar.early_fraud_warning reporting.report_run reporting.report_type review setup_intent source tax_rate terminal.reader
+   radar.early_fraud_warning reporting.report_run reporting.report_type review setup_intent source tax_rate
+   terminal.reader
    test_helpers.test_clock topup treasury.credit_reversal treasury.debit_reversal treasury.financial_account
    treasury.inbound_transfer treasury.outbound_payment treasury.outbound_transfer treasury.received_credit
    treasury.received_debit terminal.device_asset_version three_d_secure.authentication`.split(/\s+/),
@@ -55,9 +60,8 @@ export function pathOf(envelope: Envelope): string | null {
 }
 
 const DELETABLE = new Set(
-  "account bank_account card coupon customer invoice invoiceitem payment_method person plan price product tax_id terminal.reader test_helpers.test_clock".split(
-    " ",
-  ),
+  `account bank_account card coupon customer invoice invoiceitem payment_method person plan price product tax_id
+   terminal.reader test_helpers.test_clock`.split(/\s+/),
 );
 
 /** Stripe never deletes the other kinds, so for them a 404 means that the key is another account's. */

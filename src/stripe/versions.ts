@@ -10,7 +10,9 @@ export const SDK_VERSION: string = Stripe.API_VERSION ?? new Stripe("sk_test_unu
 export const SDK_RELEASE = releaseOf(SDK_VERSION);
 export const SDK_MAJOR = Number.parseInt(Stripe.PACKAGE_VERSION);
 
-/** What only the inbox reads, and older API versions lack, with the version to ask in. No handler sees these answers. */
+/**
+ * What only the inbox reads, and older API versions lack, with the version to ask in. No handler sees these answers.
+ */
 const FIRST_VERSIONS = {
   "/v1/invoice_payments": "2025-03-31.basil",
   "/v2/core/event": "2026-09-30.endive",

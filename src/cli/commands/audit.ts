@@ -42,7 +42,8 @@ Examples:
     const target = new Target(url, secret);
     if (!target.isLoopback && !remote)
       throw usageError(
-        `${url.hostname} is not this machine. The audit sends signed, made-up payments. If that is a test system of yours, add --remote.`,
+        `${url.hostname} is not this machine. The audit sends signed, made-up payments. ` +
+          "If that is a test system of yours, add --remote.",
       );
     if (!reset !== !observe || (options.scenario && !reset))
       throw usageError("A scenario needs both --reset and --observe.");

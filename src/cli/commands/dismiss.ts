@@ -18,7 +18,9 @@ export const dismissCommand = new Command("dismiss")
     withInbox(command, async (services) => {
       const dismissed = await dismiss(services, { id, handler, reason });
       if (dismissed === 0) process.exitCode = EXIT.failed;
-      const nothing = `Nothing of ${id} is dead, waits for its user, or is known to be missing. The dashboard's Payments page has the ids: a subscription's payment goes by its invoice.`;
+      const nothing =
+        `Nothing of ${id} is dead, waits for its user, or is known to be missing. ` +
+        "The dashboard's Payments page has the ids: a subscription's payment goes by its invoice.";
       report(
         json,
         { dismissed },

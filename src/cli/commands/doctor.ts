@@ -23,7 +23,8 @@ export const doctorCommand = new Command("doctor")
       ];
       if (findings.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
       const lines = findings.flatMap(({ level, check, message, fix }) => [
-        `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ${check.padEnd(12)} ${message}`,
+        `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ` +
+          `${check.padEnd(12)} ${message}`,
         ...(fix ? [`${"".padEnd(21)} Fix: ${fix}`] : []),
       ]);
       report(json, findings, ...lines);

@@ -23,7 +23,8 @@ export const endpointCommand = new Command("endpoint")
   .addOption(jsonOption())
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox endpoint\n  stripe-inbox endpoint --url https://shop.example.com/webhooks/stripe --yes",
+    "\nExamples:\n  stripe-inbox endpoint\n" +
+      "  stripe-inbox endpoint --url https://shop.example.com/webhooks/stripe --yes",
   )
   .action(async ({ url, yes, connect = false, thin, json }, command) =>
     using(await loadInboxes(command), async (inboxes) => {
@@ -46,13 +47,15 @@ export const endpointCommand = new Command("endpoint")
           if (!json) print(`Done: ${describeChange(change)}`);
         }
       } finally {
-        // Also after a later change has failed, since Stripe gives it only once. It is the one output that is not masked.
+        // Also after a later change has failed, since Stripe gives it only once.
+        // It is the one output that is not masked.
         if (json)
           process.stdout.write(`${JSON.stringify({ ...withoutUrls(plan), applied: yes === true, secret }, null, 2)}\n`);
         else if (secret)
           print(
             "",
-            "Its signing secret is shown only this once. Add it to STRIPE_WEBHOOK_SECRET, after a comma if there is one already:",
+            "Its signing secret is shown only this once. " +
+              "Add it to STRIPE_WEBHOOK_SECRET, after a comma if there is one already:",
             `  ${secret}`,
           );
       }
@@ -90,7 +93,8 @@ function otherEndpoints({ registry }: Services, { format, connect }: Channel): s
     .map((other) => [other.format === "thin" && "--thin", other.connect && "--connect"].filter(Boolean).join(" "))
     .map(
       (flags) =>
-        `The handlers need another endpoint too. Run this command ${flags ? `with ${flags}` : "without --thin and --connect"}.`,
+        "The handlers need another endpoint too. " +
+        `Run this command ${flags ? `with ${flags}` : "without --thin and --connect"}.`,
     );
 }
 
@@ -103,7 +107,8 @@ function describePlan(
     ...(current ? [`${nameOf(current)} is ${current.enabled ? "enabled" : "disabled"}.`] : []),
     ...outdated.map(
       (one) =>
-        `${nameOf(one)} sends ${one.apiVersion ?? "the account's default version"}, and the handlers are written for ${SDK_VERSION}.`,
+        `${nameOf(one)} sends ${one.apiVersion ?? "the account's default version"}, ` +
+        `and the handlers are written for ${SDK_VERSION}.`,
     ),
     ...(current || outdated.length > 0
       ? []
@@ -128,7 +133,8 @@ function nextSteps({ current, outdated, changes }: EndpointPlan, yes?: boolean):
   }
   return [
     "",
-    "An endpoint's version cannot be changed, so a second one takes over. Both send each event under one id, so it is handled once.",
+    "An endpoint's version cannot be changed, so a second one takes over. " +
+      "Both send each event under one id, so it is handled once.",
     `  1. ${current || yes ? "Done: the second endpoint exists." : "Add --yes, to create the second endpoint."}`,
     "  2. Deploy with both secrets: STRIPE_WEBHOOK_SECRET=whsec_new,whsec_old",
     "  3. After the next event, run this again with --yes and production's DATABASE_URL. It disables the first",

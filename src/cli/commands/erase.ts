@@ -19,12 +19,14 @@ export const eraseCommand = new Command("erase")
       const { customers, events, runs, copies, unfinished, subscriptions } = erasure;
       if (customers.length + events + runs + copies === 0)
         throw usageError(
-          `Nothing is stored for a customer or user "${subject}". erase takes a customer's id, your own user id or an email address.`,
+          `Nothing is stored for a customer or user "${subject}". ` +
+            "erase takes a customer's id, your own user id or an email address.",
         );
       report(
         json,
         { erased: yes, ...erasure },
-        `${yes ? "Erased" : "Would erase"} ${plural(events, "event")}, ${plural(runs, "run")} and ${plural(copies, "copy", "copies")} of ${customers.join(", ") || subject}.`,
+        `${yes ? "Erased" : "Would erase"} ${plural(events, "event")}, ` +
+          `${plural(runs, "run")} and ${plural(copies, "copy", "copies")} of ${customers.join(", ") || subject}.`,
         ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
         ...(subscriptions > 0
           ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, which onChange will hear no more of.`]

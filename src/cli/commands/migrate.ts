@@ -22,9 +22,8 @@ export const migrateCommand = new Command("migrate")
         await db.open();
         const { status } = await migrate(db);
         while (!(await finishUpgrade(services))) await sleep(500);
-        print(
-          `"${db.schema}" ${status === "current" ? "is up to date" : status === "missing" ? "has been created" : "has been upgraded"}.`,
-        );
+        const change = status === "missing" ? "created" : "upgraded";
+        print(`"${db.schema}" ${status === "current" ? "is up to date" : `has been ${change}`}.`);
       }
     });
   });

@@ -129,7 +129,8 @@ function textOutput(): Output {
         ...(has("missing") ? ["Add --repair to queue what is missing."] : []),
         ...(has("dead")
           ? [
-              "Fix what made those runs die, then run `stripe-inbox retry --dead`. If one can never succeed, use `dismiss`.",
+              "Fix what made those runs die, then run `stripe-inbox retry --dead`. " +
+                "If one can never succeed, use `dismiss`.",
             ]
           : []),
         ...(ok ? ["No payment is missing or dead."] : []),

@@ -24,7 +24,8 @@ export const replayCommand = new Command("replay")
   .addOption(jsonOption())
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox replay --handler receipts --since 2d\n  stripe-inbox replay --handler receipts --since 2d --redo mail --yes",
+    "\nExamples:\n  stripe-inbox replay --handler receipts --since 2d\n" +
+      "  stripe-inbox replay --handler receipts --since 2d --redo mail --yes",
   )
   .action(({ until = new Date(Date.now() + 60_000), redo = [], notRenamed, yes, json, ...which }, command) =>
     withInbox(command, async (services) => {
@@ -39,7 +40,9 @@ export const replayCommand = new Command("replay")
       const [other, count] = Object.entries(plan.takenBy)[0] ?? [];
       if (yes && other && !notRenamed)
         throw usageError(
-          `${count} of these went to "${other}". If that was this handler in older code, they would be done twice: choose a later --since. If it was not, add --not-renamed.`,
+          `${count} of these went to "${other}". ` +
+            "If that was this handler in older code, they would be done twice: choose a later --since. " +
+            "If it was not, add --not-renamed.",
         );
 
       const queued = yes ? await doReplay(services, replay) : 0;
@@ -54,7 +57,8 @@ export const replayCommand = new Command("replay")
         ),
         ...Object.entries(plan.onceKeys).map(
           ([keys, { spent, redone }]) =>
-            `    "${keys}": ${plural(spent, "once key")} spent, ${redone > 0 ? `and ${redone} DONE AGAIN` : "which will do nothing unless --redo names them"}`,
+            `    "${keys}": ${plural(spent, "once key")} spent, ` +
+            `${redone > 0 ? `and ${redone} DONE AGAIN` : "which will do nothing unless --redo names them"}`,
         ),
         ...plan.unmatched.map(
           (step) => `    "${step}" has not finished, and gets a new idempotency key in ${plan.unfinished}`,

@@ -21,7 +21,8 @@ export const sendCommand = new Command("send")
   .option("--fresh", "give each a new event id and object id, and the inbox's mode")
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox send invoice.paid\n  stripe-inbox send invoice-paid.json\n  stripe-inbox send fixtures --fresh --to http://localhost:3000/api/stripe",
+    "\nExamples:\n  stripe-inbox send invoice.paid\n  stripe-inbox send invoice-paid.json\n" +
+      "  stripe-inbox send fixtures --fresh --to http://localhost:3000/api/stripe",
   )
   .action(async (sources, { to, fresh }, command) => {
     const settings = await chooseSettings(command, to);

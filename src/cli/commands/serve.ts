@@ -18,7 +18,8 @@ export const serveCommand = new Command("serve")
   .addOption(modeOption())
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n  stripe-inbox serve --forward-to http://localhost:3000/stripe/webhooks",
+    "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n" +
+      "  stripe-inbox serve --forward-to http://localhost:3000/stripe/webhooks",
   )
   .action(async ({ port, host, forwardTo }, command) => {
     if (forwardTo)

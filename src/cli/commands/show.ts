@@ -82,7 +82,8 @@ function printSubject(text: string, { events, copies, runs }: SubjectReport): vo
 function printRun(run: RunDetail): void {
   print(
     "",
-    `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} (${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
+    `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} ` +
+      `(${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
     ...(run.state === "skipped" ? [`  ${run.error} ${afterSkip(run.error, run.handler)}`] : []),
     ...run.steps.map(
       ({ name, result }) =>

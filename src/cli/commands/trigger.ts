@@ -20,7 +20,8 @@ export const triggerCommand = new Command("trigger")
   .argument("<scenario>", `a file that \`export\` wrote, or one of: ${Object.keys(SCENARIOS).join(", ")}`)
   .addHelpText(
     "after",
-    "\nYour handlers really run, and write to your test inbox's database.\n\nExamples:\n  stripe-inbox trigger checkout-card --price price_123 --reference user_42\n  stripe-inbox trigger order.json",
+    "\nYour handlers really run, and write to your test inbox's database.\n\nExamples:\n" +
+      "  stripe-inbox trigger checkout-card --price price_123 --reference user_42\n  stripe-inbox trigger order.json",
   )
   .action(async (scenario, options, command) => {
     const play = findScenario(scenario, valuesIn(options));
@@ -60,7 +61,8 @@ export const triggerCommand = new Command("trigger")
         );
       }
       print(
-        `${plural(stripe.events.length, "event")}, ${plural(runs.length, "run")}. They are in the schema "${db.schema}" until the next trigger.`,
+        `${plural(stripe.events.length, "event")}, ${plural(runs.length, "run")}. ` +
+          `They are in the schema "${db.schema}" until the next trigger.`,
       );
       if (runs.length === 0)
         print(`No handler takes any of: ${[...new Set(stripe.events.map(({ type }) => type))].join(", ")}.`);

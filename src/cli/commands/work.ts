@@ -8,7 +8,8 @@ export const workCommand = new Command("work")
   .description("run the handlers, and receive nothing")
   .addHelpText(
     "after",
-    "\nIt works even where the config says worker: false, and needs no signing secret.\n\nExample:\n  stripe-inbox work",
+    "\nIt works even where the config says worker: false, and needs no signing secret.\n\nExample:\n" +
+      "  stripe-inbox work",
   )
   .action(async (_, command) => {
     overrideOptions(() => ({ worker: true, serverless: false }));

@@ -97,7 +97,9 @@ function checkOne(destination: Destination, anotherIsEnabled: boolean): Finding[
   return findings;
 }
 
-/** A wildcard is content with any one type that it matches. A handler that either format serves needs only one of them. */
+/**
+ * A wildcard is content with any one type that it matches. A handler that either format serves needs only one of them.
+ */
 function unsubscribed(patterns: string[], destinations: Destination[], connect: boolean): string[] {
   const isSubscribed = (pattern: string): boolean =>
     destinations.some(

@@ -18,7 +18,8 @@ export async function checkPermissions({ registry, reader, settings }: Services)
         const status = at(error, "statusCode");
         const permission = /\brak_\w+/.exec(textAt(error, "message") ?? "")?.[0];
         if (status === 403) {
-          const fix = `Give it read access to ${pathOfList(name)}${permission ? `: the permission ${permission}` : ""}.`;
+          const named = permission ? `: the permission ${permission}` : "";
+          const fix = `Give it read access to ${pathOfList(name)}${named}.`;
           findings.push(
             finding("permissions", "problem", `The key cannot read ${name}, which the handlers need.`, fix),
           );

@@ -11,7 +11,8 @@ export async function checkStripe(services: Services, url = ""): Promise<Finding
   const issuing = finding(
     "issuing",
     "note",
-    `${SYNCHRONOUS} needs its decision in the answer, so it cannot go through an inbox. Give it an endpoint of its own.`,
+    `${SYNCHRONOUS} needs its decision in the answer, so it cannot go through an inbox. ` +
+      "Give it an endpoint of its own.",
   );
   if (!services.reader.hasKey) return [issuing];
 

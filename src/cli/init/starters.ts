@@ -147,7 +147,8 @@ function next(project: Project, config: string): Starter {
     route(
       "api/stripe/cron",
       "toCronHandler",
-      `${MAX_DURATION}// On a serverless platform, set CRON_SECRET and schedule this.\nexport const GET = toCronHandler(inbox);`,
+      `${MAX_DURATION}// On a serverless platform, set CRON_SECRET and schedule this.\n` +
+        "export const GET = toCronHandler(inbox);",
     ),
     route(
       "admin/stripe/[[...path]]",
@@ -167,7 +168,8 @@ ${START.replace(/^(?=.)/gm, "    ")}  }
   return {
     files: { [config]: CONFIG, ...Object.fromEntries(files) },
     todo: [
-      `Add ${Number(project.versionOf("next")) < 15 ? NEXT_14_CONFIG : NEXT_CONFIG} to your next.config, and start the application.`,
+      `Add ${Number(project.versionOf("next")) < 15 ? NEXT_14_CONFIG : NEXT_CONFIG} to your next.config, ` +
+        "and start the application.",
       "In `next dev`, an edit reaches waiting retries with the next delivery, or with Retry in the dashboard.",
     ],
     webhookUrl: "http://localhost:3000/api/stripe",

@@ -31,7 +31,13 @@ export async function customerPage(view: View, id: string): Promise<Page> {
   const title = textAt(customer, "name") ?? email ?? id;
   const unfinished = runs.filter(({ state }) => !endedWell(state));
 
-  const noCopies = html`<p class="pad muted">The copy has nothing of this customer's. Name kinds such as <code>subscription</code> in the <code>mirror</code> option, and run <code>stripe-inbox backfill</code>.</p>`;
+  const noCopies = html`<p class="pad muted">
+    The copy has nothing of this customer's. Name kinds such as <code>subscription</code> in the <code>mirror</code>
+    option, and run <code>stripe-inbox backfill</code>.
+  </p>`;
+  const states = html`<ul class="list">${copies.map((copy) => state(view, copy, runs))}</ul>`;
+  const reach =
+    events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first";
   const content = html`
     <div class="row">
       <div><h1>${title}</h1><span class="muted">${email !== title && email} <span class="id">${id}</span></span></div>
@@ -40,8 +46,8 @@ export async function customerPage(view: View, id: string): Promise<Page> {
     ${missing}
     ${unfinished.length > 0 && card("Not finished", runList(view, unfinished, `customers/${encodeURIComponent(id)}`))}
     <div class="columns side-first">
-      ${card("Current state", copies.length > 0 ? html`<ul class="list">${copies.map((copy) => state(view, copy, runs))}</ul>` : noCopies)}
-      ${card("Timeline", timeline(view, events), events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first")}
+      ${card("Current state", copies.length > 0 ? states : noCopies)}
+      ${card("Timeline", timeline(view, events), reach)}
     </div>`;
   return { title, section: "Events", content };
 }
@@ -58,9 +64,13 @@ function timeline(view: View, events: StoredEvent[]): Html {
     const runs = event.runs
       .filter(({ handler }) => handler !== REFRESH)
       .map((run) => `${run.handler}: ${statusOfRun(run)}`);
+    const details = [event.type, amountMovedBy(payload), textAt(payload, "data", "object", "status"), ...runs];
     return html`<li class="${status}">
-      <div class="row"><a class="strong" href="${eventUrl(view, event.id)}">${headlineOf(payload)}</a>${status !== "stored" && badge(status)}<small class="end">${exactly(event.createdAt)}</small></div>
-      <small>${[event.type, amountMovedBy(payload), textAt(payload, "data", "object", "status"), ...runs].filter(Boolean).join(" · ")}</small>
+      <div class="row">
+        <a class="strong" href="${eventUrl(view, event.id)}">${headlineOf(payload)}</a>
+        ${status !== "stored" && badge(status)}<small class="end">${exactly(event.createdAt)}</small>
+      </div>
+      <small>${details.filter(Boolean).join(" · ")}</small>
     </li>`;
   })}</ol>`;
 }
@@ -71,7 +81,10 @@ function state(view: View, copy: CopySummary, runs: RunDetail[]): Html {
     (run) => html`<div>${handlerName(run.handler)} ${badge(statusOfRun(run))}</div>`,
   );
   return html`<li class="stack tight">
-    <div><div class="row"><h3>${copy.kind}</h3><small class="end">read ${ago(copy.fetchedAt)}</small></div>${searchLink(view, copy.id)}</div>
+    <div>
+      <div class="row"><h3>${copy.kind}</h3><small class="end">read ${ago(copy.fetchedAt)}</small></div>
+      ${searchLink(view, copy.id)}
+    </div>
     ${facts({ ...stateOf(copy), Handlers: handled.length > 0 && handled })}
   </li>`;
 }

@@ -39,16 +39,20 @@ export async function eventPage(view: View, id: string): Promise<Page> {
         html`None matched its type when it arrived. After adding one, use <code>stripe-inbox replay</code>.`,
       );
 
+  const json = html`<div class="pad"><pre tabindex="0">${JSON.stringify(payload, null, 2)}</pre></div>`;
   const content = html`
     <div class="row">
-      <div><div class="row"><h1>${event.type}</h1>${badge(statusOfEvent(event))}</div><p>${headlineOf(payload)}</p><span class="id muted">${event.id}</span></div>
+      <div>
+        <div class="row"><h1>${event.type}</h1>${badge(statusOfEvent(event))}</div>
+        <p>${headlineOf(payload)}</p><span class="id muted">${event.id}</span>
+      </div>
       ${stripeLink(view, event.account, "events", event.id)}
     </div>
     <div class="columns">
       <div class="stack">
         ${card("Runs", runs.length > 0 ? runList(view, runs, `events/${encodeURIComponent(id)}`, id) : noRuns)}
         ${changes.length > 0 && card("What changed", changeTable(changes))}
-        ${card("Payload", html`<div class="pad"><pre tabindex="0">${JSON.stringify(payload, null, 2)}</pre></div>`, "Secrets are masked")}
+        ${card("Payload", json, "Secrets are masked")}
       </div>
       ${card("Details", html`<div class="pad">${details(view, story, textAt(payload, "api_version"))}</div>`)}
     </div>`;
@@ -79,6 +83,12 @@ function details(view: View, { event, twins }: EventReport, apiVersion: string |
 function changeTable(changes: Change[]): Html {
   return html`<table>
     <thead><tr><th>Field</th><th>Before</th><th>After</th></tr></thead>
-    <tbody>${changes.map(({ field, before, after }) => html`<tr><td class="id">${field}</td><td class="id muted" data-label="Before">${before}</td><td class="id" data-label="After">${after}</td></tr>`)}</tbody>
+    <tbody>${changes.map(
+      ({ field, before, after }) => html`<tr>
+        <td class="id">${field}</td>
+        <td class="id muted" data-label="Before">${before}</td>
+        <td class="id" data-label="After">${after}</td>
+      </tr>`,
+    )}</tbody>
   </table>`;
 }

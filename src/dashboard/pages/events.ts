@@ -25,24 +25,29 @@ export async function eventsPage(view: View): Promise<Page> {
   const nothing = [q, type, state, since, until, before].some(Boolean)
     ? empty(
         "No stored event matches",
-        "Search takes a whole Stripe id, your user id, a client_reference_id, or the start of an email address. Check the filters, and that this is the right mode.",
+        "Search takes a whole Stripe id, your user id, a client_reference_id, or the start of an email address. " +
+          "Check the filters, and that this is the right mode.",
       )
     : empty(
         "No events yet",
-        html`They appear here as they arrive. Try <code>stripe trigger invoice.paid</code>, or <code>stripe-inbox send invoice.paid</code>.`,
+        html`They appear here as they arrive.
+          Try <code>stripe trigger invoice.paid</code>, or <code>stripe-inbox send invoice.paid</code>.`,
       );
 
+  const timelineLink = (id: string, index: number): Html =>
+    html`<a class="button ${index === 0 && "end"}" href="${customerUrl(view, id)}">Timeline of ${id}</a>`;
+  const older = html`<a class="button end" rel="next" href="${pageUrl(view, events.at(-1)?.id)}">Older</a>`;
   const content = html`
     <div class="row">
       <h1>${subject ? `Events for ${subject.text}` : "Events"}</h1>
-      ${subject?.customerIds.slice(0, 5).map((id, index) => html`<a class="button ${index === 0 && "end"}" href="${customerUrl(view, id)}">Timeline of ${id}</a>`)}
+      ${subject?.customerIds.slice(0, 5).map(timelineLink)}
     </div>
     ${missing}
     ${filters(view)}
     <div class="card">${events.length > 0 ? table(view, events) : nothing}</div>
     <nav class="row" aria-label="Pages">
       ${before && html`<a class="button" href="${pageUrl(view)}">Newest</a>`}
-      ${found.length > PAGE_SIZE && html`<a class="button end" rel="next" href="${pageUrl(view, events.at(-1)?.id)}">Older</a>`}
+      ${found.length > PAGE_SIZE && older}
     </nav>`;
   return { title: "Events", section: "Events", content };
 }
@@ -50,10 +55,15 @@ export async function eventsPage(view: View): Promise<Page> {
 function filters({ base, query }: View): Html {
   return html`<form class="row filters" action="${base}/events">
     ${query.get("q") && html`<input type="hidden" name="q" value="${query.get("q")}">`}
-    <label><small>Type</small><input name="type" value="${query.get("type")}" placeholder="invoice" autocapitalize="none"></label>
+    <label>
+      <small>Type</small><input name="type" value="${query.get("type")}" placeholder="invoice" autocapitalize="none">
+    </label>
     <label><small>Show</small><select name="state">
       <option value="">All</option>
-      ${EVENT_STATES.map((state) => html`<option value="${state}" ${query.get("state") === state && "selected"}>${STATE_NAMES[state]}</option>`)}
+      ${EVENT_STATES.map(
+        (state) =>
+          html`<option value="${state}" ${query.get("state") === state && "selected"}>${STATE_NAMES[state]}</option>`,
+      )}
     </select></label>
     <label><small>Days go by</small><select name="by">
       <option value="">When it was received</option>
@@ -66,13 +76,23 @@ function filters({ base, query }: View): Html {
 }
 
 function table(view: View, events: StoredEvent[]): Html {
+  const customer = ({ customerId, email }: StoredEvent): Html | string | null =>
+    customerId
+      ? html`<a href="${customerUrl(view, customerId)}">${email ?? html`<span class="id">${customerId}</span>`}</a>`
+      : email;
   return html`<table>
-    <thead><tr><th>Event</th><th>Status</th><th>Customer</th><th class="right">Amount</th><th class="right">Happened</th><th class="right">Received</th></tr></thead>
+    <thead><tr>
+      <th>Event</th><th>Status</th><th>Customer</th>
+      <th class="right">Amount</th><th class="right">Happened</th><th class="right">Received</th>
+    </tr></thead>
     <tbody>${events.map(
       (event) => html`<tr>
-        <td><a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a><span class="id muted">${event.id}</span></td>
+        <td>
+          <a class="strong" href="${eventUrl(view, event.id)}">${event.type}</a>
+          <span class="id muted">${event.id}</span>
+        </td>
         <td>${badge(statusOfEvent(event))} ${event.source === "recovery" && badge("recovered")}</td>
-        <td>${event.customerId ? html`<a href="${customerUrl(view, event.customerId)}">${event.email ?? html`<span class="id">${event.customerId}</span>`}</a>` : event.email}</td>
+        <td>${customer(event)}</td>
         <td class="right">${amountMovedBy(JSON.parse(event.body))}</td>
         <td class="right muted" data-label="Happened">${exactly(event.createdAt)}</td>
         <td class="right muted" data-label="Received">${exactly(event.receivedAt)}</td>

@@ -25,13 +25,18 @@ const REFUSALS: Record<string, string> = {
 export async function overviewPage(view: View): Promise<Page> {
   const [status, { totals }] = await Promise.all([readStatus(view.inbox), moneyIn(view.inbox, recentPeriod())]);
   const legend = html`<span class="key events">Events</span> &ensp;<span class="key failures">Failed attempts</span>`;
+  const worker = status.workerSeenAt ? html`A worker was seen ${ago(status.workerSeenAt)}` : "No worker has run yet";
+  const byDay = html`<a href="${view.base}/payments">By day</a>`;
   const content = html`
-    <div class="row"><h1>Overview</h1><small class="end">${status.workerSeenAt ? html`A worker was seen ${ago(status.workerSeenAt)}` : "No worker has run yet"}</small></div>
-    ${totals.length > 0 && card("Payments in 30 days", moneyTable(totals), html`<a href="${view.base}/payments">By day</a>`)}
+    <div class="row"><h1>Overview</h1><small class="end">${worker}</small></div>
+    ${totals.length > 0 && card("Payments in 30 days", moneyTable(totals), byDay)}
     ${attention(view, status)}
     ${tiles(view, status)}
     ${card("Last 24 hours", chart(status), legend)}
-    <div class="columns">${card("Handlers", handlers(view, status), "Done and failed: 24 hours")}${card("Refused deliveries", refusals(status), "24 hours")}</div>`;
+    <div class="columns">
+      ${card("Handlers", handlers(view, status), "Done and failed: 24 hours")}
+      ${card("Refused deliveries", refusals(status), "24 hours")}
+    </div>`;
   return { title: "Overview", section: "Overview", content };
 }
 
@@ -39,12 +44,16 @@ function attention({ base }: View, { attention: concerns, lastEventAt }: Status)
   if (concerns.length > 0) {
     const items = concerns.map(
       ({ level, message, page }) =>
-        html`<li class="row concern ${level}"><span>${withCode(message)}</span>${page && html`<a class="end" href="${base}/${page}">Review</a>`}</li>`,
+        html`<li class="row concern ${level}">
+          <span>${withCode(message)}</span>${page && html`<a class="end" href="${base}/${page}">Review</a>`}
+        </li>`,
     );
     return card("Needs attention", html`<ul class="list">${items}</ul>`);
   }
   if (lastEventAt) return html`<div class="card pad row concern ok"><span>Nothing needs attention.</span></div>`;
-  const advice = html`Point an endpoint at this inbox, or run the <code>stripe listen</code> line that <code>stripe-inbox endpoint</code> prints, and then <code>stripe trigger invoice.paid</code>. With no account, try <code>stripe-inbox send invoice.paid</code>.`;
+  const advice = html`Point an endpoint at this inbox, or run the <code>stripe listen</code> line that
+    <code>stripe-inbox endpoint</code> prints, and then <code>stripe trigger invoice.paid</code>.
+    With no account, try <code>stripe-inbox send invoice.paid</code>.`;
   return html`<div class="card">${empty("Waiting for the first event", advice)}</div>`;
 }
 
@@ -55,11 +64,17 @@ function tiles({ inbox }: View, { events, lastEventAt, signatures, oldestDueAt, 
   // Rounded down, so that 100% means all.
   const rate = signed > 0 ? `${Math.floor((1000 * signatures.valid) / signed) / 10}%` : "–";
   const recovered = recovery?.error ? "It failed" : `${plural(recovery?.count ?? 0, "missed event")} found`;
+  const notRecovered = inbox.reader.hasKey ? "It runs every 15 minutes" : "It needs STRIPE_SECRET_KEY";
+  const due = oldestDueAt ? "is when it fell due" : "No run is due";
   return html`<dl class="tiles">
     ${tile("Events in 24 hours", number(events), lastEventAt ? html`The last came ${ago(lastEventAt)}` : "None yet")}
     ${tile("Valid signatures", rate, `${number(signatures.rejected)} rejected of ${number(signed)}`)}
-    ${tile("Oldest waiting run", oldestDueAt ? ago(oldestDueAt) : "None", oldestDueAt ? "is when it fell due" : "No run is due")}
-    ${recovery?.endedAt ? tile("Last recovery", ago(recovery.endedAt), recovered) : tile("Last recovery", "Never", inbox.reader.hasKey ? "It runs every 15 minutes" : "It needs STRIPE_SECRET_KEY")}
+    ${tile("Oldest waiting run", oldestDueAt ? ago(oldestDueAt) : "None", due)}
+    ${
+      recovery?.endedAt
+        ? tile("Last recovery", ago(recovery.endedAt), recovered)
+        : tile("Last recovery", "Never", notRecovered)
+    }
   </dl>`;
 }
 
@@ -72,12 +87,16 @@ function chart({ hours, events }: Status): Html {
   const bars = hours.map((hour, index) => {
     const start = new Date(Date.now() - (23 - index) * 3600_000).toISOString().slice(11, 13);
     const label = `${start}:00 UTC: ${plural(hour.events, "event")}, ${plural(hour.failures, "failed attempt")}`;
-    return html`<g><title>${label}</title>${bar("events", index * 10 + 1, 5.6, hour.events)}${bar("failures", index * 10 + 6.9, 2, hour.failures)}</g>`;
+    return html`<g>
+      <title>${label}</title>
+      ${bar("events", index * 10 + 1, 5.6, hour.events)}${bar("failures", index * 10 + 6.9, 2, hour.failures)}
+    </g>`;
   });
   const failures = hours.reduce((sum, hour) => sum + hour.failures, 0);
   return html`<figure class="chart pad">
     <small>${number(top)} an hour</small>
-    <svg viewBox="0 0 240 100" preserveAspectRatio="none" role="img" aria-label="${plural(events, "event")} and ${plural(failures, "failed attempt")} in 24 hours">
+    <svg viewBox="0 0 240 100" preserveAspectRatio="none" role="img"
+      aria-label="${plural(events, "event")} and ${plural(failures, "failed attempt")} in 24 hours">
       ${[0, 50, 100].map((y) => html`<line x1="0" x2="240" y1="${y}" y2="${y}"/>`)}${bars}
     </svg>
     <figcaption class="muted"><span>24 hours ago</span><span>12 hours ago</span><span>Now</span></figcaption>
@@ -91,14 +110,25 @@ function handlers(view: View, status: Status): Html {
       html`Events are stored, and nothing runs. Add one to <code>handlers</code> in your config file.`,
     );
   const cell = (label: string, count: number, tone = "") =>
-    html`<td class="right" data-label="${label}"><span class="${count === 0 ? "muted" : tone}">${number(count)}</span></td>`;
+    html`<td class="right" data-label="${label}">
+      <span class="${count === 0 ? "muted" : tone}">${number(count)}</span>
+    </td>`;
+  const toggle = (handler: string, paused: boolean) =>
+    actionButton(view, paused ? "resume" : "pause", paused ? "Resume" : "Pause", { handler, back: "" }, "small");
   return html`<table>
-    <thead><tr><th>Handler</th>${["Done", "Failed", "Waiting", "Retrying", "Dead"].map((name) => html`<th class="right">${name}</th>`)}<th><span class="unseen">Action</span></th></tr></thead>
+    <thead><tr>
+      <th>Handler</th>
+      ${["Done", "Failed", "Waiting", "Retrying", "Dead"].map((name) => html`<th class="right">${name}</th>`)}
+      <th><span class="unseen">Action</span></th>
+    </tr></thead>
     <tbody>${status.handlers.map(
       (one) => html`<tr>
-        <td><div class="row concern ${one.dead > 0 ? "dead" : one.retrying > 0 || one.paused ? "warning" : "ok"}"><span class="strong">${handlerName(one.handler)}</span>${one.paused && badge("paused")}</div></td>
-        ${cell("Done", one.done)}${cell("Failed", one.failed)}${cell("Waiting", one.waiting + one.running)}${cell("Retrying", one.retrying, "toned warning")}${cell("Dead", one.dead, "toned dead")}
-        <td class="right">${actionButton(view, one.paused ? "resume" : "pause", one.paused ? "Resume" : "Pause", { handler: one.handler, back: "" }, "small")}</td>
+        <td><div class="row concern ${one.dead > 0 ? "dead" : one.retrying > 0 || one.paused ? "warning" : "ok"}">
+          <span class="strong">${handlerName(one.handler)}</span>${one.paused && badge("paused")}
+        </div></td>
+        ${cell("Done", one.done)}${cell("Failed", one.failed)}${cell("Waiting", one.waiting + one.running)}
+        ${cell("Retrying", one.retrying, "toned warning")}${cell("Dead", one.dead, "toned dead")}
+        <td class="right">${toggle(one.handler, one.paused)}</td>
       </tr>`,
     )}</tbody>
   </table>`;
@@ -107,5 +137,9 @@ function handlers(view: View, status: Status): Html {
 function refusals(status: Status): Html {
   if (status.refusals.length === 0)
     return html`<p class="pad muted">None. Those that are refused are counted here by reason.</p>`;
-  return html`<ul class="list">${status.refusals.map(({ reason, count }) => html`<li class="row"><span title="${reason}">${REFUSALS[reason] ?? reason}</span><span class="end strong">${number(count)}</span></li>`)}</ul>`;
+  return html`<ul class="list">${status.refusals.map(
+    ({ reason, count }) => html`<li class="row">
+      <span title="${reason}">${REFUSALS[reason] ?? reason}</span><span class="end strong">${number(count)}</span>
+    </li>`,
+  )}</ul>`;
 }

@@ -47,15 +47,21 @@ export async function paymentsPage(view: View): Promise<Page> {
   const { from, to } = daysOf(period);
   const none = empty(
     "No payments in these days",
-    html`This page shows what reaches a payment handler, such as <code>onCheckoutPaid</code> or <code>onInvoicePaid</code>.`,
+    html`This page shows what reaches a payment handler,
+      such as <code>onCheckoutPaid</code> or <code>onInvoicePaid</code>.`,
   );
   const compared =
     reconciliation?.endedAt && !reconciliation.error
       ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
-      : html`The daily comparison with Stripe's has not run yet. <code>stripe-inbox reconcile</code> compares them now.`;
+      : html`The daily comparison with Stripe's has not run yet.
+          <code>stripe-inbox reconcile</code> compares them now.`;
+  const items = html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`;
+  const reach = open.length === LISTED ? `The first ${LISTED}` : "Unfinished ones are shown however old";
 
   const content = html`
-    <div><h1>Payments</h1><p class="muted">The payments, refunds and lost disputes that your handlers are for, before Stripe's fees. ${compared}</p></div>
+    <div><h1>Payments</h1><p class="muted">
+      The payments, refunds and lost disputes that your handlers are for, before Stripe's fees. ${compared}
+    </p></div>
     <form class="row filters" action="${base}/payments">
       <label><small>Paid from (UTC)</small><input type="date" name="from" value="${from}"></label>
       <label><small>Paid to</small><input type="date" name="to" value="${to}"></label>
@@ -63,7 +69,7 @@ export async function paymentsPage(view: View): Promise<Page> {
       <a class="button" href="${base}/payments.csv?from=${from}&to=${to}">Download CSV</a>
     </form>
     ${card("In all", totals.length > 0 ? moneyTable(totals) : none, `${from} to ${to}`)}
-    ${open.length > 0 && card("Not handled", html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`, open.length === LISTED ? `The first ${LISTED}` : "Unfinished ones are shown however old")}
+    ${open.length > 0 && card("Not handled", items, reach)}
     ${days.length > 0 && card("By day", moneyTable(days))}`;
   return { title: "Payments", section: "Payments", content };
 }
@@ -87,16 +93,23 @@ function item(
 ): Html {
   const back = "payments";
   const waitsForUser = status === "waiting" && reason?.startsWith("No user is known");
+  const canRetry = status === "dead" || waitsForUser;
+  const repair = html`<small>No event brought it. <code>stripe-inbox reconcile --repair</code> queues it.</small>`;
   return html`<li class="stack tight">
     <div class="row">
-      ${badge(status)}<span class="strong">${KINDS[kind]} of ${formatAmount(amount, currency)}</span><small>for ${handler}, ${exactly(paidAt)}</small>
+      ${badge(status)}<span class="strong">${KINDS[kind]} of ${formatAmount(amount, currency)}</span>
+      <small>for ${handler}, ${exactly(paidAt)}</small>
       <div class="row end">
         ${(status === "dead" || status === "missing" || waitsForUser) && dismissLink(view, { id, handler, back })}
-        ${runId && (status === "dead" || waitsForUser) && actionButton(view, "retry", "Retry", { runId, back }, "primary")}
+        ${runId && canRetry && actionButton(view, "retry", "Retry", { runId, back }, "primary")}
       </div>
     </div>
-    <div class="row">${searchLink(view, id)}${customerId && html`<a class="id" href="${customerUrl(view, customerId)}">${customerId}</a>`}${userId && html`<small>user ${userId}</small>`}</div>
-    ${status === "missing" ? html`<small>No event brought it. <code>stripe-inbox reconcile --repair</code> queues it.</small>` : reason && html`<small>${reason}</small>`}
+    <div class="row">
+      ${searchLink(view, id)}
+      ${customerId && html`<a class="id" href="${customerUrl(view, customerId)}">${customerId}</a>`}
+      ${userId && html`<small>user ${userId}</small>`}
+    </div>
+    ${status === "missing" ? repair : reason && html`<small>${reason}</small>`}
   </li>`;
 }
 

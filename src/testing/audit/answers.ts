@@ -18,13 +18,17 @@ export const NO_REDIRECT: About = {
   check: "redirect",
   title: "Does not redirect",
   cost: "Stripe follows no redirect. It counts one as a failure, tries for three days and gives up.",
-  fix: "Give Stripe the final URL, with its https, its www and its last slash. Exempt the route from sign-in and language redirects.",
+  fix:
+    "Give Stripe the final URL, with its https, its www and its last slash. " +
+    "Exempt the route from sign-in and language redirects.",
 };
 
 const PROMPT: About = {
   check: "prompt",
   title: `Answers within ${PROMPT_MS / 1000} s`,
-  cost: "Checkout keeps the customer waiting for the answer. Under load, Stripe times out and sends the event again while the first is still being handled.",
+  cost:
+    "Checkout keeps the customer waiting for the answer. " +
+    "Under load, Stripe times out and sends the event again while the first is still being handled.",
   fix: "Store the event, answer 200, and do the work from a queue that survives a restart.",
 };
 
@@ -32,7 +36,10 @@ const KEEPS_SECRET: About = {
   check: "secret",
   title: "Reveals nothing of the secret",
   cost: "A stranger learns part of the signing secret, or the right signature for a forged event, just by asking.",
-  fix: "Answer a failed check with a fixed text. Never send the error's message or a debug page: since 23.2, the message of Stripe's Node SDK can hold the secret's last characters. Then roll the secret.",
+  fix:
+    "Answer a failed check with a fixed text. " +
+    "Never send the error's message or a debug page: " +
+    "since 23.2, the message of Stripe's Node SDK can hold the secret's last characters. Then roll the secret.",
 };
 
 /** The checks that follow a good event, in the order in which they are reported. */

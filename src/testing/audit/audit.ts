@@ -65,7 +65,8 @@ export async function audit(target: Target, { values, stripePort, effects }: Aud
 }
 
 const ITS_OWN_DATA =
-  "It may not know the made-up customer or price (give --reference, --customer, --price or --metadata), or it reads from Stripe (use --stripe-port).";
+  "It may not know the made-up customer or price (give --reference, --customer, --price or --metadata), " +
+  "or it reads from Stripe (use --stripe-port).";
 
 /** The fake keeps each event's objects, for an endpoint that fetches them. */
 function eventMaker(stripe: FakeStripe, values: ScenarioValues): (type: string) => Promise<JsonObject> {
@@ -90,7 +91,8 @@ async function whenNoneIsAccepted(bench: Bench, exchanges: Exchange[]): Promise<
   const [answer] = exchanges.map((exchange) => target.describe(exchange));
   throw new InboxError(
     "usage",
-    `${target.name} accepts no good event, so nothing else can be checked. ${answer?.replace(/^(?=\d)/, "It answered ")}. ${await likelyCause(bench, exchanges[0])}`,
+    `${target.name} accepts no good event, so nothing else can be checked. ` +
+      `${answer?.replace(/^(?=\d)/, "It answered ")}. ${await likelyCause(bench, exchanges[0])}`,
   );
 }
 
@@ -99,11 +101,23 @@ async function likelyCause({ target, newEvent }: Bench, exchange: Exchange | und
   if (status === null) return "Is the server running, on that port?";
   if (status === 404 || status === 405) return "No route takes a POST at that path.";
   if (isAccepted(await target.post("A good event on one line", JSON.stringify(await newEvent()))))
-    return "It accepts the same event on one line, so it parses the body before it verifies it. Stripe's events are indented, and all fail. Verify the raw body.";
+    return (
+      "It accepts the same event on one line, so it parses the body before it verifies it. " +
+      "Stripe's events are indented, and all fail. Verify the raw body."
+    );
   if (/mode_mismatch|livemode|live mode/i.test(body)) return "It seems to be in live mode. Audit it in test mode.";
   if ([401, 403, 419, 422].includes(status))
-    return "Sign-in or a CSRF check may stand before it: exempt the route. Or its secret is not this STRIPE_WEBHOOK_SECRET.";
+    return (
+      "Sign-in or a CSRF check may stand before it: exempt the route. " +
+      "Or its secret is not this STRIPE_WEBHOOK_SECRET."
+    );
   if (status >= 500)
-    return `Its log has the error. Its secret may not be this STRIPE_WEBHOOK_SECRET, or a JSON parser gets the body first. ${ITS_OWN_DATA}`;
-  return "The likely cause is that its secret is not this STRIPE_WEBHOOK_SECRET. Or a JSON parser gets the body before the signature is checked.";
+    return (
+      "Its log has the error. Its secret may not be this STRIPE_WEBHOOK_SECRET, " +
+      `or a JSON parser gets the body first. ${ITS_OWN_DATA}`
+    );
+  return (
+    "The likely cause is that its secret is not this STRIPE_WEBHOOK_SECRET. " +
+    "Or a JSON parser gets the body before the signature is checked."
+  );
 }

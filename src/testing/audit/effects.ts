@@ -46,15 +46,21 @@ export const BAD_DAYS: BadDay[] = [
     title: "Acts once when an event comes twice at the same moment",
     sent: "each event twice, at the same moment",
     cost: "A customer gets two orders, or twice the credits, for one payment.",
-    fix: "Do not look for the id and then insert it. Insert it under a unique index, in the same transaction as the effect, and do nothing if it is there.",
+    fix:
+      "Do not look for the id and then insert it. " +
+      "Insert it under a unique index, in the same transaction as the effect, and do nothing if it is there.",
     schedule: duplicatesAtOnce,
   },
   {
     check: "twins",
     title: "Acts once when one change comes as two events",
     sent: "each event a second time under another id, as Stripe sometimes does",
-    cost: "A customer gets two orders, or twice the credits, for one payment. A check of the event's id does not see it.",
-    fix: "Key each effect on what it is about, such as the id of the Checkout Session, the invoice or the refund, with a unique index.",
+    cost:
+      "A customer gets two orders, or twice the credits, for one payment. " +
+      "A check of the event's id does not see it.",
+    fix:
+      "Key each effect on what it is about, such as the id of the Checkout Session, the invoice or the refund, " +
+      "with a unique index.",
     schedule: twins,
   },
   {
@@ -62,7 +68,10 @@ export const BAD_DAYS: BadDay[] = [
     title: "Ends in the same state when events come in reverse",
     sent: "its events in reverse order",
     cost: "A customer who has cancelled keeps access, or one who has paid loses it, until their next event.",
-    fix: "Do not save the state that an event holds. Fetch the object from Stripe and save that, one customer at a time. Create a row that is not there yet, or answer 500 so that Stripe tries again.",
+    fix:
+      "Do not save the state that an event holds. " +
+      "Fetch the object from Stripe and save that, one customer at a time. " +
+      "Create a row that is not there yet, or answer 500 so that Stripe tries again.",
     schedule: (events) => reversed(0, events - 1),
   },
   {
@@ -77,9 +86,12 @@ export const BAD_DAYS: BadDay[] = [
 ];
 
 const UNSTEADY =
-  "Two clean runs gave different results. Let --reset empty all that --observe prints, and leave times and serial ids out.";
+  "Two clean runs gave different results. " +
+  "Let --reset empty all that --observe prints, and leave times and serial ids out.";
 const UNCHANGED =
-  "What --observe prints did not change in a clean run. If your code should act on this scenario, give it your own values, such as --price and --reference. If the endpoint reads from Stripe, use --stripe-port. If it is slow, raise --settle.";
+  "What --observe prints did not change in a clean run. " +
+  "If your code should act on this scenario, give it your own values, such as --price and --reference. " +
+  "If the endpoint reads from Stripe, use --stripe-port. If it is slow, raise --settle.";
 
 /** Plays each scenario cleanly and then on each bad day, and compares what `observe` prints. */
 export async function checkEffects(stage: Stage, options: EffectOptions): Promise<Result[]> {
@@ -106,7 +118,8 @@ export async function checkEffects(stage: Stage, options: EffectOptions): Promis
         const { before, after } = await play(day.schedule(clean.events), day.forged);
         const difference = stage.target.mask(differenceOf(day.forged ? before : clean.after, after));
         if (!difference) continue;
-        const answer = `observe printed something else than ${day.forged ? "before" : "after the clean run"}:\n${difference}`;
+        const when = day.forged ? "before" : "after the clean run";
+        const answer = `observe printed something else than ${when}:\n${difference}`;
         findings.set(day, found(day, `The scenario ${name}, with ${day.sent}`, answer));
       }
     }
@@ -133,7 +146,10 @@ interface Trial {
   refused: FakeEvent | undefined;
 }
 
-/** Ids differ between trials only in their ending, which is taken out of the output. So `reset` need not know of the endpoint's own record of ids. */
+/**
+ * Ids differ between trials only in their ending, which is taken out of the output.
+ * So `reset` need not know of the endpoint's own record of ids.
+ */
 async function playTrial(
   { target, stripe, clock }: Stage,
   options: EffectOptions,

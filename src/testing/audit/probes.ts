@@ -30,7 +30,8 @@ function withFields(event: JsonObject, fields: JsonObject): JsonObject {
 }
 
 const VERIFY =
-  "Before anything else, pass the raw body, the Stripe-Signature header and the secret to your SDK's constructEvent, and answer 400 if it throws.";
+  "Before anything else, pass the raw body, " +
+  "the Stripe-Signature header and the secret to your SDK's constructEvent, and answer 400 if it throws.";
 export const FORGERY = "Anyone who knows the URL can make up a payment, and get your product for nothing.";
 const DROPPED = "Stripe tries for three days and then gives up, so that customer has paid and gets nothing.";
 
@@ -62,7 +63,9 @@ export const PROBES: Probe[] = [
     check: "stale-signature",
     title: "Refuses an old signature",
     cost: "Whoever finds one of Stripe's requests in a log or a proxy can send it again, at any time.",
-    fix: "Refuse a signature whose timestamp is more than five minutes old. Stripe's SDKs do, unless their tolerance is 0 or raised.",
+    fix:
+      "Refuse a signature whose timestamp is more than five minutes old. " +
+      "Stripe's SDKs do, unless their tolerance is 0 or raised.",
     wanted: "refused",
     async send({ target, newEvent }) {
       const body = textOf(await newEvent());
@@ -92,7 +95,9 @@ export const PROBES: Probe[] = [
     check: "accents",
     title: "Accepts accents and emoji",
     cost: `Every event that has such a name or text in it fails. ${DROPPED}`,
-    fix: "Verify the body's bytes, or read them as UTF-8. Make sure that your database's columns take four-byte characters (utf8mb4 in MySQL).",
+    fix:
+      "Verify the body's bytes, or read them as UTF-8. " +
+      "Make sure that your database's columns take four-byte characters (utf8mb4 in MySQL).",
     wanted: "accepted",
     async send({ target, newEvent }) {
       const name = "Zoë Ñandú 山田 🧾";
@@ -103,8 +108,12 @@ export const PROBES: Probe[] = [
   {
     check: "indentation",
     title: "Accepts other indentation",
-    cost: `The body is probably parsed and written out again before it is verified. That works only while your JSON library writes what Stripe's does. ${DROPPED}`,
-    fix: "Verify the raw body, before any JSON parser: express.raw(), await request.text(), request.body.read or request.body in your framework.",
+    cost:
+      "The body is probably parsed and written out again before it is verified. " +
+      `That works only while your JSON library writes what Stripe's does. ${DROPPED}`,
+    fix:
+      "Verify the raw body, before any JSON parser: " +
+      "express.raw(), await request.text(), request.body.read or request.body in your framework.",
     wanted: "accepted",
     send: async ({ target, newEvent }) => [
       await target.post("A good event on one line", JSON.stringify(await newEvent())),
@@ -115,7 +124,9 @@ export const PROBES: Probe[] = [
     check: "large-body",
     title: "Accepts an event of 300 KB",
     cost: `Invoices with many lines and much metadata fail, and those belong to your largest customers. ${DROPPED}`,
-    fix: 'Raise the limit on this route to 1 MB or more, in the framework and in any proxy. In Express: express.raw({ type: "application/json", limit: "1mb" }).',
+    fix:
+      "Raise the limit on this route to 1 MB or more, in the framework and in any proxy. " +
+      'In Express: express.raw({ type: "application/json", limit: "1mb" }).',
     wanted: "accepted",
     async send({ target, newEvent }) {
       const padding = Array.from({ length: 600 }, () => "x".repeat(490));
@@ -143,8 +154,12 @@ export const PROBES: Probe[] = [
   {
     check: "duplicate",
     title: "Answers 2xx to an event that comes again",
-    cost: "Stripe goes on sending it for three days. Real failures get lost among these, and Stripe can disable the endpoint.",
-    fix: "Store each event's id under a unique index, in the same transaction as its effects. Answer 200 when the id is already there.",
+    cost:
+      "Stripe goes on sending it for three days. " +
+      "Real failures get lost among these, and Stripe can disable the endpoint.",
+    fix:
+      "Store each event's id under a unique index, in the same transaction as its effects. " +
+      "Answer 200 when the id is already there.",
     wanted: "accepted",
     async send({ target, types, newEvent }) {
       const sendTwice = async (type: string): Promise<Exchange> => {
@@ -173,8 +188,12 @@ export const PROBES: Probe[] = [
   {
     check: "other-mode",
     title: "Refuses an event of the other mode",
-    cost: "With one secret in the wrong place, test payments unlock real products, or real ones go to a test database. If your code does ignore such an event, nobody finds out.",
-    fix: "Compare event.livemode with the mode of your API key, and answer 400 if they differ. Only a live Connect endpoint should answer 200 to test events, and ignore them.",
+    cost:
+      "With one secret in the wrong place, test payments unlock real products, or real ones go to a test database. " +
+      "If your code does ignore such an event, nobody finds out.",
+    fix:
+      "Compare event.livemode with the mode of your API key, and answer 400 if they differ. " +
+      "Only a live Connect endpoint should answer 200 to test events, and ignore them.",
     wanted: "refused",
     live: true,
     send: async ({ target, newEvent }) => [

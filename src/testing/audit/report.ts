@@ -33,7 +33,8 @@ export function markdownReport(endpoint: string, results: Result[]): string {
       .join("\n");
   const rows = results.map(
     ({ title, outcome, why }) =>
-      `| ${title} | ${outcome === "finding" ? "**Finding**" : outcome === "passed" ? "Passed" : `Not checked. ${escaped(why)}`} |`,
+      `| ${title} | ` +
+      `${outcome === "finding" ? "**Finding**" : outcome === "passed" ? "Passed" : `Not checked. ${escaped(why)}`} |`,
   );
   const findings = results
     .filter(({ outcome }) => outcome === "finding")

@@ -17,7 +17,9 @@ export abstract class FakeAccount {
   /** The events that `deliver` has yet to send. */
   readonly pending: FakeEvent[] = [];
 
-  /** Awaited before an export is played, with the time of its oldest object. A test inbox makes its handlers that old. */
+  /**
+   * Awaited before an export is played, with the time of its oldest object. A test inbox makes its handlers that old.
+   */
   beforePast: (since: Date) => unknown = () => {};
 
   protected constructor(
@@ -37,7 +39,10 @@ export abstract class FakeAccount {
     return this.ledger.newId(prefix);
   }
 
-  /** An object has the fields that it is given, and few others. Give `items`, `lines` or `line_items` as an array, and an invoice its `payment_intent`. */
+  /**
+   * An object has the fields that it is given, and few others.
+   * Give `items`, `lines` or `line_items` as an array, and an invoice its `payment_intent`.
+   */
   create(kind: Kind, fields: JsonObject = {}, { account, event }: Change = {}): FakeObject {
     const entry = this.ledger.add(parseKind(kind), fields, account ?? null);
     return this.#raise(entry, event ?? usualEvent(kind, "created"));

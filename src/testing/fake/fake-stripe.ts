@@ -174,7 +174,10 @@ export class FakeStripe extends FakeAccount {
     return this.#fromWrites.has(eventId);
   }
 
-  /** A write's ids depend only on what it says, and on how often that has been said. So they are the same in every trial. */
+  /**
+   * A write's ids depend only on what it says, and on how often that has been said.
+   * So they are the same in every trial.
+   */
   #write(request: FakeRequest): JsonObject {
     assertAccess(this.ledger, request.account);
     const what = JSON.stringify([this.ledger.accountId, request.account, request.path, request.body]);

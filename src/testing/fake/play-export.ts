@@ -39,7 +39,9 @@ export function readExport(content: unknown): Export {
   return { events, objects: file.objects };
 }
 
-/** Raises the events again, with their own ids and content. Each object goes through the states that its events show. */
+/**
+ * Raises the events again, with their own ids and content. Each object goes through the states that its events show.
+ */
 export async function playExport(stripe: FakeAccount, { events, objects }: Export): Promise<void> {
   const times = [
     ...objects.map(({ object }) => Number(object.created) * 1000),

@@ -31,7 +31,9 @@ export const SCENARIOS = {
     }
   },
 
-  /** Two cards are only authorised. Later one is captured and the other released, with no event of a Checkout Session. */
+  /**
+   * Two cards are only authorised. Later one is captured and the other released, with no event of a Checkout Session.
+   */
   async "checkout-manual-capture"(stripe, values) {
     const orders = [true, false].map((captured, nth) => {
       const shop = new Shop(stripe, values, nth);
@@ -80,7 +82,10 @@ export const SCENARIOS = {
     stripe.delete(subscriber.id);
   },
 
-  /** A free trial, a paid month, two more seats with a proration, another month, half of it refunded, and a cancellation. */
+  /**
+   * A free trial, a paid month, two more seats with a proration, another month, half of it refunded,
+   * and a cancellation.
+   */
   async "subscription-trial"(stripe, values) {
     const shop = new Shop(stripe, values);
     const subscriber = new Subscriber(shop, shop.price("Team", 900, true), values.trial ?? 14);

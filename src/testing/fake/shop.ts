@@ -3,7 +3,9 @@ import type { FakeAccount } from "./account.js";
 import type { FakeObject } from "./render.js";
 import type { Values } from "./values.js";
 
-/** One customer's dealings: the small acts that scenarios are made of, each with the events that Stripe raises for it. */
+/**
+ * One customer's dealings: the small acts that scenarios are made of, each with the events that Stripe raises for it.
+ */
 export class Shop {
   readonly customer: FakeObject;
   readonly currency: string;

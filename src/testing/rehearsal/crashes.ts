@@ -33,7 +33,9 @@ export function withCrashes(
   return crashing;
 }
 
-/** A crash fails the attempt and leaves the handler's code waiting for ever, so that no `catch` or `finally` sees it. */
+/**
+ * A crash fails the attempt and leaves the handler's code waiting for ever, so that no `catch` or `finally` sees it.
+ */
 class CrashingAttempt {
   readonly #steps: Promise<unknown>[] = [];
   /** Steps and transactions that are under way. */
@@ -130,8 +132,8 @@ class CrashingAttempt {
   }
 }
 
-const WRITES =
-  /^(create|update|del|cancel|capture|confirm|pay|finalize|void|send|attach|detach|resume|reverse)(?![a-z]|.*(Client|Provider|Path|Params)$)/;
+const VERBS = "create|update|del|cancel|capture|confirm|pay|finalize|void|send|attach|detach|resume|reverse";
+const WRITES = new RegExp(`^(${VERBS})(?![a-z]|.*(Client|Provider|Path|Params)$)`);
 
 /** A Stripe client whose writes, such as `stripe.transfers.create`, go through `around`. */
 function aroundWrites<T extends object>(

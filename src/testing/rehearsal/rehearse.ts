@@ -23,7 +23,10 @@ export interface RehearseOptions extends OwnClients {
   mirror?: readonly Kind[];
   expand?: InboxOptions["expand"];
   findUser?: FindUser;
-  /** A named one, a file that `stripe-inbox export` wrote, or a function that drives the fake Stripe in the same way each time. */
+  /**
+   * A named one, a file that `stripe-inbox export` wrote,
+   * or a function that drives the fake Stripe in the same way each time.
+   */
   scenario: StoredScenario | Scenario;
   /** Your own price, reference and so on, for a named scenario. */
   values?: ScenarioValues;
@@ -113,7 +116,10 @@ async function playCleanly(script: Script): Promise<Trial> {
   return clean;
 }
 
-/** Events of one second can go wrong in a way that a later event hides, so each stage is also tried as the last. Resolves to how many. */
+/**
+ * Events of one second can go wrong in a way that a later event hides, so each stage is also tried as the last.
+ * Resolves to how many.
+ */
 async function playStages(script: Script, { stageEnds, events }: Trial): Promise<number> {
   let trials = 0;
   for (const [index, end] of stageEnds.entries()) {

@@ -12,21 +12,33 @@ export const FIXES = {
   unsteady: "Reset your spies and your tables in setup, and leave the time of day and random ids out of observe.",
   unsorted: "Only the order differs. Sort what observe returns, with ORDER BY or toSorted().",
   unpaid:
-    'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail. If this effect is not fulfilment, leave it out of observe.',
+    'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail. ' +
+    "If this effect is not fulfilment, leave it out of observe.",
   midStep:
-    "A step can repeat. Move database writes into transaction(). Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. If a repeat does no harm, list the step in mayRepeat.",
+    "A step can repeat. Move database writes into transaction(). " +
+    "Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. " +
+    "If a repeat does no harm, list the step in mayRepeat.",
   stripeKey:
-    "Make the write inside step(), and give Stripe the step's idempotency key: step(name, ({ idempotencyKey }) => stripe.transfers.create(params, { idempotencyKey })). If two events can lead to it, name the step with { once }. Do not skip it because a row of yours is there: a crash can come between the two.",
+    "Make the write inside step(), and give Stripe the step's idempotency key: " +
+    "step(name, ({ idempotencyKey }) => stripe.transfers.create(params, { idempotencyKey })). " +
+    "If two events can lead to it, name the step with { once }. " +
+    "Do not skip it because a row of yours is there: a crash can come between the two.",
   sameParameters:
-    "A write that is repeated under one idempotency key must have the same parameters. Work out times and random values in an earlier step, whose result is kept.",
+    "A write that is repeated under one idempotency key must have the same parameters. " +
+    "Work out times and random values in an earlier step, whose result is kept.",
   unraised:
-    "Stripe can fail to raise an event. Reconciliation then runs the payment handler late, after later events. Let it work from its own object and user(), in any order.",
+    "Stripe can fail to raise an event. Reconciliation then runs the payment handler late, after later events. " +
+    "Let it work from its own object and user(), in any order.",
   crash:
-    "Code outside step() and transaction() runs again after a crash. Put database writes in transaction(), and other effects in step(). Leave serial ids out of observe: a rollback uses one up.",
+    "Code outside step() and transaction() runs again after a crash. " +
+    "Put database writes in transaction(), and other effects in step(). " +
+    "Leave serial ids out of observe: a rollback uses one up.",
   needsOrder:
-    "The handler needs another event to have come first. Call retryLater() while the row is missing, or create the row here too.",
+    "The handler needs another event to have come first. " +
+    "Call retryLater() while the row is missing, or create the row here too.",
   trustsOrder:
-    "The handler trusts an event's snapshot, or the order of events. Take state from onChange or current(). Where a row may not be there yet, create it or call retryLater().",
+    "The handler trusts an event's snapshot, or the order of events. Take state from onChange or current(). " +
+    "Where a row may not be there yet, create it or call retryLater().",
   repeat: "Two events can report one fact. Key the effect on the fact, with { once }.",
 };
 
@@ -54,7 +66,8 @@ export class RehearsalFailed extends InboxError {
     const steps = schedule.map((line) => `  - ${line}`).join("\n");
     super(
       "rehearsal_failed",
-      `The rehearsal failed (seed ${inspect(seed)}).\n\nWhat happened:\n${steps}\n\n${difference}\n\nLikely fix: ${fix}`,
+      `The rehearsal failed (seed ${inspect(seed)}).\n\nWhat happened:\n${steps}\n\n${difference}\n\n` +
+        `Likely fix: ${fix}`,
     );
     // Not enumerable, or a test runner would print them a second time.
     Object.defineProperties(this, {
@@ -69,7 +82,8 @@ export function deathIn({ runs }: Trial): string | undefined {
   const dead = runs.find(({ state, waitsFor }) => state === "dead" || waitsFor);
   return (
     dead &&
-    `The run of "${dead.handler}" on ${dead.eventType ?? dead.objectId} ${dead.waitsFor ? "waits for ever" : "ended dead"}: ${dead.error}`
+    `The run of "${dead.handler}" on ${dead.eventType ?? dead.objectId} ` +
+      `${dead.waitsFor ? "waits for ever" : "ended dead"}: ${dead.error}`
   );
 }
 
@@ -118,7 +132,10 @@ function describe(mishap: Mishap, events: FakeEvent[]): string {
     case "unraised":
       return `${name(mishap.event)} is never raised. Reconciliation finds its payment at the end.`;
     case "crash":
-      return `The process crashes in "${mishap.point.handler}", on ${mishap.point.subject}, ${mishap.point.moment}. The run is retried.`;
+      return (
+        `The process crashes in "${mishap.point.handler}", on ${mishap.point.subject}, ${mishap.point.moment}. ` +
+        "The run is retried."
+      );
   }
 }
 

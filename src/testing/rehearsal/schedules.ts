@@ -15,7 +15,10 @@ export interface CrashPoint {
   step?: string;
 }
 
-/** One thing that goes wrong. Events are numbered in the order they happen, among those that a handler takes. A lost one is recovered, and one that is unraised never exists. */
+/**
+ * One thing that goes wrong. Events are numbered in the order they happen, among those that a handler takes.
+ * A lost one is recovered, and one that is unraised never exists.
+ */
 export type Mishap =
   | { kind: "late" | "duplicate"; event: number; after: number }
   | { kind: "twin" | "lost" | "unraised"; event: number }

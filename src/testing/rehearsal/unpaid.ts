@@ -12,7 +12,9 @@ import { playTrial, type Script, type Trial } from "./trial.js";
 const isCompletion = ({ type }: FakeEvent): boolean => type.endsWith("checkout.session.completed");
 const objectIdOf = (event: FakeEvent): string | null => readEnvelope(JSON.stringify(event))?.objectId ?? null;
 
-/** The trial in which a Checkout Session of the scenario stays unpaid and is treated as paid, and the one without it. */
+/**
+ * The trial in which a Checkout Session of the scenario stays unpaid and is treated as paid, and the one without it.
+ */
 export async function findUnpaidFulfilment(
   script: Script,
   clean: Trial,
