@@ -9,12 +9,13 @@ import { at, isObject, type JsonObject } from "../util/json.js";
 
 export function executeEvent(services: Services, handler: EventHandler): CallHandler {
   const userFor = userFinder(services);
-  return async (run, context, { decide }) => {
+  return async (run, context, control) => {
     const { body, account } = run;
     if (body === null) return context.giveUp("Its event is gone.");
     const event = JSON.parse(body);
     const snapshot = at(event, "data", "object");
-    if (handler.lane === undefined && !run.inCustomerLane) await moveToPayersLane(services, run, snapshot, decide);
+    if (handler.lane === undefined && !run.inCustomerLane)
+      await moveToPayersLane(services, run, snapshot, control.decide);
 
     const fetchNow = async (): Promise<JsonObject | null> => {
       const envelope = readEnvelope(body);
@@ -23,7 +24,7 @@ export function executeEvent(services: Services, handler: EventHandler): CallHan
       );
     };
     const current: EventContext["current"] = () => fetchNow().then((object) => object && asTyped(object));
-    const user = await userFor(run, context, decide, async () => (isObject(snapshot) ? snapshot : fetchNow()));
+    const user = await userFor(run, context, control, async () => (isObject(snapshot) ? snapshot : fetchNow()));
     return handler.handle(Object.assign(context, { body, event, current, user }));
   };
 }

@@ -18,7 +18,8 @@ import { queueRefresh } from "../copy/queue.js";
 
 export function executeFollower(services: Services, handler: Follower): CallHandler {
   const userFor = userFinder(services);
-  return async (run, base, { decide, whenFinished }) => {
+  return async (run, base, control) => {
+    const { decide, whenFinished } = control;
     const target = { kind: handler.kind, id: run.objectId ?? "", account: run.account };
     const copy = (await readCopy(services.db, target)) ?? base.giveUp("The copy of its object is gone.");
     const { data, deleted } = copy;
@@ -34,7 +35,7 @@ export function executeFollower(services: Services, handler: Follower): CallHand
     const purchase = moneyBack && (await awaitPurchase(services, run, data, base.signal, decide));
     const context = Object.assign(base, {
       objects: objectsOf(services, run.account),
-      user: await userFor(run, base, decide, async () => data),
+      user: await userFor(run, base, control, async () => data),
     });
     if (handler.trigger === "payment") {
       if (!moneyBack) whenFinished(() => alertIfRefundedFirst(services, run, target.id));

@@ -4,7 +4,7 @@ import { executeRefresh } from "../copy/refresh.js";
 import type { HandlerOptions } from "../routing/options.js";
 import { REFRESH } from "../routing/refreshes.js";
 import type { Runner } from "../queue/attempt.js";
-import { digestOfCode, HandlerCode } from "../steps/handler-code.js";
+import { HandlerCode, textOfHandler } from "../steps/handler-code.js";
 import { unlessRenamed } from "../deploys/renames.js";
 import { performHandler, type CallHandler } from "../steps/perform.js";
 import { retryPolicy } from "../queue/retry.js";
@@ -15,10 +15,10 @@ export const HANDLER_TIMEOUT_MS = 5 * 60_000;
 /** How the worker executes each handler of this code, and the built-in refresh. */
 export function runnersOf(services: Services): Map<string, Runner> {
   const { settings, registry, reader } = services;
-  const digests = new Map([...registry.handlers].map(([name, { handle }]) => [name, digestOfCode(handle)]));
+  const texts = new Map([...registry.handlers].map(([name, { handle }]) => [name, textOfHandler(handle)]));
   const runners = new Map<string, Runner>();
   const add = (name: string, call: CallHandler, { retry, timeoutMs, concurrency }: HandlerOptions = {}): void => {
-    const performer = { call, code: new HandlerCode(name, digests), timeoutMs: timeoutMs ?? HANDLER_TIMEOUT_MS };
+    const performer = { call, code: new HandlerCode(name, texts), timeoutMs: timeoutMs ?? HANDLER_TIMEOUT_MS };
     runners.set(name, {
       perform: (attempt) => performHandler(services, performer, attempt),
       concurrency,

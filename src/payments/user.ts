@@ -3,8 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { emailOf } from "../events/envelope.js";
 import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
 import { openTransaction } from "../queue/scope.js";
-import type { Decide } from "../queue/attempt.js";
-import type { BaseContext } from "../steps/perform.js";
+import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
 import type { ClaimedRun } from "../queue/run.js";
@@ -12,7 +11,7 @@ import { RateLimited } from "../stripe/budget.js";
 import { isId, isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
-import { plural } from "../util/text.js";
+import { plural, storable } from "../util/text.js";
 import { cluesOf } from "./clues.js";
 import { PaymentLinks, subscriptionOf } from "../copy/links.js";
 
@@ -21,6 +20,8 @@ const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 /** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
 const CHECKOUT_LAG_MS = 2000;
 const MAX_ID_LENGTH = 512;
+/** What JavaScript makes of a missing or wrong value that is turned into text. */
+const NOT_AN_ID = /^\s*(|undefined|null|NaN|-?Infinity|\[object \w+\])\s*$/;
 
 interface Answer {
   found: FoundUser;
@@ -30,20 +31,20 @@ interface Answer {
 type UserFor = (
   run: ClaimedRun,
   context: BaseContext,
-  decide: Decide,
+  control: AttemptControl,
   load: () => Promise<JsonObject | null>,
 ) => Promise<RunContext["user"]>;
 
 /** Makes `user()` for the attempts of one handler. `load` gives the object that an attempt is about. */
 export function userFinder(services: Services): UserFor {
   let asksInTransaction = false;
-  return async (run, context, decide, load) => {
+  return async (run, context, { decide, user }, load) => {
     let answer: Promise<Answer> | undefined;
     const ask = (): Promise<Answer> =>
       (answer ??= load().then((object) => findUser(services, run, context.signal, object)));
-    if (asksInTransaction) await ask().catch(() => {});
+    if (asksInTransaction && !run.userId) await ask().catch(() => {});
 
-    return async () => {
+    const find = async (): Promise<string> => {
       // The transaction holds the only connection. From now on, this handler's user is found before it starts.
       if (!answer && services.db.shared && openTransaction()) {
         asksInTransaction = true;
@@ -55,8 +56,9 @@ export function userFinder(services: Services): UserFor {
           : Promise.reject(error),
       );
       if (found === false) return context.skip("findUser says that it is not ours.");
-      return isFound(found) ? (run.userId = asUserId(found)) : decide(waitForUser(services, run, clues));
+      return isFound(found) ? asUserId(found) : decide(waitForUser(services, run, clues));
     };
+    return () => user(find);
   };
 }
 
@@ -120,15 +122,20 @@ function waitForUser({ monitor }: Services, run: ClaimedRun, { customerId }: Use
 }
 
 function isFound(found: FoundUser): found is string | number {
-  return found !== null && found !== undefined && found !== false && found !== "";
+  return found !== null && found !== undefined && found !== false;
 }
 
 function asUserId(found: unknown): string {
-  const id = typeof found === "number" || typeof found === "bigint" ? String(found) : found;
-  if (typeof id === "string" && id.length <= MAX_ID_LENGTH) return id;
+  // A larger number has lost digits, and may be another user's id.
+  const id = Number.isSafeInteger(found) || typeof found === "bigint" ? String(found) : found;
+  const isText = typeof id === "string";
+  if (isText && id.length <= MAX_ID_LENGTH && !NOT_AN_ID.test(id) && id === storable(id)) return id;
+  // Any other value may be personal data.
+  const shown = isText && NOT_AN_ID.test(id) ? `"${id}"` : typeof id === "number" ? id : `this ${typeof id}`;
   throw new InboxError(
     "invalid_user",
-    `findUser must return the user's id of up to ${MAX_ID_LENGTH} characters, null or false. It returned a ${typeof found}.`,
+    `No user has the id ${shown}. findUser, or else client_reference_id, must give a whole number or a text of up to ` +
+      `${MAX_ID_LENGTH} characters. findUser can also return null for "not yet", or false for "not ours".`,
   );
 }
 

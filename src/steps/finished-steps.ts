@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { STEPS_CHANGED } from "../operate/retry.sql.js";
 import type { ClaimedRun, FinishedStep } from "../queue/run.js";
-import type { StepKey } from "./steps.sql.js";
+import type { StepKey, StepRecord } from "./steps.sql.js";
 import { asUuid } from "../util/text.js";
 import type { HandlerCode } from "./handler-code.js";
 
@@ -19,34 +19,42 @@ export class FinishedSteps {
     this.#notAskedFor = new Set(run.steps);
   }
 
-  askFor({ name, once }: StepKey, text: string): FinishedStep | undefined {
-    this.code.noteName(text);
+  askFor({ name, once }: StepKey): FinishedStep | undefined {
     const step = this.run.steps?.find((one) => (once ? one.once === asUuid(once) : !one.once && one.name === name));
     if (step) this.#notAskedFor.delete(step);
     return step;
+  }
+
+  /** For a handler that starts again within its attempt. */
+  add({ name, once, code }: StepRecord, result: string | null): void {
+    (this.run.steps ??= []).push({ name, once: once && asUuid(once), result, code, accepted: false });
   }
 
   /**
    * Why a new step must not start, if there is a reason: other code has finished a step that this code has not asked
    * for. The new one may be that step under another name, and would repeat its effect.
    */
-  async whyNotToStart(name: string, code: string, signal: AbortSignal): Promise<string | undefined> {
+  async whyNotToStart(name: string, signal: AbortSignal): Promise<string | undefined> {
     const moved =
       !this.run.stepsAccepted &&
-      this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayBeMoved(other, code));
+      this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayHaveMoved(other));
     if (moved)
-      return `${STEPS_CHANGED} "${name}" may have moved here from "${moved.handler}", which has finished it for this event. If it should run again, retry.`;
+      return (
+        `${STEPS_CHANGED} Another version of "${moved.handler}" has finished "${name}" for this event or payment, ` +
+        "and the step may have moved between the two handlers. If it should run again, retry, and if not, dismiss."
+      );
 
     const passedOver = (): FinishedStep | undefined =>
-      [...this.#notAskedFor].find((step) => !step.accepted && this.code.mayBeRenamed(step, code));
+      [...this.#notAskedFor].find((step) => !step.accepted && this.code.hasChangedSince(step.code));
     for (const deadline = Date.now() + WAIT_FOR_OTHERS_MS; passedOver() && Date.now() < deadline;)
       await sleep(10, undefined, { signal });
 
     const step = passedOver();
+    if (!step) return undefined;
+    const earlier = step.name === null ? "a step with a once key" : `"${step.name}"`;
     return (
-      step &&
-      `${STEPS_CHANGED} An earlier attempt finished ${step.name === null ? "a step with a once key" : `"${step.name}"`}, and this code has reached "${name}" without asking for it. ` +
-        `If that is its new name, deploy the old name and retry. If "${name}" should run, retry.`
+      `${STEPS_CHANGED} An earlier attempt finished ${earlier}, and this code has reached "${name}" ` +
+      `without asking for it. If that is its new name, deploy the old name and retry. If "${name}" should run, retry.`
     );
   }
 }

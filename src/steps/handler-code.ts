@@ -1,74 +1,75 @@
-import { readFileSync } from "node:fs";
+import { hash } from "node:crypto";
 import { digest } from "../util/text.js";
 
-const MAX_NAMES = 1000;
+const COMMENT = /\/\*[^]*?\*\/|\/\/.*/g;
+const NAMED_STEP = /\b(?:step|transaction)\(\s*["'`]([^"'`]+)["'`]\s*,/g;
+
+/** One handler of one version of the application. */
+export interface HandlerText {
+  digest: string;
+  /** The names of steps that its text spells out. It can have others. */
+  steps: ReadonlySet<string>;
+}
+
+export function textOfHandler(handle: unknown): HandlerText {
+  const text = String(handle);
+  const calls = text.replace(COMMENT, "").matchAll(NAMED_STEP);
+  return { digest: digest(text).slice(0, 8), steps: new Set([...calls].flatMap(([, name]) => name ?? [])) };
+}
 
 /**
- * Tells whether a step was finished by the code that is running now. A step is stored with three digests: of the
- * handler's text, of the file that calls the step, and of its callback's text.
+ * Compares this version of the application with the one that finished a step, by the `code` that is stored with the
+ * step. That is the digest of its handler's text, and then a word for each other handler: a tag of its name, and either
+ * `+` if it spells out the same step, or `=` and the start of its digest. Schema format 2 says nothing of other
+ * handlers, and format 1 has no code.
  */
 export class HandlerCode {
-  /** By the text of a step's callback, so that each place in the code is looked up once. */
-  readonly #codes = new Map<string, string>();
-  /** The names that this code has been seen to use. */
-  readonly #names = new Set<string>();
+  readonly #others: { tag: string; text: HandlerText }[];
 
-  /** `handlers` has the digest of each handler of this code. */
   constructor(
     private readonly handler: string,
-    private readonly handlers: ReadonlyMap<string, string>,
-  ) {}
-
-  /** What to store with the step that is being started through the function `entry`. */
-  ofStep(callback: unknown, entry: Function): string {
-    const text = String(callback);
-    const code =
-      this.#codes.get(text) ??
-      [this.handlers.get(this.handler), digestOfCode(textOfCaller(entry)), digestOfCode(text)].join(" ");
-    this.#codes.set(text, code);
-    return code;
+    private readonly handlers: ReadonlyMap<string, HandlerText>,
+  ) {
+    this.#others = [...handlers].flatMap(([name, text]) => (name === handler ? [] : { tag: tagOf(name), text }));
   }
 
-  noteName(name: string): void {
-    if (this.#names.size < MAX_NAMES) this.#names.add(withoutIds(name));
+  /** What to store with the step of this name. */
+  ofStep(name: string): string {
+    const others = this.#others.map(({ tag, text }) => (text.steps.has(name) ? `${tag}+` : asItIs(tag, text)));
+    return [this.handlers.get(this.handler)?.digest, ...others].join(" ");
   }
 
-  /** Whether a finished step may be the step that is starting with `code`, under an earlier name. */
-  mayBeRenamed(finished: { name: string | null; code: string | null }, code: string): boolean {
-    const [handler, file, callback] = finished.code?.split(" ") ?? [];
-    if (![...this.#codes.values()].some((current) => current.startsWith(`${handler} ${file} `))) return true;
-    // The name can come from a file that no digest covers. Then the same callback has a name that this code has never used.
-    return code.endsWith(` ${callback}`) && !this.#names.has(withoutIds(finished.name ?? ""));
+  /** Whether this handler's text is not known to be the one that finished a step. */
+  hasChangedSince(code: string | null): boolean {
+    return code?.split(" ")[0] !== this.handlers.get(this.handler)?.digest;
   }
 
-  /** Whether the step that is starting with `code` may have moved here from a handler that has since changed. */
-  mayBeMoved(finished: { handler: string; code: string | null }, code: string): boolean {
-    const [handler, , callback] = finished.code?.split(" ") ?? [];
-    const now = this.handlers.get(finished.handler);
-    return code.endsWith(` ${callback}`) && now !== undefined && now !== handler;
+  /**
+   * Whether a step that another handler has finished may be our step of that name, in a version where it has moved.
+   * The answer is the same whichever version is the newer.
+   */
+  mayHaveMoved({ handler, name, code }: { handler: string; name: string; code: string | null }): boolean {
+    const [ours, theirs] = [this.handlers.get(this.handler), this.handlers.get(handler)];
+    const [theirDigest, ...words] = code?.split(" ") ?? [];
+    const tag = tagOf(this.handler);
+    // One version has the step in both handlers, so these are two steps.
+    if (!ours || theirs?.steps.has(name) || words.includes(`${tag}+`)) return false;
+
+    const theirsHadUs = words.some((word) => word.startsWith(`${tag}=`));
+    // No version has both handlers. The guard against renamed handlers asks about that.
+    if (!theirs) return theirsHadUs;
+    // A step that moves changes both handlers, or brings a new one.
+    const listsHandlers = code !== null && words.every((word) => /[+=]/.test(word));
+    if (listsHandlers && !theirsHadUs) return true;
+    return theirs.digest !== theirDigest && !words.includes(asItIs(tag, ours));
   }
 }
 
-export function digestOfCode(code: unknown): string {
-  return digest(String(code)).slice(0, 8);
+/** Short, since every step stores one for each handler. */
+function tagOf(handler: string): string {
+  return hash("sha256", handler, "base64url").slice(0, 4);
 }
 
-/** The steps of a loop differ only in their ids. */
-function withoutIds(name: string): string {
-  return name.replace(/[\w-]*\d[\w-]*|[a-z]+_\w{8,}/g, "");
-}
-
-function textOfCaller(entry: Function): string {
-  const prepare: unknown = Reflect.get(Error, "prepareStackTrace");
-  const trace: { stack?: string } = {};
-  try {
-    Error.prepareStackTrace = (_, [caller]) => caller?.getFileName();
-    Error.captureStackTrace(trace, entry);
-    const file = trace.stack ?? "";
-    return readFileSync(file.startsWith("file:") ? new URL(file) : file, "utf8");
-  } catch {
-    return ""; // The code is not in a file, so only the handler's text counts.
-  } finally {
-    Reflect.set(Error, "prepareStackTrace", prepare);
-  }
+function asItIs(tag: string, text: HandlerText): string {
+  return `${tag}=${text.digest.slice(0, 5)}`;
 }

@@ -5,7 +5,7 @@ import { describeError } from "../util/text.js";
 import type { Execute, Transaction } from "../util/transaction.js";
 import { sendScript } from "../db/pools.js";
 
-/** The usual ways to end a transaction. The guard stops any other commit, and any other rollback is noticed afterwards. */
+/** The usual ways to end a transaction. The guard stops any other commit, and any other rollback is noticed later. */
 const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback)(\s+(work|transaction))?\s*;?\s*$|;\s*commit\s*;?\s*$/i;
 const IS_SETTING = /^(\s|--[^\n]*\n|\/\*[^*]*\*\/)*set\s/i;
 
@@ -90,7 +90,7 @@ export class OpenTransaction {
   }
 }
 
-/** Sends the second query without waiting for the first one's answer. If the first fails, its transaction refuses the second. */
+/** Sends both queries before it waits for an answer. If the first fails, its transaction refuses the second. */
 async function inOneRoundTrip<T>(
   client: pg.PoolClient,
   first: () => Promise<void>,

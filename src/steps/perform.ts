@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type Stripe from "stripe";
 import type { Services } from "../app/services.js";
 import { withFields } from "../monitor/logger.js";
@@ -8,17 +9,25 @@ import type { ClaimedRun } from "../queue/run.js";
 import type { RunContext } from "../routing/context.js";
 import { waitAtMost } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
+import { caughtFailure, reportCaught } from "./caught-failures.js";
 import type { HandlerCode } from "./handler-code.js";
 import { Steps } from "./steps.js";
 
 /** How long an interrupted attempt keeps its run, for a step that is about to finish. */
 const WIND_DOWN_MS = 1000;
+/** How often a handler starts again within one attempt, after a transaction's conflict. Then the attempt fails. */
+const RESTARTS = { alone: 8, inAll: 40 };
+
+/** How many attempts of each inbox have succeeded. While others get through, a conflict is likely to pass. */
+const successes = new WeakMap<Services, number>();
 
 /** What the attempt gives every handler. Its type of run adds the rest. */
 export type BaseContext = Omit<RunContext, "user">;
 
 export interface AttemptControl {
   decide: Decide;
+  /** Gives the user that the run has, or else the one that `find` gives. */
+  user: (find: () => Promise<string>) => Promise<string>;
   /** Calls `work` once the handler and all its steps have succeeded, or it has called `skip`. */
   whenFinished: (work: () => Promise<void>) => void;
 }
@@ -34,38 +43,53 @@ export interface Performer {
 
 /** One attempt of a user's handler. It resolves once the handler and all its steps have succeeded. */
 export async function performHandler(services: Services, performer: Performer, attempt: Attempt): Promise<void> {
-  const steps = new Steps(services, attempt, performer);
-  try {
-    await Promise.race([attempt.interrupted, callAndFinish(services, performer, attempt, steps)]);
-  } catch (error) {
-    await waitAtMost(WIND_DOWN_MS, steps.started.allEnded());
-    throw error;
+  for (let restarts = 0, alone = 0; ; restarts++) {
+    const before = successes.get(services);
+    const mayRestart = restarts < RESTARTS.inAll && alone < RESTARTS.alone;
+    const steps = new Steps(services, attempt, { ...performer, mayRestart });
+    try {
+      await Promise.race([attempt.interrupted, callAndFinish(services, performer, attempt, steps)]);
+      return void successes.set(services, (successes.get(services) ?? 0) + 1);
+    } catch (error) {
+      await waitAtMost(WIND_DOWN_MS, steps.started.allEnded());
+      if (!steps.restart || error !== steps.restart) throw error;
+    }
+    await Promise.race([attempt.interrupted, sleep(Math.min(25 * 2 ** restarts, 1000) * Math.random())]);
+    if (successes.get(services) === before) alone++;
   }
 }
 
 async function callAndFinish(services: Services, { call }: Performer, attempt: Attempt, steps: Steps): Promise<void> {
   let finish = async (): Promise<void> => {};
-  const control: AttemptControl = { decide: attempt.decide, whenFinished: (work) => (finish = work) };
+  const control: AttemptControl = {
+    decide: steps.decide,
+    user: (find) => steps.user(find),
+    whenFinished: (work) => (finish = work),
+  };
+  let thrown: { error: unknown } | undefined;
   try {
     await call(attempt.run, contextOf(services, attempt, steps), control);
     await steps.started.finish();
   } catch (error) {
+    thrown = { error };
     // An effect that is under way gets recorded, or the retry would repeat it.
     await steps.started.allEnded();
-    if (!attempt.decision) throw error;
   }
-  if (!attempt.over && (attempt.decision?.kind ?? "skip") === "skip") await finish();
-  if (attempt.decision) throw attempt.decision;
-  if (steps.lastFailure && !attempt.over) alertOnCaught(services, attempt.run, steps.lastFailure.error);
+  if (attempt.over) return attempt.interrupted;
+
+  const decision = attempt.decision ?? steps.restart;
+  if (decision) thrown = { error: decision };
+  // Any other decision says what is to become of the run, whatever has failed.
+  if (!decision || decision.kind === "wait" || decision.kind === "defer") {
+    const caught = caughtFailure(steps.started.failures, thrown);
+    if (caught) throw reportCaught(services.monitor, attempt.run, caught);
+  }
+  if (!thrown || decision?.kind === "skip") await finish();
+  if (thrown) throw thrown.error;
 }
 
-/** The run will read `done`, though its write is not there. */
-function alertOnCaught({ monitor }: Services, { handler, eventId, objectId }: ClaimedRun, error: unknown): void {
-  const message = `"${handler}" caught the error of a transaction, so its run on ${objectId ?? eventId} is done without that write. Let the error through, or call skip(). Then use replay.`;
-  monitor.alerts.raise({ kind: "error_caught", message, handler, eventId: eventId ?? undefined, error });
-}
-
-function contextOf({ monitor, reader }: Services, { run, signal, decide }: Attempt, steps: Steps): BaseContext {
+function contextOf({ monitor, reader }: Services, { run, signal }: Attempt, steps: Steps): BaseContext {
+  const { decide } = steps;
   let client: Stripe | undefined;
   return {
     attempt: run.attempts,

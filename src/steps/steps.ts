@@ -3,7 +3,7 @@ import type { StepName } from "../routing/context.js";
 import { openTransaction, scope } from "../queue/scope.js";
 import type { Services } from "../app/services.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
-import type { Attempt } from "../queue/attempt.js";
+import type { Attempt, Decide } from "../queue/attempt.js";
 import { endAsDead } from "../queue/run.js";
 import { assertHeld, finishStep, isRunLost, reserveOnce, type StepKey, type StepRecord } from "./steps.sql.js";
 import {
@@ -21,6 +21,7 @@ import type { Transaction, Via } from "../util/transaction.js";
 import { FinishedSteps } from "./finished-steps.js";
 import type { HandlerCode } from "./handler-code.js";
 import { Decision } from "../queue/outcomes.js";
+import { throwIfFailure } from "./returned-failure.js";
 import { StartedSteps } from "./started-steps.js";
 import { WatchedQueries } from "./watched-queries.js";
 
@@ -28,29 +29,41 @@ const MAX_NAME_LENGTH = 500;
 
 type Perform = (step: StepRecord, redone: number) => Promise<string | null>;
 
-/** `step` and `transaction`, for one attempt. */
+/** `step`, `transaction` and `user`, for one start of a handler. */
 export class Steps {
   readonly started = new StartedSteps();
-  /** Why the last transaction failed, if it did. */
-  lastFailure: { error: unknown } | undefined;
+  /** Set once a conflict has ended this start. What is left of its code can then do and decide nothing. */
+  restart: Decision | undefined;
   readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
 
   constructor(
     private readonly services: Services,
     private readonly attempt: Attempt,
-    private readonly runner: { code: HandlerCode; timeoutMs: number },
+    private readonly runner: { code: HandlerCode; timeoutMs: number; mayRestart: boolean },
   ) {
     this.#finished = new FinishedSteps(attempt.run, runner.code);
   }
 
+  readonly decide: Decide = (decision) => {
+    if (this.restart) throw this.restart;
+    return this.attempt.decide(decision);
+  };
+
+  user(find: () => Promise<string>): Promise<string> {
+    const { run } = this.attempt;
+    return this.started.add({ kind: "user", label: "user()" }, async () => {
+      const found = run.userId ?? (await find());
+      return (run.userId ??= found);
+    });
+  }
+
   step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown): Promise<T> {
     const { attempt } = this;
-    // oxlint-disable-next-line typescript/unbound-method
-    return this.#once(name, this.runner.code.ofStep(fn, this.step), async (step, redone) => {
+    return this.#once("step", name, async (step, redone) => {
       // Nothing can fence an outside effect, so a process that may have been frozen asks first.
       if (attempt.leaseUsed() > 0.75) await assertHeld(this.services.db, attempt.run);
-      const result = this.#serialise(await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
+      const result = this.#resultOf(name, await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
       await this.#record(step, result);
       return result;
     });
@@ -63,25 +76,28 @@ export class Steps {
     const { db, settings } = this.services;
     const { run } = this.attempt;
     const bounds = boundsFor(db, settings.leaseMs, this.runner.timeoutMs);
-    // oxlint-disable-next-line typescript/unbound-method
-    return this.#once(name, this.runner.code.ofStep(how.at(-1), this.transaction), (step) =>
-      db
+    return this.#once("transaction", name, (step) => {
+      const commit = { run, step, bounds };
+      return db
         .limitTransactions(() => {
-          this.attempt.assertNotEnded();
-          this.lastFailure = undefined;
-          const commit = { run, step, bounds };
+          this.#assertNotEnded();
           return how.length === 1
-            ? commitOnce(db, commit, this.#inTransaction(how[0], bounds))
-            : commitOnceVia(db, commit, how[0], this.#inTransaction(how[1], bounds));
+            ? commitOnce(db, commit, this.#inTransaction(name, how[0], bounds))
+            : commitOnceVia(db, commit, how[0], this.#inTransaction(name, how[1], bounds));
         })
         .catch(async (error: unknown) => {
-          this.lastFailure = { error };
-          if (!isConflict(error)) throw error;
+          if (!isConflict(error) || !this.runner.mayRestart) throw error;
           await assertHeld(db, run);
+          this.#assertNotEnded();
           // From the top, and not just the callback, which may have used up what the handler gave it.
-          return this.attempt.decide(new Decision("defer", "A transaction met a conflict.", 100 * Math.random()));
-        }),
-    );
+          throw (this.restart = new Decision("defer", "A transaction met a conflict."));
+        });
+    });
+  }
+
+  #assertNotEnded(): void {
+    if (this.restart) throw this.restart;
+    this.attempt.assertNotEnded();
   }
 
   /** The effect has happened, so a short outage is waited out: failing now would repeat it. */
@@ -94,7 +110,8 @@ export class Steps {
         if (tries % 40 === 0) {
           this.services.monitor.log.warn(
             { handler: run.handler, run: run.id },
-            `${run.handler} has finished a step and cannot record it. Unless it can soon, the step will repeat: ${describeError(error)}`,
+            `${run.handler} has finished a step and cannot record it. ` +
+              `Unless it can soon, the step will repeat: ${describeError(error)}`,
           );
         }
         if (isRunLost(error) || signal.aborted) throw error;
@@ -104,7 +121,7 @@ export class Steps {
   }
 
   /** Calls a transaction's callback. Whatever this throws rolls the transaction back. */
-  #inTransaction<Tx>(fn: (tx: Tx) => unknown, { idleMs }: Bounds): TransactionWork<Tx> {
+  #inTransaction<Tx>(name: StepName, fn: (tx: Tx) => unknown, { idleMs }: Bounds): TransactionWork<Tx> {
     const { attempt } = this;
     return async (tx, read) => {
       const queries = new WatchedQueries(idleMs, (error) => this.#giveUp(error));
@@ -116,8 +133,10 @@ export class Steps {
           );
         const result = await queries.during(callback, attempt.interrupted);
         // The callback may have caught what `user()` threw, and gone on without a user.
+        const [caught] = this.started.failuresInside(this.started.current);
+        if (caught) throw caught.error;
         if (attempt.decision?.kind === "wait" || attempt.decision?.kind === "defer") throw attempt.decision;
-        return this.#serialise(result);
+        return this.#resultOf(name, result);
       } finally {
         transaction.open = false;
       }
@@ -133,18 +152,19 @@ export class Steps {
     monitor.log.error({ handler: run.handler, run: run.id }, error.message);
   }
 
-  #once<T>(name: StepName, code: string, perform: Perform): Promise<T> {
-    return this.started.add(
-      this.#storedResultOr(name, code, perform).then((json) => (json === null ? undefined : JSON.parse(json))),
-    );
+  #once<T>(kind: "step" | "transaction", name: StepName, perform: Perform): Promise<T> {
+    return this.started.add({ kind, label: `"${textOf(name)}"` }, async () => {
+      const json = await this.#storedResultOr(name, perform);
+      return json === null ? undefined : JSON.parse(json);
+    });
   }
 
-  async #storedResultOr(name: StepName, code: string, perform: Perform): Promise<string | null> {
+  async #storedResultOr(name: StepName, perform: Perform): Promise<string | null> {
     const { attempt } = this;
-    attempt.assertNotEnded();
+    this.#assertNotEnded();
     const key = this.#use(name);
-    const text = typeof name === "string" ? name : name.once;
-    const finished = this.#finished.askFor(key, text);
+    const text = textOf(name);
+    const finished = this.#finished.askFor(key);
     if (finished && key.name !== null) return finished.result;
 
     let redone = key.once === null ? Number(at(attempt.run.redone, key.name)) || 0 : 0;
@@ -155,12 +175,17 @@ export class Steps {
       if (once.status === "reserved") break;
       await sleep(waitMs, undefined, { signal: attempt.signal });
     }
-    const problem = redone === 0 && (await this.#finished.whyNotToStart(text, code, attempt.signal));
-    return problem ? attempt.decide(new Decision("giveUp", problem)) : perform({ ...key, code }, redone);
+    const problem = redone === 0 && (await this.#finished.whyNotToStart(text, attempt.signal));
+    if (problem) return this.decide(new Decision("giveUp", problem));
+
+    const step = { ...key, code: this.runner.code.ofStep(text) };
+    const result = await perform(step, redone);
+    this.#finished.add(step, result);
+    return result;
   }
 
   #use(name: StepName): StepKey {
-    const text = typeof name === "string" ? name : textAt(name, "once");
+    const text = textOf(name);
     if (!text || text.length > MAX_NAME_LENGTH) {
       throw new InboxError(
         "invalid_step_name",
@@ -197,13 +222,19 @@ export class Steps {
       : digest(db.schema, db.livemode, handler, subject, name, redone);
   }
 
-  #serialise(result: unknown): string | null {
+  /** What to store of what a callback has returned. */
+  #resultOf(name: StepName, result: unknown): string | null {
+    throwIfFailure(textOf(name), result);
     try {
       return toJson(result) ?? null;
     } catch (error) {
       // A retry would repeat the effect and fail in the same way.
-      const reason = `A step's result cannot be stored as JSON (${describeError(error)}). Return plain data, or nothing.`;
-      return this.attempt.decide(new Decision("giveUp", reason));
+      const reason = `A step's result cannot be stored as JSON (${describeError(error)}).`;
+      return this.attempt.decide(new Decision("giveUp", `${reason} Return plain data, or nothing.`));
     }
   }
+}
+
+function textOf(name: StepName): string {
+  return typeof name === "string" ? name : (textAt(name, "once") ?? "");
 }

@@ -91,7 +91,7 @@ export async function commitOnceVia<Tx>(
   }
 }
 
-/** Above `read committed`, PostgreSQL rolls one of two conflicting transactions back and expects it to be tried again. */
+/** Above `read committed`, PostgreSQL rolls one of two conflicting transactions back and expects another try. */
 export function isConflict(error: unknown): boolean {
   const codes = [error, at(error, "cause")].map(codeOf);
   return (
@@ -152,7 +152,8 @@ async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<T
   if (!found) {
     throw new InboxError(
       "wrong_database",
-      `The ORM is connected to another database than the inbox${db.embedded ? ", which is on its embedded one" : ""}. ` +
+      "The ORM is connected to another database than the inbox" +
+        `${db.embedded ? ", which is on its embedded one" : ""}. ` +
         "Your writes and the inbox's record must commit together: give both the same database, or use step().",
     );
   }
@@ -160,7 +161,7 @@ async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<T
   return found.role;
 }
 
-/** Whether a callback that has thrown had ended its transaction. After a failed query it cannot be asked, and has not. */
+/** Whether a callback that has thrown had ended its transaction. After a failed query, it has not. */
 async function hasEnded(execute: Execute, run: HeldRun): Promise<boolean> {
   const asked = execute<{ token: string | null }>("select current_setting('inbox.token', true) as token");
   const [current] = await within(DATABASE_TIMEOUT_MS, "Asking", asked).catch(() => []);

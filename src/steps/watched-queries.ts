@@ -1,7 +1,7 @@
 import { InboxError } from "../util/errors.js";
 import { isObject } from "../util/json.js";
 
-/** Can be called and asked for anything, and never answers. An error instead would have no `catch`, and end the process. */
+/** Can be called and asked for anything, and never answers. An error would have no `catch`, and end the process. */
 const NO_ANSWER: object = new Proxy(() => {}, { get: () => NO_ANSWER, apply: () => NO_ANSWER });
 
 /** As deep as `tx.query.orders.findMany()`. */
@@ -124,14 +124,16 @@ export class WatchedQueries {
 function missingAwait(consequence: string): InboxError {
   return new InboxError(
     "missing_await",
-    `An await is missing in a transaction, as in forEach(async …): use for…of. Its callback returned before one of its queries had run, ${consequence}.`,
+    "An await is missing in a transaction, as in forEach(async …): use for…of. " +
+      `Its callback returned before one of its queries had run, ${consequence}.`,
   );
 }
 
 function idleError(ms: number): InboxError {
   return new InboxError(
     "transaction_idle",
-    `A transaction sent no query for ${ms} ms, and was rolled back. If its callback queries through a pool or an ORM's outer client, ` +
-      "it can wait for ever for a connection: use the one that it is given. Make slow calls in a step before it.",
+    `A transaction sent no query for ${ms} ms, and was rolled back. ` +
+      "If its callback queries through a pool or an ORM's outer client, it can wait for ever for a connection: " +
+      "use the one that it is given. Make slow calls in a step before it.",
   );
 }

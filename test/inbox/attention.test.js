@@ -85,17 +85,6 @@ test("a pause is a problem once a run has waited an hour", async () => {
   expect(await rulesOf(t)).toEqual(["handler_paused"]);
 });
 
-test.each([
-  ["and does nothing more", () => {}, ["error_caught"]],
-  ["and skips", ({ skip }) => skip("Known"), []],
-  ["and writes something else", ({ transaction }) => transaction("other", (db) => db.query("select 1")), []],
-])("a handler that catches a transaction's error %s", async (_, then, alerts) => {
-  const it = on("*", (run) => run.transaction("grant", (db) => db.query("select 1 / 0")).catch(() => then(run)));
-  const t = await open({ handlers: { it } });
-  await t.handle(snapshot());
-  expect(t.alerts.map(({ kind }) => kind)).toEqual(alerts);
-});
-
 describe("days without", () => {
   test.each([
     [40, ["no_events"]],

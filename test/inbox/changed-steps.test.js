@@ -1,25 +1,24 @@
-import { mkdtempSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, inject, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { on } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
+import { pause as setPaused } from "../../src/operate/pause.js";
 import { retry } from "../../src/operate/retry.js";
+import { business } from "../support/business.js";
+import { HOUR, moveClock } from "../support/clock.js";
 import { snapshot } from "../support/events.js";
-import { open } from "../support/inbox.js";
+import { open, openWithStripe } from "../support/inbox.js";
 
-const kinds = (t) => t.alerts.map(({ kind }) => kind);
 const outcomes = async (t) => (await t.runs()).map(({ handler, state }) => `${handler} ${state}`).sort();
 const nothing = () => {};
+const fail = () => Promise.reject(new Error("down"));
 
 describe("a retry after a deploy", () => {
-  const fail = () => Promise.reject(new Error("down"));
-
   /** One attempt of the old code, and then the new code's. */
   async function deployBetweenAttempts(before, after) {
-    const old = await open({ handlers: { it: on("*", before) }, worker: false, retry: { delayMs: () => 3600_000 } });
+    const old = await open({ handlers: { it: on("*", before) }, worker: false, retry: { delayMs: () => HOUR } });
     await old.handle(snapshot());
-    await old.sql("update $s._runs set due_at = now()");
+    await moveClock(HOUR);
     const next = await open({ handlers: { it: on("*", after) }, worker: false, schema: old.schema });
     await next.inbox.drain();
     return next;
@@ -35,35 +34,19 @@ describe("a retry after a deploy", () => {
       ({ transaction }) => transaction("grant", () => void (credits += 100)).catch(() => {}),
     );
     const [run] = await t.runs();
-    expect([credits, run.state, kinds(t)]).toEqual([100, "dead", ["run_dead"]]);
+    expect([credits, run.state]).toEqual([100, "dead"]);
+    expect(t.alerts.map(({ kind }) => kind)).toContain("run_dead");
     expect(run.last_error).toMatch(new RegExp(`${shown}.*"grant"`));
     await retry(servicesOf(t.inbox), { deadOnly: true });
     await t.inbox.drain();
     expect([credits, await outcomes(t)]).toEqual([200, ["it done"]]);
   });
 
-  test("stops where the name has changed in a module that the handler calls", async () => {
-    const handlerFor = async (name) => {
-      const file = join(mkdtempSync(join(inject("scratch"), "code-")), "credits.mjs");
-      writeFileSync(file, `export const credit = ({ step }) => step("${name}", () => {});`);
-      const { credit } = await import(file);
-      return (context) => credit(context).then(() => context.attempt === 1 && fail());
-    };
-    const t = await deployBetweenAttempts(await handlerFor("credit"), await handlerFor("grant"));
-    expect(await outcomes(t)).toEqual(["it dead"]);
-  });
-
-  test("stops where the name comes from a constant", async () => {
-    const handlerFor =
-      (name) =>
-      ({ attempt, step }) =>
-        step(name, nothing).then(() => attempt === 1 && fail());
-    expect(await outcomes(await deployBetweenAttempts(handlerFor("credit"), handlerFor("grant")))).toEqual(["it dead"]);
-  });
-
   const looping = ({ attempt, step }) => step(`ship li_${attempt}`, nothing).then(() => attempt === 1 && fail());
   const branching = async ({ attempt, step }) =>
     attempt === 1 ? step("trial", () => 1).then(fail) : step("paid", () => 2);
+  const choosing = ({ attempt, step }) =>
+    step(attempt === 1 ? "trial" : "paid", nothing).then(() => attempt === 1 && fail());
 
   test.each([
     [
@@ -77,22 +60,95 @@ describe("a retry after a deploy", () => {
       ({ step }) => step("a", fail).then(() => step("b", nothing)),
     ],
     ["a loop over a list that has changed", looping, looping],
-    ["a branch on changed state, in another process", branching, branching],
+    ["another branch of unchanged code", branching, branching],
+    ["another name for one callback in unchanged code", choosing, choosing],
   ])("goes on with %s", async (_, before, after) => {
     expect(await outcomes(await deployBetweenAttempts(before, after))).toEqual(["it done"]);
   });
 });
 
-test("a part that is split off from a handler stops at the step that has moved", async () => {
-  let credits = 0;
-  const credit = ({ step }) => step("credit", () => void credits++);
-  const before = { orders: on("*", (context) => context.step("ship", nothing).then(() => credit(context))) };
-  const after = { orders: on("*", ({ step }) => step("ship", nothing)), credits: on("*", credit) };
-  const old = await open({ handlers: before, worker: false });
-  await old.inbox.start();
-  const next = await open({ handlers: after, worker: false, schema: old.schema });
-  await next.inbox.start();
-  await old.handle(snapshot());
-  await next.inbox.drain();
-  expect([credits, await outcomes(old)]).toEqual([1, ["credits dead", "orders done"]]);
-});
+describe.each([["an event", (handle) => on("checkout.session.completed", handle)]])(
+  "two handlers of %s, in two versions",
+  (_, declare) => {
+    /** One order. `handler` runs in the version `first`, and then the other version does what is left. */
+    async function straddle(versions, first, handler) {
+      const handlersOf = (version) =>
+        Object.fromEntries(Object.entries(versions[version]).map(([name, handle]) => [name, declare(handle)]));
+      const old = await openWithStripe({ handlers: handlersOf("old"), worker: false });
+      const { stripe, schema } = old;
+      const inboxes = {
+        old,
+        new: await open({ ...stripe.options, schema, handlers: handlersOf("new"), worker: false }),
+      };
+      for (const { inbox } of Object.values(inboxes)) await inbox.start();
+      Object.assign(stripe, { endpoint: inboxes.new.inbox, afterDelivery: nothing });
+      business(stripe).order("ann");
+      await stripe.deliver();
+
+      const others = Object.keys(versions.new).filter((name) => name !== handler);
+      const pause = (paused) => Promise.all(others.map((name) => setPaused(servicesOf(old.inbox), name, paused)));
+      await pause(true);
+      await inboxes[first].inbox.drain();
+      await pause(false);
+      await inboxes[first === "old" ? "new" : "old"].inbox.drain();
+      await inboxes.new.inbox.drain();
+      return inboxes.new;
+    }
+
+    let credits;
+    const credit = ({ step }) => step("credit", () => void credits++);
+    const moves = {
+      "to a new handler": {
+        old: { orders: ({ step }) => step("ship", nothing).then(() => step("credit", () => void credits++)) },
+        new: {
+          orders: ({ step }) => step("ship", nothing), // The next handler has step("credit", …).
+          credits: ({ step }) => step("credit", () => void (credits += 1)),
+        },
+      },
+      "to a handler that was there": {
+        old: { orders: (context) => credit(context), credits: ({ log }) => log.debug({}, "Soon") },
+        new: { orders: ({ step }) => step("ship", nothing), credits: (context) => credit(context) },
+      },
+      "out of a function that the handler calls": {
+        old: { orders: calling(credit) },
+        new: { orders: calling(nothing), credits: credit },
+      },
+    };
+    function calling(work) {
+      return (context) => work(context);
+    }
+
+    describe.each(Object.entries(moves))("ask about a step that has moved %s", (_, versions) => {
+      test.each([
+        ["old", "orders", ["credits dead", "orders done"]],
+        ["new", "credits", ["credits done", "orders dead"]],
+      ])("when the %s code is first", async (first, handler, expected) => {
+        credits = 0;
+        const t = await straddle(versions, first, handler);
+        expect([credits, await outcomes(t)]).toEqual([1, expected]);
+        await retry(servicesOf(t.inbox), { deadOnly: true });
+        await t.inbox.drain();
+        expect(await outcomes(t)).toEqual(["credits done", "orders done"]);
+      });
+    });
+
+    const save = ({ step }) => step("save", nothing);
+    const changed = ({ step }) => step("save", nothing).then(nothing);
+    const shared = (context) => save(context);
+    const sharedChanged = (context) => save(context).then(nothing);
+
+    describe.each([
+      ["nothing has changed", { old: { a: shared, b: shared }, new: { a: shared, b: shared } }],
+      ["one has changed", { old: { a: shared, b: shared }, new: { a: sharedChanged, b: shared } }],
+      ["both have changed", { old: { a: save, b: save }, new: { a: changed, b: changed } }],
+      ["one has changed and one is new", { old: { a: save }, new: { a: changed, b: save } }],
+    ])('both finish their own "save" if %s', (_, versions) => {
+      test.each([
+        ["old", "a"],
+        ["new", "b"],
+      ])("and the %s code is first", async (first, handler) => {
+        expect(await outcomes(await straddle(versions, first, handler))).toEqual(["a done", "b done"]);
+      });
+    });
+  },
+);

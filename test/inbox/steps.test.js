@@ -95,10 +95,10 @@ describe("transaction", () => {
     expect([await t.runs(), await t.effects()]).toMatchObject([[{ state: "dead", attempts: 1 }], effects]);
   });
 
-  test("fails the attempt when it fails unawaited, but not when the handler has caught it", async () => {
+  test("fails the attempt when it fails unawaited", async () => {
     const t = await openWith(async ({ attempt, transaction }) => {
-      const failing = transaction("record", () => Promise.reject(new Error("no")));
-      await (attempt === 1 ? sleep(200) : failing.catch(() => {}));
+      void transaction("record", () => attempt > 1 || Promise.reject(new Error("no")));
+      await sleep(200);
     });
     await t.handle(snapshot());
     expect(await t.attempts()).toEqual(["failed", "done"]);
