@@ -109,11 +109,23 @@ test.skipIf(!available.postgres)(
 );
 
 describe("doctor finds a problem in", () => {
-  const refusing = (path, message) => (request) =>
-    request.path.startsWith(path) && { status: 403, body: { error: { message } } };
+  const refusing = (path, message, code) => (request) =>
+    request.path.startsWith(path) && { status: 403, body: { error: { message, code } } };
   test.each([
     [
       "a key that cannot read what the handlers need",
+      {},
+      refusing(
+        "/v1/charges",
+        "Permission denied. The provided key 'rk_test_...read' does not have the required permissions for this " +
+          "endpoint on account 'acct_1'. Enabling \"Charges and Refunds Read\" ('charge_read') permissions on this " +
+          "key would allow this request to continue.",
+        "more_permissions_required",
+      ),
+      { check: "permissions", fix: expect.stringContaining("/v1/charges: the permission charge_read.") },
+    ],
+    [
+      "such a key, in Stripe's older wording",
       {},
       refusing("/v1/charges", "Having the 'rak_charge_read' permission would allow this request to continue."),
       { check: "permissions", fix: expect.stringContaining("/v1/charges: the permission rak_charge_read") },

@@ -6,6 +6,9 @@ import { at, textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
 import { finding, type Finding } from "./finding.js";
 
+/** Stripe names it as in `Prices Read ('plan_read')`. Older messages have `'rak_plan_read'`. */
+const PERMISSION = /(?<=\(')\w+(?='\))|\brak_\w+/;
+
 /** Tries one read of each list that the handlers depend on. A restricted key can be refused any of them. */
 export async function checkPermissions({ registry, reader, settings }: Services): Promise<Finding[]> {
   if (isOrganisationKey(settings.apiKey)) return [];
@@ -16,7 +19,7 @@ export async function checkPermissions({ registry, reader, settings }: Services)
       .get(withQuery(pathOfList(name), { limit: 1 }), { account: null, patienceMs: 10_000 })
       .catch((error: unknown) => {
         const status = at(error, "statusCode");
-        const permission = /\brak_\w+/.exec(textAt(error, "message") ?? "")?.[0];
+        const permission = PERMISSION.exec(textAt(error, "message") ?? "")?.[0];
         if (status === 403) {
           const named = permission ? `: the permission ${permission}` : "";
           const fix = `Give it read access to ${pathOfList(name)}${named}.`;
