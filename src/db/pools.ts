@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import pg from "pg";
 import { at } from "../util/json.js";
+import { ChannelBindingClient } from "./channel-binding.js";
 import { openFolder } from "./embedded/folder.js";
 import { EmbeddedPool } from "./embedded/pool.js";
 import type { DatabaseUrl } from "./url.js";
@@ -25,12 +26,13 @@ export function shareConnections(
   return { own, pool: Math.max(1, Math.min(Math.max(concurrency, 10) + 1, limit - own)) };
 }
 
-export function postgresPool({ connectionString, searchPath }: DatabaseUrl, max: number): pg.Pool {
+export function postgresPool({ connectionString, searchPath, channelBinding }: DatabaseUrl, max: number): pg.Pool {
   const onConnect = searchPath
     ? (client: pg.ClientBase) => setForSession(client, "search_path", searchPath)
     : undefined;
+  const binding = channelBinding === "disable" ? {} : { Client: ChannelBindingClient, channelBinding };
   // oxlint-disable-next-line typescript/no-misused-promises -- pg waits for it, though its types say void
-  return new pg.Pool({ ...CONNECTING, connectionString, max, onConnect });
+  return new pg.Pool({ ...CONNECTING, ...binding, connectionString, max, onConnect });
 }
 
 /** It does nothing behind a pooler, where the process ids differ and the setting would outlive this client. */

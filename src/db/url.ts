@@ -1,6 +1,7 @@
 import pg from "pg";
 import { codeOf, InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
+import { CHANNEL_BINDINGS, type ChannelBinding } from "./channel-binding.js";
 
 /** A database URL that the application shares with psql, Prisma and others. */
 export interface DatabaseUrl {
@@ -10,6 +11,8 @@ export interface DatabaseUrl {
   searchPath: string | undefined;
   /** From Prisma's `connection_limit`. */
   connectionLimit: number | undefined;
+  /** From `channel_binding`, or else from PGCHANNELBINDING. */
+  channelBinding: ChannelBinding;
 }
 
 export function isPostgresUrl(text: string): boolean {
@@ -24,7 +27,8 @@ export function readDatabaseUrl(url: string): DatabaseUrl {
   if (limit !== null && !/^\d+$/.test(limit))
     throw new InboxError("invalid_option", "createInbox(): connection_limit in the database URL is not a number.");
 
-  const changes = Object.entries(tlsChanges(params));
+  const channelBinding = readChannelBinding(params);
+  const changes = Object.entries(tlsChanges(params, channelBinding));
   const pairs = [
     ...query.split("&").filter((pair) => pair && !changes.some(([name]) => pair.startsWith(`${name}=`))),
     ...changes.flatMap(([name, value]) => (value ? `${name}=${value}` : [])),
@@ -33,13 +37,25 @@ export function readDatabaseUrl(url: string): DatabaseUrl {
     connectionString: pairs.length > 0 ? `${address}?${pairs.join("&")}` : address,
     searchPath: schema && schema !== "public" ? `${pg.escapeIdentifier(schema)}, public` : undefined,
     connectionLimit: Number(limit) || undefined,
+    channelBinding,
   };
 }
 
+function readChannelBinding(params: URLSearchParams): ChannelBinding {
+  const given = params.get("channel_binding") ?? (process.env.PGCHANNELBINDING || "disable");
+  const known = CHANNEL_BINDINGS.find((value) => value === given);
+  if (known) return known;
+  const where = params.has("channel_binding") ? "channel_binding in the database URL" : "PGCHANNELBINDING";
+  throw new InboxError("invalid_option", `createInbox(): ${where} must be require, prefer or disable.`);
+}
+
 /** By itself, `pg` reads every `sslmode` as `verify-full`, and `system` as the name of a file. */
-function tlsChanges(params: URLSearchParams): Record<string, string | null> {
+function tlsChanges(params: URLSearchParams, channelBinding: ChannelBinding): Record<string, string | null> {
   const [mode, root] = [params.get("sslmode"), params.get("sslrootcert")];
   if (root === "system") return { sslmode: "verify-full", sslrootcert: null };
+  // Channel binding needs TLS, which psql tries by default and `pg` does not.
+  const namesTls = mode ?? root ?? params.get("ssl") ?? process.env.PGSSLMODE;
+  if (channelBinding === "require" && !namesTls) return { sslmode: "require", uselibpqcompat: "true" };
   if (!mode || mode === "disable") return {};
   if (params.get("sslaccept") === "strict" || (mode === "verify-ca" && !root)) return { sslmode: "verify-full" };
   return ["prefer", "require", "verify-ca"].includes(mode) && !params.has("uselibpqcompat")
@@ -61,6 +77,7 @@ const TLS_FIXES: [RegExp, string][] = [
     /ENOENT.* open /,
     "A certificate file in the database URL does not exist. Its path starts from the working directory.",
   ],
+  [/channel binding check failed/, "Something between here and the database ends TLS. Connect to the database itself."],
   [
     /does not support SSL/,
     "The database does not offer TLS. If its network is private, put sslmode=disable in the URL.",

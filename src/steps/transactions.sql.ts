@@ -4,6 +4,7 @@ import { codeOf, InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import type { Execute, Transaction, Via } from "../util/transaction.js";
+import { ChannelBindingClient } from "../db/channel-binding.js";
 import type { Database } from "../db/database.js";
 import { IDLE_TRANSACTION_MS } from "../db/embedded/wire.js";
 import { endedEarly, isEarlyEnd, OpenTransaction } from "./open-transaction.js";
@@ -101,7 +102,8 @@ export function isConflict(error: unknown): boolean {
 
 /** Other drivers, and `pg` on a Cloudflare socket, cannot send two queries at once. */
 function canPipeline(client: pg.PoolClient): boolean {
-  return client.constructor === pg.Client && typeof at(client, "connection", "stream", "cork") === "function";
+  const isPg = client.constructor === pg.Client || client.constructor === ChannelBindingClient;
+  return isPg && typeof at(client, "connection", "stream", "cork") === "function";
 }
 
 /** Only `SET`, since after any query the callback could no longer choose its isolation level. */
