@@ -1,12 +1,11 @@
 import { subscribe } from "node:diagnostics_channel";
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
 import { join, resolve } from "node:path";
 import { Miniflare, Response } from "miniflare";
 import { fakeStripe } from "stripe-inbox/testing";
 import { expect, onTestFailed, onTestFinished, test } from "vitest";
 import { business } from "../test/support/business.js";
+import { cachingProxy } from "../test/support/caching-proxy.js";
 import { SECRET, snapshot } from "../test/support/events.js";
 import { listen, newDatabase, post, start } from "./support/helpers.js";
 import { newProject } from "./support/project.js";
@@ -39,37 +38,20 @@ async function bundleWorker() {
   return readFileSync(join(cwd, "out/worker.js"), "utf8");
 }
 
-/** Passes connections on to the database, and keeps what the clients send. */
-async function tap(url) {
-  const sent = [];
-  const server = createServer((client) => {
-    const database = connect(new URL(url).port, "127.0.0.1");
-    for (const [from, to] of [
-      [client, database],
-      [database, client],
-    ])
-      from.on("error", () => to.destroy()).pipe(to);
-    client.on("data", (chunk) => sent.push(chunk.toString()));
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close());
-  return { sent, url: Object.assign(new URL(url), { port: server.address().port, password: "unused" }).href };
-}
-
 test("on workerd, it takes deliveries at once and one after another, retries on schedule, and serves a success page", async () => {
   const [script, database, stripe] = await Promise.all([bundleWorker(), newDatabase(), fakeStripe()]);
   onTestFinished(() => stripe.close());
   expect(script).not.toMatch(/node_modules\/(@electric-sql|commander|jiti)/);
   await database.sql("create table effects (id text)");
   const effects = async () => (await database.sql("select id from effects")).map(({ id }) => id).sort();
-  const [hyperdrive, alerts, log] = [await tap(database.url), [], []];
+  const [hyperdrive, alerts, log] = [await cachingProxy(database.url), [], []];
   onTestFailed(() => console.log(log.join("")));
   const worker = new Miniflare({
     modules: [{ type: "ESModule", path: "worker.js", contents: script }],
     compatibilityDate: COMPATIBILITY.date,
     compatibilityFlags: COMPATIBILITY.flags,
     cf: false,
-    hyperdrives: { HYPERDRIVE: hyperdrive.url },
+    hyperdrives: { HYPERDRIVE: Object.assign(new URL(hyperdrive.url), { password: "unused" }).href },
     bindings: { STRIPE: { ...stripe.options, secret: SECRET } },
     serviceBindings: { ALERTS: (request) => (alerts.push(new URL(request.url).pathname), new Response()) },
     handleRuntimeStdio: (...streams) =>
@@ -101,10 +83,7 @@ test("on workerd, it takes deliveries at once and one after another, retries on 
   // Each request has its own inbox, and still a stranger cannot flood the alerts.
   for (let n = 0; n < 5; n++) expect(await post(hook, snapshot(), "t=1,v1=0")).toBe(400);
   expect(alerts).toEqual(["/handler_failed", "/signature_rejected"]);
-  const claims = hyperdrive.sent.filter(
-    (text) => text.includes("select * from") && text.includes("settle_and_claim_runs($1"),
-  );
-  expect(new Set(claims.map((text) => /now\(\) ([\w-]+)/.exec(text)[1])).size).toBe(claims.length);
+  expect(hyperdrive.cached()).toEqual([]);
 });
 
 test("as on Supabase, it answers first and finishes the run in waitUntil", async () => {

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import pLimit, { type LimitFunction } from "p-limit";
 import pg from "pg";
 import { cacheSuccess } from "../util/async.js";
@@ -7,6 +6,7 @@ import type { Execute } from "../util/transaction.js";
 import { EmbeddedPool } from "./embedded/pool.js";
 import { expireWhenIdle } from "./frozen-pools.js";
 import { closeIdle, DATABASE_TIMEOUT_MS, poolLike, sendScript } from "./pools.js";
+import { uncached } from "./uncached.js";
 import { explainTlsError } from "./url.js";
 
 interface Connecting {
@@ -59,11 +59,13 @@ export class Database {
     return EmbeddedPool.is(this.pool);
   }
 
-  /** Statements are written for the default schema, so that they can be pasted into `psql`. */
+  /** The statement to send. They are written for the default schema, so that they can be pasted into `psql`. */
   sql(text: string): string {
     let statement = this.#statements.get(text);
     if (statement === undefined) {
       statement = text.replace(/\bstripe_inbox\b/g, pg.escapeIdentifier(this.schema));
+      // A cached answer to a claim would run a handler twice, or never.
+      if (this.connecting.behindCache) statement = uncached(statement);
       this.#statements.set(text, statement);
     }
     return statement;
@@ -91,7 +93,7 @@ export class Database {
     const text = lists
       .map((values) => `begin isolation level read committed; ${this.inline(statement, values)}; commit`)
       .join("; ");
-    return sendScript(this.#own, this.#uncached(text), -2);
+    return sendScript(this.#own, text, -2);
   }
 
   /** For a statement that always returns one row. */
@@ -142,7 +144,7 @@ export class Database {
   /** Behind a pooler a connection keeps no settings. So where the defaults are unusual, each statement sets its own. */
   async #send<Row extends object>(pool: pg.Pool, text: string, values: unknown[], timeoutMs: number): Promise<Row[]> {
     // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
-    const statement = { text: this.#uncached(text), values, query_timeout: timeoutMs };
+    const statement = { text, values, query_timeout: timeoutMs };
     if (await this.#hasUsualDefaults()) return (await pool.query<Row>(statement)).rows;
 
     const idleTimeout = this.embedded ? "" : `; set local idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT_MS}`;
@@ -154,19 +156,11 @@ export class Database {
     }, pool);
   }
 
-  /**
-   * A cached answer to a claim would run a handler twice.
-   * Hyperdrive caches no text that names `now()`, and no text comes twice.
-   */
-  #uncached(text: string): string {
-    return this.connecting.behindCache ? `/* now() ${randomUUID()} */ ${text}` : text;
-  }
-
   /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
   readonly #hasUsualDefaults = cacheSuccess(async () => {
     const text = `select current_setting('transaction_isolation') = 'read committed'
         and current_setting('datestyle') like 'ISO%' as usual`;
-    const statement = { text, query_timeout: DATABASE_TIMEOUT_MS };
+    const statement = { text: this.sql(text), query_timeout: DATABASE_TIMEOUT_MS };
     try {
       return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;
     } catch (error) {
