@@ -400,12 +400,17 @@ describe("user()", () => {
       handlers: { link, access: granting(granted).access },
     });
     t.stripe.afterDelivery = nothing;
-    t.stripe.update(t.stripe.create("customer", { id: "cus_1" }, { event: false }).id, {});
+    t.stripe.create("customer", { id: "cus_1" }, { event: false });
     t.stripe.create("subscription", { customer: "cus_1", status: "active" });
     await t.stripe.deliver();
-    await expect.poll(t.runs).toContainEqual(expect.objectContaining({ waits_for: "user" }));
-    // So the run is not due again by itself.
-    await moveClock(-HOUR);
+    await t.inbox.drain();
+    // After so long a wait, the run looks again by itself only once an hour.
+    await moveClock(HOUR);
+    t.stripe.update("cus_1", {});
+    await t.stripe.deliver();
+    await held.reached;
+    const waitingLong = "select from $s.runs where waits_for = 'user' and due_at > now() + interval '30 minutes'";
+    await expect.poll(() => t.sql(waitingLong)).toHaveLength(1);
     held.open();
     await t.inbox.drain();
     expect(granted).toEqual(["access 7"]);
