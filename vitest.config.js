@@ -6,7 +6,7 @@ const project = (name, folder) => ({
     name,
     include: [`test/${folder}/*.test.js`],
     provide: { engine: name },
-    setupFiles: "test/support/environment.js",
+    setupFiles: ["test/support/environment.js", "test/support/clock-setup.js"],
     testTimeout: 90_000,
     hookTimeout: 90_000,
     expect: { poll: { timeout: 30_000, interval: 20 } },

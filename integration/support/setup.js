@@ -13,7 +13,6 @@ export default async function setup({ provide }) {
 
   provide("postgresUrl", postgres.url);
   provide("outside", outside);
-  provide("scratch", outside);
   provide("packed", `file:${packed}`);
   return async () => {
     await postgres.remove();
