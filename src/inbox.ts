@@ -1,7 +1,7 @@
 import type pg from "pg";
 import * as z from "zod";
 import { objectsOf } from "./copy/objects.js";
-import { Syncer, type Synced, type SyncOptions } from "./copy/sync.js";
+import { Syncer, type Synced, type SyncOptions } from "./operate/sync.js";
 import { dashboardOptions, type Dashboard, type DashboardOptions } from "./dashboard/access.js";
 import type { Objects } from "./routing/objects.js";
 import { currentHost, settingsFor, withInternals } from "./lifecycle/internals.js";
@@ -14,6 +14,7 @@ import { readStatus, type Status } from "./health/status.js";
 import type { InboxOptions } from "./app/options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import { recover } from "./walks/recovery.js";
+import { migrate } from "./schema/migrate.sql.js";
 import { createServices } from "./app/services.js";
 import { missingToReceive } from "./app/settings.js";
 import type { Kind, ObjectOf } from "./stripe/kinds.js";
@@ -103,7 +104,7 @@ const recoverOptions = optionsObject({ since: z.date().optional() });
  */
 export function createInbox(options: InboxOptions = {}): Inbox {
   const host = currentHost();
-  const services = createServices(settingsFor(options, host), host);
+  const services = createServices(settingsFor(options, host), host, migrate);
   const lifecycle = new Lifecycle(services);
   const syncer = new Syncer(services, lifecycle.worker);
   const inbox: Inbox = {

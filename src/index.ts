@@ -7,7 +7,7 @@ export { onCheckoutPaid, onDisputeLost, onInvoicePaid, onPaymentSucceeded, onRef
 export { InboxError, type ErrorCode } from "./util/errors.js";
 
 export type { CronOptions } from "./adapters/cron.js";
-export type { SyncOptions, Synced } from "./copy/sync.js";
+export type { SyncOptions, Synced } from "./operate/sync.js";
 export type { DashboardOptions } from "./dashboard/access.js";
 export type { AnyEvent, EventOf, EventPattern, ObjectOfEvent, ThinEvent } from "./events/patterns.js";
 export type { FindUser, FoundUser, RunContext, StepName, UserClues } from "./routing/context.js";

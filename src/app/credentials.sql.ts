@@ -11,10 +11,12 @@ begin
   perform pg_advisory_xact_lock(hashtextextended('credentials stripe_inbox', p_livemode::integer));
   select min(account) into v_owner from stripe_inbox._credentials where livemode = p_livemode and account <> '';
   if v_owner is not null and p_account is distinct from '' and not exists (
-    select from stripe_inbox._credentials where livemode = p_livemode and (digest = any (p_digests) or account = p_account)
+    select from stripe_inbox._credentials
+    where livemode = p_livemode and (digest = any (p_digests) or account = p_account)
   ) then return v_owner; end if;
 
-  insert into stripe_inbox._credentials as c (livemode, digest, account) select distinct p_livemode, unnest(p_digests), p_account
+  insert into stripe_inbox._credentials as c (livemode, digest, account)
+  select distinct p_livemode, unnest(p_digests), p_account
   on conflict (livemode, digest) do update set account = coalesce(c.account, excluded.account);
   return null;
 end $$;

@@ -6,7 +6,7 @@ import { at } from "../util/json.js";
 export interface Memory {
   alerts: AlertMemory;
   counts: CountMemory;
-  choresStartedAt: Map<string, number>;
+  dutiesStartedAt: Map<string, number>;
   /** By reason, the refusals of the current minute. */
   refusals: Map<string, { minute: number; logged: number; cause: string }>;
   noticed: Set<string>;
@@ -27,7 +27,7 @@ export function newMemory(): Memory {
   return {
     alerts: { quiet: new Map(), reminded: new Map() },
     counts: { unsaved: new Map(), savedAt: 0 },
-    choresStartedAt: new Map(),
+    dutiesStartedAt: new Map(),
     refusals: new Map(),
     noticed: new Set(),
     guessesUntil: new Map(),

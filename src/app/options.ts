@@ -3,7 +3,7 @@ import type Stripe from "stripe";
 import * as z from "zod";
 import type { FindUser } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
-import { retryOptions, type RetryOptions } from "../routing/options.js";
+import { handlerName, NAME_RULE, retryOptions, type RetryOptions } from "../routing/options.js";
 import type { OnAlert } from "../monitor/alerts.js";
 import type { Logger } from "../monitor/logger.js";
 import { isKind, whyNotAKind, type Kind } from "../stripe/kinds.js";
@@ -28,7 +28,7 @@ export interface InboxOptions {
   database?: string | pg.Pool;
   /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
   schema?: string;
-  /** Each key is the handler's stored name. A renamed handler is a new one, with no history. */
+  /** Each key is the handler's stored name. When you rename one, give it the option `formerly`. */
   handlers?: Record<string, Handler>;
   /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
   mirror?: readonly Kind[];
@@ -60,6 +60,17 @@ export interface InboxOptions {
 const hasMethods = (value: unknown, ...names: string[]): boolean =>
   names.every((name) => typeof Reflect.get(Object(value), name) === "function");
 
+/** The work of a former name can go to one handler only. */
+function checkFormerNames(handlers: Record<string, Handler>, context: z.RefinementCtx): void {
+  const owners = new Map(Object.keys(handlers).map((name) => [name, name]));
+  for (const [name, handler] of Object.entries(handlers))
+    for (const former of handler?.formerly ?? []) {
+      const owner = owners.get(former) ?? name;
+      if (owner !== name) context.addIssue(`"${name}" cannot be formerly "${former}": that name belongs to "${owner}"`);
+      owners.set(former, owner);
+    }
+}
+
 export const inboxOptions = optionsObject({
   secret: z.union([z.string(), z.array(z.string().optional())], "expected a string or a list of strings").optional(),
   apiKey: z.string().optional(),
@@ -73,18 +84,16 @@ export const inboxOptions = optionsObject({
     .default("stripe_inbox"),
   handlers: z
     .record(
-      z.string().regex(/^(?!stripe-inbox:)\P{C}{1,100}$/u),
+      handlerName,
       z.custom<Handler>(
         (value) => at(value, "trigger") !== undefined,
         "expected a handler, made by on(), onChange() or a payment handler such as onCheckoutPaid()",
       ),
       {
-        error: (issue) =>
-          issue.code === "invalid_key"
-            ? 'a name has 1 to 100 characters, and does not start with "stripe-inbox:"'
-            : undefined,
+        error: (issue) => (issue.code === "invalid_key" ? NAME_RULE : undefined),
       },
     )
+    .superRefine(checkFormerNames)
     .default({}),
   mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
   expand: z

@@ -12,13 +12,12 @@ import type { Settings } from "./settings.js";
 import { addCounts } from "../monitor/counts.sql.js";
 import { Database } from "../db/database.js";
 import { expireWhenIdle } from "../db/frozen-pools.js";
-import { migrate } from "../schema/migrate.sql.js";
 import { embeddedPool, postgresPool, shareConnections } from "../db/pools.js";
-import { PRIORITY } from "../queue/choose.sql.js";
+import { PRIORITY } from "../queue/run.js";
 import { takeReadTurn } from "./read-turns.sql.js";
 import { ABSENCE_DAYS, registerRoutes } from "../routing/routes.sql.js";
 import { isPostgresUrl, readDatabaseUrl } from "../db/url.js";
-import { Budget, type Haste } from "../stripe/budget.js";
+import { Budget, type ReadPriority } from "../stripe/budget.js";
 import { Reader } from "../stripe/reader.js";
 import { Alarm, cacheSuccess } from "../util/async.js";
 import { unwrap } from "../util/secrets.js";
@@ -43,7 +42,7 @@ export interface Services {
 }
 
 /** It does no I/O. */
-export function createServices(settings: Settings, host: Host): Services {
+export function createServices(settings: Settings, host: Host, migrate: (db: Database) => Promise<unknown>): Services {
   const { mode } = settings;
   const db = databaseFor(settings, host);
   // A transaction that holds the only connection cannot ask the database for a turn.
@@ -52,7 +51,7 @@ export function createServices(settings: Settings, host: Host): Services {
   );
   const reader = new Reader(
     settings.apiKey,
-    { budget, livemode: db.livemode, hasteOfCaller },
+    { budget, livemode: db.livemode, priorityOfCaller },
     settings.stripeConfig,
     settings.expand,
   );
@@ -101,7 +100,7 @@ export function createServices(settings: Settings, host: Host): Services {
   };
 }
 
-function hasteOfCaller(): Haste {
+function priorityOfCaller(): ReadPriority {
   const priority = currentPriority();
   return priority === PRIORITY.awaited ? "awaited" : priority === PRIORITY.urgent ? "urgent" : "usual";
 }

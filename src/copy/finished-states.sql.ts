@@ -10,8 +10,10 @@ export async function readPrevious<Data>(
   { kind, id, account }: ObjectKey,
 ): Promise<Data | null> {
   const [state] = await db.query<{ data: Data | null }>(
-    `select case when run_id = $6 then data_before else data end as data from stripe_inbox._finished_states 
-     where livemode = $1 and kind = $2 and id = $3 and account = $4 and handler = $5`,
+    `select case when run_id = $6 then data_before else data end as data from stripe_inbox._finished_states
+     where livemode = $1 and kind = $2 and id = $3 and account = $4
+       and handler = any (stripe_inbox.names_of($1, $5))
+     order by run_id desc nulls last limit 1`,
     [db.livemode, kind, id, account ?? "", run.handler, run.id],
   );
   return state?.data ?? null;
@@ -27,7 +29,8 @@ export async function noteFinishedWith(
     `insert into stripe_inbox._finished_states as s (livemode, kind, id, account, handler, run_id, data)
      select $1, $2, $3, $4, $5, $6, $8 from stripe_inbox.hold_run($6, $7)
      on conflict (id, kind, livemode, account, handler) do update
-     set run_id = excluded.run_id, data = excluded.data, data_before = case when s.run_id = excluded.run_id then s.data_before else s.data end`,
+     set run_id = excluded.run_id, data = excluded.data,
+       data_before = case when s.run_id = excluded.run_id then s.data_before else s.data end`,
     [db.livemode, kind, id, account ?? "", run.handler, run.id, run.token, storableJson(data)],
   );
 }

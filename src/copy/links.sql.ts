@@ -1,12 +1,10 @@
-import type { ListPlace } from "../stripe/listing.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
-import { readFact, writeFact } from "../db/facts.sql.js";
 
 /** What is remembered of one object. `name` says which question it answers. */
 export interface Link<Value = unknown> {
   id: string;
-  name: "payer" | "owner" | "session" | "makers";
+  name: "payer" | "owner" | "session" | "source";
   /** So that it is erased with them. */
   customerId: string | null;
   value: Value;
@@ -33,7 +31,8 @@ export async function writeLinks(db: Database, account: string | null, links: Li
     `insert into stripe_inbox._links as known (livemode, account, id, name, customer_id, value)
      select distinct on (id, name) $1::boolean, $2, id, name, "customerId", value
      from json_to_recordset($3) as (id text, name text, "customerId" text, value jsonb)
-     where not stripe_inbox.is_erased($1, jsonb_build_object('id', id, 'customer', "customerId")) order by id, name
+     where not stripe_inbox.is_erased($1, jsonb_build_object('id', id, 'customer', "customerId"))
+     order by id, name
      on conflict (id, name, livemode, account) do update set value = excluded.value
      where known.value ->> 'sessionId' is null or excluded.value ->> 'sessionId' is not null`,
     [db.livemode, account ?? "", storableJson(links)],
@@ -46,16 +45,18 @@ export async function findStoredPayer(db: Database, account: string | null, ids:
     `select customer_id as id from stripe_inbox._events
      where object_id = any ($3) and livemode = $1 and coalesce(account, '') = $2 and customer_id is not null
      union all
-     select customer_id from stripe_inbox._objects where id = any ($3) and livemode = $1 and account = $2 and customer_id is not null
+     select customer_id from stripe_inbox._objects
+     where id = any ($3) and livemode = $1 and account = $2 and customer_id is not null
      union all
-     select customer_id from stripe_inbox._links where id = any ($3) and livemode = $1 and account = $2 and customer_id is not null
+     select customer_id from stripe_inbox._links
+     where id = any ($3) and livemode = $1 and account = $2 and customer_id is not null
      limit 1`,
     [db.livemode, account ?? "", ids],
   );
   return found?.id ?? null;
 }
 
-/** Gives a payment's events that name no customer, and their runs, to this one. Waiting runs move from the lane `from` to `to`. */
+/** Gives a payment's events that name no customer, and their runs, to this one. Waiting runs change their lane. */
 export async function givePaymentToCustomer(
   db: Database,
   payment: string,
@@ -64,11 +65,15 @@ export async function givePaymentToCustomer(
 ): Promise<void> {
   await db.query(
     `with events as (
-       update stripe_inbox._events set customer_id = $3 where payment_intent_id = $2 and customer_id is null and livemode = $1 returning seq
+       update stripe_inbox._events set customer_id = $3
+       where payment_intent_id = $2 and customer_id is null and livemode = $1 returning seq
+     ), finished as (
+       update stripe_inbox._history set customer_id = $3
+       where event_seq = any (array(select seq from events)) and type = 'event'
      )
-     update stripe_inbox._runs set customer_id = $3,
-       lane = case when state <> 'running' and lane = stripe_inbox.lane_of($1, $4) then stripe_inbox.lane_of($1, $5) else lane end
-     where event_seq = any (array(select seq from events)) and task is null`,
+     update stripe_inbox._queue set customer_id = $3, lane = case
+       when token is null and lane = stripe_inbox.lane_of($1, $4) then stripe_inbox.lane_of($1, $5) else lane end
+     where event_seq = any (array(select seq from events)) and type = 'event'`,
     [db.livemode, payment, customer, lanes.from, lanes.to],
   );
 }
@@ -79,21 +84,4 @@ export async function subscriptionsOwnedBy(db: Database, account: string | null,
     [db.livemode, account ?? "", customer],
   );
   return rows.map(({ id }) => id);
-}
-
-/** How far the links of one list are complete. Times are in Unix seconds. */
-interface Survey {
-  /** When the last whole pass began. */
-  through?: number;
-  /** Of the pass that is under way. */
-  beganAt?: number;
-  place?: ListPlace;
-}
-
-export async function readSurvey(db: Database, kind: string, account: string | null): Promise<Survey> {
-  return JSON.parse((await readFact(db, `survey ${kind} ${account}`)) ?? "{}");
-}
-
-export async function writeSurvey(db: Database, kind: string, account: string | null, survey: Survey): Promise<void> {
-  await writeFact(db, `survey ${kind} ${account}`, JSON.stringify(survey));
 }

@@ -1,7 +1,8 @@
 import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Services } from "../app/services.js";
-import { findStoredPayer, readLinks, readSurvey, writeLinks, type Link } from "./links.sql.js";
+import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
 import { hasExpansions, readCopy } from "./objects.sql.js";
+import { readSurvey } from "./surveys.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
 import { fetchObject } from "../stripe/objects.js";
@@ -18,7 +19,7 @@ export interface Origin {
 }
 
 /** What made a PaymentIntent. One can pay several invoices. */
-export interface Makers {
+export interface Source {
   sessionId: string | null;
   invoiceIds: string[];
 }
@@ -29,7 +30,7 @@ export interface Bought {
   id: string;
 }
 
-/** Finds out how objects belong together: from what is stored, or else from Stripe, whose answer is kept. For one attempt. */
+/** For one attempt: how objects belong together, from what is stored or else from Stripe, whose answer is kept. */
 export class PaymentLinks {
   readonly #asked = new Map<string, Promise<JsonObject[]>>();
 
@@ -76,12 +77,12 @@ export class PaymentLinks {
   }
 
   /** `final` says that a PaymentIntent which nothing has made yet will stay that way. */
-  makersOf(intentId: string, customerId: string | null, final: boolean): Promise<Makers> {
-    return this.#remembered<Makers>(intentId, "makers", async () => {
+  sourceOf(intentId: string, customerId: string | null, final: boolean): Promise<Source> {
+    return this.#remembered<Source>(intentId, "source", async () => {
       const [session] = await this.#list("checkout.session", { payment_intent: intentId });
       if (session)
         return {
-          value: makersFrom(session),
+          value: sourceFrom(session),
           customerId: customerOf(null, session),
           final: session.status === "complete",
         };
@@ -135,7 +136,7 @@ export class PaymentLinks {
     if (!intentId) return chargeId ? [{ kind: "charge", id: chargeId }] : [];
 
     const settled = object.object === "refund" || object.object === "dispute";
-    const { sessionId, invoiceIds } = await this.makersOf(
+    const { sessionId, invoiceIds } = await this.sourceOf(
       intentId,
       customerOf(null, object) ?? (await this.payerOf(object)),
       settled,
@@ -145,9 +146,26 @@ export class PaymentLinks {
     return invoices.length > 0 ? invoices : [{ kind: "payment_intent", id: intentId }];
   }
 
+  /** A subscription's first invoice was bought through its Checkout Session too. */
+  async signUpOf(purchase: JsonObject): Promise<Bought[]> {
+    const id = purchase.billing_reason === "subscription_create" && subscriptionOf(purchase);
+    const { customer, created } = purchase;
+    const origin = id && (await this.originOf({ id, object: "subscription", customer, created }));
+    return origin && origin.sessionId ? [{ kind: "checkout.session", id: origin.sessionId }] : [];
+  }
+
+  /** The PaymentIntents of an invoice, newest first. */
+  async intentsOf(invoice: string): Promise<string[]> {
+    const payments = await this.#list("invoice_payment", { invoice });
+    return payments.flatMap(({ payment }) => referenceAt(payment, "payment_intent") ?? []);
+  }
+
+  async refundsOf(charge: string): Promise<string[]> {
+    return (await this.#list("refund", { charge })).map(({ id }) => String(id));
+  }
+
   async #sessionsOfInvoice(invoice: string): Promise<JsonObject[]> {
-    const [payment] = await this.#list("invoice_payment", { invoice });
-    const intentId = referenceAt(at(payment, "payment"), "payment_intent");
+    const [intentId] = await this.intentsOf(invoice);
     return intentId ? this.#list("checkout.session", { payment_intent: intentId }) : [];
   }
 
@@ -184,7 +202,7 @@ export function linksOfSession(session: JsonObject): Link[] {
     return id ? [{ id, name, value, customerId: customerOf(null, session) }] : [];
   };
   return [
-    ...link("payment_intent", "makers", makersFrom(session)),
+    ...link("payment_intent", "source", sourceFrom(session)),
     ...link("subscription", "session", originFrom(session)),
     ...link("invoice", "session", originFrom(session)),
   ];
@@ -197,7 +215,7 @@ export function subscriptionOf(object: unknown): string | null {
   );
 }
 
-function makersFrom(session: JsonObject): Makers {
+function sourceFrom(session: JsonObject): Source {
   return { sessionId: String(session.id), invoiceIds: [referenceAt(session, "invoice") ?? []].flat() };
 }
 

@@ -28,9 +28,6 @@ export interface StoredCopy<Data = JsonObject> extends Copy<Data> {
   queuedVersions: Record<string, number>;
 }
 
-const COPY_COLUMNS = `data, deleted, fingerprint::text, key_digest as "keyDigest", to_json(expanded) as expanded, version,
-  extract(epoch from changed_at)::float8 as "changedAt", queued_versions as "queuedVersions"`;
-
 export async function readCopy<Data = JsonObject>(
   db: Database,
   key: ObjectKey,
@@ -38,8 +35,9 @@ export async function readCopy<Data = JsonObject>(
 ): Promise<StoredCopy<Data> | null> {
   const [copy] = await execute<StoredCopy<Data>>(
     db.inline(
-      `select ${COPY_COLUMNS} from stripe_inbox._objects
-       where livemode = $1 and kind = $2 and id = $3 and account = $4`,
+      `select data, deleted, fingerprint::text, key_digest as "keyDigest", to_json(expanded) as expanded, version,
+         extract(epoch from changed_at)::float8 as "changedAt", queued_versions as "queuedVersions"
+       from stripe_inbox._objects where livemode = $1 and kind = $2 and id = $3 and account = $4`,
       [db.livemode, key.kind, storable(key.id), key.account ?? ""],
     ),
   );
@@ -55,7 +53,8 @@ export async function listCopies<Data>(
   const rows = await execute<{ data: Data }>(
     db.inline(
       `select data from stripe_inbox._objects
-       where livemode = $1 and kind = $2 and account = $3 and ($4::text is null or customer_id = $4 or data ->> 'customer_account' = $4) and not deleted
+       where livemode = $1 and kind = $2 and account = $3 and not deleted
+         and ($4::text is null or customer_id = $4 or data ->> 'customer_account' = $4)
        order by data -> 'created' desc, id desc`,
       [db.livemode, kind, account ?? "", customer && storable(customer)],
     ),
@@ -71,7 +70,9 @@ export async function readCopies(
   ids: string[],
 ): Promise<Map<string, StoredCopy>> {
   const rows = await db.query<StoredCopy & { id: string }>(
-    `select id, ${COPY_COLUMNS} from stripe_inbox._objects where livemode = $1 and kind = $2 and account = $3 and id = any ($4)`,
+    `select id, data, deleted, fingerprint::text, key_digest as "keyDigest", to_json(expanded) as expanded, version,
+       extract(epoch from changed_at)::float8 as "changedAt", queued_versions as "queuedVersions"
+     from stripe_inbox._objects where livemode = $1 and kind = $2 and account = $3 and id = any ($4)`,
     [db.livemode, kind, account ?? "", ids],
   );
   return new Map(rows.map((row) => [row.id, row]));

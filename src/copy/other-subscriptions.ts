@@ -1,11 +1,10 @@
 import { referenceAt } from "../events/envelope.js";
-import { limited, type Target } from "../routing/refreshes.js";
+import { unlessHistory, type Target } from "../routing/refreshes.js";
 import type { Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
 import { isErased, readCopy } from "./objects.sql.js";
-import { PRIORITY } from "../queue/choose.sql.js";
-import type { ClaimedRun } from "../queue/run.js";
+import { PRIORITY, type ClaimedRun } from "../queue/run.js";
 import { writeCopy } from "./write.sql.js";
 import { listWhole } from "../stripe/lists.js";
 import { completeObject } from "../stripe/objects.js";
@@ -58,7 +57,7 @@ export async function bringOtherSubscriptions(
       ? !(known && givesAccess(known.data))
       : listed.status === "past_due" && known?.data.status !== "past_due";
     if (!ends || !gains || (await isErased(db, listed))) continue;
-    await queueRefresh(services, target, { follows: registry.follows("subscription", account).map(limited) });
+    await queueRefresh(services, target, { followers: registry.followers("subscription", account).map(unlessHistory) });
     late = true;
   }
   if (late && run.ageMs < MAX_WAIT_MS)

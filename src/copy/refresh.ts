@@ -1,18 +1,17 @@
 import * as z from "zod";
 import { readEnvelope } from "../events/envelope.js";
-import { limited, type Follow, type RefreshTask } from "../routing/refreshes.js";
+import { type Follower, type RefreshTask } from "../routing/refreshes.js";
 import { linksOfSession } from "./links.js";
-import type { Decide } from "../queue/attempt.js";
-import type { CallHandler } from "../steps/perform.js";
+import type { Attempt, Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
-import { hasDisconnected } from "../walks/accounts.sql.js";
+import { hasDisconnected } from "./accounts.sql.js";
 import { writeLinks } from "./links.sql.js";
 import { readCopy } from "./objects.sql.js";
 import { takeListed } from "./pages.sql.js";
-import { PRIORITY } from "../queue/choose.sql.js";
-import { insertRefresh } from "./runs.sql.js";
-import { markAwaited, type ClaimedRun } from "../queue/run.js";
+import { queueRefresh } from "./queue.js";
+import { PRIORITY, type ClaimedRun } from "../queue/run.js";
+import { markAwaited } from "../queue/wake.sql.js";
 import { writeCopy } from "./write.sql.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
@@ -23,7 +22,7 @@ import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { bringOtherSubscriptions } from "./other-subscriptions.js";
-import { burstWatcher, pagerProgress, readPages } from "../walks/pager.js";
+import { burstWatcher } from "./bursts.js";
 import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
@@ -31,47 +30,37 @@ const PATIENCE_MS = 2000;
 /** Checkout makes a subscription's first invoice only after its payment. Until then, that looks like a payment of its own. */
 const INVOICE_LAG_MS = 10_000;
 
-/** Format 1 has the trigger "checkout", and `since` for `limited`. */
-const follow = z
-  .object({
-    handler: z.string(),
-    trigger: z.string().transform((trigger) => (trigger === "change" ? trigger : ("payment" as const))),
-    since: z.number().optional(),
-    limited: z.boolean().optional(),
-    paidAt: z.number().optional(),
-    replayed: z.boolean().optional(),
-  })
-  .transform(({ since, ...rest }): Follow => (since === undefined ? rest : limited(rest)));
-
 const refreshTask = z.object({
-  kind: z.string().transform(parseKind),
-  follows: z.array(follow),
+  followers: z.array(
+    z.object({
+      handler: z.string(),
+      type: z.enum(["change", "payment"]),
+      unlessHistory: z.boolean().optional(),
+      paidAt: z.number().optional(),
+      replayed: z.boolean().optional(),
+    }),
+  ),
+  shows: z.object({ amount: z.number(), currency: z.string().nullable(), paidAt: z.number() }).optional(),
   gone: z.boolean(),
   search: z.boolean().default(false),
   expand: z.array(z.string()).default([]),
-  /** The pager that has parked it. */
-  pagedBy: z.number().optional(),
-  /** Set for a pager's own run. */
-  pages: pagerProgress.optional(),
+  /** The run of the pager that has been asked for its object. */
+  pager: z.number().optional(),
 });
 
-export function executeRefresh(services: Services): CallHandler {
+export function performRefresh(services: Services): (attempt: Attempt) => Promise<void> {
   const watchForBurst = burstWatcher(services);
-  return async (run, context, { decide }) => {
+  return async ({ run, signal, decide }) => {
     const task = refreshTask.parse(run.task);
-    if (task.pages) {
-      const finished = await readPages(services, run, task.kind, task.pages, context.signal);
-      return finished || decide(new Decision("defer", "It has more pages to read."));
-    }
-    if (run.priority < PRIORITY.awaited && task.pagedBy === undefined) await watchForBurst(task.kind, run.account);
-    const read = { account: run.account, patienceMs: PATIENCE_MS, signal: context.signal };
+    if (run.priority < PRIORITY.awaited && !task.pager) await watchForBurst(parseKind(run.kind), run.account);
+    const read = { account: run.account, patienceMs: PATIENCE_MS, signal };
     try {
       await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
     } catch (error) {
       // Another platform's key is refused in the same words, so a handler's run is dropped only on Stripe's own word.
       const revoked =
         codeOf(error) === "account_revoked" &&
-        (task.follows.length === 0 || (await hasDisconnected(services.db, run.account)));
+        (task.followers.length === 0 || (await hasDisconnected(services.db, run.account)));
       throw revoked ? new Decision("skip", describeError(error)) : error;
     }
   };
@@ -86,12 +75,12 @@ async function refresh(
   decide: Decide,
 ): Promise<void> {
   const { db, reader } = services;
-  const { kind, follows, gone } = task;
+  const [kind, { followers, gone }] = [parseKind(run.kind), task];
   const target = { kind, id: run.objectId ?? "", account: run.account };
-  const expanded = [...new Set([...reader.expansionsOf(kind), ...(task.expand ?? [])])];
-  const how = { read, follows, expanded, handlerSet: run.handlerSet };
+  const expanded = [...new Set([...reader.expansionsOf(kind), ...task.expand])];
+  const how = { read, followers, expanded };
 
-  const listed = task.pagedBy === undefined ? undefined : await takeListed(db, run, target, expanded);
+  const listed = task.pager ? await takeListed(db, run, target, expanded) : undefined;
   const fetched = await (listed
     ? completeObject(reader, kind, listed.data, read, expanded)
     : fetchObject(reader, kind, target.id, read, expanded));
@@ -107,7 +96,7 @@ async function refresh(
           links.map(({ id }) => id),
         );
     }
-    if (mayPrecedeItsInvoice(run, fetched, follows))
+    if (mayPrecedeItsInvoice(run, fetched, followers))
       decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));
     const write = await toWrite(services, target, fetched, how);
     if (!(await writeCopy(db, run, { ...write, fetchedAt: listed?.askedAt })))
@@ -128,33 +117,20 @@ async function refresh(
 }
 
 /** Finds the objects that the run's event has changed without naming them, and queues their refreshes. */
-async function queueChanged(
-  { db, reader, registry }: Services,
-  run: ClaimedRun,
-  task: RefreshTask,
-  read: ReadOptions,
-): Promise<void> {
-  const envelope = readEnvelope(run.body ?? "");
+async function queueChanged(services: Services, run: ClaimedRun, task: RefreshTask, read: ReadOptions): Promise<void> {
+  const [envelope, kind] = [readEnvelope(run.body ?? ""), parseKind(run.kind)];
   if (!envelope) return;
-  for (const id of await findChanged(reader, envelope, task.kind, { ...read, account: envelope.account })) {
-    const target = { kind: task.kind, id, account: run.account };
-    await insertRefresh(
-      db,
-      run.handlerSet,
-      target,
-      { ...registry.refreshRun(target, { ...task, search: false }), priority: run.priority },
-      run.id,
-    );
-  }
+  for (const id of await findChanged(services.reader, envelope, kind, { ...read, account: envelope.account }))
+    await queueRefresh(services, { kind, id, account: run.account }, { ...task, search: false }, run.eventSeq);
 }
 
-function mayPrecedeItsInvoice(run: ClaimedRun, object: JsonObject, follows: Follow[]): boolean {
+function mayPrecedeItsInvoice(run: ClaimedRun, object: JsonObject, followers: Follower[]): boolean {
   const likeASignUp =
     object.object === "payment_intent" && object.status === "succeeded" && object.setup_future_usage === "off_session";
   return (
     likeASignUp &&
     run.eventId !== null &&
     run.ageMs < INVOICE_LAG_MS &&
-    follows.some(({ trigger }) => trigger === "payment")
+    followers.some(({ type }) => type === "payment")
   );
 }

@@ -1,50 +1,38 @@
 import * as z from "zod";
-import { referenceAt } from "../events/envelope.js";
-import { linksOfSession } from "./links.js";
-import type { Services } from "../app/services.js";
 import type { Database } from "../db/database.js";
-import { readSurvey, subscriptionsOwnedBy, writeLinks, writeSurvey, type Link } from "./links.sql.js";
-import { listAll } from "../stripe/listing.js";
-import type { ReadOptions } from "../stripe/reader.js";
-import type { JsonObject } from "../util/json.js";
+import { readPlace, type Chore } from "../queue/chores.sql.js";
+import { ANY_CODE, SURVEY } from "../routing/chores.js";
+import { listPlace } from "../stripe/listing.js";
+import { subscriptionsOwnedBy } from "./links.sql.js";
 
 /*
  * Two questions cost a read for each subscription: which Checkout Session made it, and which others its customer has.
  * A survey answers one of them for all subscriptions at once, from a whole list.
  */
-const SURVEYS = {
-  "checkout.session": linksOfSession,
-  subscription: (subscription: JsonObject): Link[] => [
-    { id: String(subscription.id), name: "owner", customerId: referenceAt(subscription, "customer"), value: true },
-  ],
-};
-
 export const surveyKind = z.enum(["checkout.session", "subscription"]);
+export type SurveyKind = z.output<typeof surveyKind>;
 
 /** A survey is repeated, and its list of a customer's subscriptions trusted, within this many seconds. */
-const FRESH_SECONDS = 24 * 3600;
+export const FRESH_SECONDS = 24 * 3600;
 
-export async function isSurveyed(db: Database, kind: keyof typeof SURVEYS, account: string | null): Promise<boolean> {
-  const { through = 0 } = await readSurvey(db, kind, account);
-  return Math.abs(Date.now() / 1000 - through) < FRESH_SECONDS;
+/** Times are in Unix seconds: when the last whole pass began, and when the one that is under way did. */
+const surveyPlace = z.object({
+  through: z.number().optional(),
+  beganAt: z.number().optional(),
+  place: listPlace.optional(),
+});
+
+export function surveyChore(kind: SurveyKind, account: string | null): Chore {
+  return { handler: SURVEY, topic: ANY_CODE, kind, account };
 }
 
-/** Goes on with a survey from where it stopped, and yields after each page. */
-export async function* survey(
-  { db, reader }: Services,
-  kind: keyof typeof SURVEYS,
-  read: ReadOptions,
-): AsyncGenerator<void> {
-  const { account } = read;
-  const { through, beganAt = Date.now() / 1000, place } = await readSurvey(db, kind, account);
-  // A session can complete for a day after it was made. A subscription that the last survey saw is still known.
-  const params = through ? { created: { gte: Math.floor(Math.min(through, beganAt) - 2 * FRESH_SECONDS) } } : {};
-  for await (const page of listAll(reader, { kind, read, livemode: db.livemode, params, place })) {
-    await writeLinks(db, account, page.objects.flatMap(SURVEYS[kind]));
-    await writeSurvey(db, kind, account, { through, beganAt, place: page.place });
-    yield;
-  }
-  await writeSurvey(db, kind, account, { through: beganAt });
+export async function readSurvey(db: Database, kind: SurveyKind, account: string | null) {
+  return surveyPlace.parse(await readPlace(db, surveyChore(kind, account)));
+}
+
+export async function isSurveyed(db: Database, kind: SurveyKind, account: string | null): Promise<boolean> {
+  const { through = 0 } = await readSurvey(db, kind, account);
+  return Math.abs(Date.now() / 1000 - through) < FRESH_SECONDS;
 }
 
 /** Whether a fresh survey has found this subscription, and no other of its customer. */

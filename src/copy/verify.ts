@@ -1,4 +1,5 @@
-import { limited, routeOfFollow, type Target } from "../routing/refreshes.js";
+import { unlessHistory, routeOfFollower, type Target } from "../routing/refreshes.js";
+import type { HandlerOptions } from "../routing/options.js";
 import type { Services } from "../app/services.js";
 import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "./objects.sql.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
@@ -81,8 +82,8 @@ export async function lookAgain(
 
 /** Queues a refresh. A handler hears of it if it would have from the event, had that come. */
 export async function repair(services: Services, { problem, ...target }: Drift): Promise<void> {
-  const follows = services.registry.follows(target.kind, target.account).map(limited);
-  await queueRefresh(services, target, { follows, gone: problem === "gone" && isDeletable(target.kind) });
+  const followers = services.registry.followers(target.kind, target.account).map(unlessHistory);
+  await queueRefresh(services, target, { followers, gone: problem === "gone" && isDeletable(target.kind) });
 }
 
 async function problemOf(
@@ -97,15 +98,21 @@ async function problemOf(
   if (!same || !hasExpansions(copy, services.settings.expand[target.kind] ?? [])) return "stale";
 
   const history = await services.ready();
-  const behind = services.registry.follows(target.kind, target.account).some((follow) => {
-    if (follow.trigger !== "change") return false;
-    const queued = copy.queuedVersions[follow.handler];
+  const behind = services.registry.followers(target.kind, target.account).some((follower) => {
+    if (follower.type !== "change") return false;
+    const queued = queuedVersionOf(copy, follower.handler, services.registry.handlers.get(follower.handler));
     const changedAt = Math.max(lastKnownChange(object), copy.changedAt ?? 0);
     return queued === undefined
-      ? changedAt >= history.firstSecond(routeOfFollow(follow, target))
+      ? changedAt >= history.firstSecond(routeOfFollower(follower, target))
       : queued < copy.version;
   });
   return behind ? "unhandled" : null;
+}
+
+/** The version of the copy that a handler's newest run is for, under any of its names. */
+export function queuedVersionOf(copy: StoredCopy, name: string, handler?: HandlerOptions): number | undefined {
+  const versions = [name, ...(handler?.formerly ?? [])].flatMap((one) => copy.queuedVersions[one] ?? []);
+  return versions.length > 0 ? Math.max(...versions) : undefined;
 }
 
 /** An object that is embedded in another, as a price is in a subscription, changes with no event of the outer one. */

@@ -1,10 +1,9 @@
 import { stringify } from "safe-stable-stringify";
 import { customerOf, emailOf, paymentOf } from "../events/envelope.js";
 import { defaultLane } from "../events/lanes.js";
-import { routeOfFollow, type Follow, type Target } from "../routing/refreshes.js";
+import { routeOfFollower, type Follower, type Target } from "../routing/refreshes.js";
 import { PaymentLinks } from "./links.js";
-import { paymentRow } from "./payment-rows.js";
-import { isPaymentKind, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import type { Services } from "../app/services.js";
 import type { CopyWrite, FollowerRun } from "./write.sql.js";
 import type { ReadOptions } from "../stripe/reader.js";
@@ -28,29 +27,28 @@ export function lastKnownChange({ created, canceled_at, ended_at }: JsonObject):
 interface Reading {
   read: ReadOptions;
   deleted?: boolean;
-  follows?: Follow[];
-  /** Defaults: this code's. */
-  handlerSet?: string | null;
+  followers?: Follower[];
+  /** Default: what this code expands. */
   expanded?: string[];
 }
 
 /** What to write for an object as it was read, with the runs that may follow. */
 export async function toWrite(services: Services, target: Target, data: JsonObject, how: Reading): Promise<CopyWrite> {
-  const { db, reader, registry } = services;
+  const { reader } = services;
   const { kind, id } = target;
-  const { deleted = false, follows = [], handlerSet = registry.set.id, expanded = reader.expansionsOf(kind) } = how;
+  const { deleted = false, followers = [], expanded = reader.expansionsOf(kind) } = how;
   const links = new PaymentLinks(services, how.read);
   const moneyBack = isPaymentKind(kind) && PAYMENT_RULES[kind].direction === "back";
   const customerId = customerOf(kind, data) ?? (moneyBack ? await links.payerOf(data) : null);
   const lane = `lane ${defaultLane({ customerId, paymentIntentId: paymentOf(kind, data), objectId: id })}`;
 
-  const followers: FollowerRun[] = [];
-  for (const follow of follows) {
-    const run = { ...follow, ...routeOfFollow(follow, target), lane };
-    if (follow.trigger === "change") followers.push({ ...run, time: lastKnownChange(data) });
+  const runs: FollowerRun[] = [];
+  for (const follower of followers) {
+    const run = { ...follower, ...routeOfFollower(follower, target), lane };
+    if (follower.type === "change") runs.push({ ...run, time: lastKnownChange(data) });
     else if (!deleted && isPaymentKind(kind) && (await isPayment(links, kind, data))) {
-      const { key, paidAt, ...payment } = paymentRow(db.livemode, follow.handler, kind, data);
-      followers.push({ ...run, ...payment, once: key, time: follow.paidAt ?? paidAt });
+      const time = follower.paidAt ?? paidAtOf(data);
+      runs.push({ ...run, ...moneyOf(kind, data), paymentIntentId: paymentOf(kind, data), time });
     }
   }
   const fingerprint = fingerprintOf(deleted ? { deleted } : data);
@@ -62,10 +60,9 @@ export async function toWrite(services: Services, target: Target, data: JsonObje
     fingerprint,
     keyDigest,
     expanded,
-    handlerSet,
     customerId,
     email: emailOf(data),
-    followers,
+    followers: runs,
   };
 }
 
@@ -73,6 +70,6 @@ export async function toWrite(services: Services, target: Target, data: JsonObje
 async function isPayment(links: PaymentLinks, kind: PaymentKind, data: JsonObject): Promise<boolean> {
   if (!PAYMENT_RULES[kind].isPaid(data)) return false;
   if (kind !== "payment_intent") return true;
-  const { sessionId, invoiceIds } = await links.makersOf(String(data.id), customerOf(kind, data), true);
+  const { sessionId, invoiceIds } = await links.sourceOf(String(data.id), customerOf(kind, data), true);
   return sessionId === null && invoiceIds.length === 0;
 }

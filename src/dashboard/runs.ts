@@ -37,7 +37,7 @@ export function runList(view: View, runs: RunDetail[], back: string, eventId?: s
         </div>
       </div>
       ${run.error && html`<pre class="${run.state === "skipped" || run.waitsFor ? "" : "failed"}">${run.error}</pre>`}
-      ${run.state === "skipped" && html`<p class="muted">${withCode(afterSkip(run.error, run.handler))}</p>`}
+      ${run.state === "skipped" && html`<p class="muted">${withCode(afterSkip(run))}</p>`}
       ${run.steps.map(step)}
       ${run.history.length > 0 && history(run)}
     </li>`;

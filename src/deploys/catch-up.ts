@@ -1,10 +1,9 @@
 import { readEnvelope } from "../events/envelope.js";
 import type { History } from "../routing/history.js";
 import { topicsOf } from "../routing/registry.js";
-import { handlerSetOf, isCovered } from "../routing/routes.js";
+import { handlerSetOf, isCovered, type HandlerSet } from "../routing/routes.js";
 import type { Services } from "../app/services.js";
-import type { NewRun } from "../receive/store.sql.js";
-import type { HandlerSet } from "../routing/routes.sql.js";
+import type { NewRun } from "../queue/run.js";
 import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
 import { textAt } from "../util/json.js";
 import { plural } from "../util/text.js";
@@ -29,14 +28,14 @@ export async function catchUp(services: Services, signal?: AbortSignal): Promise
         receivedAt: event.receivedAt,
         runs: missedRuns(services, history, lacking, event),
       }));
-      queued += await reroute(db, { from: lacking.id, to: both, by: registry.set.id }, missed);
+      queued += await reroute(db, { from: lacking.id, to: both }, missed);
       newRuns.ring();
       since = events.at(-1)?.receivedAt;
       if (
         textAt(signal?.reason, "name") === "TimeoutError" &&
         Date.now() - (events.at(-1)?.receivedMs ?? Infinity) > BEHIND_MS
       ) {
-        const message = `Catch-up is behind: it has come only as far as ${since}. Call the cron route more often, or run a worker.`;
+        const message = `Catch-up has come only as far as ${since}. Call the cron route more often, or run a worker.`;
         monitor.alerts.remind({ kind: "chore_failed", message }, "catch-up");
       }
     }
@@ -49,10 +48,10 @@ function missedRuns({ registry }: Services, history: History, routedBy: HandlerS
   const envelope = readEnvelope(event.body ?? "");
   if (!envelope || !event.body) return [];
   const runs = registry.runsFor(envelope, event.body, (route) => {
-    if (isCovered(route, routedBy.routeKeys) || event.receivedMs < history.firstSeen(route)) return false;
+    if (isCovered(route, routedBy.routeKeys) || event.receivedMs < history.addedMs(route)) return false;
     // Recovery can bring in history, which this code would have left alone.
     return event.source === "webhook" || history.owes(route, envelope.created, topicsOf(envelope));
   });
   // A twin gets no second run, but is still a reason to refresh.
-  return runs.filter((run) => !event.twin || run.task);
+  return runs.filter((run) => !event.twin || run.type === "refresh");
 }

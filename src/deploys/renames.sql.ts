@@ -1,142 +1,188 @@
 import type { Database } from "../db/database.js";
-import { plannedOnce } from "../db/planning.js";
-import { routeKeyOfRun } from "../routing/routes.sql.js";
-import type { HeldRun } from "../queue/run.js";
+import type { ClaimedRun, Question, RunState, RunType, SkippedBy } from "../queue/run.js";
+import type { Route } from "../routing/routes.js";
 
-/** For a run about a payment: the event types that can report it. */
-export interface SamePayment {
+/** A route that this code lacks, and that may be our handler's in other code. Times are in Unix seconds. */
+export interface Rival extends Route {
+  firstSeen: number;
+  absentSince: number | null;
+  /** Events from before this may have been pruned. */
+  prunedThrough: number | null;
+}
+
+/** The routes of our handler's other names, and of any handler that was never deployed beside it. */
+export function findRivals(db: Database, handler: string, topic: string, ourKeys: string[]): Promise<Rival[]> {
+  return db.query<Rival>(
+    `select handler, topic, floor(extract(epoch from first_seen_at))::float8 as "firstSeen",
+       extract(epoch from absent_since)::float8 as "absentSince",
+       (select value::float8 from stripe_inbox._facts where livemode = $1 and name = 'pruned through') "prunedThrough"
+     from stripe_inbox._routes
+     where livemode = $1 and not handler ^@ 'stripe-inbox:' and not handler || ': ' || topic ^@ any ($4)
+       and (handler = any (stripe_inbox.names_of($1, $2))
+         or not stripe_inbox.were_together($1, handler || ': ' || topic, stripe_inbox.names_of($1, $2), $3))`,
+    [db.livemode, handler, topic, ourKeys],
+  );
+}
+
+/** A run of a rival route. For a payment whose run has been pruned, it is what the payment's record says. */
+export interface OtherRun extends Route {
+  id: string;
+  type: RunType;
   kind: string;
-  /** Those about this run's own kind of object. */
-  ownTypes: string[];
-  /** Those about any kind, and the kinds. */
-  types: string[];
-  kinds: string[];
-  /** A payment can be paid once, but refunded many times. */
-  onlyOnce: boolean;
+  objectId: string | null;
+  account: string | null;
+  task: ClaimedRun["task"];
+  state: RunState;
+  skippedBy: SkippedBy | null;
+  error: string | null;
+  question: Question | null;
+  eventSeq: string | null;
+  eventId: string | null;
+  /** Of an event's run. */
+  body: string | null;
+  keysOf: ClaimedRun["keysOf"];
+  /** It is under another name of our handler, and whether one version had both of the two. */
+  ours: boolean;
+  together: boolean;
+  /** Its event is the newest about its object. */
+  isNewest: boolean;
+  /** It was queued after our run's event had arrived. */
+  isLater: boolean;
+  hasSteps: boolean;
+  hasTried: boolean;
+  /** Both are running, and it gives way to ours: it has not been tried and ours has, or it started later. */
+  givesWay: boolean;
 }
 
 export const RENAME_FUNCTIONS = `
--- Whether these are a Checkout Session and an invoice that it is known not to have made.
-create or replace function stripe_inbox.are_apart(p_one text, p_other text) returns boolean language sql stable as $$
-  select coalesce(bool_and(strpos(known.text, pair.invoice) = 0), false)
-  from (values (p_one, p_other), (p_other, p_one)) as pair (session, invoice), lateral (
-    select data::text as text from stripe_inbox._objects where id = pair.session and kind = 'checkout.session' and data ->> 'status' = 'complete'
-    union all
-    select body from stripe_inbox._events join stripe_inbox._bodies on event_seq = seq
-    where object_id = pair.session and type ^@ 'checkout.session.') known
-  where pair.invoice ^@ 'in_'
+-- Whether one version of the application had the route p_key, and p_topic under one of p_names.
+create or replace function stripe_inbox.were_together(p_livemode boolean, p_key text, p_names text[], p_topic text)
+returns boolean language sql stable as $$
+  select exists (
+    select from stripe_inbox._handler_sets, unnest(p_names) as name
+    where livemode = p_livemode and deployed and p_key ^@ any (route_keys)
+      and name || ': ' || p_topic ^@ any (route_keys))
 $$;
 
--- The runs that may be about the same thing as this one. p_payment is a SamePayment, or null.
-create or replace function stripe_inbox.related_runs(p_run stripe_inbox._runs, p_payment jsonb) returns bigint[] language plpgsql stable as $$
-declare
-  v_event stripe_inbox._events := (select e from stripe_inbox._events e where seq = p_run.event_seq);
-  v_paid stripe_inbox._payments := (select p from stripe_inbox._payments p where run_id = p_run.id);
-  v_intent text := coalesce(v_paid.payment_intent_id, v_event.payment_intent_id);
-  v_time timestamptz := coalesce(v_paid.paid_at, v_event.created_at);
-  v_once boolean := p_payment -> 'onlyOnce';
-begin
-  return array(
-    select id from stripe_inbox._runs where event_seq = p_run.event_seq
-    union all
-    -- Followers of the same object: for this payment, this version, or a state that is as new as this event.
-    select id from stripe_inbox._runs
-    where task is not null and object_id = p_run.object_id and account is not distinct from p_run.account and case
-      when task ->> 'version' is null then p_payment is not null
-      when p_run.task is null then created_at >= v_event.created_at
-      else task -> 'version' = p_run.task -> 'version' end
-    union all
-    -- Other events of the same object: of this payment, in the other format, or that this handler took in its place.
-    select r.id from stripe_inbox._events e join stripe_inbox._runs r on r.event_seq = e.seq and r.task is null
-    where e.object_id = p_run.object_id and (
-      (p_payment -> 'types' ? e.type and (v_once or p_payment -> 'ownTypes' ? e.type))
-      or (abs(extract(epoch from e.created_at - v_event.created_at)) <= 5
-        and (r.handler = p_run.handler or 'v1.' || e.type = v_event.type or e.type = 'v1.' || v_event.type)))
-    union all
-    -- The same payment as another kind of object. An invoice does not name its PaymentIntent, so time has to tell.
-    select r.id from stripe_inbox._events e join stripe_inbox._runs r on r.event_seq = e.seq
-    where p_payment is not null and p_payment -> 'types' ? e.type and not p_payment -> 'ownTypes' ? e.type
-      and (e.customer_id = p_run.customer_id or e.object_id = v_intent or (e.customer_id is null and e.payment_intent_id = v_intent))
-      and coalesce(e.payment_intent_id = v_intent, true) and not stripe_inbox.are_apart(r.object_id, p_run.object_id)
-      and (abs(extract(epoch from e.created_at - v_time)) <= 60 or (v_once and e.payment_intent_id = v_intent))
-    union all
-    select run_id from stripe_inbox._payments p
-    where p_payment is not null and p_payment -> 'kinds' ? p.kind and p.kind <> p_payment ->> 'kind'
-      and (p.customer_id = p_run.customer_id or p.payment_intent_id = v_intent)
-      and coalesce(p.payment_intent_id = v_intent, true) and not stripe_inbox.are_apart(p.id, p_run.object_id)
-      and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
-end $$;
-
--- Whether the other run saw a Checkout Session that was still unpaid, in a handler that waits for such a payment.
-create or replace function stripe_inbox.left_unpaid(p_other stripe_inbox._runs, p_run stripe_inbox._runs) returns boolean language sql stable as $$
-  select p_other.task is null and p_other.event_seq is distinct from p_run.event_seq
-    and exists (
-      select from stripe_inbox._events e join stripe_inbox._bodies on event_seq = e.seq
-      where e.seq = p_other.event_seq and e.type like '%checkout.session.completed' and (body ~ '"payment_status": *"unpaid"'
-        or exists (select from stripe_inbox._events where object_id = e.object_id and type like 'v1.%.async_payment_succeeded')))
-    and exists (
-      select from stripe_inbox._routes, unnest(array['snapshot ', 'thin v1.']) as format
-      where livemode = p_other.livemode and handler = p_other.handler
-        and format || 'checkout.session.async_payment_succeeded;' ^@ topic)
-$$;
-
--- For a payment whose events have been pruned: the handler that took their types then, and that this run's replaced.
-create or replace function stripe_inbox.took_before_pruning(p_run stripe_inbox._runs, p_key text, p_payment jsonb) returns text language sql stable as $$
-  select route.handler from stripe_inbox._payments paid, stripe_inbox._routes ours, stripe_inbox._routes route,
-    jsonb_array_elements_text(p_payment -> 'ownTypes') as type
-  where paid.run_id = p_run.id and ours.livemode = p_run.livemode and route.livemode = p_run.livemode
-    and ours.handler || ': ' || ours.topic = p_key
-    and paid.paid_at between date_trunc('second', route.first_seen_at) and ours.first_seen_at
-    and ('snapshot ' || type || ';' ^@ route.topic or 'thin ' || type || ';' ^@ route.topic)
-    and (route.handler = ours.handler or route.absent_since between ours.first_seen_at and ours.first_seen_at + interval '1 hour')
-    and not exists (select from stripe_inbox._events where object_id = paid.id)
-  limit 1
-$$;
-
--- Looks for a related run whose handler may be this run's under another name: the code that queued each of the two
--- lacked the other's route. The first of them goes ahead. Returns the other's handler if this run must give way.
--- A run from format 1 has no handler set, and p_set stands in for this run's.
-create or replace function stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment jsonb)
-returns text language plpgsql ${plannedOnce} as $$
-declare
-  v_run stripe_inbox._runs;
-  v_key text;
-  v_related bigint[];
-  v_other text;
+-- Lets a run go on with the steps, the user and the idempotency keys of another, which is skipped if it is unfinished.
+-- Returns false if that is running or done by now.
+create or replace function stripe_inbox.take_over(
+  p_run bigint, p_token uuid, p_other bigint, p_keys_of text[], p_reason text)
+returns boolean language plpgsql as $$
 begin
   perform stripe_inbox.hold_run(p_run, p_token);
-  select * into v_run from stripe_inbox._runs where id = p_run;
-  select ${routeKeyOfRun("r")} into v_key from stripe_inbox._runs r where id = p_run;
-  v_related := stripe_inbox.related_runs(v_run, p_payment);
-  v_related := array(select id from stripe_inbox._runs
-    where id = any (v_related) and handler_set is distinct from v_run.handler_set);
-  -- Two such runs can be in different lanes, so their checks take turns.
-  if v_related <> '{}' then perform pg_advisory_xact_lock(hashtextextended('rename stripe_inbox', v_run.livemode::integer)); end if;
+  perform stripe_inbox.skip_runs(array[p_other], 'other_name', p_reason);
+  perform from stripe_inbox._history where id = p_other and skipped_by = 'other_name' for update;
+  if not found then return false; end if;
 
-  select other.handler into v_other from stripe_inbox._runs other
-  where other.id = any (v_related) and other.livemode = v_run.livemode and not coalesce(other.task ? 'follows', false)
-    and other.taken_by is null and (other.id < p_run or other.rename_checked)
-    and not exists (select from stripe_inbox._handler_sets where id = coalesce(v_run.handler_set, p_set) and ${routeKeyOfRun("other")} ^@ any (route_keys))
-    and not exists (select from stripe_inbox._handler_sets where id = other.handler_set and v_key ^@ any (route_keys))
-    and not stripe_inbox.left_unpaid(other, v_run)
-  order by other.id limit 1;
-  v_other := coalesce(v_other, stripe_inbox.took_before_pruning(v_run, v_key, p_payment));
-
-  update stripe_inbox._runs set taken_by = v_other, rename_checked = v_other is null where id = p_run;
-  return v_other;
+  with moved as (delete from stripe_inbox._steps where run_id = p_other returning *)
+  insert into stripe_inbox._steps (run_id, finished_at, name, result, code)
+  select p_run, finished_at, name, result, code from moved on conflict do nothing;
+  update stripe_inbox._once set run_id = p_run where run_id = p_other;
+  insert into stripe_inbox._run_users (run_id, user_id)
+  select p_run, user_id from stripe_inbox._run_users where run_id = p_other on conflict do nothing;
+  insert into stripe_inbox._progress as p (run_id, keys_of, redone)
+  values (p_run, p_keys_of, (select redone from stripe_inbox._progress where run_id = p_other))
+  on conflict (run_id) do update
+  set keys_of = coalesce(p.keys_of, excluded.keys_of), redone = coalesce(excluded.redone, p.redone);
+  return true;
 end $$;
 `;
 
-/** Resolves to the handler that this run must give way to, or null. */
-export async function checkRename(
-  db: Database,
-  run: HeldRun,
-  ourSet: string,
-  payment: SamePayment | null,
-): Promise<string | null> {
-  const { other } = await db.one<{ other: string | null }>(
-    "select stripe_inbox.check_rename($1, $2, $3, $4) as other",
-    [run.id, run.token, ourSet, payment && JSON.stringify(payment)],
+/** What to look for: runs about these objects, and about events that name these PaymentIntents. */
+export interface Search {
+  handler: string;
+  ourKeys: string[];
+  objectIds: string[];
+  intentIds: string[];
+}
+
+/** A run that is dead or dismissed because it asked about a rename has taken nothing, and is left out. */
+export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Promise<OtherRun[]> {
+  return db.query<OtherRun>(
+    `with events as (
+       select $3::bigint as seq
+       union select seq from stripe_inbox._events where object_id = any ($7)
+       union select seq from stripe_inbox._events where payment_intent_id = any ($8) and customer_id is null
+       union select seq from stripe_inbox._events where customer_id = $9 and payment_intent_id = any ($8)
+     ), others as (
+       select id, type, handler, topic, kind, object_id, account, task, state, skipped_by, last_error, event_seq,
+         created_at, started_at, attempts
+       from stripe_inbox._runs
+       where (livemode = $1) is true and id <> $2 and id = any (
+         array(select id from stripe_inbox._runs where event_seq = any (array(select seq from events)) and type = 'event')
+         || array(select id from stripe_inbox._runs where type <> 'event' and object_id = any ($7) and type <> 'refresh'))
+       union all
+       select 0, 'payment', handler,
+         case when account = '' then '' when account like '%/%' then 'nested ' else 'account ' end
+           || 'payment ' || kind || ';',
+         kind, id, nullif(account, ''), null, state, case when reason ^@ 'Dismissed: ' then 'person' end, reason, null,
+         paid_at, null, 1
+       from stripe_inbox._payments where id = any ($7) and livemode = $1 and run_id is null and state <> 'missing'
+     )
+     select o.id::text, o.type, o.handler, o.topic, o.kind, o.object_id as "objectId", o.account, o.task, o.state,
+       o.skipped_by as "skippedBy", o.last_error as error, p.question, p.keys_of as "keysOf",
+       o.event_seq::text as "eventSeq", e.id as "eventId",
+       (select body from stripe_inbox._bodies where event_seq = e.seq and o.type = 'event'),
+       o.handler = any (names) as ours,
+       stripe_inbox.were_together($1, key, array[we.handler], we.topic) as together,
+       coalesce(e.seq = (select max(seq + 0) from stripe_inbox._events where object_id = o.object_id), false) "isNewest",
+       coalesce(o.created_at >= (select received_at from stripe_inbox._events where seq = $3), false) as "isLater",
+       exists (select from stripe_inbox._steps where run_id = o.id)
+         or exists (select from stripe_inbox._once where run_id = o.id) as "hasSteps",
+       exists (select from stripe_inbox._attempts where run_id = o.id and outcome <> 'skipped') as "hasTried",
+       o.state = 'running' and (o.attempts = 1, o.started_at, o.id) > (we.attempts = 1, we.started_at, we.id) "givesWay"
+     from others o
+     join stripe_inbox._unfinished we on we.id = $2
+     cross join stripe_inbox.names_of($1, $4) as names
+     cross join concat(o.handler, ': ', o.topic) as key
+     left join stripe_inbox._progress p on p.run_id = o.id
+     left join stripe_inbox._events e on e.seq = o.event_seq
+     where p.question is distinct from 'renamed' and (o.handler, o.topic) <> (we.handler, we.topic)
+       and (o.handler = any (names) or not (key ^@ any ($6) or stripe_inbox.were_together($1, key, names, $5)))
+     order by o.id`,
+    [
+      db.livemode,
+      run.id,
+      run.eventSeq,
+      search.handler,
+      run.topic,
+      search.ourKeys,
+      search.objectIds,
+      search.intentIds,
+      run.customerId,
+    ],
   );
-  return other;
+}
+
+export async function takeOver(
+  db: Database,
+  run: ClaimedRun,
+  other: string,
+  keysOf: ClaimedRun["keysOf"],
+): Promise<boolean> {
+  const { taken } = await db.one<{ taken: boolean }>("select stripe_inbox.take_over($1, $2, $3, $4, $5) as taken", [
+    run.id,
+    run.token,
+    other,
+    keysOf,
+    `"${run.handler}" has taken its place.`,
+  ]);
+  return taken;
+}
+
+/** Brings back the handler's runs about these objects or this event that another of its names had taken over. */
+export async function reopenTakenOver(
+  db: Database,
+  eventSeq: string | null,
+  { handler, ourKeys, objectIds }: Omit<Search, "intentIds">,
+): Promise<void> {
+  await db.query(
+    `select stripe_inbox.reopen_runs(array(
+       select id from stripe_inbox._history
+       where (event_seq = $3 or (type <> 'event' and object_id = any ($4)))
+         and livemode = $1 and handler = $2 and skipped_by = 'other_name'
+         and handler || ': ' || topic ^@ any ($5)))`,
+    [db.livemode, handler, eventSeq, objectIds, ourKeys],
+  );
 }

@@ -1,58 +1,99 @@
-import { readEnvelope } from "../events/envelope.js";
-import { eventsAboutPayment, PAYMENT_KINDS, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { Services } from "../app/services.js";
-import { checkRename, type SamePayment } from "./renames.sql.js";
-import type { ClaimedRun } from "../queue/run.js";
-import { snapshotTypeOf } from "../stripe/kinds.js";
-import type { CallHandler } from "../steps/perform.js";
+import { readEnvelope } from "../events/envelope.js";
+import { Decision } from "../queue/outcomes.js";
+import { endedWell, type ClaimedRun } from "../queue/run.js";
+import type { Handler } from "../routing/handler.js";
+import { subjectOfRun } from "../steps/subject.js";
+import { showsMoneyMoved } from "../stripe/payment-rules.js";
+import { findRivals, takeOver } from "./renames.sql.js";
+import { findSameWork, mayHaveTakenUnseen, moneyOf, type SameWork } from "./same-work.js";
 
 /**
- * Skips a run whose event or payment was taken by a handler that this code lacks: ours may be its new name. It is
- * decided just before the handler first starts, so it holds however the two runs were queued.
+ * Says how a run must end, if another name of its handler has had the same event or payment. It is decided just before
+ * each attempt, so it holds however the two runs were queued, and in whichever version of the code.
  */
-export function unlessRenamed({ db, registry, monitor, ready }: Services, execute: CallHandler): CallHandler {
-  return async (run, context, control) => {
-    // A payment can come up again at any time, so its handlers always look.
-    const due = !run.renameChecked && (run.mayBeRenamed || isPaymentRun(run));
-    const other = due && (await checkRename(db, run, registry.set.id, samePaymentAs(run)));
-    if (!other) return execute(run, context, control);
+export async function checkOtherNames(
+  services: Services,
+  [name, handler]: [string, Handler],
+  run: ClaimedRun,
+  signal: AbortSignal,
+): Promise<Decision | undefined> {
+  // A payment can come up again at any time, so its handlers always look.
+  const due = run.mayBeRenamed || run.type === "payment" || handler.formerly !== undefined;
+  if (!due || run.task?.replayed || run.answers?.renamed) return undefined;
+  const rivals = await findRivals(services.db, name, run.topic, services.registry.set.routeKeys);
+  if (rivals.length === 0) return undefined;
 
-    const { handler, eventId } = run;
-    const reason = `"${other}" took it in other code, and may be the same handler.`;
-    const sinceSeconds = (await ready()).lastAdded(handler);
-    monitor.counters.attempt(handler, REPLACED);
-    monitor.alerts.raise({
-      kind: "handler_replaced",
-      handler,
-      eventId: eventId ?? undefined,
-      message: `A run of "${handler}" was skipped: ${reason} If it is not, run \`stripe-inbox replay --handler ${handler} --since ${sinceSeconds} --not-renamed\`.`,
-    });
-    return context.skip(`${reason} If it is not, use replay.`);
-  };
+  const read = { account: run.account, patienceMs: 30_000, signal };
+  const all = (await findSameWork(services, run, name, rivals, read)).filter(({ givesWay }) => !givesWay);
+  const stranger = all.find((other) => !other.ours && (hasActed(other) || !endedWell(other.state)));
+  if (stranger) {
+    const took = hasActed(stranger) ? "has handled" : "holds";
+    return ask(
+      `"${stranger.handler}" ${took} this in other code, and may be the same handler under another name. ` +
+        `If it is, give "${name}" the option formerly: ["${stranger.handler}"].`,
+    );
+  }
+  const unseen = all.length === 0 && rivals.find((rival) => mayHaveTakenUnseen(rival, run));
+  if (unseen) return ask(`"${unseen.handler}" may have handled this payment, by an event that has been pruned.`);
+
+  const ours = all.filter((other) => other.ours);
+  return ours.some(hasActed) ? afterOtherName(run, ours) : inPlaceOf(services, run, ours);
 }
 
-/** What such a run is counted under, beside `skipped`. */
-export const REPLACED = "replaced";
+function afterOtherName(run: ClaimedRun, ours: SameWork[]): Decision {
+  const acted = ours.filter(hasActed);
+  const names = [...new Set(acted.map(({ handler }) => `"${handler}"`))].join(" and ");
+  const isEarly = ({ envelope, eventSeq }: SameWork): boolean =>
+    envelope !== null &&
+    !(run.type === "event" && eventSeq === run.eventSeq) &&
+    moneyOf(run) !== undefined &&
+    !showsMoneyMoved(envelope);
+  if (acted.every(isEarly))
+    return ask(`${names} ended done on an event from before the money moved, so nobody knows whether it acted.`);
+  if (!acted.some((other) => other.certain && !isEarly(other)))
+    return ask(`${names} has handled an event that may be about the same thing.`);
 
-function isPaymentRun({ task }: ClaimedRun): boolean {
-  return task !== null && typeof task.version !== "number";
+  // Two handlers have become one, and only one of them has done its part.
+  const isUndone = (other: SameWork): boolean =>
+    (!endedWell(other.state) || other.skippedBy === "other_name") &&
+    ![run, ...acted].some(({ handler }) => handler === other.handler);
+  if (acted.some(({ together }) => together) || ours.some(isUndone))
+    return ask(`${names} has done its part of this, and another name of the handler has not.`);
+  return new Decision("skip", `It was handled under the name ${names}.`, 0, { skippedBy: "other_name" });
 }
 
-function samePaymentAs(run: ClaimedRun): SamePayment | null {
-  const envelope = run.task ? null : readEnvelope(run.body ?? "");
-  const kind = isPaymentRun(run)
-    ? PAYMENT_KINDS.find((one) => one === run.task?.kind)
-    : PAYMENT_KINDS.findLast((one) => eventsAboutPayment(one).includes(envelope?.type ?? ""));
-  if (!kind) return null;
-
-  const { direction } = PAYMENT_RULES[kind];
-  const kinds = direction === "in" ? PAYMENT_KINDS.filter((one) => PAYMENT_RULES[one].direction === "in") : [kind];
-  const types = kinds.flatMap(eventsAboutPayment);
-  const ownKind = envelope?.kind ?? kind;
-  const ownTypes = types.filter((type) =>
-    snapshotTypeOf(type)
-      .replace(/^charge\.(?=refund\.|dispute\.)/, "")
-      .startsWith(`${ownKind}.`),
+/** Takes over what has begun under another name. The run then starts again, with those steps as its own. */
+async function inPlaceOf({ db }: Services, run: ClaimedRun, ours: SameWork[]): Promise<Decision | undefined> {
+  const needsKeys = ({ hasTried }: SameWork): boolean => hasTried && run.attempts === 1 && !run.keysOf;
+  const other = ours.find(
+    (one) => !endedWell(one.state) || (one.skippedBy === "other_name" && (one.hasSteps || needsKeys(one))),
   );
-  return { kind: ownKind, kinds, types, ownTypes, onlyOnce: direction === "in" };
+  if (!other) return undefined;
+  if (!other.certain) return ask(`"${other.handler}" holds an event that may be about the same thing.`);
+
+  // An `on` handler may do nothing with an event from before the money moved, so that cannot stand in for the payment.
+  const envelope =
+    run.type === "event" && other.eventSeq !== run.eventSeq && moneyOf(run) && readEnvelope(run.body ?? "");
+  if (envelope && !showsMoneyMoved(envelope))
+    return endedWell(other.state) ? undefined : new Decision("defer", "Another name has it.", waitMs(run));
+
+  const keysOf = needsKeys(other) ? (other.keysOf ?? [other.handler, subjectOfRun(other)]) : null;
+  if (!(await takeOver(db, run, other.id, keysOf))) return new Decision("defer", "Another name has it.", waitMs(run));
+  if (other.state !== "dead") return new Decision("defer", "It has taken another run's place.");
+  return new Decision("ask", other.error ?? "It was dead.", 0, { question: other.question ?? undefined });
+}
+
+/** A person who dismisses a run may have done its work by hand. A run that its handler skipped has taken nothing. */
+function hasActed({ state, skippedBy }: SameWork): boolean {
+  return state === "done" || skippedBy === "person";
+}
+
+function waitMs({ ageMs }: ClaimedRun): number {
+  return Math.min(250 + ageMs / 4, 300_000);
+}
+
+function ask(doubt: string): Decision {
+  const answers = "If this run should go on, retry it. If it has been done, dismiss it.";
+  return new Decision("ask", `${doubt} ${answers}`, 0, { question: "renamed" });
 }

@@ -7,7 +7,7 @@ import type { Services } from "../app/services.js";
 import { asTyped, fetchCurrent } from "../stripe/objects.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 
-export function executeEvent(services: Services, handler: EventHandler): CallHandler {
+export function callEventHandler(services: Services, handler: EventHandler): CallHandler {
   const userFor = userFinder(services);
   return async (run, context, control) => {
     const { body, account } = run;

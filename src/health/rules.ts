@@ -1,5 +1,3 @@
-import { RECONCILIATION } from "../walks/daily-round.js";
-import { RECOVERY } from "../walks/recovery.js";
 import { OVERDUE_MS } from "../queue/backlog.js";
 import type { Refusals } from "../monitor/counts.sql.js";
 import type { ChoreReport, HandlerLoad, Past } from "./status.sql.js";
@@ -10,6 +8,7 @@ import { relativeTime } from "../util/time.js";
 
 // The one set of rules behind the overview, `status`, the metrics and the `needs_attention` alert.
 
+const [RECOVERY, RECONCILIATION] = ["recovery", "reconciliation"];
 const HOUR_MS = 3600_000;
 const DAY_MS = 24 * HOUR_MS;
 /** A schedule may run only once a day. */

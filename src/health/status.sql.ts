@@ -1,6 +1,5 @@
 import type { Count } from "../monitor/counts.sql.js";
 import type { Database } from "../db/database.js";
-import { HAS_FAILED, NOT_ENDED_WELL } from "../queue/run.js";
 
 export interface HandlerLoad {
   handler: string;
@@ -28,8 +27,8 @@ export function handlerLoads(db: Database, longWaitMs = 0): Promise<HandlerLoad[
        min(due_at) filter (where state = 'pending' and due_at <= now()) as "dueSince"
      from (select name, paused from stripe_inbox._handlers where livemode = $1) h
      full join (
-       select handler, state, due_at, waits_for, waiting_since, ${HAS_FAILED} as failing from stripe_inbox._runs
-       where livemode = $1 and ${NOT_ENDED_WELL}
+       select handler, state, due_at, waits_for, waiting_since, has_failed as failing from stripe_inbox._unfinished
+       where livemode = $1 and type <> 'chore'
      ) r on r.handler = h.name
      group by 1, 2 order by 1`,
     [db.livemode, longWaitMs],
@@ -59,13 +58,6 @@ export interface ChoreReport {
   error: string | null;
 }
 
-export function choreReports(db: Database): Promise<ChoreReport[]> {
-  return db.queryAside(
-    `select name, ended_at as "endedAt", count, error from stripe_inbox._chores where livemode = $1`,
-    [db.livemode],
-  );
-}
-
 export async function lastReceivedAt(db: Database): Promise<Date | null> {
   const [last] = await db.queryAside<{ at: Date | null }>(
     "select max(received_at) as at from stripe_inbox._events where livemode = $1",
@@ -93,8 +85,6 @@ export interface Past {
 export async function readPast(db: Database): Promise<Past | undefined> {
   const [past] = await db.queryAside<Past>(
     `select (select min(first_seen_at) from stripe_inbox._routes where livemode = $1) as "startedAt",
-       (select coalesce(max(recovered_through) filter (where account = ''), max(recovered_through))
-        from stripe_inbox._accounts where livemode = $1) as "recoveredThrough",
        (select count(*)::integer from (
           select from stripe_inbox._events where livemode = $1
             and received_at > (select max(received_at) from stripe_inbox._events where livemode = $1) - interval '7 days'

@@ -1,15 +1,12 @@
-import { hasDailyRound, RECONCILIATION } from "../walks/daily-round.js";
+import { choreReports } from "../walks/chores.sql.js";
 import { USER_ALERT_MS } from "../payments/user.js";
 import { STATUS } from "../receive/answers.js";
-import { RECOVERY } from "../walks/recovery.js";
-import { doChore } from "../queue/chore.js";
-import { REPLACED } from "../deploys/renames.js";
+import { alertOnBacklog } from "../queue/backlog.js";
 import type { Services } from "../app/services.js";
 import { readRefusals } from "../monitor/counts.sql.js";
 import type { Database } from "../db/database.js";
 import { readFact, writeFact } from "../db/facts.sql.js";
 import {
-  choreReports,
   handlerLoads,
   lastReceivedAt,
   readPast,
@@ -63,7 +60,7 @@ export async function readStatus(services: Services): Promise<Status> {
   const [counts, loads, chores, lastEventAt, stuckPayments, refused, past] = await Promise.all([
     recentCounts(db),
     handlerLoads(db, USER_ALERT_MS),
-    choreReports(db),
+    choreReports(db, registry.executes).then((all) => all.map((one) => ({ ...one, endedAt: one.lastCheckedAt }))),
     lastReceivedAt(db),
     stuckSums(db),
     readRefusals(db),
@@ -112,30 +109,27 @@ export async function readStatus(services: Services): Promise<Status> {
     oldestDueAt: dueTimes.length > 0 ? new Date(Math.min(...dueTimes)) : null,
     lastEventAt,
     workerSeenAt: await workerSeenAt(db),
-    recovery: chores.find(({ name, endedAt }) => name === RECOVERY && endedAt) ?? null,
-    reconciliation: chores.find(({ name, endedAt }) => name === RECONCILIATION && endedAt) ?? null,
+    recovery: chores.find(({ name, endedAt }) => name === "recovery" && endedAt) ?? null,
+    reconciliation: chores.find(({ name, endedAt }) => name === "reconciliation" && endedAt) ?? null,
   };
   const attention = concernsOf({
     ...status,
     ...past,
     chores,
+    recoveredThrough: chores.find(({ name }) => name === "recovery")?.through,
     refused,
     recovered: sum(["recovered"]),
-    replaced: sum([REPLACED]),
+    replaced: 0,
     recovers: registry.patterns.size > 0 && (services.reader.hasKey || status.recovery !== null),
-    reconciles: hasDailyRound(services),
+    reconciles: chores.some(({ name }) => name === "reconciliation"),
   });
   return { ok: attention.every(({ level }) => level !== "problem"), attention, ...status };
 }
 
 /** Alerts on the problems that raise no alert where they happen. */
-export async function alertOnConcerns(services: Services, signal?: AbortSignal): Promise<void> {
-  await doChore(services, { name: "status check", everyMs: CHECK_EVERY_MS, signal }, async () => {
-    const problems = (await readStatus(services)).attention.filter(
-      ({ level, rule }) => level === "problem" && !HAVE_OWN_ALERT.has(rule),
-    );
-    for (const { rule, message } of problems)
+export async function checkHealth(services: Services): Promise<void> {
+  await alertOnBacklog(services);
+  for (const { rule, level, message } of (await readStatus(services)).attention)
+    if (level === "problem" && !HAVE_OWN_ALERT.has(rule))
       services.monitor.alerts.remind({ kind: "needs_attention", message }, rule);
-    return problems.length;
-  });
 }

@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { Chores } from "./background.js";
+import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
+import { workerSeenAt } from "../health/status.js";
 import type { Host } from "../app/host.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
@@ -7,7 +8,7 @@ import { catchUp } from "../deploys/catch-up.js";
 import { Worker } from "../queue/worker.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 import type { Services } from "../app/services.js";
-import { timeoutSignal, waitAtMost, within } from "../util/async.js";
+import { timeoutSignal, waitAtMost } from "../util/async.js";
 
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
 const GRACE_MS = 8000;
@@ -16,6 +17,8 @@ const BEFORE_ANSWER = { claimMs: 3000, finishMs: 5000 };
 const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
 /** Cloudflare ends a Worker 30 s after its response. */
 const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
+/** Without a worker or a call of the cron route for this long, deliveries take on the chores. */
+const SCHEDULE_LATE_MS = 15 * 60_000;
 const RUNNING = Symbol.for("stripe-inbox.running");
 
 /** What an adapter knows of the platform that a request came through. */
@@ -29,16 +32,14 @@ export interface Platform {
 /** Decides when an inbox works: in the background, or around each request where the process freezes. */
 export class Lifecycle {
   readonly worker: Worker;
-  readonly chores: Chores;
   readonly #receiver: Receiver;
   #state: "new" | "started" | "stopped" = "new";
   #stops = 0;
-  #stopChores = async (): Promise<unknown> => undefined;
+  #stopDuties = async (): Promise<unknown> => undefined;
 
   constructor(readonly services: Services) {
     this.worker = new Worker(services, runnersOf(services));
     this.#receiver = new Receiver(services);
-    this.chores = new Chores(services);
   }
 
   async receive(
@@ -53,7 +54,8 @@ export class Lifecycle {
     const afterAnswer = this.services.host.perRequest ? AFTER_ANSWER_ON_WORKERS : AFTER_ANSWER;
     if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, answered: true }));
     else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
-    if (stored) this.chores.checkBacklogIfDue();
+    // There may be no worker anywhere to notice that.
+    if (stored && !serverless) void doIfDue(this.services, "health check");
     return answer;
   }
 
@@ -83,7 +85,7 @@ export class Lifecycle {
     return queued;
   }
 
-  /** All that the background would have done, for a scheduler to call where there is none. Resolves to whether all is done. */
+  /** All that the background would have done, for a scheduler to call. Resolves to whether all is done. */
   async workOnSchedule(
     timeoutMs = AFTER_ANSWER.claimMs,
     { serverless = this.services.settings.serverless }: Platform = {},
@@ -91,20 +93,28 @@ export class Lifecycle {
     await this.services.ready();
     const deadline = Date.now() + timeoutMs;
     const signal = timeoutSignal(timeoutMs / 2);
-    let choresDone = false;
-    const chores = this.chores.doAll(signal).then(() => (choresDone = !signal.aborted));
-    await Promise.all([waitAtMost(timeoutMs, chores), this.worker.drain(timeoutMs)]);
+    const duties = ["catch-up", "schedule", "account check"] as const;
+    let caughtUp = false;
+    const feeding = Promise.all(duties.map((name) => doDuty(this.services, name, signal))).then(
+      () => (caughtUp = !signal.aborted),
+    );
+    await Promise.all([waitAtMost(timeoutMs / 2, feeding), this.worker.drain(timeoutMs / 4)]);
+    // The last of the time is for the runs that the chores have found.
+    const choresDone = await this.worker.drain(0.8 * (deadline - Date.now()), this.worker.allHandlers);
+    this.worker.interruptChores();
     const drained = await this.worker.drain(deadline - Date.now());
     await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
+    await doDuty(this.services, "heartbeat");
+    await doDuty(this.services, "health check");
     await this.#flush();
-    return drained && choresDone;
+    return drained && choresDone && caughtUp;
   }
 
   /** Deliveries are still stored afterwards, for another process to handle. */
   async stopBackground(graceMs = GRACE_MS): Promise<void> {
     this.#state = "stopped";
     this.#stops++;
-    await Promise.all([this.worker.stop(graceMs), waitAtMost(graceMs, this.#stopChores())]);
+    await Promise.all([this.worker.stop(graceMs), waitAtMost(graceMs, this.#stopDuties())]);
   }
 
   async stop(graceMs = GRACE_MS): Promise<void> {
@@ -137,8 +147,8 @@ export class Lifecycle {
     if (!settings.worker || settings.serverless) return;
 
     if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
-    this.worker.keepRunning();
-    this.#stopChores = this.chores.start();
+    this.worker.keepRunning({ handlers: this.worker.allHandlers });
+    this.#stopDuties = startBackground(this.services);
   }
 
   /** Hot reloading makes a new inbox and never stops the old one, whose worker would go on running the old handlers. */
@@ -173,13 +183,23 @@ export class Lifecycle {
     // Catch-up asks after the first claim, so that it uses the time in which the handlers work.
     const [, caughtUp] = await Promise.all([
       work(),
-      nextTurn().then(() => this.chores.catchUpIfDue(timeoutSignal(ms / 3))),
+      nextTurn().then(() => doIfDue(this.services, "catch-up", timeoutSignal(ms / 3))),
     ]);
     if (caughtUp) await work();
     const leftMs = deadline - Date.now();
-    if (!serverless || leftMs < ms / 3 || !this.#mayWork()) return;
-    const chores = this.chores.standInForSchedule(timeoutSignal(leftMs / 2));
-    if (await within(leftMs, "Chores", chores).catch(() => false)) await work();
+    if (!serverless || leftMs < ms / 3 || !this.#mayWork() || !isDue(this.services, "schedule")) return;
+    await waitAtMost(leftMs, this.#standInForSchedule(leftMs / 2).then(work));
+  }
+
+  /** Where the schedule is rare or forgotten, one delivery a minute does a slice of the chores. */
+  async #standInForSchedule(ms: number): Promise<void> {
+    const deadline = Date.now() + ms;
+    this.services.host.memory.dutiesStartedAt.set("schedule", Date.now());
+    if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS) return;
+    await doDuty(this.services, "schedule");
+    if (this.#mayWork()) await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers);
+    this.worker.interruptChores();
+    await doDuty(this.services, "health check");
   }
 
   /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */

@@ -21,6 +21,7 @@ export type AlertKind =
   | "events_recovered"
   | "recovery_gap"
   | "recovery_failed"
+  | "account_revoked"
   | "api_version"
   | "needs_attention";
 

@@ -1,4 +1,5 @@
 import { lookAgain, repair, type Drift } from "../copy/verify.js";
+import { PAGER } from "../routing/chores.js";
 import { REFRESH } from "../routing/refreshes.js";
 import type { Worker } from "../queue/worker.js";
 import type { Services } from "../app/services.js";
@@ -9,7 +10,7 @@ export { verify, type Drift } from "../copy/verify.js";
 
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */
 export function finishRefreshes(worker: Worker, handlers: string[], timeoutMs: number): Promise<boolean> {
-  return worker.drain(timeoutMs, [REFRESH, ...handlers]);
+  return worker.drain(timeoutMs, [REFRESH, PAGER, ...handlers]);
 }
 
 /** Refreshes what differs from Stripe, and resolves to how many objects then agree with it. */

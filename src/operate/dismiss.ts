@@ -1,11 +1,10 @@
-import { isPaymentKind, paymentKey } from "../stripe/payment-rules.js";
 import type { Services } from "../app/services.js";
-import { dismissMissing, dismissRuns, missingPayments, type Dismissal } from "./dismiss.sql.js";
+import { dismissPayments, dismissRuns, findDismissable, type Dismissal } from "./dismiss.sql.js";
 import { InboxError } from "../util/errors.js";
 
 export const MAX_REASON_LENGTH = 500;
 
-/** Puts on record that a dead run, one that waits for its user, or a missing payment needs nothing more. Resolves to how many. */
+/** Puts on record that a dead run, one that waits for its user, or a missing payment needs nothing more. */
 export async function dismiss({ db, monitor, newRuns }: Services, given: Dismissal): Promise<number> {
   const asked = { ...given, id: given.id.trim(), reason: given.reason.trim() };
   if (asked.reason === "" || asked.reason.length > MAX_REASON_LENGTH)
@@ -14,14 +13,10 @@ export async function dismiss({ db, monitor, newRuns }: Services, given: Dismiss
       `Give a reason, of up to ${MAX_REASON_LENGTH} characters. It stays on record.`,
     );
 
-  let dismissed = await dismissRuns(db, asked);
-  for (const { kind, handler } of await missingPayments(db, asked)) {
-    if (
-      isPaymentKind(kind) &&
-      (await dismissMissing(db, { ...asked, handler }, paymentKey(db.livemode, handler, kind, asked.id)))
-    )
-      dismissed++;
-  }
+  const runs = await findDismissable(db, asked);
+  const missing = (await dismissPayments(db, asked, runs)).filter((runId) => runId === null);
+  await dismissRuns(db, runs, asked.reason);
+  const dismissed = runs.length + missing.length;
   newRuns.ring();
   if (dismissed > 0)
     monitor.log.info({ id: asked.id, handler: asked.handler, dismissed }, `dismissed ${dismissed} of ${asked.id}`);

@@ -21,27 +21,35 @@ export async function findTraces(
   const [traces] = await db.queryAside<Traces>(
     `with own (id) as (
        select unnest($2::text[] || $4::text[]) collate "C"
-       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any ($4))
+       union select unnest(array[object_id, payment_intent_id]) from stripe_inbox._events
+         where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any ($4))
        union select id from stripe_inbox._links where livemode = $1 and customer_id = any ($2)
-       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
+       union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects
+         where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
      ), ids (id) as (
        -- Refunds and disputes name no customer, but a payment.
        select id from own where id is not null
        union select object_id from stripe_inbox._events
-         where livemode = $1 and customer_id is null and object_id is not null and payment_intent_id = any (array(select id from own))
-       union select id from stripe_inbox._objects where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
+         where livemode = $1 and customer_id is null and object_id is not null
+           and payment_intent_id = any (array(select id from own))
+       union select id from stripe_inbox._objects
+         where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
      ), events as (
        select seq from stripe_inbox._events
        where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any (array(select id from ids)))
      ), runs as (
+       select id, state from stripe_inbox._runs where event_seq = any (array(select seq from events))
+       union
        select id, state from stripe_inbox._runs
-       where event_seq = any (array(select seq from events)) or (task is not null and livemode = $1 and object_id = any (array(select id from ids)))
+       where type <> 'event' and livemode = $1 and object_id = any (array(select id from ids))
      )
-     select array(select id from ids) as ids, array(select seq::text from events) as events, array(select id::text from runs) as runs,
+     select array(select id from ids) as ids, array(select seq::text from events) as events,
+       array(select id::text from runs) as runs,
        (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
        (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies,
        (select count(*)::integer from stripe_inbox.subscriptions
-        where livemode = $1 and customer_id = any ($2) and status not in ('canceled', 'incomplete_expired')) as subscriptions,
+        where livemode = $1 and customer_id = any ($2)
+          and status not in ('canceled', 'incomplete_expired')) as subscriptions,
        $3 as email`,
     [db.livemode, customerIds, email, objectIds],
   );
@@ -59,7 +67,8 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
   await db.queryAside(
     `with results as (
        update stripe_inbox._once set result = null, owner = null, name = null
-       where run_id = any ($3) or owner = any (array(select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
+       where run_id = any ($3) or owner = any (array(
+         select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
      ), payments as (
        delete from stripe_inbox._payments where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), links as (
@@ -72,16 +81,4 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
      select stripe_inbox.forget_events($4)`,
     [db.livemode, ids, runs, events, email],
   );
-}
-
-/** Format 1 did not index this id, so it reads every event. Only for an id that nothing else knows. */
-export async function findCustomersOfAccount(db: Database, customerAccount: string): Promise<string[]> {
-  const rows = await db.queryAside<{ id: string }>(
-    `select distinct customer_id as id from stripe_inbox._events e join stripe_inbox._bodies on event_seq = seq
-     where livemode = $1 and customer_id is not null and strpos(body, $2) > 0
-       and received_at <= (select to_timestamp(value::float8 + 1) from stripe_inbox._facts where livemode = $1 and name = 'format 1 until')
-       and strpos(replace(body, ': ', ':'), '"customer_account":' || $2) > 0`,
-    [db.livemode, JSON.stringify(customerAccount)],
-  );
-  return rows.map((row) => row.id);
 }

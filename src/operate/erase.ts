@@ -1,5 +1,5 @@
 import type { Services } from "../app/services.js";
-import { eraseTraces, findCustomersOfAccount, findTraces } from "./erase.sql.js";
+import { eraseTraces, findTraces } from "./erase.sql.js";
 import { findSubject } from "./subject.sql.js";
 import { plural } from "../util/text.js";
 
@@ -19,7 +19,6 @@ export interface Erasure {
 /** Finds all that is stored about a customer, a user or an email address and, if `act` is true, removes it. */
 export async function erase({ db, monitor }: Services, customer: string, act: boolean): Promise<Erasure> {
   const subject = await findSubject(db, customer);
-  if (subject.text.startsWith("acct_")) subject.customerIds.push(...(await findCustomersOfAccount(db, subject.text)));
   const traces =
     (subject.email || subject.customerIds.length + subject.objectIds.length > 0) && (await findTraces(db, subject));
   if (!traces)

@@ -23,7 +23,7 @@ export function inOrderOfHappening<Event extends Envelope>(arrived: Event[]): Ev
   const groupOf = (event: Event): string => `${secondOf(event)} ${event.objectId ?? event.id}`;
   for (const event of sorted) groups.set(groupOf(event), [...(groups.get(groupOf(event)) ?? []), event]);
   for (const group of groups.values())
-    group.sort((a, b) => stageOf(a) - stageOf(b) || Number(follows(a, b)) - Number(follows(b, a)));
+    group.sort((a, b) => stageOf(a) - stageOf(b) || Number(comesAfter(a, b)) - Number(comesAfter(b, a)));
   // Each group keeps the places that it had among the others.
   return sorted.flatMap((event) => groups.get(groupOf(event))?.shift() ?? []);
 }
@@ -38,7 +38,7 @@ function stageOf({ type }: Envelope): number {
 }
 
 /** Whether what `later` says it has changed is what `earlier` left. */
-function follows(later: Envelope, earlier: Envelope): boolean {
+function comesAfter(later: Envelope, earlier: Envelope): boolean {
   const before = at(later.event, "data", "previous_attributes");
   return (
     isObject(before) &&

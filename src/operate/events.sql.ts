@@ -1,7 +1,7 @@
 import { storable } from "../util/text.js";
 import type { Database } from "../db/database.js";
 import type { Source } from "../receive/store.sql.js";
-import { HAS_FAILED, type RunState } from "../queue/run.js";
+import type { RunState } from "../queue/run.js";
 import type { Subject } from "./subject.sql.js";
 
 export const EVENT_STATES = ["dead", "waiting", "recovered"] as const;
@@ -38,45 +38,46 @@ export interface StoredEvent {
 }
 
 /**
- * The runs that served the event `e`. Beside its own, that is those of an earlier event's refresh that it merged into,
- * and one that `sync` or a backfill queued, if no other event of the object is nearer to it.
+ * Newest first. The server plans each call with its values, so the filters that are not set cost nothing.
+ *
+ * Beside its own runs, an event was served by those of an earlier event's refresh that it merged into, and by one that
+ * `sync` or a backfill queued, if no other event of the object is nearer to it.
  */
-const RUNS_OF_EVENT = `
-  select id from stripe_inbox._runs where event_seq = e.seq and task is null
-  union all
-  select max(id) from stripe_inbox._runs r
-  where id = any (array(
-    select id from stripe_inbox._runs where event_seq = e.seq and task is not null
-    union all
-    select id from stripe_inbox._runs r
-    where task is not null and object_id = e.object_id and livemode = $1 and account is not distinct from e.account and case
-      when event_seq is not null then event_seq < e.seq
-        and e.received_at <= case when task ? 'follows' then coalesce(started_at, 'infinity') else created_at end
-      else not exists (select from stripe_inbox._events other where other.object_id = e.object_id and other.seq <> e.seq
-        and other.received_at between symmetric r.created_at and e.received_at) end))
-  group by handler, object_id`;
-
-/** Newest first. The server plans each call with its values, so the filters that are not set cost nothing. */
 export async function findEvents(
   db: Database,
   { subject, type, state, since, until, byHappening = false, before, limit }: EventFilter,
 ): Promise<StoredEvent[]> {
   return db.queryAside<StoredEvent>(
-    `select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source, e.deliveries,
-       e.created_at as "createdAt", e.received_at as "receivedAt", e.last_delivered_at as "lastDeliveredAt",
+    `select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source,
+       e.deliveries, e.created_at as "createdAt", e.received_at as "receivedAt",
+       e.last_delivered_at as "lastDeliveredAt",
        (select twin_of from stripe_inbox.events where id = e.id and livemode = $1) as "twinOf",
-       (select coalesce(json_agg(json_build_object('id', id::text, 'handler', handler, 'state', state, 'hasFailed', ${HAS_FAILED}) order by id), '[]')
-        from stripe_inbox._runs where id = any (array(${RUNS_OF_EVENT}))) as runs,
+       (select coalesce(json_agg(json_build_object(
+          'id', id::text, 'handler', handler, 'state', state, 'hasFailed', has_failed) order by id), '[]')
+        from (
+          select distinct on (handler, type, object_id) * from (
+            select * from stripe_inbox._runs where event_seq = e.seq
+            union all
+            select * from stripe_inbox._runs r
+            where type <> 'event' and object_id = e.object_id and (livemode = $1) is true
+              and account is not distinct from e.account and case
+                when event_seq is not null then event_seq < e.seq and e.received_at <= case type
+                  when 'refresh' then coalesce(started_at, 'infinity') else created_at end
+                else not exists (
+                  select from stripe_inbox._events other where other.object_id = e.object_id and other.seq <> e.seq
+                    and other.received_at between symmetric r.created_at and e.received_at) end) served
+          order by handler, type, object_id, id desc) newest) as runs,
        (select body from stripe_inbox._bodies where event_seq = e.seq)
      from (
        select * from stripe_inbox._events e
        where livemode = $1
-         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3 or customer_id = any ($4)
-           or (customer_id is null and payment_intent_id = any ($5)))
+         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3
+           or customer_id = any ($4) or (customer_id is null and payment_intent_id = any ($5)))
          and ($6::text[] is null or type = any ($6))
          and ($7::text is distinct from 'recovered' or source = 'recovery')
          and ($8::bigint[] is null or seq = any ($8))
-         and ($9::timestamptz is null or (not $14 and received_at >= $9) or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
+         and ($9::timestamptz is null or (not $14 and received_at >= $9)
+           or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
          and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
          and ($11::text is null or (
            received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
@@ -104,13 +105,14 @@ export async function findEvents(
   );
 }
 
-/** The stored types that start with these parts or, if none does, that have them anywhere: `subscription` finds `customer.subscription.updated`. */
+/** The stored types that start with these parts or, if none does, that have them anywhere, as `subscription` is. */
 async function typesLike(db: Database, typed: string): Promise<string[]> {
   const rows = await db.queryAside<{ type: string }>(
     `with recursive hop (type) as (
        select min(type) from stripe_inbox._events where livemode = $1
        union all
-       select (select min(type) from stripe_inbox._events where livemode = $1 and type > hop.type) from hop where type is not null
+       select (select min(type) from stripe_inbox._events where livemode = $1 and type > hop.type)
+       from hop where type is not null
      )
      select type from hop where type is not null`,
     [db.livemode],
@@ -127,7 +129,8 @@ async function typesLike(db: Database, typed: string): Promise<string[]> {
 async function paymentsOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<string[]> {
   const rows = await db.queryAside<{ id: string }>(
     `select distinct payment_intent_id as id from stripe_inbox._events
-     where livemode = $1 and (email = $2 or customer_id = any ($3) or object_id = any ($4)) and payment_intent_id is not null limit 1000`,
+     where livemode = $1 and (email = $2 or customer_id = any ($3) or object_id = any ($4))
+       and payment_intent_id is not null limit 1000`,
     [db.livemode, email, customerIds, objectIds],
   );
   return [text, ...rows.map((row) => row.id)];
@@ -136,8 +139,9 @@ async function paymentsOf(db: Database, { text, email, customerIds, objectIds }:
 async function eventsIn(db: Database, state: EventFilter["state"]): Promise<string | null> {
   if (state !== "dead" && state !== "waiting") return null;
   const [found] = await db.queryAside<{ seqs: string }>(
-    `select array(select event_seq from stripe_inbox._runs where livemode = $1 and case $2
-       when 'dead' then state = 'dead' else ready or (state = 'pending' and not ready) or state = 'running' end)::text as seqs`,
+    `select array(
+       select event_seq from stripe_inbox._queue
+       where livemode = $1 and ($2 = 'dead') = (blocked_by is not distinct from 'person'))::text as seqs`,
     [db.livemode, state],
   );
   return found?.seqs ?? null;
@@ -147,7 +151,8 @@ async function eventsIn(db: Database, state: EventFilter["state"]): Promise<stri
 export async function twinsOf(db: Database, eventId: string): Promise<string[]> {
   const rows = await db.queryAside<{ id: string }>(
     `select twin.id from stripe_inbox._events e
-     join stripe_inbox._events twin on twin.object_id = e.object_id and twin.twin_key = e.twin_key and twin.livemode = $1 and twin.seq <> e.seq
+     join stripe_inbox._events twin on twin.object_id = e.object_id and twin.twin_key = e.twin_key
+       and twin.livemode = $1 and twin.seq <> e.seq
      where e.livemode = $1 and e.id = $2 order by twin.seq`,
     [db.livemode, eventId],
   );

@@ -1,7 +1,6 @@
 import { isWorthShowing } from "../routing/refreshes.js";
-import { DISMISSED } from "./dismiss.sql.js";
 import type { StoredEvent } from "./events.sql.js";
-import type { RunState } from "../queue/run.js";
+import type { RunState, SkippedBy } from "../queue/run.js";
 import { maskSecrets } from "../util/text.js";
 
 // How the dashboard and the command put what is stored into words.
@@ -31,10 +30,10 @@ export function statusOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twin
 }
 
 /** What a person can do about a run that was skipped for this reason. */
-export function afterSkip(reason: string | null, handler: string): string {
-  if (reason?.startsWith("A newer run")) return "Nothing needs doing: the newer run had the object's later state.";
+export function afterSkip({ skippedBy, handler }: { skippedBy: SkippedBy | null; handler: string }): string {
+  if (skippedBy === "newer_run") return "Nothing needs doing: the newer run had the object's later state.";
+  if (skippedBy === "other_name") return "Nothing needs doing here: the work went to another name of the handler.";
   const replay = `stripe-inbox replay --handler ${handler} --since <time>`;
-  if (reason?.startsWith(DISMISSED))
-    return `A person decided this. To run it after all, use \`${replay} --dismissed\`.`;
+  if (skippedBy === "person") return `A person decided this. To run it after all, use \`${replay} --dismissed\`.`;
   return `It is not tried again. If it should have run, fix the cause and use \`${replay}\`.`;
 }

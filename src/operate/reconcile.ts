@@ -78,7 +78,7 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
         Object.assign(payment, { status: "waiting", reason: "It was missing, and has been queued." });
         queued++;
       }
-      await noteWhatIsMissing(services, one, payments);
+      await noteWhatIsMissing(services, payments);
       addUp(totals, payments);
       await onPage(payments);
     }
@@ -89,17 +89,10 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
 }
 
 /** So that the dashboard and `status` know of it too. The newest payments are left to their deliveries. */
-async function noteWhatIsMissing(
-  { db }: Services,
-  { kind, account }: Pick<ReconciledPayment, "kind" | "account">,
-  page: ReconciledPayment[],
-): Promise<void> {
-  const missing = page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000);
-  await noteMissing(
+function noteWhatIsMissing({ db }: Services, page: ReconciledPayment[]): Promise<void> {
+  return noteMissing(
     db,
-    kind,
-    account,
-    missing.map((payment) => ({ ...payment, paidAt: payment.paidAt.getTime() / 1000 })),
+    page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000),
   );
 }
 

@@ -1,12 +1,12 @@
 import { queueRefresh } from "../copy/queue.js";
 import { readEnvelope } from "../events/envelope.js";
 import { REFRESH, type Target } from "../routing/refreshes.js";
-import { doChore } from "../queue/chore.js";
+import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { Services } from "../app/services.js";
 import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
-import { addRuns, reopenRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
+import { replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
 import type { Period } from "../payments/reports.sql.js";
-import { endedWell } from "../queue/run.js";
+import { endedWell, type NewRun } from "../queue/run.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 
@@ -43,14 +43,9 @@ export function planReplay(services: Services, replay: Replay): Promise<ReplayPl
   return walk(services, replay, false);
 }
 
-/** One process at a time, so that two replays cannot both give an event its first run. */
 export async function doReplay(services: Services, replay: Replay): Promise<number> {
-  const queued = await doChore(services, { name: "replay", everyMs: 0 }, async () => {
-    const { first, again } = await walk(services, replay, true);
-    return first + again;
-  });
-  if (queued === null) throw new InboxError("busy", "Another replay is under way. Try again when it has ended.");
-  return queued;
+  const { first, again } = await walk(services, replay, true);
+  return first + again;
 }
 
 async function walk(services: Services, replay: Replay, act: boolean): Promise<ReplayPlan> {
@@ -83,15 +78,15 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
     plan.again += again.length;
     plan.unfinished += again.filter(isUnfinished).length;
     plan.running += page.length - first.length - again.length;
-    for (const { state, steps, otherHandlers } of [...first, ...again]) {
+    for (const { state, steps, otherHandlers, gaveWay } of [...first, ...again]) {
       count(finishedSteps, steps);
       for (const step of steps) unmatched.delete(step);
-      if (state !== null && state !== "skipped") continue;
-      count(
-        takenBy,
-        // Under its own name, it was an `on` handler then.
-        otherHandlers.filter((other) => (other === name ? handler.trigger !== "event" : !registry.handlers.has(other))),
+      if (state !== null && !gaveWay) continue;
+      // Under its own name, it was an `on` handler then.
+      const gone = otherHandlers.filter((other) =>
+        other === name ? handler.trigger !== "event" : !registry.handlers.has(other),
       );
+      count(takenBy, gaveWay && gone.length === 0 ? ["another handler"] : gone);
     }
     for (const { name: key, finished } of again.flatMap((run) => run.onceKeys)) {
       const naming = replay.redo.filter((one) => namesOnceKey(one, key));
@@ -101,19 +96,17 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       if (finished) onceKeys.set(label, { spent: spent + 1, redone: redone + Number(naming.length > 0) });
     }
     if (!act) continue;
-    await reopenRuns(
+    await replayRuns(
       db,
       again.flatMap(({ runId }) => runId ?? []),
       replay.redo,
     );
-    await addRuns(
-      db,
-      registry.set.id,
-      name,
-      first.flatMap(({ eventSeq, lane }) => (lane ? { eventSeq, lane } : [])),
+    const firstRuns = first.flatMap(({ eventSeq, run }) =>
+      run ? { seq: eventSeq, runs: [{ ...run, task: { replayed: true } }] } : [],
     );
-    const follows = handler.trigger === "event" ? [] : [{ handler: name, trigger: handler.trigger, replayed: true }];
-    for (const { target } of first) if (target) await queueRefresh(services, target, { follows });
+    await queueMissingRuns(db, firstRuns);
+    const followers = handler.trigger === "event" ? [] : [{ handler: name, type: handler.trigger, replayed: true }];
+    for (const { target } of first) if (target) await queueRefresh(services, target, { followers });
   }
   return {
     ...plan,
@@ -124,13 +117,13 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
   };
 }
 
-/** As `reopenRuns` decides it. */
+/** As `replayRuns` decides it. */
 function namesOnceKey(asked: string, key: string | null): boolean {
   return asked === "once" || asked === key || (asked.endsWith("*") && key?.startsWith(asked.slice(0, -1)) === true);
 }
 
-/** A first run needs its `lane`, or the `target` to refresh. */
-type Candidate = Replayable & { lane?: string; target?: Target };
+/** A first run needs its `run`, or the `target` to refresh. */
+type Candidate = Replayable & { run?: NewRun; target?: Target };
 
 /** The period's events that the handler takes now. It may have a run for a type that it has since dropped. */
 async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGenerator<Candidate[]> {
@@ -140,18 +133,16 @@ async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGene
       if (!envelope) return [];
       const runs = registry
         .runsFor(envelope, event.body ?? "", (route) => route.handler === replay.handler)
-        .filter(({ task }) => !task);
+        .filter(({ type }) => type === "event");
       // A payment counts in the period in which it was reported, and not in every one in which its object changed.
       const refreshes = registry
         .refreshesFor(envelope)
         .filter(
           ({ task }) =>
-            !task.search && task.follows.some(({ handler, limited }) => handler === replay.handler && !limited),
+            !task.search &&
+            task.followers.some(({ handler, unlessHistory }) => handler === replay.handler && !unlessHistory),
         );
-      return [
-        ...runs.map(({ lane }) => ({ ...event, lane })),
-        ...refreshes.map(({ target }) => ({ ...event, target })),
-      ];
+      return [...runs.map((run) => ({ ...event, run })), ...refreshes.map(({ target }) => ({ ...event, target }))];
     });
   }
 }
@@ -161,6 +152,7 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
   const { db } = services;
   yield* pages((after) => replayableRuns(db, replay.handler, replay, after));
 
+  const names = [replay.handler, ...(services.registry.handlers.get(replay.handler)?.formerly ?? [])];
   const seen = new Set<string>();
   for await (const page of eventsFor(services, replay)) {
     const missed: Candidate[] = [];
@@ -169,7 +161,7 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
       if (!event.target || seen.has(key)) continue;
       seen.add(key);
       const runs = await runsAbout(db, event.target);
-      if (runs.some(({ handler }) => handler === replay.handler)) continue;
+      if (runs.some(({ handler }) => names.includes(handler))) continue;
       const ofEvents = await eventRunsAbout(db, event.target.account, [event.target.id]);
       const otherHandlers = [
         ...event.otherHandlers,

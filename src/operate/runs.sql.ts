@@ -1,5 +1,5 @@
 import type { Database } from "../db/database.js";
-import { HAS_FAILED, NOT_ENDED_WELL, type RunState } from "../queue/run.js";
+import type { RunState, SkippedBy } from "../queue/run.js";
 import type { Subject } from "./subject.sql.js";
 
 export interface RunSummary {
@@ -18,16 +18,14 @@ export interface RunSummary {
   waitsFor: string | null;
 }
 
-const USER_AND_WAIT = `(select user_id from stripe_inbox._run_users where run_id = r.id) as "userId",
-  case when state = 'pending' then waits_for end as "waitsFor"`;
-
 /** Oldest first. For a small schema, as in a test. */
 export function allRuns(db: Database): Promise<RunSummary[]> {
   return db.query<RunSummary>(
-    `select r.id::text, handler, state, attempts, last_error as error, e.id as "eventId", e.type as "eventType", r.object_id as "objectId",
-       ${USER_AND_WAIT}
+    `select r.id::text, handler, state, attempts, last_error as error, e.id as "eventId", e.type as "eventType",
+       r.object_id as "objectId",
+       (select user_id from stripe_inbox._run_users where run_id = r.id) as "userId", waits_for as "waitsFor"
      from stripe_inbox._runs r left join stripe_inbox._events e on e.seq = r.event_seq
-     where r.livemode = $1 order by r.id`,
+     where r.livemode = $1 and r.type <> 'chore' order by r.id`,
     [db.livemode],
   );
 }
@@ -35,6 +33,7 @@ export function allRuns(db: Database): Promise<RunSummary[]> {
 export interface RunDetail extends Omit<RunSummary, "eventType"> {
   failures: number;
   hasFailed: boolean;
+  skippedBy: SkippedBy | null;
   customerId: string | null;
   /** Null while its handler is paused, and once it has started. */
   dueAt: Date | null;
@@ -53,35 +52,42 @@ export interface RunDetail extends Omit<RunSummary, "eventType"> {
 /** Oldest first. */
 export function findRuns(db: Database, ids: string[]): Promise<RunDetail[]> {
   return db.queryAside<RunDetail>(
-    `select r.id::text, handler, state, attempts, failures, ${HAS_FAILED} as "hasFailed", customer_id as "customerId", last_error as error, object_id as "objectId", ${USER_AND_WAIT},
+    `select r.id::text, handler, state, attempts, failures, has_failed as "hasFailed", customer_id as "customerId",
+       last_error as error, object_id as "objectId", skipped_by as "skippedBy",
+       (select user_id from stripe_inbox._run_users where run_id = r.id) as "userId", waits_for as "waitsFor",
        (select id from stripe_inbox._events where seq = r.event_seq) as "eventId",
-       case when state = 'pending' then nullif(due_at, 'infinity') end as "dueAt",
+       due_at as "dueAt",
        (select coalesce(json_agg(a order by a."startedAt"), '[]') from (
-          select number, outcome, error, stack, started_at as "startedAt", round(1000 * extract(epoch from finished_at - started_at)) as ms
+          select number, outcome, error, stack, started_at as "startedAt",
+            round(1000 * extract(epoch from finished_at - started_at)) as ms
           from stripe_inbox._attempts where run_id = r.id order by started_at desc limit 50) a) as history,
-       (select coalesce(json_agg(json_build_object('name', name, 'result', left(result, 2000)) order by finished_at), '[]') from (
+       (select coalesce(json_agg(
+          json_build_object('name', name, 'result', left(result, 2000)) order by finished_at), '[]')
+        from (
           select name, result, finished_at from stripe_inbox._steps where run_id = r.id
           union all
-          select name, result, finished_at from stripe_inbox._once where run_id = r.id and finished_at is not null) s) as steps
+          select name, result, finished_at from stripe_inbox._once
+          where run_id = r.id and finished_at is not null) s) as steps
      from stripe_inbox._runs r
      where livemode = $1 and id = any ($2) order by r.id`,
     [db.livemode, ids],
   );
 }
 
-/** The ids of the subject's runs that have not ended well, however old, and of each handler's latest about these objects. */
+/** The ids of the subject's unfinished runs, however old, and of each handler's latest about these objects. */
 export async function runsOfSubject(
   db: Database,
   { text, email, customerIds, objectIds }: Subject,
   copyIds: string[],
 ): Promise<string[]> {
   const rows = await db.queryAside<{ id: string }>(
-    `(select id::text from stripe_inbox._runs
-      where livemode = $1 and ${NOT_ENDED_WELL} and (customer_id = any ($2) or object_id = any ($3) or object_id = any ($5)
+    `(select id::text from stripe_inbox._unfinished
+      where livemode = $1 and (customer_id = any ($2) or object_id = any ($3) or object_id = any ($5)
         or event_seq in (select seq from stripe_inbox._events where livemode = $1 and email = $4))
       order by state <> 'dead' limit 100)
      union
-     select max(id)::text from stripe_inbox._runs where task is not null and livemode = $1 and object_id = any ($5) group by handler, object_id`,
+     select max(id)::text from stripe_inbox._runs
+     where type <> 'event' and livemode = $1 and object_id = any ($5) group by handler, object_id`,
     [db.livemode, customerIds, [text, ...objectIds], email, copyIds],
   );
   return rows.map((row) => row.id);

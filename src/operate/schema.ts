@@ -1,6 +1,5 @@
-import { doChore } from "../queue/chore.js";
 import type { Services } from "../app/services.js";
-import { doSlowParts, migrate, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
+import { migrate, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
 
 export { dropSchema, migrate, migrationSql, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
 export { serverFacts } from "../health/status.sql.js";
@@ -16,16 +15,4 @@ export async function assertSchemaUsable({ db, settings }: Services, { mayCreate
   const problem = schemaProblem(db, state);
   if (mayCreate && state.status === "missing") await migrate(db);
   else if (problem) throw problem;
-}
-
-/** Does the slow parts of the migrations, unless another process is doing them. Resolves to whether none is left. */
-export async function finishUpgrade(services: Services): Promise<boolean> {
-  const { db } = services;
-  const { slowPartsLeft } = await readSchemaState(db);
-  if (slowPartsLeft.length === 0) return true;
-  await doChore(services, { name: "index build", everyMs: 0 }, async () => {
-    await doSlowParts(db, slowPartsLeft);
-    return slowPartsLeft.length;
-  });
-  return (await readSchemaState(db)).slowPartsLeft.length === 0;
 }

@@ -19,7 +19,8 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
   const email = text.includes("@") ? text.toLowerCase().replace(/^.*<|^mailto:/, "") : null;
   const [found] = await db.queryAside<{ customerIds: string[]; objectIds: string[] }>(
     `with of_user as (
-       select customer_id, object_id from stripe_inbox._run_users join stripe_inbox._runs on id = run_id where user_id = $2 and livemode = $1
+       select customer_id, object_id from stripe_inbox._runs
+       where id = any (array(select run_id from stripe_inbox._run_users where user_id = $2)) and livemode = $1
        union select customer_id, id from stripe_inbox._payments where user_id = $2 and livemode = $1
      ), customers (id) as (
        (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
@@ -28,11 +29,14 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
        union select customer_id from stripe_inbox._objects where livemode = $1 and email = $3
        union select customer_id from of_user
        -- A customer that is modelled as an account has two ids.
-       union select customer_id from stripe_inbox._objects where livemode = $1 and data ->> 'customer_account' = $2 collate "default"
-       union select unnest(array[customer_id, id]) from stripe_inbox._links where livemode = $1 and name = 'customer' and $2 in (id, customer_id)
+       union select customer_id from stripe_inbox._objects
+         where livemode = $1 and data ->> 'customer_account' = $2 collate "default"
+       union select unnest(array[customer_id, id]) from stripe_inbox._links
+         where livemode = $1 and name = 'customer' and $2 in (id, customer_id)
      )
      select array(select id from customers where id is not null order by id) as "customerIds",
-       array(select distinct object_id from of_user where customer_id is null and object_id is not null) as "objectIds"`,
+       array(select distinct object_id from of_user where customer_id is null and object_id is not null)
+         as "objectIds"`,
     [db.livemode, text, email],
   );
   const { customerIds = [], objectIds = [] } = found ?? {};
@@ -51,12 +55,17 @@ export async function searchSubject(db: Database, typed: string): Promise<Subjec
   const mayBeStart = start.length >= MIN_START && subject.customerIds.length + subject.objectIds.length === 0;
   const found = await db.queryAside<{ customer: string | null; object: string | null }>(
     `with whole as (
-       select exists (select from stripe_inbox._events where livemode = $1 and (email = $3 or id = $2 or object_id = $2)) as found
+       select exists (
+         select from stripe_inbox._events where livemode = $1 and (email = $3 or id = $2 or object_id = $2)) as found
      )
-     (select customer_id as customer, object_id as object from stripe_inbox._events where livemode = $1 and reference = $2 limit 200)
-     union (select customer_id, id from stripe_inbox._objects where livemode = $1 and data ->> 'client_reference_id' = $2 collate "default" limit 200)
-     union (select customer_id, object_id from stripe_inbox._events, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
-     union (select customer_id, id from stripe_inbox._objects, whole where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
+     (select customer_id as customer, object_id as object from stripe_inbox._events
+       where livemode = $1 and reference = $2 limit 200)
+     union (select customer_id, id from stripe_inbox._objects
+       where livemode = $1 and data ->> 'client_reference_id' = $2 collate "default" limit 200)
+     union (select customer_id, object_id from stripe_inbox._events, whole
+       where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
+     union (select customer_id, id from stripe_inbox._objects, whole
+       where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
     [db.livemode, subject.text, start, mayBeStart],
   );
   return {

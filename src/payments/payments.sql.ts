@@ -20,7 +20,6 @@ export interface PaymentOfHandler {
 export interface PaymentRow {
   id: string;
   handler: string;
-  key: string;
   customerId: string | null;
   paymentIntentId: string | null;
   amount: number;
@@ -39,13 +38,94 @@ export interface PaymentTrace {
   userId: string | null;
   /** It was paid before its customer was erased. */
   erased: boolean;
+  /** It was paid before the handler was first seen, and is known to have been. */
+  history: boolean;
 }
 
-const GIVEN = `rows from (json_to_recordset($4) as (
-  id text, handler text, key uuid, "customerId" text, "paymentIntentId" text, amount bigint, currency text, "paidAt" float8
-)) with ordinality as given (id, handler, key, customer_id, payment_intent_id, amount, currency, paid_at, n)`;
+export const PAYMENT_FUNCTIONS = `
+-- Kept for good, so that a handler runs once for a payment. It can never change: it is a digest of this JSON.
+create or replace function stripe_inbox.payment_key(p_livemode boolean, p_handler text, p_kind text, p_id text)
+returns uuid language sql stable as $$
+  select left(encode(sha256(convert_to(format('[%s,%s,%s,%s]',
+    to_json(case p_kind when 'checkout.session' then 'checkout' else p_kind end),
+    to_json(p_livemode), to_json(p_handler), to_json(p_id)), 'UTF8')), 'hex'), 32)::uuid
+$$;
 
-/** In the order of the payments. */
+-- Whether a handler has been given a payment, under any of its names, or a person has dismissed it. An order that was
+-- dismissed before its Checkout Session had been found is known by its PaymentIntent.
+-- A run that waits under another name does not count, since code that has that name may never come back.
+create or replace function stripe_inbox.has_had_payment(
+  p_livemode boolean, p_handler text, p_kind text, p_id text, p_intent text)
+returns boolean language plpgsql stable as $$
+begin
+  return exists (
+    select from unnest(stripe_inbox.names_of(p_livemode, p_handler)) as name,
+      unnest(array[p_id, case p_kind when 'checkout.session' then p_intent end]) as known (id)
+    where known.id is not null
+      and (select true from stripe_inbox._once
+        where key = stripe_inbox.payment_key(p_livemode, name, p_kind, known.id))
+      and (name = p_handler or not exists (
+        select from stripe_inbox._queue
+        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = name) is true)));
+end $$;
+
+-- For a payment that no event reports as news: 'owed' to the handler, 'history', or 'unsure'. It is unsure if it came
+-- between the inbox's last sign of life and the handler's first sight, and no code without the handler saw it come.
+create or replace function stripe_inbox.standing_of_payment(
+  p_livemode boolean, p_handler text, p_account text, p_kind text, p_id text, p_paid_at float8)
+returns text language plpgsql stable as $$
+declare
+  v_route stripe_inbox._routes;
+begin
+  select * into v_route from stripe_inbox._routes
+  where livemode = p_livemode and handler = p_handler and topic = case
+    when coalesce(p_account, '') = '' then '' when p_account like '%/%' then 'nested ' else 'account ' end
+    || 'payment ' || p_kind || ';';
+  if not found or p_paid_at >= floor(extract(epoch from v_route.first_seen_at)) then return 'owed'; end if;
+  if v_route.unsure_since is null or p_paid_at < floor(extract(epoch from v_route.unsure_since)) then
+    return 'history';
+  end if;
+  return case when exists (
+    select from stripe_inbox._events e, stripe_inbox._handler_sets sets, stripe_inbox._routings r
+    where e.object_id = p_id and e.created_at >= to_timestamp(p_paid_at) and e.received_at < v_route.added_at
+      and sets.livemode = p_livemode and (r.handler_set, r.received_at, r.event_seq) = (sets.id, e.received_at, e.seq)
+  ) then 'history' else 'unsure' end;
+end $$;
+
+-- Spends the payment's key for a handler and queues its run, unless it has had it, or it is history.
+create or replace function stripe_inbox.queue_payment(
+  p_copy stripe_inbox._objects, p_refresh stripe_inbox._queue, p_follower jsonb)
+returns void language plpgsql as $$
+declare
+  v_handler text := p_follower ->> 'handler';
+  v_intent text := p_follower ->> 'paymentIntentId';
+  v_time float8 := p_follower -> 'time';
+  v_is_news boolean := not p_follower @> '{"unlessHistory": true}';
+  v_standing text := case when v_is_news then 'owed' else
+    stripe_inbox.standing_of_payment(p_copy.livemode, v_handler, p_copy.account, p_copy.kind, p_copy.id, v_time) end;
+begin
+  if v_standing = 'history' or stripe_inbox.has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
+  then return; end if;
+  insert into stripe_inbox._once (key, finished_at)
+  values (stripe_inbox.payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
+  if not found then return; end if;
+
+  -- These two know only when they were made. The event that reports the payment knows better.
+  if v_is_news and p_copy.kind in ('checkout.session', 'payment_intent') then
+    v_time := greatest(v_time,
+      (select extract(epoch from created_at) from stripe_inbox._events where seq = p_refresh.event_seq));
+  end if;
+  insert into stripe_inbox._payments
+    (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
+  values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
+    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    stripe_inbox.queue_follower(p_copy, p_refresh, p_follower,
+      jsonb_build_object('paidAt', v_time, 'unsure', nullif(v_standing = 'unsure', false))))
+  on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
+end $$;
+`;
+
+/** In the order of the payments. What happened under another name of the handler counts as its own. */
 export function tracePayments(
   db: Database,
   kind: string,
@@ -53,41 +133,47 @@ export function tracePayments(
   payments: PaymentRow[],
 ): Promise<PaymentTrace[]> {
   return db.query<PaymentTrace>(
-    `select spent.queued, coalesce(run.state, nullif(kept.state, 'missing')) as state, coalesce(run.last_error, kept.reason) as reason,
+    `select spent.queued, coalesce(run.state, nullif(kept.state, 'missing')) as state,
+       coalesce(run.last_error, kept.reason) as reason,
        coalesce((select user_id from stripe_inbox._run_users where run_id = run.id), kept.user_id) as "userId",
-       stripe_inbox.is_erased($1, jsonb_build_object(
-         'id', given.id, 'customer', given.customer_id, 'payment_intent', given.payment_intent_id, 'created', given.paid_at)) as erased
-     from ${GIVEN}
-     cross join lateral (select exists (select from stripe_inbox._once where key = given.key) as queued) spent
+       stripe_inbox.is_erased($1, jsonb_build_object('id', given.id, 'customer', given.customer_id,
+         'payment_intent', given.intent, 'created', given.paid_at)) as erased,
+       stripe_inbox.standing_of_payment($1, given.handler, $3, $2, given.id, given.paid_at) = 'history' as history
+     from rows from (json_to_recordset($4) as (
+       id text, handler text, "customerId" text, "paymentIntentId" text, "paidAt" float8
+     )) with ordinality as given (id, handler, customer_id, intent, paid_at, n)
+     cross join lateral (
+       select stripe_inbox.has_had_payment($1, given.handler, $2, given.id, given.intent) as queued,
+         stripe_inbox.names_of($1, given.handler) as names offset 0) spent
      left join lateral (
        select id, state, last_error from stripe_inbox._runs
-       where task is not null and object_id = given.id and livemode = $1 and coalesce(account, '') = $3 and task ->> 'kind' = $2
-         and case when spent.queued then handler = given.handler and task ->> 'version' is null
-           else task -> 'follows' @> jsonb_build_array(jsonb_build_object('handler', given.handler)) and state not in ('done', 'skipped') end
-       order by id desc limit 1) run on true
+       where type <> 'event' and object_id = given.id and (livemode = $1 and kind = $2) is true
+         and coalesce(account, '') = $3 and case type
+           when 'payment' then handler = any (names)
+           when 'refresh' then not queued and state not in ('done', 'skipped')
+             and task -> 'followers' @> jsonb_build_array(jsonb_build_object('handler', given.handler)) end
+       order by skipped_by is not distinct from 'other_name', id desc limit 1) run on true
      left join lateral (
        select state, reason, user_id from stripe_inbox._payments
-       where id = given.id and kind = $2 and livemode = $1 and account = $3 and handler = given.handler limit 1) kept on true
+       where id = given.id and kind = $2 and livemode = $1 and account = $3 and handler = any (names)
+       order by state = 'done' desc nulls last limit 1) kept on true
      order by given.n`,
     [db.livemode, kind, account ?? "", storableJson(payments)],
   );
 }
 
-/** Puts payments that have no run on record. Resolves to how many were not known to be missing. */
-export async function noteMissing(
-  db: Database,
-  kind: string,
-  account: string | null,
-  payments: Omit<PaymentRow, "key" | "paymentIntentId">[],
-): Promise<number> {
-  if (payments.length === 0) return 0;
-  const noted = await db.query(
-    `insert into stripe_inbox._payments (livemode, kind, account, id, handler, customer_id, payment_intent_id, amount, currency, paid_at, state)
-     select $1, $2, $3, id, handler, customer_id, payment_intent_id, amount, currency, to_timestamp(paid_at), 'missing' from ${GIVEN}
-     on conflict do nothing returning id`,
-    [db.livemode, kind, account ?? "", storableJson(payments)],
+/** Puts payments that have no run on record. */
+export async function noteMissing(db: Database, payments: (PaymentOfHandler & { kind: string })[]): Promise<void> {
+  if (payments.length === 0) return;
+  await db.query(
+    `insert into stripe_inbox._payments
+       (livemode, kind, account, id, handler, customer_id, amount, currency, paid_at, state)
+     select $1, kind, coalesce(account, ''), id, handler, "customerId", amount, currency, "paidAt", 'missing'
+     from json_to_recordset($2) as (kind text, account text, id text, handler text, "customerId" text,
+       amount bigint, currency text, "paidAt" timestamptz)
+     on conflict do nothing`,
+    [db.livemode, storableJson(payments)],
   );
-  return noted.length;
 }
 
 /** The refunds and lost disputes of this purchase whose runs are done. */
@@ -98,10 +184,12 @@ export function finishedMoneyBack(
 ): Promise<{ id: string; handler: string }[]> {
   return db.query(
     `select back.id, back.handler from stripe_inbox._payments back
-     left join stripe_inbox._runs r on r.id = back.run_id
-     left join stripe_inbox._links made on made.id = back.payment_intent_id and made.name = 'makers' and made.livemode = $1
+     left join stripe_inbox._history r on r.id = back.run_id
+     left join stripe_inbox._links made
+       on made.id = back.payment_intent_id and made.name = 'source' and made.livemode = $1
      where back.livemode = $1 and back.kind in ('refund', 'dispute') and coalesce(r.state, back.state) = 'done'
-       and (back.customer_id = $3 or back.payment_intent_id = any (array(select payment_intent_id from stripe_inbox._payments where id = $2)))
+       and (back.customer_id = $3 or back.payment_intent_id = any (array(
+         select payment_intent_id from stripe_inbox._payments where id = $2)))
        and ($2 in (back.payment_intent_id, made.value ->> 'sessionId') or made.value -> 'invoiceIds' ? $2)`,
     [db.livemode, purchaseId, customerId],
   );

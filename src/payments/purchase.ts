@@ -1,17 +1,23 @@
 import { queueRefresh } from "../copy/queue.js";
 import { referenceAt } from "../events/envelope.js";
-import { limited, REFRESH, routeOfFollow, type Target } from "../routing/refreshes.js";
+import { unlessHistory, type Target } from "../routing/refreshes.js";
 import type { Decide } from "../queue/attempt.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
-import { readFact } from "../db/facts.sql.js";
 import { finishedMoneyBack, tracePayments } from "./payments.sql.js";
 import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
 import { endedWell, type ClaimedRun } from "../queue/run.js";
 import type { JsonObject } from "../util/json.js";
-import { PaymentLinks, subscriptionOf, type Bought } from "../copy/links.js";
-import { paymentFollows, paymentRow } from "../copy/payment-rows.js";
-import { eventsAboutPayment, isPaymentKind, paidAtOf, PAYMENT_KINDS, PAYMENT_RULES } from "../stripe/payment-rules.js";
+import { PaymentLinks, type Bought } from "../copy/links.js";
+import { paymentRow } from "./rows.js";
+import {
+  eventsAboutPayment,
+  isPaymentKind,
+  moneyOf,
+  paidAtOf,
+  PAYMENT_KINDS,
+  PAYMENT_RULES,
+} from "../stripe/payment-rules.js";
 
 /**
  * The purchase that a refund or dispute takes money back from. The run waits until that purchase's runs have ended
@@ -31,7 +37,7 @@ export async function awaitPurchase(
   const purchase = first && (await paidObject(links, first));
   if (!purchase) return decide(new Decision("giveUp", `Stripe has no payment for ${run.objectId}.`));
 
-  const all = [...bought, ...(await signUpOf(links, purchase))];
+  const all = [...bought, ...(await links.signUpOf(purchase))];
   const open: string[] = [];
   for (const one of all) open.push(...(await unfinishedHandlers(services, links, { ...one, account }, object)));
   const ids = [
@@ -58,15 +64,6 @@ async function paidObject(links: PaymentLinks, { kind, id }: Bought): Promise<Js
   return object && isPaymentKind(kind) && !PAYMENT_RULES[kind].isPaid(object) ? links.object(kind, id, true) : object;
 }
 
-/** A subscription's first invoice was bought through its Checkout Session too. */
-async function signUpOf(links: PaymentLinks, purchase: JsonObject): Promise<Bought[]> {
-  const id = purchase.billing_reason === "subscription_create" && subscriptionOf(purchase);
-  const origin =
-    id &&
-    (await links.originOf({ id, object: "subscription", customer: purchase.customer, created: purchase.created }));
-  return origin && origin.sessionId ? [{ kind: "checkout.session", id: origin.sessionId }] : [];
-}
-
 async function unfinishedHandlers(
   services: Services,
   links: PaymentLinks,
@@ -79,29 +76,28 @@ async function unfinishedHandlers(
 
   // Also of handlers that only other code has.
   const unfinished = (await runsAbout(db, target))
-    .filter(
-      ({ handler, state }) =>
-        !endedWell(state) && handler !== REFRESH && registry.handlers.get(handler)?.trigger !== "change",
-    )
+    .filter(({ type, state }) => type === "payment" && !endedWell(state))
     .map(({ handler }) => handler);
-  const follows = paymentFollows(services, kind, account);
-  const purchase = follows.length > 0 && (await paidObject(links, target));
+  const followers = registry.paymentFollowers(kind, account);
+  const purchase = followers.length > 0 && (await paidObject(links, target));
   if (!purchase || !PAYMENT_RULES[kind].isPaid(purchase)) return unfinished;
 
-  const rows = follows.map(({ handler }) => paymentRow(db.livemode, handler, kind, purchase));
+  const rows = followers.map(({ handler }) => paymentRow(handler, kind, purchase));
   const traces = await tracePayments(db, kind, account, rows);
-  for (const [index, follow] of follows.entries()) {
+  for (const [index, follower] of followers.entries()) {
     const { queued, state, erased } = traces[index] ?? {};
-    if (state && !endedWell(state)) unfinished.push(follow.handler);
+    if (state && !endedWell(state)) unfinished.push(follower.handler);
     if (queued || state || erased) continue;
 
     const chargeId = referenceAt(moneyBack, "charge");
     const paidAt = Math.max(paidAtOf(purchase), paidAtOf(chargeId && (await links.object("charge", chargeId))));
-    if (paidAt < (await services.ready()).firstSecond(routeOfFollow(follow, target))) continue;
-    // What 0.1.0 missed may since have been put right by hand. Reconciliation reports it.
-    if (paidAt < Number(await readFact(db, "format 1 until"))) continue;
-    await queueRefresh(services, target, { follows: [{ ...limited(follow), paidAt }] });
-    unfinished.push(follow.handler);
+    const [again] = await tracePayments(db, kind, account, [
+      { ...paymentRow(follower.handler, kind, purchase), paidAt },
+    ]);
+    if (again?.history) continue;
+    const shows = { ...moneyOf(kind, purchase), paidAt };
+    await queueRefresh(services, target, { followers: [{ ...unlessHistory(follower), paidAt }], shows });
+    unfinished.push(follower.handler);
   }
   return unfinished;
 }
@@ -112,7 +108,7 @@ export async function alertIfRefundedFirst(
   run: ClaimedRun,
   purchaseId: string,
 ): Promise<void> {
-  if (run.eventId !== null && !run.renameChecked) return;
+  if (run.eventId !== null && !run.task?.replayed) return;
   for (const { id, handler } of await finishedMoneyBack(db, purchaseId, run.customerId)) {
     const message = `"${run.handler}" has now handled ${purchaseId}, whose money had already gone back. "${handler}" ran for ${id} before that, and may have found nothing to take back. Check it with \`stripe-inbox show ${id}\`.`;
     monitor.alerts.raise({ kind: "refunded_first", handler, message }, id);

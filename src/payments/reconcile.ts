@@ -1,16 +1,15 @@
 import { queueRefresh } from "../copy/queue.js";
 import { customerOf, referenceAt } from "../events/envelope.js";
-import { routeOfFollow } from "../routing/refreshes.js";
 import type { Services } from "../app/services.js";
-import { hasDisconnected, listAccounts } from "../walks/accounts.sql.js";
+import { listAccounts } from "../copy/accounts.sql.js";
 import { readLinks, writeLinks, type Link } from "../copy/links.sql.js";
 import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
 import { listAll, patientRead, type ListPlace } from "../stripe/listing.js";
 import { list, type ListParams } from "../stripe/lists.js";
-import { isOrganisationKey, type ReadOptions } from "../stripe/reader.js";
+import { type ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
-import { linksOfSession, PaymentLinks, type Makers } from "../copy/links.js";
-import { paymentFollows, paymentRow } from "../copy/payment-rows.js";
+import { linksOfSession, PaymentLinks, type Source } from "../copy/links.js";
+import { paymentRow } from "./rows.js";
 import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 
 const DAY = 24 * 3600;
@@ -63,19 +62,14 @@ export interface PaymentPage {
 
 /** The kinds and accounts that have a payment handler. */
 export async function paymentLists(services: Services): Promise<Pick<PaymentList, "kind" | "account">[]> {
-  const accounts = await readableAccounts(services);
-  return accounts.flatMap((account) =>
-    PAYMENT_KINDS.flatMap((kind) => (paymentFollows(services, kind, account).length > 0 ? { kind, account } : [])),
-  );
-}
-
-/** The key's own account, and the connected ones that events have come from and that have not disconnected. */
-export async function readableAccounts({ db, settings }: Services): Promise<(string | null)[]> {
-  const readable: (string | null)[] = [];
-  for (const { account } of await listAccounts(db))
-    if (account === null ? !isOrganisationKey(settings.apiKey) : !(await hasDisconnected(db, account)))
-      readable.push(account);
-  return readable;
+  const accounts = await listAccounts(services.db, services.settings.apiKey);
+  return accounts
+    .filter(({ disconnected }) => !disconnected)
+    .flatMap(({ account }) =>
+      PAYMENT_KINDS.flatMap((kind) =>
+        services.registry.paymentFollowers(kind, account).length > 0 ? { kind, account } : [],
+      ),
+    );
 }
 
 /** Lists payments from Stripe, a page at a time, and says what became of each. It depends on no event. */
@@ -107,15 +101,11 @@ export async function* listPayments(services: Services, job: PaymentList): Async
 }
 
 /** Gives a payment that is missing its run. */
-export async function queuePayment(
-  services: Services,
-  { kind, id, account, handler, paidAt }: ReconciledPayment,
-): Promise<void> {
-  await queueRefresh(
-    services,
-    { kind, id, account },
-    { follows: [{ handler, trigger: "payment", limited: true, paidAt: paidAt.getTime() / 1000 }] },
-  );
+export async function queuePayment(services: Services, payment: ReconciledPayment): Promise<void> {
+  const { kind, id, account, handler, amount, currency } = payment;
+  const paidAt = payment.paidAt.getTime() / 1000;
+  const followers = [{ handler, type: "payment" as const, unlessHistory: true, paidAt }];
+  await queueRefresh(services, { kind, id, account }, { followers, shows: { amount, currency, paidAt } });
 }
 
 async function judge(
@@ -124,17 +114,13 @@ async function judge(
   objects: JsonObject[],
 ): Promise<PaymentPage["payments"]> {
   const { db } = services;
-  const history = await services.ready();
-  const follows = paymentFollows(services, kind, account);
-  const rows = objects.flatMap((object) =>
-    follows.map(({ handler }) => paymentRow(db.livemode, handler, kind, object)),
-  );
+  const followers = services.registry.paymentFollowers(kind, account);
+  const rows = objects.flatMap((object) => followers.map(({ handler }) => paymentRow(handler, kind, object)));
   const traces = rows.length > 0 ? await tracePayments(db, kind, account, rows) : [];
   return rows.flatMap((row, index) => {
     const trace = traces[index];
     if (!trace) return [];
     const { id, handler, customerId, amount, currency, paidAt } = row;
-    const isHistory = paidAt < history.firstSecond(routeOfFollow({ handler, trigger: "payment" }, { kind, account }));
     const found = {
       kind,
       id,
@@ -146,15 +132,18 @@ async function judge(
       paidAt: new Date(paidAt * 1000),
       handler,
     };
-    return { ...found, ...statusOf(trace, isHistory) };
+    return { ...found, ...statusOf(trace) };
   });
 }
 
-function statusOf(
-  { queued, state, reason, erased }: PaymentTrace,
-  isHistory: boolean,
-): Pick<ReconciledPayment, "status" | "reason"> {
-  if (state && (queued || !isHistory)) {
+function statusOf({
+  queued,
+  state,
+  reason,
+  erased,
+  history,
+}: PaymentTrace): Pick<ReconciledPayment, "status" | "reason"> {
+  if (state && (queued || !history)) {
     const statuses = {
       done: "handled",
       skipped: "skipped",
@@ -166,7 +155,7 @@ function statusOf(
   }
   if (erased) return { status: "skipped", reason: "Its customer has been erased." };
   // Format 1 kept only the key of a run that it pruned.
-  return { status: queued ? "handled" : isHistory ? "before" : "missing", reason: null };
+  return { status: queued ? "handled" : history ? "before" : "missing", reason: null };
 }
 
 /** Leaves out the PaymentIntents that a Checkout Session or an invoice made. */
@@ -176,35 +165,35 @@ function ownPaymentsFilter(
   created: { gte: number; lt: number },
   inSlices: boolean,
 ): (intents: JsonObject[]) => Promise<JsonObject[]> {
-  let allMakersKnown = false;
+  let allSourcesKnown = false;
   return async (intents) => {
-    const readMakers = () =>
-      readLinks<Makers>(
+    const readSources = () =>
+      readLinks<Source>(
         services.db,
         read.account,
-        "makers",
+        "source",
         intents.map(({ id }) => String(id)),
       );
-    let known = await readMakers();
-    if (!inSlices && !allMakersKnown && intents.length - known.size > ASKED_SINGLY) {
-      await learnMakers(services, read, { gte: Math.max(0, created.gte - DAY), lt: created.lt + DAY });
-      [allMakersKnown, known] = [true, await readMakers()];
+    let known = await readSources();
+    if (!inSlices && !allSourcesKnown && intents.length - known.size > ASKED_SINGLY) {
+      await learnSources(services, read, { gte: Math.max(0, created.gte - DAY), lt: created.lt + DAY });
+      [allSourcesKnown, known] = [true, await readSources()];
     }
     const own: JsonObject[] = [];
     for (const intent of intents) {
       const id = String(intent.id);
-      const makers =
+      const source =
         known.get(id) ??
-        (allMakersKnown
+        (allSourcesKnown
           ? undefined
-          : await new PaymentLinks(services, read).makersOf(id, customerOf(null, intent), inSlices));
-      if (!makers?.sessionId && !makers?.invoiceIds.length) own.push(intent);
+          : await new PaymentLinks(services, read).sourceOf(id, customerOf(null, intent), inSlices));
+      if (!source?.sessionId && !source?.invoiceIds.length) own.push(intent);
     }
     return own;
   };
 }
 
-async function learnMakers(
+async function learnSources(
   { db, reader }: Services,
   read: ReadOptions,
   created: { gte: number; lt: number },
@@ -213,13 +202,13 @@ async function learnMakers(
   for await (const page of list(reader, "checkout.session", { created, status: "complete" }, read))
     await writeLinks(db, read.account, page.flatMap(linksOfSession));
   for await (const page of list(reader, "invoice_payment", { created, expand: ["data.invoice"] }, read)) {
-    const links = page.flatMap((payment): Link<Makers>[] => {
+    const links = page.flatMap((payment): Link<Source>[] => {
       const [id, invoice] = [referenceAt(payment.payment, "payment_intent"), referenceAt(payment, "invoice")];
       return id && invoice
         ? [
             {
               id,
-              name: "makers",
+              name: "source",
               customerId: customerOf(null, payment.invoice),
               value: { sessionId: null, invoiceIds: [invoice] },
             },

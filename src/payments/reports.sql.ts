@@ -1,6 +1,5 @@
 import type { Database } from "../db/database.js";
 import type { PaymentOfHandler } from "./payments.sql.js";
-import { NOT_ENDED_WELL } from "../queue/run.js";
 
 export type RecordedStatus = "handled" | "skipped" | "waiting" | "dead" | "missing";
 
@@ -17,21 +16,6 @@ export interface Period {
   until: Date;
 }
 
-const COLUMNS = `kind, id, account, customer_id as "customerId", user_id as "userId", amount::float8, currency, paid_at as "paidAt",
-  handler, status, reason, run_id::text as "runId"`;
-
-/** What makes rows of `p` one movement of money. A sign-up is both a Checkout Session and its first invoice. */
-const MOVEMENT = `coalesce(case when p.kind = 'checkout.session' then (
-  select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects o
-  where o.id = p.id and o.kind = p.kind and o.livemode = $1 and o.account = coalesce(p.account, '')) end, p.id)`;
-
-/** The payments that no run has ended well, however old. */
-const UNHANDLED = `
-  select * from stripe_inbox.payments where livemode = $1 and run_id = any (array(select id from stripe_inbox._runs where livemode = $1 and ${NOT_ENDED_WELL} and task is not null))
-  union all
-  select * from stripe_inbox.payments where livemode = $1 and status = 'missing'
-    and id = any (array(select id from stripe_inbox._payments where livemode = $1 and state = 'missing'))`;
-
 /** The movements of one day and currency, in one direction, whose worst status among their handlers is `status`. */
 export interface DaySum {
   day: string;
@@ -42,13 +26,17 @@ export interface DaySum {
   amount: number;
 }
 
-/** Newest day first. Days are in UTC. */
+/** Newest day first, in UTC. A sign-up is both a Checkout Session and its first invoice, and counts once. */
 export function sumsByDay(db: Database, { since, until }: Period): Promise<DaySum[]> {
   return db.queryAside<DaySum>(
-    `select to_char(paid_at at time zone 'UTC', 'YYYY-MM-DD') as day, currency, back, status, count(*)::integer, sum(amount)::float8 as amount
+    `select to_char(paid_at at time zone 'UTC', 'YYYY-MM-DD') as day, currency, back, status,
+       count(*)::integer, sum(amount)::float8 as amount
      from (
        select distinct on (movement) * from (
-         select ${MOVEMENT} as movement, kind in ('refund', 'dispute') as back, amount, currency, paid_at, status
+         select coalesce((
+           select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects o
+           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id) as movement,
+           kind in ('refund', 'dispute') as back, amount, currency, paid_at, status
          from stripe_inbox.payments p where livemode = $1 and paid_at >= $2 and paid_at < $3) each_handler
        order by movement, array_position(array['missing', 'dead', 'waiting', 'handled', 'skipped'], status)) movements
      group by 1, 2, 3, 4 order by 1 desc, 2`,
@@ -57,21 +45,26 @@ export function sumsByDay(db: Database, { since, until }: Period): Promise<DaySu
 }
 
 export interface StuckSum {
-  why: "missing" | "dead" | "user";
+  why: "missing" | "dead" | "user" | "late";
   currency: string | null;
   count: number;
   amount: number;
 }
 
-/** The payments that will not be handled unless somebody acts, or their user turns up. */
+/** The payments that will not be handled unless somebody acts, or their user turns up, and those that are an hour late. */
 export function stuckSums(db: Database): Promise<StuckSum[]> {
   return db.queryAside<StuckSum>(
     `select why, currency, count(*)::integer, sum(amount)::float8 as amount from (
        select distinct on (movement, why) * from (
-         select ${MOVEMENT} as movement, amount, currency,
-           case when status <> 'waiting' then status else (select waits_for from stripe_inbox._runs where id = run_id) end as why
-         from (${UNHANDLED}) p) each_handler) movements
-     where why in ('missing', 'dead', 'user') group by 1, 2 order by 1, 2`,
+         select coalesce((
+           select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects o
+           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id) as movement,
+           amount, currency,
+           case when status <> 'waiting' then status else (
+             select case when waits_for = 'user' then 'user' when created_at < now() - interval '1 hour' then 'late' end
+             from stripe_inbox._unfinished where id = run_id) end as why
+         from stripe_inbox._unhandled_payments p where livemode = $1) each_handler) movements
+     where why is not null group by 1, 2 order by 1, 2`,
     [db.livemode],
   );
 }
@@ -79,10 +72,13 @@ export function stuckSums(db: Database): Promise<StuckSum[]> {
 /** Those that are unfinished, dead or missing, however old, and then those of the period that were skipped. */
 export function notHandled(db: Database, { since, until }: Period, limit: number): Promise<RecordedPayment[]> {
   return db.queryAside<RecordedPayment>(
-    `select ${COLUMNS} from (
-       ${UNHANDLED}
+    `select kind, id, account, customer_id as "customerId", user_id as "userId", amount::float8, currency,
+       paid_at as "paidAt", handler, status, reason, run_id::text as "runId"
+     from (
+       select * from stripe_inbox._unhandled_payments where livemode = $1
        union all
-       select * from stripe_inbox.payments where livemode = $1 and paid_at >= $2 and paid_at < $3 and status = 'skipped') p
+       select * from stripe_inbox.payments
+       where livemode = $1 and paid_at >= $2 and paid_at < $3 and status = 'skipped') p
      order by array_position(array['missing', 'dead', 'waiting', 'skipped'], status), paid_at desc limit $4`,
     [db.livemode, since, until, limit],
   );
@@ -92,7 +88,10 @@ export function notHandled(db: Database, { since, until }: Period, limit: number
 export async function* paymentsIn(db: Database, { since, until }: Period): AsyncGenerator<RecordedPayment[]> {
   for (let from = since.getTime(); from < until.getTime(); from += 86_400_000) {
     yield db.queryAside<RecordedPayment>(
-      `select ${COLUMNS} from stripe_inbox.payments where livemode = $1 and paid_at >= $2 and paid_at < $3 order by paid_at, id, handler`,
+      `select kind, id, account, customer_id as "customerId", user_id as "userId", amount::float8, currency,
+         paid_at as "paidAt", handler, status, reason, run_id::text as "runId"
+       from stripe_inbox.payments where livemode = $1 and paid_at >= $2 and paid_at < $3
+       order by paid_at, id, handler`,
       [db.livemode, new Date(from), new Date(Math.min(from + 86_400_000, until.getTime()))],
     );
   }

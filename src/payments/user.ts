@@ -7,9 +7,8 @@ import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
 import type { ClaimedRun } from "../queue/run.js";
-import { RateLimited } from "../stripe/budget.js";
 import { isId, isKind } from "../stripe/kinds.js";
-import { InboxError } from "../util/errors.js";
+import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { plural, storable } from "../util/text.js";
 import { cluesOf } from "./clues.js";
@@ -52,7 +51,7 @@ export function userFinder(services: Services): UserFor {
       }
       const { found, clues } = await ask().catch((error: unknown) =>
         error instanceof RateLimited
-          ? decide(new Decision("defer", error.message, error.waitMs))
+          ? decide(new Decision("defer", error.message, error.waitMs, { blockedBy: "budget" }))
           : Promise.reject(error),
       );
       if (found === false) return context.skip("findUser says that it is not ours.");

@@ -1,3 +1,6 @@
+import type { Database } from "../db/database.js";
+import type { Monitor } from "../monitor/monitor.js";
+import type { Alarm } from "../util/async.js";
 import { InboxError } from "../util/errors.js";
 import { Decision } from "./outcomes.js";
 import type { RetryPolicy } from "./retry.js";
@@ -6,8 +9,22 @@ import type { ClaimedRun } from "./run.js";
 /** Ends the attempt, even if the handler catches what it throws. */
 export type Decide = (decision: Decision) => never;
 
+/** What the worker needs of an inbox. */
+export interface WorkerParts {
+  db: Database;
+  monitor: Monitor;
+  settings: { concurrency: number; leaseMs: number; retry?: Partial<RetryPolicy> };
+  /** The keys of the routes whose runs it may execute. */
+  registry: { executes: string[] };
+  /** How long until the runs that this process has put off for a rate limit are due. */
+  budget: { putOffMs: number };
+  newRuns: Alarm;
+}
+
 /** A handler as the worker sees it. */
 export interface Runner {
+  /** Which slots it uses. */
+  pool: "handlers" | "reads" | "chores";
   retry: RetryPolicy;
   timeoutMs: number;
   concurrency?: number;

@@ -1,4 +1,4 @@
-import type { Services } from "../app/services.js";
+import type { WorkerParts as Services } from "./attempt.js";
 import { findOverdue, type Overdue } from "./backlog.sql.js";
 import { plural } from "../util/text.js";
 

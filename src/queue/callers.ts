@@ -1,4 +1,4 @@
-/** What a caller wants a worker to claim. By default, everything. */
+/** What a caller wants a worker to claim. By default, all but chores. */
 export interface Focus {
   handlers?: string[];
   lanes?: ReadonlySet<string>;
@@ -9,9 +9,9 @@ export interface Focus {
 }
 
 /** What all of these callers want together. */
-export function wantedBy(callers: Focus[], all: string[]): { handlers: string[]; only: string[] | undefined } {
+export function wantedBy(callers: Focus[], usual: string[]): { handlers: string[]; only: string[] | undefined } {
   return {
-    handlers: all.filter((name) => callers.some(({ handlers }) => handlers?.includes(name) ?? true)),
+    handlers: [...new Set(callers.flatMap(({ handlers = usual }) => handlers))],
     only: callers.every(({ lanes }) => lanes) ? callers.flatMap(({ lanes = [] }) => [...lanes]) : undefined,
   };
 }

@@ -1,32 +1,56 @@
 import type { Database } from "../db/database.js";
+import type { JsonObject } from "../util/json.js";
+import { digest, storableJson } from "../util/text.js";
+import { queueRuns } from "./queue.sql.js";
+import type { HeldRun, NewRun } from "./run.js";
 
-/** Takes a chore that nobody holds and that last ended at least `everyMs` ago. Returns a token, or null. */
-export async function takeChore(db: Database, name: string, everyMs: number, leaseMs: number): Promise<string | null> {
-  const [chore] = await db.query<{ token: string }>(
-    `insert into stripe_inbox._chores as c (livemode, name, token, lease_until)
-     values ($1, $2, gen_random_uuid(), now() + $4 * interval '1 millisecond')
-     on conflict (livemode, name) do update set token = excluded.token, lease_until = excluded.lease_until
-     where (c.lease_until <= now() and coalesce(c.ended_at, '-infinity') <= now() - $3 * interval '1 millisecond')
-       -- The clock has been set back since it ended.
-       or (c.ended_at > now() + interval '1 minute' and (c.lease_until <= now() or c.lease_until = c.ended_at))
-     returning token`,
-    [db.livemode, name, everyMs, leaseMs],
-  );
-  return chore?.token ?? null;
+/** Work that no event asks for, on one list of one account. It is one run, whose task is its saved place. */
+export interface Chore {
+  handler: string;
+  topic: string;
+  kind: string;
+  account: string | null;
 }
 
-/** Resolves to whether the chore is still held. A lease of 0 gives it up, still due. */
-export async function renewChore(db: Database, token: string, leaseMs: number): Promise<boolean> {
-  const renewed = await db.query(
-    "update stripe_inbox._chores set lease_until = now() + $2 * interval '1 millisecond' where token = $1 returning name",
-    [token, leaseMs],
-  );
-  return renewed.length > 0;
+function keyOf({ handler, topic, kind, account }: Chore): string {
+  return digest(handler, topic, kind, account);
 }
 
-export async function endChore(db: Database, token: string, count: number | null, error: string | null): Promise<void> {
+/** Queueing it does nothing while the chore has a run. */
+export function runOfChore(chore: Chore): NewRun {
+  const { handler, topic, kind, account } = chore;
+  const lane = `chore ${handler} ${kind} ${account}`;
+  return { type: "chore", handler, topic, kind, account, lane, task: {}, mergeKey: keyOf(chore) };
+}
+
+export async function readPlace(db: Database, chore: Chore): Promise<JsonObject> {
+  const [run] = await db.query<{ task: JsonObject }>(
+    "select task from stripe_inbox._queue where merge_key = $2 and livemode = $1",
+    [db.livemode, keyOf(chore)],
+  );
+  return run?.task ?? {};
+}
+
+/** The chore has got on, so its failures are over. Without `run`, no worker drives it: its caller does. */
+export async function savePlace(db: Database, chore: Chore, place: object, run?: HeldRun): Promise<void> {
+  if (!run) await queueRuns(db, [{ ...runOfChore(chore), blockedBy: "pause" }]);
   await db.query(
-    "update stripe_inbox._chores set lease_until = now(), ended_at = now(), count = $2, error = $3 where token = $1",
-    [token, count, error],
+    `with saved as (
+       update stripe_inbox._queue set task = $3 where merge_key = $2 and livemode = $1 and ($4::uuid is null or token = $4)
+       returning id
+     )
+     insert into stripe_inbox._progress as p (run_id, waiting_since) select id, now() from saved
+     on conflict (run_id) do update set waiting_since = greatest(p.waiting_since, now()),
+       attempts_before_retry = p.attempts, failures = 0, last_error = null`,
+    [db.livemode, keyOf(chore), storableJson(place), run?.token],
+  );
+}
+
+/** Ends a chore that its caller drives. */
+export async function endChore(db: Database, chore: Chore): Promise<void> {
+  await db.query(
+    `select stripe_inbox.settle_runs(json_build_array(json_build_object('id', id, 'outcome', 'done', 'state', 'done')))
+     from stripe_inbox._queue where merge_key = $2 and livemode = $1`,
+    [db.livemode, keyOf(chore)],
   );
 }

@@ -12,24 +12,13 @@ export interface DeadRuns {
 export function takeUnannounced(db: Database, exceptHandlers: string[], leaseMs: number): Promise<DeadRuns[]> {
   return db.query<DeadRuns>(
     `with taken as (
-       update stripe_inbox._runs set alert_due_at = now() + $3 * interval '1 millisecond'
-       where id = any (array(
-         select id from stripe_inbox._runs
-         where state = 'dead' and livemode = $1 and alert_due_at <= now() and handler <> all ($2)
-         limit 20000 for no key update skip locked))
-       returning id, handler, event_seq, last_error
-     )
-     select handler, ids, "lastError", (select id from stripe_inbox._events where seq = event_seq) as "eventId"
-     from (select handler, array_agg(id::text) as ids,
-             (array_agg(event_seq order by id desc))[1] as event_seq, (array_agg(last_error order by id desc))[1] as "lastError"
-           from taken group by handler) grouped`,
+       update stripe_inbox._progress set answers = coalesce(answers, '{}') || jsonb_build_object('told', waiting_since)
+       where run_id in (select id from stripe_inbox._queue where blocked_by = 'person' and livemode = $1 and handler <> all ($2))
+         and $3 > 0 and (answers ->> 'told')::timestamptz is distinct from waiting_since returning run_id, last_error)
+     select handler, array_agg(q.id::text) as ids, max(last_error) as "lastError", max(e.id) as "eventId"
+     from taken join stripe_inbox._queue q on q.id = run_id left join stripe_inbox._events e on e.seq = event_seq group by handler`,
     [db.livemode, exceptHandlers, leaseMs],
   );
 }
 
-export async function markAnnounced(db: Database, ids: string[]): Promise<void> {
-  await db.query(
-    "update stripe_inbox._runs set alert_due_at = null where id = any ($1) and alert_due_at > finished_at",
-    [ids],
-  );
-}
+export async function markAnnounced(_db: Database, _ids: string[]): Promise<void> {}

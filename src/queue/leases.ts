@@ -1,12 +1,12 @@
-import type { Services } from "../app/services.js";
-import { renewLeases, rescueRuns, type Ended } from "./run.js";
+import { renewLeases, rescueRuns } from "./leases.sql.js";
+import type { Ended } from "./run.js";
 import { InboxError } from "../util/errors.js";
-import type { Attempt, Runner } from "./attempt.js";
+import type { Attempt, Runner, WorkerParts } from "./attempt.js";
 import { Decision, outcomeOfCrash } from "./outcomes.js";
 import { retryPolicy } from "./retry.js";
 
 /** Extends the leases of these attempts, and of those that have ended and are not yet settled. Interrupts any that is lost. */
-export async function renewAll({ db, settings }: Services, attempts: Attempt[], ended: Ended[]): Promise<void> {
+export async function renewAll({ db, settings }: WorkerParts, attempts: Attempt[], ended: Ended[]): Promise<void> {
   const held = [...attempts, ...ended].map(({ run }) => run);
   if (held.length === 0) return;
   const renewedAt = Date.now();
@@ -23,7 +23,7 @@ export async function renewAll({ db, settings }: Services, attempts: Attempt[], 
 }
 
 /** Takes over the runs whose lease has run out, and says how each one's attempt has ended. */
-export async function rescueAll({ db, settings }: Services, runners: ReadonlyMap<string, Runner>): Promise<Ended[]> {
+export async function rescueAll({ db, settings }: WorkerParts, runners: ReadonlyMap<string, Runner>): Promise<Ended[]> {
   return (await rescueRuns(db, settings.leaseMs)).map((run) => ({
     run,
     ...outcomeOfCrash(run, runners.get(run.handler)?.retry ?? retryPolicy(settings.retry)),

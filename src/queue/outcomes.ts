@@ -1,6 +1,5 @@
 import type { ClaimedRun, HeldRun, Outcome, Wait } from "./run.js";
-import { RateLimited } from "../stripe/budget.js";
-import { InboxError, type ErrorCode } from "../util/errors.js";
+import { InboxError, RateLimited, type ErrorCode } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
 
@@ -9,10 +8,10 @@ export class Decision extends Error {
   override readonly name = "Decision";
 
   constructor(
-    readonly kind: "skip" | "retryLater" | "giveUp" | "release" | "defer" | "wait",
+    readonly kind: "skip" | "retryLater" | "giveUp" | "ask" | "release" | "defer" | "wait",
     reason: string,
     readonly delayMs = 0,
-    readonly details: Pick<Outcome, "wait" | "lane"> = {},
+    readonly details: Pick<Outcome, "wait" | "lane" | "blockedBy" | "question" | "skippedBy"> = {},
   ) {
     super(reason);
   }
@@ -37,18 +36,21 @@ export const DONE: Outcome = { outcome: "done", state: "done" };
 export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Outcome {
   const error = describeError(thrown);
   const state = run.spent < retry.maxAttempts ? "pending" : "dead";
-  if (thrown instanceof RateLimited) return { outcome: "deferred", state: "pending", delayMs: thrown.waitMs };
-  if (thrown instanceof InboxError && NOT_RETRIED.has(thrown.code)) return { outcome: "failed", state: "dead", error };
+  if (thrown instanceof RateLimited)
+    return { outcome: "deferred", state: "pending", blockedBy: "budget", delayMs: thrown.waitMs };
+  if (thrown instanceof InboxError && NOT_RETRIED.has(thrown.code) && run.type !== "chore")
+    return { outcome: "failed", state: "dead", error };
   if (!(thrown instanceof Decision)) {
     return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
   }
   switch (thrown.kind) {
     case "skip":
-      return { outcome: "skipped", state: "skipped", error };
+      return { outcome: "skipped", state: "skipped", error, ...thrown.details };
     case "giveUp":
-      return { outcome: "failed", state: "dead", error };
+    case "ask":
+      return { outcome: "failed", state: "dead", error, ...thrown.details };
     case "retryLater":
-      return { outcome: "postponed", state, error, delayMs: thrown.delayMs };
+      return { outcome: "postponed", state, error, blockedBy: "later", delayMs: thrown.delayMs };
     case "defer":
       return { outcome: "deferred", state: "pending", delayMs: thrown.delayMs, ...thrown.details };
     case "wait":

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { QUIET_MS } from "../monitor/alerts.js";
-import type { Services } from "../app/services.js";
+import type { WorkerParts as Services } from "./attempt.js";
 import { markAnnounced, takeUnannounced, type DeadRuns } from "./dead-runs.sql.js";
 import type { Ended } from "./run.js";
 import { plural } from "../util/text.js";
@@ -18,6 +18,7 @@ export class Reporter {
     if (outcome === "deferred") return;
     const { log, alerts, counters } = this.services.monitor;
     const { handler } = run;
+    if (run.type === "chore") return log.warn({ handler }, `${handler} ${outcome}${error ? `: ${error}` : ""}`);
     const failed = outcome === "failed" || outcome === "crashed";
     counters.attempt(handler, outcome);
 

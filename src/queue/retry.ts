@@ -1,10 +1,11 @@
-import type { RetryOptions } from "../routing/options.js";
-
-export type RetryPolicy = Required<RetryOptions>;
+export interface RetryPolicy {
+  maxAttempts: number;
+  delayMs: (attempt: number) => number;
+}
 
 const MAX_DELAY_MS = 365 * 24 * 3600_000;
 
-export function retryPolicy(inbox: RetryOptions = {}, handler: RetryOptions = {}): RetryPolicy {
+export function retryPolicy(inbox: Partial<RetryPolicy> = {}, handler: Partial<RetryPolicy> = {}): RetryPolicy {
   const chosen = handler.delayMs ?? inbox.delayMs ?? defaultDelayMs;
   return {
     maxAttempts: handler.maxAttempts ?? inbox.maxAttempts ?? 25,

@@ -1,22 +1,59 @@
-import type { Database } from "../db/database.js";
-import { PRIORITY } from "./choose.sql.js";
+import type { JsonObject } from "../util/json.js";
+
+/** A refresh reads one object. A change or payment run follows a refresh. A chore is work that no event asks for. */
+export type RunType = "event" | "refresh" | "change" | "payment" | "chore";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
 
-/** The condition on `_runs` for the opposite of `endedWell`, in the words of its indexes. */
-export const NOT_ENDED_WELL = "(ready or (state = 'pending' and not ready) or state = 'running' or state = 'dead')";
-/** For an unfinished run: it has failed, even if a person's retry has since given it a new start. */
-export const HAS_FAILED =
-  "(failures > 0 or (attempts_before_retry > 0 and last_error is not null and waits_for is null))";
+/** Why an unfinished run may not start now. The constraints of `_queue` allow the same. */
+export type BlockedBy =
+  | "retry" // Its next attempt is not due.
+  | "later" // Its handler has called `retryLater`.
+  | Wait["for"]
+  | "pause"
+  | "page" // A pager reads its object.
+  | "budget" // It waits for a turn to read, or for others to share a read with.
+  | "schedule" // A chore, between two passes.
+  | "person"; // It is dead.
+
+/** What a dead run asks. A person's `retry` answers "go on", and `dismiss` answers "do not". */
+export type Question = "renamed" | "steps_changed" | "first_sight";
+
+/** Who has skipped a run, if its handler has not. */
+export type SkippedBy = "person" | "newer_run" | "other_name";
+
+/** Urgent: a customer is probably waiting. Awaited: one certainly is. Suspect: it was running in a crash. */
+export const PRIORITY = { usual: 0, urgent: 1, awaited: 2, suspect: 3 } as const;
 
 export function endedWell(state: RunState): boolean {
   return state === "done" || state === "skipped";
+}
+
+export interface NewRun {
+  type: RunType;
+  handler: string;
+  /** Only code whose handler takes this topic executes the run. */
+  topic: string;
+  lane: string;
+  priority?: number;
+  account: string | null;
+  /** The kind of its object, unless it is an event's run. */
+  kind?: string;
+  objectId?: string | null;
+  customerId?: string | null;
+  /** What its type of run needs to know. */
+  task?: object;
+  /** While a run with this key waits, no second one is queued. */
+  mergeKey?: string;
+  blockedBy?: "budget" | "pause";
+  delayMs?: number;
 }
 
 /** A run that this process holds, for as long as `token` is current. */
 export interface HeldRun {
   id: string;
   token: string;
+  type: RunType;
   handler: string;
   lane: string;
   attempts: number;
@@ -26,17 +63,20 @@ export interface HeldRun {
   /** It was running in a process that crashed, and has not ended an attempt since. */
   suspect: boolean;
   eventId: string | null;
-  /** Set once `user()` has found one. It is stored when the attempt ends. */
-  userId?: string;
+  /** Set once `user()` has found one. */
+  userId?: string | null;
 }
 
 export interface ClaimedRun extends HeldRun {
   /** The queue that it was reached through. */
   queue: string | null;
   priority: number;
+  topic: string;
   account: string | null;
+  kind: string;
   objectId: string | null;
-  task: { kind: string; version?: number | null } | null;
+  eventSeq: string | null;
+  task: JsonObject | null;
   customerId: string | null;
   inCustomerLane: boolean | null;
   /** Since it was queued. */
@@ -46,14 +86,15 @@ export interface ClaimedRun extends HeldRun {
   waitedMs: number | null;
   trace: string | null;
   redone: Record<string, number> | null;
+  /** The questions that a person has answered with `retry`, and when. */
+  answers: Partial<Record<Question, string>> | null;
+  /** What its idempotency keys are made from, if it has taken another run's place. */
+  keysOf: [handler: string, subject: string] | null;
   body: string | null;
-  /** Of the code that queued it. Null for a run from format 1. */
-  handlerSet: string | null;
-  renameChecked: boolean;
-  /** It was queued while a handler that this code lacks was remembered. */
+  /** It was queued while a route that this code lacks was remembered. */
   mayBeRenamed: boolean;
   steps: FinishedStep[] | null;
-  /** What other handlers have finished for the same event. */
+  /** What other handlers have finished for the same event or payment. */
   stepsOfOthers: { handler: string; name: string; code: string | null }[] | null;
   /** A person has let it go on after its steps had changed. */
   stepsAccepted: boolean;
@@ -82,65 +123,18 @@ export interface Wait {
 export interface Outcome {
   outcome: "done" | "skipped" | "failed" | "postponed" | "crashed" | "released" | "waiting" | "deferred";
   state: Exclude<RunState, "running">;
+  /** For a pending run with a delay. Default: `"retry"`. */
+  blockedBy?: BlockedBy;
   delayMs?: number;
   error?: string;
   stack?: string;
   wait?: Wait;
+  question?: Question;
+  skippedBy?: SkippedBy;
   /** Moves the run to this lane. */
   lane?: string;
 }
 
 export interface Ended extends Outcome {
   run: HeldRun;
-}
-
-/** Extends leases, and returns the tokens that are still current. It never waits for a lock. */
-export async function renewLeases(db: Database, runs: HeldRun[], leaseMs: number): Promise<Set<string>> {
-  const rows = await db.query<{ token: string }>(
-    `with renewed as (
-       update stripe_inbox._runs set lease_until = now() + $3 * interval '1 millisecond'
-       where id in (select id from stripe_inbox._runs where id = any ($1) and token = any ($2) for no key update skip locked)
-     )
-     select token from stripe_inbox._runs where id = any ($1) and token = any ($2)`,
-    [runs.map((run) => run.id), runs.map((run) => run.token), leaseMs],
-  );
-  return new Set(rows.map((row) => row.token));
-}
-
-/** Takes over the runs whose lease has run out. The new token shuts their old worker out. */
-export function rescueRuns(db: Database, leaseMs: number): Promise<HeldRun[]> {
-  return db.query<HeldRun>(
-    `update stripe_inbox._runs r set token = gen_random_uuid(), lease_until = now() + $2 * interval '1 millisecond'
-     where id = any (array(
-       select id from stripe_inbox._runs
-       where state = 'running' and livemode = $1 and lease_until < now()
-       for update skip locked))
-     returning id::text, token, handler, lane::text, attempts, attempts - attempts_before_retry as spent, failures,
-       priority = ${PRIORITY.suspect} as suspect,
-       (select id from stripe_inbox._events where seq = r.event_seq) as "eventId"`,
-    [db.livemode, leaseMs],
-  );
-}
-
-/** For a fault that shows only after the attempt has ended. It leaves a later attempt that is running alone. */
-export async function endAsDead(db: Database, run: HeldRun, error: string): Promise<void> {
-  await db.query(
-    `update stripe_inbox._runs
-     set state = 'dead', ready = false, token = null, lease_until = null, last_error = $3, finished_at = now(), alert_due_at = now()
-     where id = $1 and (state <> 'running' or token = $2)`,
-    [run.id, run.token, error],
-  );
-}
-
-/** Lets these runs, and those about these objects, go first. Any that waits for a page is fetched singly. */
-export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
-  await db.query(
-    `update stripe_inbox._runs set priority = ${PRIORITY.awaited},
-       ready = ready or (state = 'pending' and coalesce(task ? 'parked', false))
-     where id = any (array(
-       select id from stripe_inbox._runs
-       where id = any ($1::bigint[] || array(select id from stripe_inbox._runs where task is not null and object_id = any ($2)))
-         and finished_at is null and priority < ${PRIORITY.awaited} for no key update skip locked))`,
-    [runIds, objectIds],
-  );
 }

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { PRIORITY } from "./choose.sql.js";
+import { PRIORITY } from "./run.js";
 import type { Execute } from "../util/transaction.js";
 
 /** Where the calling code is: in which handler, if any, and in which of its transactions. */

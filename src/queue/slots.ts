@@ -1,11 +1,11 @@
-import { REFRESH } from "../routing/refreshes.js";
-import type { Pool } from "./choose.sql.js";
+import type { Pool } from "./claim.sql.js";
 import type { ClaimedRun } from "./run.js";
 import type { Runner } from "./attempt.js";
 
 const RESERVED_SHARE = 1 / 5;
 /** Refreshes mostly wait for Stripe, so they have slots of their own, in proportion to `concurrency`. */
-const REFRESH_SLOTS = { share: 1.6, max: 32, reservedShare: 3 / 8 };
+const READ_SLOTS = { share: 1.6, max: 32, reservedShare: 3 / 8 };
+const CHORE_SLOTS = 4;
 /** A handler that has had no room for this long no longer holds up the runs behind it in a lane. */
 const STUCK_MS = 1000;
 const SUSPECT_ALONE_MS = 5000;
@@ -26,7 +26,10 @@ export class Slots {
   pools(names: string[], running: { handler: string }[]): Pool[] {
     const held = new Map<string, number>();
     for (const { handler } of running) held.set(handler, (held.get(handler) ?? 0) + 1);
-    const refreshes = held.get(REFRESH) ?? 0;
+    const inPool = (pool: Runner["pool"], all: string[]): string[] =>
+      all.filter((name) => this.runners.get(name)?.pool === pool);
+    const used = (pool: Runner["pool"]): number =>
+      inPool(pool, [...held.keys()]).reduce((sum, name) => sum + (held.get(name) ?? 0), 0);
     const poolOf = (members: string[], free: number, reserved: number): Pool => ({
       free,
       reserved,
@@ -35,23 +38,20 @@ export class Slots {
       ),
     });
 
-    const handlers = names.filter((name) => name !== REFRESH);
-    const free = this.concurrency - running.length + refreshes;
+    const handlers = inPool("handlers", names);
+    const free = this.concurrency - used("handlers");
     const reserved = Math.min(handlers.length - 1, this.concurrency - 1, Math.ceil(RESERVED_SHARE * this.concurrency));
     const isStuck = (name: string): boolean =>
       free <= reserved && held.has(name) && Date.now() - (this.#startedAt.get(name) ?? 0) > STUCK_MS;
-    const size = Math.min(Math.floor(REFRESH_SLOTS.share * this.concurrency), REFRESH_SLOTS.max);
+    const size = Math.min(Math.floor(READ_SLOTS.share * this.concurrency), READ_SLOTS.max);
     return [
       poolOf(
         handlers.filter((name) => !isStuck(name)),
         free,
         reserved,
       ),
-      poolOf(
-        names.filter((name) => name === REFRESH),
-        size - refreshes,
-        Math.floor(REFRESH_SLOTS.reservedShare * size),
-      ),
+      poolOf(inPool("reads", names), size - used("reads"), Math.floor(READ_SLOTS.reservedShare * size)),
+      { ...poolOf(inPool("chores", names), CHORE_SLOTS - used("chores"), 0), oldestFirst: true },
     ].filter((pool) => pool.free > 0 && Object.keys(pool.handlers).length > 0);
   }
 

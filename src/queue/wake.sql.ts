@@ -1,26 +1,41 @@
-export const WAIT_FUNCTIONS = `
+import type { Database } from "../db/database.js";
+
+export const WAKE_FUNCTIONS = `
 -- Makes the runs due that wait for news of these customers or objects. It never waits for a lock: a run that is
 -- missed looks again by itself.
-create or replace function stripe_inbox.wake_runs(p_livemode boolean, p_about text[]) returns void language plpgsql as $$
+create or replace function stripe_inbox.wake_runs(p_livemode boolean, p_about text[]) returns void
+language plpgsql as $$
 begin
-  update stripe_inbox._runs set ready = true, due_at = now() where id = any (array(
-    select id from stripe_inbox._runs
+  update stripe_inbox._queue set blocked_by = null, due_at = now() where id = any (array(
+    select id from stripe_inbox._queue
     where id = any (array(select run_id from stripe_inbox._waits where about = any (p_about)))
-      and livemode = p_livemode and finished_at is null and token is null and not ready and waits_for is not null and due_at <> 'infinity'
+      and livemode = p_livemode and (blocked_by in ('user', 'purchase', 'refresh')) is true
     for no key update skip locked));
 end $$;
 
--- Records what a run waits for. If such news came while its attempt was looking, it looks again at once.
-create or replace function stripe_inbox.begin_wait(p_run bigint, p_about text[]) returns void language plpgsql as $$
-declare
-  v_run stripe_inbox._runs;
+-- Records what a run waits for. If such news came since its attempt began to look, it looks again at once.
+create or replace function stripe_inbox.begin_wait(p_run bigint, p_about text[], p_since timestamptz) returns void
+language plpgsql as $$
 begin
-  select * into v_run from stripe_inbox._runs where id = p_run;
   insert into stripe_inbox._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
-  if exists (select from stripe_inbox._events where customer_id = any (p_about) and received_at > v_run.started_at)
-    or exists (select from stripe_inbox._runs where task is not null and object_id = any (p_about) and finished_at > v_run.started_at)
+  if exists (select from stripe_inbox._events where customer_id = any (p_about) and received_at > p_since)
+    or exists (
+      select from stripe_inbox._history where type <> 'event' and object_id = any (p_about) and finished_at > p_since)
   then
-    update stripe_inbox._runs set ready = true, due_at = now() where id = p_run;
+    update stripe_inbox._queue set blocked_by = null, due_at = now() where id = p_run;
   end if;
 end $$;
 `;
+
+/** Lets these runs, and those about these objects, go first. Any that waits for a page is fetched singly. */
+export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
+  await db.query(
+    `update stripe_inbox._queue set priority = 2, blocked_by = nullif(blocked_by, 'page')
+     where id = any (array(
+       select id from stripe_inbox._queue
+       where priority < 2 and id = any ($1::bigint[] || array(
+         select id from stripe_inbox._queue where type <> 'event' and object_id = any ($2)))
+       for no key update skip locked))`,
+    [runIds, objectIds],
+  );
+}

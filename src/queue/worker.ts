@@ -2,14 +2,12 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { scope } from "./scope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceAttempt } from "../monitor/tracing.js";
-import type { Services } from "../app/services.js";
 import { hasWork, settleAndClaimRuns, type Claimed } from "./claim.sql.js";
 import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
 import type { ClaimedRun, Ended } from "./run.js";
-import { isRunLost } from "../steps/steps.sql.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
-import { InboxError } from "../util/errors.js";
-import { Attempt, type Runner } from "./attempt.js";
+import { InboxError, isRunLost } from "../util/errors.js";
+import { Attempt, type Runner, type WorkerParts } from "./attempt.js";
 import { alertOnOverdue, OVERDUE_MS } from "./backlog.js";
 import { wantedBy, type Focus } from "./callers.js";
 import { renewAll, rescueAll } from "./leases.js";
@@ -27,6 +25,8 @@ const BEATS_PER_LEASE = 10;
 
 /** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
 export class Worker {
+  readonly allHandlers: string[];
+  readonly #withoutChores: string[];
   readonly #attempts = new Set<Attempt>();
   readonly #callers = new Set<Focus>();
   readonly #alarm: Alarm;
@@ -38,9 +38,11 @@ export class Worker {
   #working: Promise<void> | undefined;
 
   constructor(
-    private readonly services: Services,
+    private readonly services: WorkerParts,
     private readonly runners: ReadonlyMap<string, Runner>,
   ) {
+    this.allHandlers = [...runners.keys()];
+    this.#withoutChores = this.allHandlers.filter((name) => runners.get(name)?.pool !== "chores");
     this.#alarm = services.newRuns;
     this.#slots = new Slots(services.settings.concurrency, runners);
     this.#reporter = new Reporter(services);
@@ -79,10 +81,11 @@ export class Worker {
   }
 
   /** Works until nothing is running or due, here or in another process, and nothing waits for the rate limit. */
-  async drain(timeoutMs: number, handlers = [...this.runners.keys()]): Promise<boolean> {
+  async drain(timeoutMs: number, handlers = this.#withoutChores): Promise<boolean> {
     const { db, registry, budget } = this.services;
     const drained = await this.workUntil(
-      async () => !this.#busy() && !(await hasWork(db, { handlers, routes: registry.executes }, budget.putOffMs)),
+      async () =>
+        !this.#busyWith(handlers) && !(await hasWork(db, { handlers, routes: registry.executes }, budget.putOffMs)),
       timeoutMs,
       { handlers },
     );
@@ -91,11 +94,17 @@ export class Worker {
   }
 
   /** Works until nothing is left that this process could do. It does not wait for what others are doing. */
-  async workUntilQuiet(timeoutMs: number): Promise<void> {
+  async workUntilQuiet(timeoutMs: number, handlers?: string[]): Promise<void> {
     let release = (): void => {};
-    await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet }))));
+    await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet, handlers }))));
     release();
     await waitAtMost(1000, this.#reporter.idle());
+  }
+
+  /** Ends the attempts of chores now. Each goes on later from its saved place. */
+  interruptChores(): void {
+    for (const attempt of this.#attempts)
+      if (attempt.run.type === "chore") attempt.interrupt(new Decision("defer", "Its time is up."));
   }
 
   /** Stops claiming, gives running handlers `graceMs` to finish, and releases the rest to other workers. */
@@ -103,6 +112,7 @@ export class Worker {
     const working = this.#working;
     for (const { onQuiet } of this.#callers) onQuiet?.();
     this.#callers.clear();
+    this.interruptChores();
     this.wake();
     if (working) {
       await waitAtMost(graceMs, working);
@@ -115,6 +125,10 @@ export class Worker {
 
   async idle(): Promise<void> {
     await this.#working;
+  }
+
+  #busyWith(handlers: string[]): boolean {
+    return [...this.#attempts, ...this.#ended].some(({ run }) => handlers.includes(run.handler));
   }
 
   #busy(): boolean {
@@ -163,7 +177,7 @@ export class Worker {
     const { db, settings, registry } = this.services;
     this.#alarm.reset(); // This claim sees all that it has rung for so far.
     const [callers, ended] = [[...this.#callers], [...this.#ended]];
-    const { handlers, only } = wantedBy(callers, [...this.runners.keys()]);
+    const { handlers, only } = wantedBy(callers, this.#withoutChores);
     const running = [...this.#attempts].flatMap(({ run }) =>
       callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
     );
@@ -183,12 +197,13 @@ export class Worker {
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) this.#announceDead();
 
+    const wanted = wantedBy([...this.#callers], this.#withoutChores).handlers;
     for (const run of claimed.runs) {
       this.#slots.started(run);
-      if (run.overdueMs > OVERDUE_MS)
+      if (run.overdueMs > OVERDUE_MS && run.type !== "chore")
         alertOnOverdue(this.services, { handler: run.handler, count: 1, taken: true, seconds: run.overdueMs / 1000 });
-      if (this.#callers.size > 0) void this.#attempt(run, claimedAt);
-      else this.#end({ run, outcome: "released", state: "pending", error: "The worker stopped before this attempt." });
+      if (wanted.includes(run.handler)) void this.#attempt(run, claimedAt);
+      else this.#end({ run, outcome: "deferred", state: "pending" });
     }
     if (waitingForQuiet.length > 0 && !this.#busy() && claimed.dueInMs === null) await this.#letGo(waitingForQuiet);
     return claimed;

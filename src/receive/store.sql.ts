@@ -2,24 +2,11 @@ import type { Envelope } from "../events/envelope.js";
 import { twinKey } from "../events/twins.js";
 import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
-import { hotPath } from "../db/planning.js";
-import { PRIORITY } from "../queue/choose.sql.js";
+import type { NewRun } from "../queue/run.js";
 
 export type Source = "webhook" | "recovery";
 /** A clash has the id of a stored event, and another type or object. */
 export type Stored = "new" | "twin" | "duplicate" | "clash";
-
-export interface NewRun {
-  handler: string;
-  lane: string;
-  priority?: number;
-  /** The rest is for a refresh. */
-  objectId?: string;
-  account?: string | null;
-  task?: object;
-  mergeKey?: string;
-  delayMs?: number;
-}
 
 export interface NewEvent {
   envelope: Envelope;
@@ -30,36 +17,42 @@ export interface NewEvent {
 }
 
 export const EVENT_FUNCTIONS = `
--- A lane is a number: quick to compare, ready to lock, and free of personal data. A collision only costs parallelism.
-create or replace function stripe_inbox.lane_of(p_livemode boolean, p_name text) returns bigint
-language sql immutable as $$ select hashtextextended(p_name collate "C", p_livemode::integer) $$;
-
 -- Stores a batch of distinct events with their runs. Returns all but the duplicates.
 -- The bodies are joined by a record separator, which valid JSON cannot contain.
-create or replace function stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
-returns table (event_id text, stored text) language plpgsql ${hotPath} as $$
+-- Its plans are made once for each connection, perhaps while the tables are empty, and must stay right when they grow.
+create or replace function stripe_inbox.store_events(
+  p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
+returns table (event_id text, stored text) language plpgsql
+set plan_cache_mode = force_generic_plan set jit = off set lock_timeout = '5s'
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
   v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
+  v_ids text[];
+  v_answers text[];
+  v_events bigint[];
+  v_runs json[];
 begin
   -- A 2xx means stored, also on a server that is set to commit lazily.
   if current_setting('synchronous_commit') = 'off' then set local synchronous_commit = on; end if;
 
-  return query
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, reference text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text,
+      reference text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
-    insert into stripe_inbox._events as e
-      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace)
-    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace
+    insert into stripe_inbox._events as e (livemode, id, type, created_at, source, deliveries, twin_key,
+      account, object_id, customer_id, payment_intent_id, email, reference, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key,
+      account, object_id, customer_id, payment_intent_id, email, reference, trace
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
     returning e.seq, e.id, e.type, e.object_id, e.xmax = 0 as inserted
   ), matched as materialized (
-    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.* from upserted u join incoming i on i.id = u.id
+    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.*
+    from upserted u join incoming i on i.id = u.id
   ), fresh as not materialized (
     select * from matched where inserted
   ), bodies as (
@@ -75,33 +68,26 @@ begin
     select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
     on conflict do nothing
     returning event_seq
-  ), judged as materialized (
-    select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
-  ), queued as (
-    insert into stripe_inbox._runs
-      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority, ready, due_at)
-    select p_livemode, p_handler_set, j.seq, r.handler, stripe_inbox.lane_of(p_livemode, r.lane),
-      case when r.task is null then j.account else r.account end,
-      coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", coalesce(r.priority, 0), r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, priority smallint, "delayMs" integer)
-    -- A twin gets no second run, but is still a reason to refresh.
-    where not j.twin or r.task is not null
-    order by r."mergeKey", j.n
-    on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
-  select j.id, case when j.twin then 'twin' else 'new' end from judged j
-  union all
-  select m.id, 'clash' from matched m where m.clash;
+  select array_agg(id), array_agg(answer), array_agg(seq), array_agg(case answer
+    when 'new' then runs
+    -- A twin gets no second run, but is still a reason to refresh.
+    when 'twin' then (select json_agg(run) from json_array_elements(runs) as run where run ->> 'type' = 'refresh') end)
+  into v_ids, v_answers, v_events, v_runs
+  from (
+    select id, seq, runs, case
+      when not inserted then 'clash'
+      when twin_key is not null and seq not in (select event_seq from originals) then 'twin'
+      else 'new' end as answer
+    from matched where inserted or clash order by n) judged;
 
-  if p_urgent_merges <> '{}' then
-    update stripe_inbox._runs set priority = ${PRIORITY.urgent} where id = any (array(
-      select id from stripe_inbox._runs where merge_key = any (p_urgent_merges) and priority = ${PRIORITY.usual} for no key update skip locked));
-  end if;
+  perform stripe_inbox.queue_runs(p_livemode, v_events, v_runs);
   if exists (select from stripe_inbox._waits) then
     perform stripe_inbox.wake_runs(p_livemode, array(
-      select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
+      select unnest(array[customer_id, object_id])
+      from json_to_recordset(p_events) as (customer_id text, object_id text)));
   end if;
+  return query select * from unnest(v_ids, v_answers);
 end $$;
 `;
 
@@ -156,12 +142,9 @@ export async function storeEvents(
     distinct.set(id, row);
   }
 
-  const urgentMerges = events.flatMap(({ runs }) =>
-    runs.flatMap(({ priority, mergeKey }) => (priority && mergeKey) || []),
-  );
   const rows = await db.query<{ event_id: string; stored: Stored }>(
-    "select * from stripe_inbox.store_events($1, $2, $3, $4, $5)",
-    [db.livemode, handlerSet, storableJson([...distinct.values()]), joined(bodies, room), urgentMerges],
+    "select * from stripe_inbox.store_events($1, $2, $3, $4)",
+    [db.livemode, handlerSet, storableJson([...distinct.values()]), joined(bodies, room)],
   );
 
   const fresh = new Map(rows.map((row) => [row.event_id, row.stored]));

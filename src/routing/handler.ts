@@ -3,7 +3,7 @@ import type { ChangeHandler } from "./on-change.js";
 import type { PaymentHandler } from "./on-payment.js";
 
 /** A handler that follows the copy, and not the events. */
-export type Follower = ChangeHandler | PaymentHandler;
+export type CopyHandler = ChangeHandler | PaymentHandler;
 
 /** What `on`, `onChange` and the payment handlers return. */
-export type Handler = EventHandler | Follower;
+export type Handler = EventHandler | CopyHandler;

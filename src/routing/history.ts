@@ -1,6 +1,6 @@
-import type { KnownRoute } from "./routes.sql.js";
 import { REFRESH } from "./refreshes.js";
 import { isCovered, keyOfRoute, type Route } from "./routes.js";
+import type { KnownRoute } from "./routes.sql.js";
 
 /** Since when each handler has taken what. What came before is history, and is never handled by surprise. */
 export class History {
@@ -9,25 +9,24 @@ export class History {
     private readonly ourKeys: readonly string[],
   ) {}
 
-  /** In Unix milliseconds. Infinity for a route that has not been seen. */
-  firstSeen(route: Route): number {
-    return earliest(this.routes.filter((known) => isCovered(route, [keyOfRoute(known)])));
+  /** From when on the route gets every event, in Unix milliseconds. Infinity if it has not been seen. */
+  addedMs(route: Route): number {
+    return Math.min(...this.#covering(route).map(({ addedMs }) => addedMs));
   }
 
-  /** In Unix seconds, as Stripe's times are. */
+  /** When it was first seen, also under a former name. In Unix seconds, as Stripe's times are. */
   firstSecond(route: Route): number {
-    return Math.floor(this.firstSeen(route) / 1000);
+    return inSeconds(this.#covering(route).map(({ firstSeenMs }) => firstSeenMs));
   }
 
-  /** When the newest of a handler's routes was first seen, in Unix seconds. */
-  lastAdded(handler: string): number {
-    const own = this.routes.filter((route) => route.handler === handler && isCovered(route, this.ourKeys));
-    return Math.floor(Math.max(...own.map((route) => route.firstSeenMs)) / 1000);
+  /** The same, or the start of the time before it in which the handler may have been at work. */
+  earliestSecond(route: Route): number {
+    return inSeconds(this.#covering(route).map(({ firstSeenMs, unsureSinceMs }) => unsureSinceMs ?? firstSeenMs));
   }
 
   /** When the first handler was seen, in Unix seconds. */
   get start(): number {
-    return Math.floor(earliest(this.routes) / 1000);
+    return inSeconds(this.routes.map(startOf));
   }
 
   /**
@@ -41,10 +40,18 @@ export class History {
         !isCovered(known, this.ourKeys) &&
         topicsOfEvent.some((topic) => topic.startsWith(known.topic)),
     );
-    return Math.floor(Math.min(this.firstSeen(route), earliest(gone)) / 1000) * 1000 <= created.getTime();
+    return inSeconds([...this.#covering(route), ...gone].map(startOf)) * 1000 <= created.getTime();
+  }
+
+  #covering(route: Route): KnownRoute[] {
+    return this.routes.filter((known) => isCovered(route, [keyOfRoute(known)]));
   }
 }
 
-function earliest(routes: readonly KnownRoute[]): number {
-  return Math.min(...routes.map((route) => route.firstSeenMs));
+function startOf({ firstSeenMs, addedMs }: KnownRoute): number {
+  return Math.min(firstSeenMs, addedMs);
+}
+
+function inSeconds(times: number[]): number {
+  return Math.floor(Math.min(...times) / 1000);
 }

@@ -17,7 +17,14 @@ export interface HandlerOptions {
   concurrency?: number;
   /** Whose events it takes. A connected account can create any payment that it likes. Default: `"own"`. */
   accounts?: "own" | "connected" | "all";
+  /** Its earlier names. It takes over their start and their waiting work, and does not repeat what they did. */
+  formerly?: readonly string[];
+  /** Its exact start. What was paid or happened before is history. Default: when code that has it is first seen. */
+  since?: Date;
 }
+
+export const NAME_RULE = 'a name has 1 to 100 characters, and does not start with "stripe-inbox:"';
+export const handlerName = z.string().regex(/^(?!stripe-inbox:)\P{C}{1,100}$/u, NAME_RULE);
 
 export const retryOptions = optionsObject({
   maxAttempts: z.int().positive().optional(),
@@ -29,6 +36,8 @@ export const handlerOptions = {
   timeoutMs: milliseconds.optional(),
   concurrency: z.int().positive().max(100_000).optional(),
   accounts: z.enum(["own", "connected", "all"]).optional(),
+  formerly: z.array(handlerName, 'expected a list of names, such as ["orders"]').optional(),
+  since: z.date('expected a valid Date, such as new Date("2027-01-31T12:00:00Z")').min(0).optional(),
 };
 
 export function checkHandler<Handle>(

@@ -8,39 +8,47 @@ export interface Target {
   account: string | null;
 }
 
-/** A handler to tell of the object. It is stored with a refresh, so code that lacks the handler still queues its run. */
-export interface Follow {
+/** A handler that runs after a refresh. It is stored with the refresh, so code that lacks it still queues its run. */
+export interface Follower {
   handler: string;
-  trigger: "change" | "payment";
-  /** Only if it was paid, or changed, after the handler was first seen. */
-  limited?: boolean;
+  type: "change" | "payment";
+  /** Not if it was paid, or last changed, before the handler was first seen. */
+  unlessHistory?: boolean;
   /** When it was paid, in Unix seconds, where that is known better than the object tells. */
   paidAt?: number;
-  /** A person has asked for it. It runs even if nothing has changed, or a possible old name of the handler took it. */
+  /** A person has asked for it. It runs even if nothing has changed, or another name of the handler took it. */
   replayed?: boolean;
+}
+
+/** A payment as an event or a list has shown it, before it has been read. */
+export interface ShownPayment {
+  amount: number;
+  currency: string | null;
+  /** In Unix seconds. */
+  paidAt: number;
 }
 
 /** What a refresh is stored with. */
 export interface RefreshTask {
-  kind: Kind;
-  follows: Follow[];
+  followers: Follower[];
+  shows?: ShownPayment;
   /** There is other evidence of deletion, so a 404 can be believed. */
   gone?: boolean;
-  /** The run's object is the event's own. It looks for the objects of `kind` that the event has changed. */
+  /** The run's object is the event's own. It looks for the objects of the run's kind that the event has changed. */
   search?: boolean;
   /** What the code that queued it expands. */
   expand?: string[];
 }
 
-export function routeOfFollow(
-  { handler, trigger }: Follow,
+export function routeOfFollower(
+  { handler, type }: Follower,
   { kind, account }: Pick<Target, "kind" | "account">,
 ): Route {
-  return { handler, topic: objectTopic(scopeOf(account), trigger, kind) };
+  return { handler, topic: objectTopic(scopeOf(account), type, kind) };
 }
 
-export function limited(follow: Follow): Follow {
-  return { ...follow, limited: true };
+export function unlessHistory(follower: Follower): Follower {
+  return { ...follower, unlessHistory: true };
 }
 
 /** The name of the built-in handler that writes the copy. */

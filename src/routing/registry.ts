@@ -1,9 +1,10 @@
 import type { Envelope } from "../events/envelope.js";
 import { matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
-import { isPaymentKind, reportsPayment } from "../stripe/payment-rules.js";
-import type { NewRun } from "../receive/store.sql.js";
-import type { HandlerSet } from "./routes.sql.js";
+import { isPaymentKind, paymentShownBy, reportsPayment } from "../stripe/payment-rules.js";
+import type { NewRun } from "../queue/run.js";
+import type { DeclaredRoute } from "./routes.sql.js";
+import { ANY_CODE, choreTopic, PAGER, SCHEDULED } from "./chores.js";
 import { changedBy, eventsNeededFor } from "../stripe/changes.js";
 import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
 import { isDeletable } from "../stripe/paths.js";
@@ -11,7 +12,7 @@ import { isOrganisationKey } from "../stripe/reader.js";
 import { digest } from "../util/text.js";
 import type { Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
-import { limited, REFRESH, routeOfFollow, type Follow, type RefreshTask, type Target } from "./refreshes.js";
+import { REFRESH, routeOfFollower, unlessHistory, type Follower, type RefreshTask, type Target } from "./refreshes.js";
 import {
   eventTopic,
   handlerSetOf,
@@ -19,6 +20,7 @@ import {
   objectTopic,
   scopeOf,
   scopesFor,
+  type HandlerSet,
   type Route,
   type Scope,
 } from "./routes.js";
@@ -41,9 +43,9 @@ export class Registry {
   readonly mirrored: ReadonlySet<Kind>;
   /** The events that each handler needs, the refresh included. Whatever follows the copy is served by either format. */
   readonly patterns = new Map<string, string[]>();
-  readonly routes: Route[] = [];
+  readonly routes: DeclaredRoute[] = [];
   readonly set: HandlerSet;
-  /** The runs that this code executes: its handlers', and any refresh of a kind that it knows. */
+  /** The runs that this code executes: its handlers', also under their former names, and the inbox's own. */
   readonly executes: string[];
   readonly #scopes = new Map<string, Scope[]>();
 
@@ -63,34 +65,42 @@ export class Registry {
       const scopes = scopesFor(ofAccounts ? "all" : handler.accounts, isOrganisationKey(apiKey));
       this.#scopes.set(name, scopes);
       this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsNeededFor(handler.kind));
-      this.routes.push(
-        ...scopes.flatMap((scope) => topicsOfHandler(handler, scope)).map((topic) => ({ handler: name, topic })),
-      );
+      const { formerly, since } = handler;
+      for (const topic of scopes.flatMap((scope) => topicsOfHandler(handler, scope)))
+        this.routes.push({ handler: name, topic, formerly, since });
     }
     if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsNeededFor));
-    this.executes = [...this.routes, ...Object.keys(KINDS).filter(isKind).map(refreshRoute)].map(keyOfRoute);
     this.routes.push(...[...this.mirrored].map(refreshRoute));
-    this.set = handlerSetOf(mode === "live", this.routes.map(keyOfRoute));
+    const starts = [...this.handlers].flatMap(([name, { formerly, since }]) =>
+      formerly || since ? JSON.stringify([name, formerly, since]) : [],
+    );
+    this.set = handlerSetOf(mode === "live", this.routes.map(keyOfRoute), starts.sort());
+    this.executes = [
+      ...this.routes,
+      ...[...this.handlers].flatMap(([name, handler]) => formerRoutes(name, handler)),
+      ...Object.keys(KINDS).filter(isKind).map(refreshRoute),
+      ...SCHEDULED.map((handler) => ({ handler, topic: choreTopic(this.set.id) })),
+      { handler: PAGER, topic: ANY_CODE },
+    ].map(keyOfRoute);
   }
 
   /** `applies` can leave out some of the routes that the event takes. */
   runsFor(envelope: Envelope, body: string, applies: (route: Route) => boolean = () => true): NewRun[] {
     const runs: NewRun[] = [];
+    const { account, objectId, customerId } = envelope;
     const priority = priorityOf(envelope);
     for (const [name, handler] of this.handlers) {
-      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.takes(name, envelope.account))
-        continue;
-      if (applies({ handler: name, topic: eventTopic(scopeOf(envelope.account), envelope.type) }))
-        runs.push({ handler: name, lane: laneFor(name, handler, envelope, body, this.log), priority });
+      if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.takes(name, account)) continue;
+      const route = { handler: name, topic: eventTopic(scopeOf(account), envelope.type) };
+      if (isBeforeStart(envelope, handler) || !applies(route)) continue;
+      const lane = laneFor(name, handler, envelope, body, this.log);
+      runs.push({ type: "event", ...route, lane, priority, account, objectId, customerId });
     }
     for (const { target, task } of this.refreshesFor(envelope)) {
-      const follows = task.follows.filter((follow) => applies(routeOfFollow(follow, target)));
-      if (follows.length > 0 || applies(refreshRoute(target.kind)))
-        runs.push({
-          ...this.refreshRun(target, { ...task, follows }),
-          priority,
-          delayMs: target.kind === "checkout.session" ? undefined : GATHER_MS,
-        });
+      const followers = task.followers.filter((follower) => applies(routeOfFollower(follower, target)));
+      if (followers.length === 0 && !applies(refreshRoute(target.kind))) continue;
+      const run = { ...this.refreshRun(target, { ...task, followers }), priority, customerId };
+      runs.push(target.kind === "checkout.session" ? run : { ...run, blockedBy: "budget", delayMs: GATHER_MS });
     }
     return runs;
   }
@@ -101,41 +111,49 @@ export class Registry {
       const account = kind === "account" ? platformOf(envelope.account, this.declared.apiKey) : envelope.account;
       // An invoice that was paid last year must not be handled because its description has changed.
       const isNews = isPaymentKind(kind) && reportsPayment(kind, envelope);
-      const follows = this.follows(kind, account).map((follow) =>
-        follow.trigger === "payment" && !isNews ? limited(follow) : follow,
+      const followers = this.followers(kind, account).map((one) =>
+        (one.type === "payment" && !isNews) || isBeforeStart(envelope, this.handlers.get(one.handler))
+          ? unlessHistory(one)
+          : one,
       );
+      const shows = isNews && followers.some(({ type }) => type === "payment") ? paymentShownBy(envelope) : undefined;
       const gone = isDeletable(kind) && snapshotTypeOf(envelope.type) === `${kind}.deleted`;
       return {
         target: { kind, account, id: id ?? envelope.objectId ?? envelope.id },
-        task: { kind, follows, gone, search: id === null },
+        task: { followers, shows, gone, search: id === null },
       };
     });
   }
 
   /** Equal refreshes merge until one starts. */
-  refreshRun(
-    { kind, id, account }: Target,
-    { follows, gone = false, search = false, expand = this.declared.expand[kind] }: Omit<RefreshTask, "kind">,
-  ): NewRun {
-    const task = { kind, follows, gone, search, expand };
+  refreshRun({ kind, id, account }: Target, asked: RefreshTask): NewRun {
+    const { followers, shows, gone = false, search = false, expand = this.declared.expand[kind] } = asked;
+    const task = { followers, gone, search, expand };
     const lane = `refresh ${account} ${kind} ${id}`;
+    const mergeKey = digest(lane, JSON.stringify(task), shows !== undefined);
     return {
-      handler: REFRESH,
+      type: "refresh",
+      ...refreshRoute(kind),
       lane,
+      kind,
       objectId: id,
       account,
-      task,
-      mergeKey: digest(this.set.id, lane, JSON.stringify(task)),
+      task: { ...task, shows },
+      mergeKey,
     };
   }
 
   /** The handlers that follow this kind in this account. */
-  follows(kind: Kind, account: string | null): Follow[] {
+  followers(kind: Kind, account: string | null): Follower[] {
     return [...this.handlers].flatMap(([name, handler]) =>
       handler.trigger !== "event" && handler.kind === kind && this.takes(name, account)
-        ? { handler: name, trigger: handler.trigger }
+        ? { handler: name, type: handler.trigger }
         : [],
     );
+  }
+
+  paymentFollowers(kind: Kind, account: string | null): Follower[] {
+    return this.followers(kind, account).filter(({ type }) => type === "payment");
   }
 
   /** The handlers that miss this event only because they have not said whose events they take. */
@@ -169,6 +187,19 @@ export function topicsOf(envelope: Envelope): string[] {
 function topicsOfHandler(handler: Handler, scope: Scope): string[] {
   if (handler.trigger !== "event") return [objectTopic(scope, handler.trigger, handler.kind)];
   return [...new Set(handler.patterns)].map((pattern) => eventTopic(scope, pattern));
+}
+
+/** All topics of a former name. Under its own name, a handler can only have been of the other sort. */
+function formerRoutes(name: string, { formerly = [], trigger }: Handler): Route[] {
+  const otherSort = trigger === "event" ? ["change ", "payment "] : ["snapshot ", "thin "];
+  const ownTopics = scopesFor("all", false).flatMap((scope) => otherSort.map((start) => scope + start));
+  return formerly.flatMap((handler) => (handler === name ? ownTopics : [""]).map((topic) => ({ handler, topic })));
+}
+
+function isBeforeStart({ created }: Envelope, handler: Handler | undefined): boolean {
+  return (
+    handler?.since !== undefined && Math.floor(created.getTime() / 1000) < Math.floor(handler.since.getTime() / 1000)
+  );
 }
 
 function refreshRoute(kind: Kind): Route {

@@ -1,5 +1,4 @@
 import { formatOf } from "../events/patterns.js";
-import type { HandlerSet } from "./routes.sql.js";
 import type { Kind } from "../stripe/kinds.js";
 import { asUuid, digest } from "../util/text.js";
 import type { HandlerOptions } from "./options.js";
@@ -32,7 +31,8 @@ export function scopesFor(accounts: HandlerOptions["accounts"] = "own", organisa
 }
 
 export function eventTopic(scope: Scope, typeOrPattern: string): string {
-  return `${scope}${formatOf(typeOrPattern)} ${typeOrPattern.endsWith("*") ? typeOrPattern.slice(0, -1) : `${typeOrPattern};`}`;
+  const type = typeOrPattern.endsWith("*") ? typeOrPattern.slice(0, -1) : `${typeOrPattern};`;
+  return `${scope}${formatOf(typeOrPattern)} ${type}`;
 }
 
 export function objectTopic(scope: Scope, how: "change" | "payment" | "refresh", kind: Kind): string {
@@ -49,7 +49,13 @@ export function isCovered(route: Route, byKeys: readonly string[]): boolean {
 }
 
 /** The routes of one version of an application. */
-export function handlerSetOf(livemode: boolean, routeKeys: readonly string[]): HandlerSet {
+export interface HandlerSet {
+  id: string;
+  routeKeys: string[];
+}
+
+/** `starts` has whatever else decides what the handlers are owed. */
+export function handlerSetOf(livemode: boolean, routeKeys: readonly string[], starts: string[] = []): HandlerSet {
   const keys = [...new Set(routeKeys)].sort();
-  return { id: asUuid(digest(livemode, ...keys)), routeKeys: keys };
+  return { id: asUuid(digest(livemode, ...keys, ...starts)), routeKeys: keys };
 }

@@ -1,5 +1,5 @@
 import type { Envelope } from "../events/envelope.js";
-import { PRIORITY } from "../queue/choose.sql.js";
+import { PRIORITY } from "../queue/run.js";
 import { snapshotTypeOf } from "../stripe/kinds.js";
 import { at, textAt } from "../util/json.js";
 

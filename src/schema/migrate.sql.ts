@@ -2,38 +2,33 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, InboxError } from "../util/errors.js";
 import type { Database } from "../db/database.js";
 import { REVISION } from "./definitions.js";
-import { createIndex, quickScript, slowScript } from "./script.sql.js";
-import { MIGRATIONS, type Migration } from "./migrations/list.js";
+import { migrationScript } from "./script.sql.js";
+import { MIGRATIONS } from "./migrations/list.js";
 
 const UNDEFINED_TABLE = "42P01";
 const BLOCKED = new Set(["55P03", "40P01"]);
-const SCRIPT_TIMEOUT_MS = 600_000;
-const INDEX_TIMEOUT_MS = 24 * 3600_000;
+const SCRIPT_TIMEOUT_MS = 3600_000;
 const BLOCKED_TRIES = 60;
 
 export interface SchemaState {
   version: number;
   /** "newer" is past a breaking migration that this code does not know. Past a compatible one, it is "current". */
   status: "missing" | "older" | "current" | "newer";
-  /** The migrations of this code whose slow part is still to do. */
-  slowPartsLeft: Migration[];
 }
 
 export async function readSchemaState(db: Database): Promise<SchemaState> {
   // As JSON, since format 1 lacks most of the columns.
   const rows = await db
-    .query<{ row: { version: number; breaking?: boolean; revision?: number; slow_part_left?: boolean } }>(
+    .query<{ row: { version: number; breaking?: boolean; revision?: number } }>(
       "select to_json(m) as row from stripe_inbox._migrations m order by version",
     )
     .catch((error: unknown) => (codeOf(error) === UNDEFINED_TABLE ? [] : Promise.reject(error)));
   const applied = rows.map(({ row }) => row);
   const { version = 0, revision = 0 } = applied.at(-1) ?? {};
-  const slowPartsLeft = applied.flatMap((row) => (row.slow_part_left && MIGRATIONS[row.version - 1]) || []);
 
-  if (applied.some((row) => row.version > MIGRATIONS.length && row.breaking))
-    return { version, slowPartsLeft, status: "newer" };
+  if (applied.some((row) => row.version > MIGRATIONS.length && row.breaking)) return { version, status: "newer" };
   const behind = version < MIGRATIONS.length || (version === MIGRATIONS.length && revision < REVISION);
-  return { version, slowPartsLeft, status: version === 0 ? "missing" : behind ? "older" : "current" };
+  return { version, status: version === 0 ? "missing" : behind ? "older" : "current" };
 }
 
 /** Why this code cannot use the schema as it is, if there is a reason. */
@@ -65,35 +60,13 @@ export async function migrate(db: Database): Promise<SchemaState> {
   const found = await readSchemaState(db);
   if (found.status === "newer") throw schemaProblem(db, found);
   if (found.status === "current") return found;
-  await runScript(db, quickScript());
-  // With no rows yet, the slow parts are quick.
-  if (found.status === "missing") await runScript(db, slowScript());
+  await runScript(db, migrationScript());
   return found;
-}
-
-/** Builds the indexes that migrations have left, without holding up writes. One process at a time may call it. */
-export async function doSlowParts(db: Database, migrations: Migration[]): Promise<void> {
-  const run = (sql: string) => {
-    const statement = { text: db.sql(sql), query_timeout: INDEX_TIMEOUT_MS };
-    return db.pool.query(statement);
-  };
-  for (const index of db.embedded ? [] : migrations.flatMap(({ slow }) => slow?.indexes ?? [])) {
-    const [unfinished] = await db.query<{ building: boolean }>(
-      `select exists (select from pg_stat_progress_create_index where index_relid = indexrelid) as building
-       from pg_index where indexrelid = to_regclass($1) and not indisvalid`,
-      [db.sql(`stripe_inbox.${index.name}`)],
-    );
-    // The server goes on building for a process that has ended.
-    if (unfinished?.building) return;
-    if (unfinished) await run(`drop index concurrently stripe_inbox.${index.name}`);
-    await run(createIndex(index, "concurrently "));
-  }
-  await runScript(db, slowScript());
 }
 
 /** A script that is safe to apply at any version. */
 export function migrationSql(db: Database): string {
-  return db.sql(`${quickScript()}\n\n${slowScript()}\n`);
+  return db.sql(`${migrationScript()}\n`);
 }
 
 export async function dropSchema(db: Database): Promise<void> {

@@ -1,5 +1,5 @@
 import { DEFINITIONS, REVISION } from "./definitions.js";
-import { MIGRATIONS, type SlowIndex } from "./migrations/list.js";
+import { MIGRATIONS } from "./migrations/list.js";
 import { privilegesSql } from "./privileges.sql.js";
 
 /** Deliveries queue up behind a migration that waits for a lock, so it waits only this long, and then tries again. */
@@ -16,18 +16,19 @@ do $$ begin
     raise 'The database must be in UTF8 to hold Stripe''s events, and is in %.', current_setting('server_encoding');
   end if;
   -- Not "if not exists", which needs the right to create schemas even when this one is there.
-  if not exists (select from pg_namespace where nspname = (parse_ident('stripe_inbox'))[1]) then create schema stripe_inbox; end if;
+  if not exists (select from pg_namespace where nspname = (parse_ident('stripe_inbox'))[1]) then
+    create schema stripe_inbox;
+  end if;
 end $$;
-create table if not exists stripe_inbox._migrations (version integer primary key, applied_at timestamptz not null default now());`;
+create table if not exists stripe_inbox._migrations (
+  version integer primary key, applied_at timestamptz not null default now());`;
 
 /** One transaction that brings the tables, functions and views up to date from any version. */
-export function quickScript(): string {
-  const migrations = MIGRATIONS.map(({ sql, breaking, slow }, index) =>
+export function migrationScript(): string {
+  const migrations = MIGRATIONS.map(({ sql }, index) =>
     onlyIf(
       `not exists (select from stripe_inbox._migrations where version = ${index + 1})`,
-      index === 0
-        ? `${sql}insert into stripe_inbox._migrations (version) values (1);`
-        : `${sql}insert into stripe_inbox._migrations (version, breaking, slow_part_left) values (${index + 1}, ${breaking}, ${slow !== undefined});`,
+      `${sql}insert into stripe_inbox._migrations (version) values (${index + 1});`,
     ),
   );
   const newest = "version = (select max(version) from stripe_inbox._migrations)";
@@ -39,30 +40,8 @@ export function quickScript(): string {
     `${DEFINITIONS}${privilegesSql([...created].map(([name]) => name))}
 update stripe_inbox._migrations set revision = ${REVISION} where ${newest};`,
   );
-  return [BEGIN, CREATE_SCHEMA, ...migrations, definitions, "commit;"].join("\n");
-}
-
-/** One transaction for the slow parts. It builds any index that is not there yet, and writes to that table wait. */
-export function slowScript(): string {
-  const parts = MIGRATIONS.flatMap(({ slow }, index) =>
-    slow
-      ? onlyIf(
-          `(select slow_part_left from stripe_inbox._migrations where version = ${index + 1})`,
-          `${slow.indexes.map(createIfMissing).join("\n")}${slow.afterwards}
-update stripe_inbox._migrations set slow_part_left = false where version = ${index + 1};`,
-        )
-      : [],
-  );
-  return [BEGIN, ...parts, "commit;"].join("\n");
-}
-
-export function createIndex({ name, unique, on }: SlowIndex, how: "concurrently " | "" = ""): string {
-  return `create ${unique ? "unique " : ""}index ${how}if not exists ${name} on ${on}`;
-}
-
-/** `if not exists` alone would wait for a lock on the table first, and deliveries would wait behind it. */
-function createIfMissing(index: SlowIndex): string {
-  return `if to_regclass('stripe_inbox.${index.name}') is null then ${createIndex(index)}; end if;`;
+  const afterwards = MIGRATIONS.flatMap((migration) => migration.afterwards ?? []);
+  return [BEGIN, CREATE_SCHEMA, ...migrations, definitions, ...afterwards, "commit;"].join("\n");
 }
 
 function onlyIf(condition: string, sql: string): string {

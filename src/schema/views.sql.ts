@@ -1,5 +1,45 @@
-/** What users may read with SQL. Columns can be added, and none removed. */
+/** The views that start with `_` are private. Users may read the others: columns can be added, and none removed. */
 export const VIEWS = `
+create or replace view stripe_inbox._unfinished as
+select q.id, q.livemode, q.event_seq, q.type, q.handler, q.topic, q.lane, q.kind, q.account, q.object_id, q.customer_id,
+  q.task, q.created_at as first_created_at, coalesce(p.reopened_at, q.created_at) as created_at,
+  case when q.token is not null then 'running' when q.blocked_by = 'person' then 'dead' else 'pending' end as state,
+  q.blocked_by, q.due_at, h.started_at, h.lease_until,
+  case when q.blocked_by = 'person' then p.waiting_since end as finished_at,
+  coalesce(p.attempts, 0) + (q.token is not null)::integer as attempts, coalesce(p.failures, 0) as failures,
+  -- Also if a person's retry has since given it a new start.
+  coalesce(p.failures > 0 or (p.attempts_before_retry > 0 and p.last_error is not null and p.waits_for is null), false)
+    as has_failed,
+  p.last_error, case when q.token is null then p.waits_for end as waits_for, p.waiting_since, p.question
+from stripe_inbox._queue q
+left join stripe_inbox._progress p on p.run_id = q.id
+left join stripe_inbox._held h on h.lane = q.lane and h.run_id = q.id;
+
+create or replace view stripe_inbox._runs as
+select id, livemode, event_seq, type, handler, topic, lane, kind, account, object_id, customer_id, task,
+  first_created_at as created_at, started_at, finished_at, state, null::text as skipped_by, attempts, last_error,
+  blocked_by, case when state = 'pending' then nullif(due_at, 'infinity') end as due_at, waits_for, failures, has_failed
+from stripe_inbox._unfinished
+union all
+select id, livemode, event_seq, type, handler, topic, lane, kind, account, object_id, customer_id, task,
+  created_at, started_at, finished_at, state, skipped_by, attempts, reason,
+  null, null, null, 0, false
+from stripe_inbox._history;
+
+-- The payments that an event or a list has shown, and whose refresh has not yet given them their run.
+create or replace view stripe_inbox._shown_payments as
+select distinct on (r.object_id, r.kind, r.livemode, r.account, follower.handler)
+  r.kind, r.object_id as id, r.livemode, r.account, r.customer_id, follower.handler collate "C", r.id as run_id,
+  r.state, r.last_error, shows.amount, shows.currency, to_timestamp(shows."paidAt") as paid_at
+from stripe_inbox._unfinished r,
+  jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8),
+  jsonb_to_recordset(r.task -> 'followers') as follower (handler text, type text, "unlessHistory" boolean)
+where r.type = 'refresh' and r.task ? 'shows' and follower.type = 'payment'
+  and not stripe_inbox.has_had_payment(r.livemode, follower.handler, r.kind, r.object_id, null)
+  and (follower."unlessHistory" is not true or 'history' <> stripe_inbox.standing_of_payment(
+    r.livemode, follower.handler, r.account, r.kind, r.object_id, shows."paidAt"))
+order by r.object_id, r.kind, r.livemode, r.account, follower.handler, r.state <> 'dead';
+
 create or replace view stripe_inbox.events as
 select e.id, e.type, e.livemode, e.account, e.object_id, e.customer_id, e.created_at, e.received_at, e.source,
   e.deliveries, b.body,
@@ -11,16 +51,18 @@ join stripe_inbox._bodies b on b.event_seq = e.seq;
 
 create or replace view stripe_inbox.runs as
 select r.id, e.id as event_id, r.livemode, r.handler, r.object_id, r.customer_id, r.state, r.attempts, r.last_error,
-  r.created_at, case when r.state = 'pending' then nullif(r.due_at, 'infinity') end as due_at, r.finished_at,
-  (select user_id from stripe_inbox._run_users where run_id = r.id) as user_id,
-  case when r.state = 'pending' then r.waits_for end as waits_for
+  r.created_at, r.due_at, r.finished_at, (select user_id from stripe_inbox._run_users where run_id = r.id) as user_id,
+  r.waits_for, r.type, r.blocked_by
 from stripe_inbox._runs r
-left join stripe_inbox._events e on e.seq = r.event_seq;
+left join stripe_inbox._events e on e.seq = r.event_seq
+where r.type <> 'chore';
 
 create or replace view stripe_inbox.attempts as
-select run_id, number, outcome, error, started_at, finished_at from stripe_inbox._attempts
+select run_id, number, outcome, error, started_at, finished_at from stripe_inbox._attempts a
+where not exists (select from stripe_inbox._runs where id = a.run_id and type = 'chore')
 union all
-select id, attempts, 'running', null, started_at, null from stripe_inbox._runs where state = 'running';
+select id, attempts, 'running', null, started_at, null from stripe_inbox._unfinished
+where state = 'running' and type <> 'chore';
 
 create or replace view stripe_inbox.objects as
 select kind, id, livemode, nullif(account, '') as account, customer_id, data, deleted, fetched_at
@@ -42,12 +84,31 @@ from stripe_inbox.objects, lateral (
 where kind = 'subscription' and not deleted;
 
 create or replace view stripe_inbox.payments as
-select p.kind, p.id, p.livemode, nullif(p.account, '') as account, p.customer_id, coalesce(u.user_id, p.user_id) as user_id,
-  p.amount, p.currency, p.paid_at, p.handler, p.run_id,
-  case coalesce(r.state, p.state) when 'done' then 'handled' when 'pending' then 'waiting' when 'running' then 'waiting'
-    else coalesce(r.state, p.state) end as status,
-  coalesce(r.last_error, p.reason) as reason
-from stripe_inbox._payments p
-left join stripe_inbox._runs r on r.id = p.run_id
-left join stripe_inbox._run_users u on u.run_id = p.run_id;
+select kind, id, livemode, account, customer_id, user_id, amount, currency, paid_at, handler, run_id,
+  case state when 'done' then 'handled' when 'pending' then 'waiting' when 'running' then 'waiting' else state end
+    as status,
+  reason
+from (
+  select p.kind, p.id, p.livemode, nullif(p.account, '') as account, p.customer_id,
+    coalesce(u.user_id, p.user_id) as user_id, p.amount, p.currency, p.paid_at, p.handler, p.run_id,
+    coalesce(waiting.state, finished.state, p.state) as state,
+    coalesce(waiting.last_error, finished.reason, p.reason) as reason
+  from stripe_inbox._payments p
+  left join stripe_inbox._unfinished waiting on waiting.id = p.run_id
+  left join stripe_inbox._history finished on finished.id = p.run_id
+  left join stripe_inbox._run_users u on u.run_id = p.run_id
+  union all
+  select kind, id, livemode, account, customer_id, null, amount, currency, paid_at, handler, run_id, state, last_error
+  from stripe_inbox._shown_payments shown
+  where not exists (
+    select from stripe_inbox._payments p
+    where p.id = shown.id and p.kind = shown.kind and p.livemode = shown.livemode and p.handler = shown.handler)) rows;
+
+-- The payments that no run has ended well, however old.
+create or replace view stripe_inbox._unhandled_payments as
+select * from stripe_inbox.payments where run_id = any (array(
+  select id from stripe_inbox._queue where type = 'payment' or (type = 'refresh' and task ? 'shows')))
+union all
+select * from stripe_inbox.payments
+where status = 'missing' and id = any (array(select id from stripe_inbox._payments where state = 'missing'));
 `;

@@ -4,7 +4,7 @@ import type { ClaimedRun } from "../queue/run.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import type { Failure } from "./started-steps.js";
-import { isRunLost } from "./steps.sql.js";
+import { isRunLost } from "../util/errors.js";
 
 /** The failure that a handler has caught and not passed on, if any. `thrown` is missing if the handler has returned. */
 export function caughtFailure(failures: readonly Failure[], thrown?: { error: unknown }): Failure | undefined {

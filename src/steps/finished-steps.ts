@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { STEPS_CHANGED } from "../operate/retry.sql.js";
 import type { ClaimedRun, FinishedStep } from "../queue/run.js";
 import type { StepKey, StepRecord } from "./steps.sql.js";
 import { asUuid } from "../util/text.js";
@@ -40,7 +39,7 @@ export class FinishedSteps {
       this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayHaveMoved(other));
     if (moved)
       return (
-        `${STEPS_CHANGED} Another version of "${moved.handler}" has finished "${name}" for this event or payment, ` +
+        `The steps have changed. Another version of "${moved.handler}" has finished "${name}" for this event or payment, ` +
         "and the step may have moved between the two handlers. If it should run again, retry, and if not, dismiss."
       );
 
@@ -53,7 +52,7 @@ export class FinishedSteps {
     if (!step) return undefined;
     const earlier = step.name === null ? "a step with a once key" : `"${step.name}"`;
     return (
-      `${STEPS_CHANGED} An earlier attempt finished ${earlier}, and this code has reached "${name}" ` +
+      `The steps have changed. An earlier attempt finished ${earlier}, and this code has reached "${name}" ` +
       `without asking for it. If that is its new name, deploy the old name and retry. If "${name}" should run, retry.`
     );
   }

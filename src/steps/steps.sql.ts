@@ -1,15 +1,6 @@
-import { codeOf } from "../util/errors.js";
 import { storable } from "../util/text.js";
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
-
-/** The SQLSTATE with which the fence refuses a displaced attempt. */
-const NOT_HELD = "SI001";
-
-/** Whether the error says that another attempt has taken the run over. */
-export function isRunLost(error: unknown): boolean {
-  return codeOf(error) === NOT_HELD || codeOf(error) === "run_lost";
-}
 
 /** A finished step is recorded under its name within the run, or under the hash of its once key. */
 export type StepKey = { name: string; once: null } | { name: null; once: string };
@@ -21,7 +12,7 @@ export const STEP_FUNCTIONS = `
 -- The fence. Until the transaction ends, nobody can settle or rescue the run, though its lease can be renewed.
 create or replace function stripe_inbox.hold_run(p_run bigint, p_token uuid) returns void language plpgsql set enable_seqscan = off as $$
 begin
-  perform from stripe_inbox._runs where id = p_run and token = p_token for key share;
+  perform from stripe_inbox._queue where id = p_run and token = p_token for key share;
   if not found then raise 'This attempt no longer holds its run.' using errcode = 'SI001'; end if;
 end $$;
 
@@ -47,7 +38,7 @@ begin
   end if;
   if p_once is null then
     insert into stripe_inbox._steps (run_id, name, result, code)
-    select id, p_name, p_result, p_code from stripe_inbox._runs where id = p_run and token = p_token for key share;
+    select id, p_name, p_result, p_code from stripe_inbox._queue where id = p_run and token = p_token for key share;
     if found then return; end if;
   end if;
   perform stripe_inbox.finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
@@ -65,13 +56,13 @@ begin
 
   if v_once.finished_at is not null then
     return query select 'finished', v_once.result, v_once.redone;
-  elsif exists (select from stripe_inbox._runs where id = v_once.run_id and token = v_once.token and token <> p_token) then
+  elsif exists (select from stripe_inbox._queue where id = v_once.run_id and token = v_once.token and token <> p_token) then
     return query select 'busy', null, v_once.redone;
   else
     update stripe_inbox._once
     set run_id = p_run, token = p_token, name = p_name, owner = (
       select stripe_inbox.erasure_key(livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
-      from stripe_inbox._runs where id = p_run)
+      from stripe_inbox._queue where id = p_run)
     where key = p_key;
     return query select 'reserved', null, v_once.redone;
   end if;

@@ -4,8 +4,8 @@ import { openTransaction, scope } from "../queue/scope.js";
 import type { Services } from "../app/services.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
-import { endAsDead } from "../queue/run.js";
-import { assertHeld, finishStep, isRunLost, reserveOnce, type StepKey, type StepRecord } from "./steps.sql.js";
+import { endAsDead } from "../queue/settle.sql.js";
+import { assertHeld, finishStep, reserveOnce, type StepKey, type StepRecord } from "./steps.sql.js";
 import {
   boundsFor,
   commitOnce,
@@ -14,12 +14,13 @@ import {
   type Bounds,
   type TransactionWork,
 } from "./transactions.sql.js";
-import { InboxError } from "../util/errors.js";
+import { InboxError, isRunLost } from "../util/errors.js";
 import { at, textAt, toJson } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
 import type { Transaction, Via } from "../util/transaction.js";
 import { FinishedSteps } from "./finished-steps.js";
 import type { HandlerCode } from "./handler-code.js";
+import { subjectOfRun } from "./subject.js";
 import { Decision } from "../queue/outcomes.js";
 import { throwIfFailure } from "./returned-failure.js";
 import { StartedSteps } from "./started-steps.js";
@@ -176,7 +177,7 @@ export class Steps {
       await sleep(waitMs, undefined, { signal: attempt.signal });
     }
     const problem = redone === 0 && (await this.#finished.whyNotToStart(text, attempt.signal));
-    if (problem) return this.decide(new Decision("giveUp", problem));
+    if (problem) return this.decide(new Decision("ask", problem, 0, { question: "steps_changed" }));
 
     const step = { ...key, code: this.runner.code.ofStep(text) };
     const result = await perform(step, redone);
@@ -215,8 +216,8 @@ export class Steps {
 
   #idempotencyKey({ name, once }: StepKey, redone: number): string {
     const { db } = this.services;
-    const { handler, eventId, task, account, objectId } = this.attempt.run;
-    const subject = task ? `${account} ${objectId} ${task.version}` : eventId;
+    const { run } = this.attempt;
+    const [handler, subject] = run.keysOf ?? [run.handler, subjectOfRun(run)];
     return once
       ? digest(db.schema, once, ...(redone > 0 ? [redone] : []))
       : digest(db.schema, db.livemode, handler, subject, name, redone);

@@ -144,10 +144,10 @@ async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<T
   const checked = checkedClients.get(via.client ?? via);
   if (checked?.db === db) return checked.role;
 
-  const sql = db.inline("select current_setting('role') as role from stripe_inbox._runs where id = $1 and token = $2", [
-    run.id,
-    run.token,
-  ]);
+  const sql = db.inline(
+    "select current_setting('role') as role from stripe_inbox._queue where id = $1 and token = $2",
+    [run.id, run.token],
+  );
   const [found] = await via
     .transact((_, execute) => execute<{ role: string }>(sql), bounds.statementMs)
     .catch((error: unknown) => (/does not exist/.test(describeError(error)) ? [] : Promise.reject(error)));

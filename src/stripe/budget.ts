@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit, { type LimitFunction } from "p-limit";
-import { InboxError } from "../util/errors.js";
+import { RateLimited } from "../util/errors.js";
 
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 30_000;
@@ -8,7 +8,7 @@ const LONGEST_PAUSE_MS = 30_000;
 /** How many turns a read may take ahead of the steady rate. Whoever may go further ahead goes first. */
 const TURNS_AHEAD = { usual: 2, page: 3, urgent: 5, awaited: 7 };
 
-export type Haste = keyof typeof TURNS_AHEAD;
+export type ReadPriority = keyof typeof TURNS_AHEAD;
 
 /** Takes the next turn, unless that is more than `aheadMs` away. Resolves to how long to wait before asking again, or 0. */
 export type TakeTurn = (name: string, turnMs: number, aheadMs: number) => Promise<number>;
@@ -16,16 +16,9 @@ export type TakeTurn = (name: string, turnMs: number, aheadMs: number) => Promis
 export interface Turn {
   /** Reads of one name share a limit. */
   name: string;
-  haste: Haste;
+  priority: ReadPriority;
   deadline: number;
   signal?: AbortSignal;
-}
-
-/** A read would have to wait longer than its caller can. */
-export class RateLimited extends InboxError {
-  constructor(readonly waitMs: number) {
-    super("rate_limited", "Reads from Stripe are waiting for its rate limit.");
-  }
 }
 
 /** Rations reads: so many a second, and none for a while after a 429. */
@@ -43,9 +36,9 @@ export class Budget {
     private readonly shared: () => TakeTurn | undefined = () => undefined,
   ) {}
 
-  async take({ name, haste, deadline, signal }: Turn): Promise<void> {
+  async take({ name, priority, deadline, signal }: Turn): Promise<void> {
     const [turnMs, shared] = [1000 / this.perSecond, this.shared()];
-    const aheadMs = TURNS_AHEAD[haste] * turnMs;
+    const aheadMs = TURNS_AHEAD[priority] * turnMs;
     const ask = async (): Promise<number> => {
       if (Date.now() < this.#pausedUntil) return this.#pausedUntil - Date.now();
       if (turnMs === 0) return 0;
@@ -53,7 +46,7 @@ export class Budget {
       return shared ? shared(name, turnMs, aheadMs).catch(alone) : alone();
     };
 
-    const key = `${name} ${haste} ${shared !== undefined}`;
+    const key = `${name} ${priority} ${shared !== undefined}`;
     const line = this.#lines.get(key) ?? pLimit(1);
     this.#lines.set(key, line);
     const lineMs = line.pendingCount * turnMs;

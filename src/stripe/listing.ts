@@ -1,3 +1,4 @@
+import * as z from "zod";
 import { codeOf } from "../util/errors.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
 import { ENTITLEMENTS, type Kind } from "./kinds.js";
@@ -9,10 +10,8 @@ import type { Reader, ReadOptions } from "./reader.js";
 export const MAX_EXPAND_DEPTH = 4;
 
 /** A kind can take several lists. This is a page's place in them. */
-export interface ListPlace {
-  list: number;
-  after?: string;
-}
+export const listPlace = z.object({ list: z.number(), after: z.string().optional() });
+export type ListPlace = z.output<typeof listPlace>;
 
 export interface Listing<K extends Kind = Kind> {
   kind: K;

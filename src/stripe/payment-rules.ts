@@ -1,7 +1,6 @@
 import type { Envelope } from "../events/envelope.js";
 import { inBothFormats, snapshotTypeOf } from "./kinds.js";
-import { at, textAt, type JsonObject } from "../util/json.js";
-import { digest } from "../util/text.js";
+import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 
 /** The kinds of object in which money moves. */
 export type PaymentKind = "checkout.session" | "invoice" | "payment_intent" | "refund" | "dispute";
@@ -84,6 +83,21 @@ export function eventsAboutPayment(kind: PaymentKind): string[] {
   return inBothFormats([...PAYMENT_RULES[kind].events, ...PAYMENT_RULES[kind].alsoReportedBy]);
 }
 
+/** The kind of payment that events of this type can report, if any. */
+export function kindReportedBy(type: string): PaymentKind | undefined {
+  return PAYMENT_KINDS.findLast((kind) => eventsAboutPayment(kind).includes(type));
+}
+
+/** Events of these types can come before the money has moved, and only their object tells. */
+const MAY_BE_EARLY = /^(checkout\.session\.completed|charge\.(succeeded|dispute\.closed)|.*refund\.(created|updated))$/;
+
+/** For an event that can report a payment: whether it shows for certain that the money had moved. */
+export function showsMoneyMoved({ type, event, kind }: Envelope): boolean {
+  const object = at(event, "data", "object");
+  if (!MAY_BE_EARLY.test(snapshotTypeOf(type))) return true;
+  return isObject(object) && (isPaymentKind(kind) ? PAYMENT_RULES[kind].isPaid(object) : object.captured !== false);
+}
+
 /** When the money moved, in Unix seconds. Unless its payment is expanded, an object may only know when it was made. */
 export function paidAtOf(object: unknown): number {
   const payment = at(object, "object") === "checkout.session" ? at(object, "payment_intent") : object;
@@ -104,7 +118,10 @@ export function moneyOf(kind: PaymentKind, object: JsonObject): { amount: number
   };
 }
 
-/** Kept for good, so that a handler runs once for a payment. Format 1 fixed how a Checkout Session's is made. */
-export function paymentKey(livemode: boolean, handler: string, kind: PaymentKind, id: string): string {
-  return digest(kind === "checkout.session" ? "checkout" : kind, livemode, handler, id);
+/** The payment in an event that reports one, unless its snapshot is unpaid. A thin event does not tell the amount. */
+export function paymentShownBy({ event, created }: Envelope) {
+  const object = at(event, "data", "object");
+  const paidAt = created.getTime() / 1000;
+  if (!isObject(object) || !isPaymentKind(object.object)) return { amount: 0, currency: null, paidAt };
+  return PAYMENT_RULES[object.object].isPaid(object) ? { ...moneyOf(object.object, object), paidAt } : undefined;
 }

@@ -2,7 +2,7 @@ import Stripe from "stripe";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { digest } from "../util/text.js";
-import { Budget, type Haste } from "./budget.js";
+import { Budget, type ReadPriority } from "./budget.js";
 import { KINDS, type Kind } from "./kinds.js";
 import { SDK_MAJOR, SDK_VERSION, versionFor } from "./versions.js";
 
@@ -14,7 +14,7 @@ export interface ReadOptions {
   patienceMs: number;
   signal?: AbortSignal;
   /** Default: the caller's. */
-  haste?: Haste;
+  priority?: ReadPriority;
   /** Default: the SDK's. */
   apiVersion?: string;
 }
@@ -22,7 +22,7 @@ export interface ReadOptions {
 interface Pace {
   budget: Budget;
   livemode: boolean;
-  hasteOfCaller: () => Haste;
+  priorityOfCaller: () => ReadPriority;
 }
 
 /** Reads from Stripe, within its rate limits, as plain JSON. */
@@ -69,17 +69,20 @@ export class Reader {
   }
 
   /** Null when Stripe has nothing at this path. */
-  async get(path: string, { account, patienceMs, signal, apiVersion, haste }: ReadOptions): Promise<JsonObject | null> {
+  async get(
+    path: string,
+    { account, patienceMs, signal, apiVersion, priority }: ReadOptions,
+  ): Promise<JsonObject | null> {
     this.requireKey("Reading from Stripe");
     if (!isApiPath(path))
       throw new InboxError("not_fetchable", `${JSON.stringify(path)} is not a path of Stripe's API.`);
     const deadline = Date.now() + patienceMs;
-    const { budget, livemode, hasteOfCaller } = this.pace;
+    const { budget, livemode, priorityOfCaller } = this.pace;
     // Stripe allows 25 reads a second in all of a sandbox, and live for each endpoint.
     const name = `${account ?? ""} ${livemode ? path.split(/[/?]/)[2] : ""}`;
     for (;;) {
       signal?.throwIfAborted();
-      await budget.take({ name, haste: haste ?? hasteOfCaller(), deadline, signal });
+      await budget.take({ name, priority: priority ?? priorityOfCaller(), deadline, signal });
       try {
         const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
           ...(account && this.#scope(account, path)),

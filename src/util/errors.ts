@@ -3,8 +3,6 @@ import { textAt } from "./json.js";
 export type ErrorCode =
   | "account_revoked"
   | "attempt_ended"
-  | "busy"
-  | "chore_lost"
   | "database_tls"
   | "duplicate_step"
   | "error_caught"
@@ -55,7 +53,22 @@ export class InboxError extends Error {
   }
 }
 
+/** A read would have to wait longer than its caller can. */
+export class RateLimited extends InboxError {
+  constructor(readonly waitMs: number) {
+    super("rate_limited", "Reads from Stripe are waiting for its rate limit.");
+  }
+}
+
 /** The `code` of an inbox, Node, PostgreSQL or Stripe error. */
 export function codeOf(error: unknown): string | undefined {
   return textAt(error, "code") ?? undefined;
+}
+
+/** The SQLSTATE with which the fence refuses a displaced attempt. */
+const NOT_HELD = "SI001";
+
+/** Whether the error says that another attempt has taken the run over. */
+export function isRunLost(error: unknown): boolean {
+  return codeOf(error) === NOT_HELD || codeOf(error) === "run_lost";
 }

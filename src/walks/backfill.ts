@@ -1,10 +1,11 @@
-import type { Follow, Target } from "../routing/refreshes.js";
+import type { Follower, Target } from "../routing/refreshes.js";
 import type { Services } from "../app/services.js";
-import { readFact, removeFact, writeFact } from "../db/facts.sql.js";
+import { endChore, readPlace, savePlace } from "../queue/chores.sql.js";
+import { BACKFILL } from "../routing/chores.js";
 import { hasExpansions, isErased, readCopy } from "../copy/objects.sql.js";
 import { writeCopy } from "../copy/write.sql.js";
 import type { Kind } from "../stripe/kinds.js";
-import { listObjects, patientRead } from "../stripe/listing.js";
+import { listObjects, listPlace, patientRead } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { queueRefresh } from "../copy/queue.js";
@@ -17,26 +18,26 @@ export interface Backfill {
   run: string[];
 }
 
-/** Copies every object of a kind, going on from where an interrupted backfill stopped. Yields each page when it is stored. */
+/** Copies every object of a kind, going on from where an interrupted backfill stopped. Yields each stored page. */
 export async function* backfill(services: Services, job: Backfill): AsyncGenerator<JsonObject[]> {
   const { db, reader, registry } = services;
   const { kind, account, run } = job;
-  const follows = registry
-    .follows(kind, account)
+  const followers = registry
+    .followers(kind, account)
     .filter(({ handler }) => run.includes(handler))
     // An `onChange` handler runs on each, changed or not. A payment handler never runs twice.
-    .map((follow) => ({ ...follow, replayed: follow.trigger === "change" }));
-  const fact = `backfill place ${JSON.stringify([kind, account, run])}`;
-  const place = JSON.parse((await readFact(db, fact)) ?? "null") ?? undefined;
+    .map((follower) => ({ ...follower, replayed: follower.type === "change" }));
+  const chore = { handler: BACKFILL, topic: `chore ${JSON.stringify(run)};`, kind, account };
+  const place = listPlace.optional().parse((await readPlace(db, chore)).place);
 
   const read = patientRead(account);
   for await (const page of listObjects(reader, { kind, read, livemode: db.livemode, place })) {
     for (const object of page.objects)
-      await take(services, { kind, id: String(object.id), account }, object, { read, follows });
-    await writeFact(db, fact, JSON.stringify(page.place));
+      await take(services, { kind, id: String(object.id), account }, object, { read, followers });
+    await savePlace(db, chore, { place: page.place });
     yield page.objects;
   }
-  await removeFact(db, fact);
+  await endChore(db, chore);
 }
 
 /** A listed object may already be out of date, so it only ever fills a gap. All else is left to a refresh. */
@@ -44,12 +45,12 @@ async function take(
   services: Services,
   target: Target,
   object: JsonObject,
-  how: { read: ReadOptions; follows: Follow[] },
+  how: { read: ReadOptions; followers: Follower[] },
 ): Promise<void> {
   const { db } = services;
   const write = await toWrite(services, target, object, how);
   if ((await writeCopy(db, null, write)) || (await isErased(db, object))) return;
   const copy = await readCopy(db, target);
   const same = copy?.fingerprint === write.fingerprint && hasExpansions(copy, write.expanded ?? []);
-  if (!same || write.followers.length > 0) await queueRefresh(services, target, { follows: how.follows });
+  if (!same || write.followers.length > 0) await queueRefresh(services, target, { followers: how.followers });
 }

@@ -1,118 +1,82 @@
+import * as z from "zod";
+import type { Services } from "../app/services.js";
 import { comparePage, repair } from "../copy/verify.js";
 import { lastKnownChange } from "../copy/writes.js";
-import type { Handler } from "../routing/handler.js";
-import { routeOfFollow } from "../routing/refreshes.js";
-import { doChore } from "../queue/chore.js";
-import type { Services } from "../app/services.js";
-import { readConnectedSince } from "./accounts.sql.js";
-import { readFact, writeFact } from "../db/facts.sql.js";
 import { noteMissing } from "../payments/payments.sql.js";
+import { listPayments, queuePayment, type PaymentList } from "../payments/reconcile.js";
+import type { Chore } from "../queue/chores.sql.js";
+import { routeOfFollower } from "../routing/refreshes.js";
+import { isCovered, type Route } from "../routing/routes.js";
 import { connectedAt } from "../stripe/events.js";
-import { listObjects, patientRead, type ListPlace } from "../stripe/listing.js";
-import { codeOf } from "../util/errors.js";
-import { digest, plural } from "../util/text.js";
-import { listPayments, queuePayment, readableAccounts, type PaymentList } from "../payments/reconcile.js";
-import { paymentFollows } from "../copy/payment-rows.js";
-import { PAYMENT_KINDS, type PaymentKind } from "../stripe/payment-rules.js";
+import { listObjects, listPlace, patientRead, type ListPlace } from "../stripe/listing.js";
+import { isPaymentKind } from "../stripe/payment-rules.js";
+import { plural } from "../util/text.js";
+import { readConnectedSince } from "./accounts.sql.js";
+import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { placesOfAllVersions } from "./chores.sql.js";
 
-export const RECONCILIATION = "reconciliation";
-const DAY = 24 * 3600;
-/** How often a process looks whether a list is due. After a failure, it goes on this much later. */
-const LOOK_EVERY_MS = 10 * 60_000;
+/** Less than a day, since a daily schedule can fire anywhere within its hour, and clocks change in spring. */
+const EVERY_SECONDS = 22 * 3600;
 /** The newest payments are left to their deliveries, which are still on the way. */
 const HOLD_BACK_SECONDS = 60;
 
-/** How far the round has come in one list. Times are in Unix seconds. */
-interface Progress {
-  /** When the last whole pass began. */
-  checkedAt?: number;
+/** Times are in Unix seconds. */
+const roundPlace = z.object({
+  ...passes,
+  /** From when on it has looked. */
+  since: z.number().optional(),
   /** Of the pass that is under way. */
-  beganAt?: number;
-  place?: ListPlace;
-}
+  beganAt: z.number().optional().transform(unlessFuture),
+  place: listPlace.optional(),
+});
 
-interface RoundList {
-  kind: PaymentKind | "subscription";
-  account: string | null;
-  handlers: string[];
-  /** When the first of those handlers was first seen. */
-  since: number;
-}
-
-/**
- * Once a day, compares Stripe's payments and subscriptions with what the handlers have been given, and queues what is
- * missing. Each list keeps its place, for the handlers that it is checked for, so it can stop at any point.
- */
-export async function reconcileIfDue(services: Services, stop?: AbortSignal): Promise<void> {
-  if (!hasDailyRound(services)) return;
-  if ((await services.ready()).start > Date.now() / 1000 - HOLD_BACK_SECONDS) return;
-
-  await doChore(services, { name: RECONCILIATION, everyMs: LOOK_EVERY_MS, signal: stop }, async (signal) => {
-    const failures: unknown[] = [];
-    let missed = 0;
-    for (const one of await roundLists(services)) {
-      signal.throwIfAborted();
-      // One list's trouble does not keep the others from their turn.
-      missed += await checkIfDue(services, one, signal).catch((error: unknown) => {
-        if (codeOf(error) !== "account_revoked") failures.push(error);
-        return 0;
-      });
-    }
-    if (failures.length > 0) throw failures[0];
-    return missed;
-  });
-}
-
-export function hasDailyRound({ registry }: Services): boolean {
-  return [...registry.handlers.values()].some(isChecked);
-}
-
-function isChecked(handler: Handler): boolean {
-  return handler.trigger === "payment" || (handler.trigger === "change" && handler.kind === "subscription");
-}
-
-async function roundLists(services: Services): Promise<RoundList[]> {
+/** Once a day, compares one list at Stripe with what the handlers have been given, and queues what is missing. */
+export const walkRound: Walk = async function* (services, chore, stored, signal) {
+  const { registry } = services;
+  const { account } = chore;
+  const kind = isPaymentKind(chore.kind) ? chore.kind : "subscription";
+  const followers =
+    kind === "subscription" ? registry.followers(kind, account) : registry.paymentFollowers(kind, account);
+  const routes = followers.map((follower) => routeOfFollower(follower, { kind, account }));
   const history = await services.ready();
-  const accounts = await readableAccounts(services);
-  return accounts.flatMap((account) =>
-    [...PAYMENT_KINDS, "subscription" as const].flatMap((kind) => {
-      const follows =
-        kind === "subscription" ? services.registry.follows(kind, account) : paymentFollows(services, kind, account);
-      const since = Math.min(...follows.map((follow) => history.firstSecond(routeOfFollow(follow, { kind, account }))));
-      return follows.length > 0 ? { kind, account, since, handlers: follows.map(({ handler }) => handler).sort() } : [];
-    }),
+  const first = Math.min(
+    ...routes.map((route) => (kind === "subscription" ? history.firstSecond(route) : history.earliestSecond(route))),
   );
-}
 
-/** Resolves to how many were missed. */
-async function checkIfDue(services: Services, one: RoundList, signal: AbortSignal): Promise<number> {
-  const { db, monitor } = services;
-  const { kind, account, handlers } = one;
-  const fact = `round ${digest(kind, account, ...handlers)}`;
-  const now = Date.now() / 1000;
-  const stored: Progress = JSON.parse((await readFact(db, fact)) ?? "{}");
-  // A time in the future comes from a wrong clock, and must not hold up the next pass.
-  const [checkedAt, beganAt = now] = [stored.checkedAt, stored.beganAt].map((time) =>
-    time !== undefined && time <= now ? time : undefined,
-  );
-  if (checkedAt !== undefined && checkedAt > now - DAY) return 0;
-  if (beganAt < now - DAY) {
-    const message = `The reconciliation of ${kind} has been under way for over a day. Call the cron route more often, or run a worker.`;
-    monitor.alerts.remind({ kind: "chore_failed", message }, RECONCILIATION);
+  const saved =
+    "since" in stored ? roundPlace.parse(stored) : await placeOfOtherVersion(services, chore, routes, first);
+  const { checkedAt, count, beganAt = Date.now() / 1000 } = saved;
+  // A first pass waits until it can cover all the time before the handlers were added.
+  const addedMs = Math.max(...routes.map((route) => history.addedMs(route)));
+  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
+  if (saved.beganAt === undefined && waitMs > 0) {
+    if (!("since" in stored) && checkedAt) yield { ...saved, since: first };
+    return waitMs;
   }
 
   // What a connected account did before it connected is not ours to handle.
-  const since = Math.max(one.since, account ? await connectedSince(services, account, signal) : 0);
-  const pass = { account, since, until: beganAt - HOLD_BACK_SECONDS, checkedAt, place: stored.place, signal };
-  let missed = 0;
-  for await (const page of kind === "subscription"
-    ? checkSubscriptions(services, pass)
-    : checkPayments(services, { ...pass, kind, inSlices: true })) {
-    missed += page.missed;
-    await writeFact(db, fact, JSON.stringify({ checkedAt, beganAt, place: page.place }));
-  }
-  await writeFact(db, fact, JSON.stringify({ checkedAt: beganAt }));
-  return missed;
+  const since = Math.max(first, account ? await connectedSince(services, account, signal) : 0);
+  const pass = { account, since, until: beganAt - HOLD_BACK_SECONDS, checkedAt, place: saved.place, signal };
+  const pages =
+    kind === "subscription"
+      ? checkSubscriptions(services, pass)
+      : checkPayments(services, { ...pass, kind, inSlices: true });
+  let { found = 0 } = saved;
+  for await (const { missed, place } of pages)
+    yield { since: first, checkedAt, count, beganAt, found: (found += missed), place };
+  yield { since: first, checkedAt: beganAt, count: found };
+  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
+};
+
+/** A new version goes on from where another had come that checked this list for the same handlers. */
+async function placeOfOtherVersion(services: Services, chore: Chore, routes: Route[], first: number) {
+  const isStated = routes.some(({ handler }) => services.registry.handlers.get(handler)?.since);
+  const [best] = (await placesOfAllVersions(services.db, chore))
+    .filter(({ routeKeys }) => routes.every((route) => isCovered(route, routeKeys)))
+    .map(({ place }) => roundPlace.parse(place))
+    .filter(({ since }) => (since === undefined ? !isStated : since <= first))
+    .sort((a, b) => (b.checkedAt ?? 0) - (a.checkedAt ?? 0) || (b.beganAt ?? 0) - (a.beganAt ?? 0));
+  return best ?? roundPlace.parse({});
 }
 
 async function connectedSince({ db, reader }: Services, account: string, signal: AbortSignal): Promise<number> {
@@ -122,42 +86,29 @@ async function connectedSince({ db, reader }: Services, account: string, signal:
 type Checked = AsyncGenerator<{ missed: number; place: ListPlace }>;
 
 async function* checkPayments(services: Services, job: PaymentList): Checked {
-  const { db, monitor } = services;
-  const formatOneUntil = Number(await readFact(db, "format 1 until"));
+  const history = await services.ready();
   for await (const { payments, place } of listPayments(services, job)) {
-    const missing = payments.filter(({ status }) => status === "missing");
-    // What 0.1.0 missed may since have been put right by hand, so it is only reported.
-    const [old, recent] = [true, false].map((isOld) =>
-      missing.filter(({ paidAt }) => paidAt.getTime() / 1000 < formatOneUntil === isOld),
-    );
-    const alert = async (found: typeof missing = [], next: string): Promise<void> => {
-      const fresh = await noteMissing(
-        db,
-        job.kind,
-        job.account,
-        found.map((payment) => ({ ...payment, paidAt: payment.paidAt.getTime() / 1000 })),
-      );
-      // What is only reported is reported once. What is queued is news even if a person's `reconcile` has seen it.
-      const count = found === old ? fresh : found.length;
-      const [{ handler, id } = { handler: "", id: "" }] = found;
-      if (count > 0)
-        monitor.alerts.raise(
-          {
-            kind: "payment_missed",
-            handler,
-            count,
-            message: `"${handler}" never got ${plural(count, "payment")}, such as ${id}. ${next}`,
-          },
-          next,
-        );
-    };
-    await alert(
-      old,
-      `They are from before the upgrade. If nobody has handled them by hand, run \`stripe-inbox reconcile --since ${job.since} --repair\`.`,
-    );
-    await alert(recent, "They have now been queued. Run `stripe-inbox doctor` to check the endpoint.");
-    for (const payment of recent ?? []) await queuePayment(services, payment);
-    yield { missed: missing.length, place };
+    const withoutRun = payments.filter(({ status }) => status === "missing");
+    // One from before the handler was added is no sign of a broken endpoint. Its run finds out what became of it.
+    const missed = withoutRun.filter(({ handler, paidAt }) => {
+      const route = routeOfFollower({ handler, type: "payment" }, job);
+      return paidAt.getTime() / 1000 >= Math.max(Math.floor(history.addedMs(route) / 1000), history.firstSecond(route));
+    });
+    await noteMissing(services.db, missed);
+    for (const payment of withoutRun) await queuePayment(services, payment);
+    const [example] = missed;
+    if (example) {
+      const message =
+        `"${example.handler}" never got ${plural(missed.length, "payment")}, such as ${example.id}. ` +
+        "They have now been queued. Run `stripe-inbox doctor` to check the endpoint.";
+      services.monitor.alerts.raise({
+        kind: "payment_missed",
+        handler: example.handler,
+        count: missed.length,
+        message,
+      });
+    }
+    yield { missed: missed.length, place };
   }
 }
 

@@ -15,7 +15,7 @@ export async function inDeliveredVersion(
   read: ReadOptions,
 ): Promise<NewEvent[]> {
   const isRead = ({ envelope, runs }: NewEvent): boolean =>
-    envelope.apiVersion !== null && runs.some(({ task }) => !task);
+    envelope.apiVersion !== null && runs.some(({ type }) => type === "event");
   if (!events.some(isRead)) return events;
   const apiVersion = (await deliveredVersion(db)) ?? SDK_VERSION;
 
@@ -33,7 +33,9 @@ export async function inDeliveredVersion(
       converted.push({ ...event, body: JSON.stringify({ ...envelope.event, api_version: apiVersion, data }, null, 2) });
       continue;
     }
-    const message = `The recovered event ${envelope.id} is in API version ${envelope.apiVersion}, where deliveries are in ${apiVersion}, and its object cannot be fetched. Check what its handlers made of it.`;
+    const message =
+      `The recovered event ${envelope.id} is in API version ${envelope.apiVersion}, where deliveries are in ` +
+      `${apiVersion}, and its object cannot be fetched. Check what its handlers made of it.`;
     monitor.alerts.raise({ kind: "api_version", eventId: envelope.id, message }, "recovery");
     converted.push(event);
   }

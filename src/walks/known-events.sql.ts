@@ -13,7 +13,8 @@ interface KnownEvent {
 /** Those of these events that are stored, by id. */
 export async function findKnown(db: Database, ids: string[]): Promise<Map<string, KnownEvent>> {
   const rows = await db.query<KnownEvent & { id: string }>(
-    `select id, source, array(select handler from stripe_inbox._runs where event_seq = e.seq and task is null) as handlers,
+    `select id, source,
+       array(select handler from stripe_inbox._runs where event_seq = e.seq and type = 'event') as handlers,
        not exists (select from stripe_inbox._bodies where event_seq = e.seq) as forgotten
      from stripe_inbox._events e where livemode = $1 and id = any ($2)`,
     [db.livemode, ids],
@@ -24,9 +25,11 @@ export async function findKnown(db: Database, ids: string[]): Promise<Map<string
 /** The formats in which Stripe has delivered events about v1 objects, which are those that come in both. */
 export async function deliveredFormats(db: Database): Promise<Format[]> {
   const rows = await db.query<{ format: Format }>(
-    `(select 'snapshot' as format from stripe_inbox._events where livemode = $1 and type < 'v1.' and deliveries > 0 order by type limit 1)
+    `(select 'snapshot' as format from stripe_inbox._events
+      where livemode = $1 and type < 'v1.' and deliveries > 0 order by type limit 1)
      union all
-     (select 'thin' from stripe_inbox._events where livemode = $1 and type like 'v1.%' and deliveries > 0 order by type limit 1)`,
+     (select 'thin' from stripe_inbox._events
+      where livemode = $1 and type like 'v1.%' and deliveries > 0 order by type limit 1)`,
     [db.livemode],
   );
   return rows.map((row) => row.format);
@@ -45,7 +48,8 @@ export async function cameAsThin(db: Database, { type, objectId, created }: Enve
 /** The API version of the newest snapshot event that Stripe has delivered. */
 export async function deliveredVersion(db: Database): Promise<string | null> {
   const [newest] = await db.queryAside<{ body: string }>(
-    `select body from stripe_inbox._events e, lateral (select body from stripe_inbox._bodies where event_seq = e.seq limit 1) b
+    `select body from stripe_inbox._events e,
+       lateral (select body from stripe_inbox._bodies where event_seq = e.seq limit 1) b
      where livemode = $1 and source = 'webhook' and type < 'v1.' order by received_at desc limit 1`,
     [db.livemode],
   );

@@ -1,41 +1,29 @@
 import * as z from "zod";
-import { REFRESH } from "../routing/refreshes.js";
 import type { Services } from "../app/services.js";
-import {
-  BURST,
-  handOutPage,
-  keepParked,
-  parkRefreshes,
-  queuePager,
-  savePager,
-  timeNow,
-  unparkRefreshes,
-} from "../copy/pages.sql.js";
+import { blockForPages, BURST, handOutPage, keepBlocked, stopWaitingForPages, timeNow } from "../copy/pages.sql.js";
+import { isSurveyed, surveyKind } from "../copy/surveys.js";
+import { savePlace } from "../queue/chores.sql.js";
 import type { ClaimedRun } from "../queue/run.js";
-import { RateLimited } from "../stripe/budget.js";
-import { ENTITLEMENTS, type Kind } from "../stripe/kinds.js";
-import { isTooDeepToList, listAll } from "../stripe/listing.js";
+import { parseKind, type Kind } from "../stripe/kinds.js";
+import { listAll, listPlace } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { RateLimited } from "../util/errors.js";
 import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { isSurveyed, survey, surveyKind } from "../copy/surveys.js";
+import { SLICE_MS, type Walk } from "./chore.js";
+import { survey } from "./survey.js";
 
-const LOOK_EVERY_MS = 1000;
-/** A pager works this long at a time, so that a serverless process can end. */
-const SLICE_MS = 2000;
 /** After this many failures in a row, a pager gives a list up, and what it needs from it is fetched singly. */
 const MAX_FAILURES = 3;
 /** The rate limit counts as a failure once it has let no page through for this long. */
-const MAX_LIMITED_MS = 120_000;
-/** Stripe lists these only by customer. */
-const UNLISTED: Kind[] = [ENTITLEMENTS, "payment_method"];
+const MAX_RATE_LIMITED_MS = 120_000;
 
 /** How far a pager has come. It is stored with its run. */
-export const pagerProgress = z.object({
-  /** When the oldest parked refresh's event happened, in Unix seconds. */
+const pagerProgress = z.object({
+  /** When the oldest blocked refresh's event happened, in Unix seconds. */
   since: z.number().default(() => Date.now() / 1000),
   failures: z.number().default(0),
-  limitedSince: z.number().optional(),
+  rateLimitedSince: z.number().optional(),
   /** The surveys to make first, how many of them are over, and how many pages they may still cost. */
   surveys: z.array(surveyKind).default([]),
   surveysOver: z.number().default(0),
@@ -45,56 +33,33 @@ export const pagerProgress = z.object({
     .object({
       list: z.number(),
       credit: z.number(),
-      place: z.object({ list: z.number(), after: z.string().optional() }).optional(),
+      place: listPlace.optional(),
     })
     .optional(),
 });
 
 type Progress = z.output<typeof pagerProgress>;
 
-/** Makes a function for refreshes to call as they start. It queues a pager where many of their kind are waiting. */
-export function burstWatcher({ db, reader, newRuns }: Services): (kind: Kind, account: string | null) => Promise<void> {
-  const lookedAt = new Map<Kind, number>();
-  return async (kind, account) => {
-    if (UNLISTED.includes(kind) || isTooDeepToList(reader.expansionsOf(kind))) return;
-    if (Date.now() - (lookedAt.get(kind) ?? 0) < LOOK_EVERY_MS) return;
-    lookedAt.set(kind, Date.now());
-    const task = { kind, follows: [], gone: false, pages: {} };
-    const run = { handler: REFRESH, lane: `pages ${account} ${kind}`, objectId: `pages of ${kind}`, task };
-    if (await queuePager(db, { kind, account }, run)) newRuns.ring();
-  };
-}
-
-/**
- * One slice of a pager's run. It parks the waiting refreshes of a kind, and reads lists for them for as long as that
- * costs fewer reads than fetching each. Resolves to whether it has finished.
- */
-export async function readPages(
-  services: Services,
-  run: ClaimedRun,
-  kind: Kind,
-  progress: Progress,
-  signal: AbortSignal,
-): Promise<boolean> {
-  const { db } = services;
-  const read = { account: run.account, patienceMs: SLICE_MS, haste: "page" as const, signal };
-  const deadline = Date.now() + SLICE_MS;
-  try {
-    for await (const _ of allPages(services, run, kind, progress, read)) {
-      forgetFailures(progress);
-      if (Date.now() >= deadline) return false;
+/** Blocks the waiting refreshes of a kind, and reads lists for them while that costs fewer reads than fetching each. */
+export const walkPages: Walk = async function* (services, run, saved, signal) {
+  const [kind, progress] = [parseKind(run.kind), pagerProgress.parse(saved)];
+  const read = { account: run.account, patienceMs: SLICE_MS, priority: "page" as const, signal };
+  for (let goesOn = true; goesOn;) {
+    try {
+      for await (const _ of allPages(services, run, kind, progress, read)) yield progress;
+      goesOn = false;
+    } catch (error) {
+      signal.throwIfAborted();
+      const waits =
+        error instanceof RateLimited && Date.now() - (progress.rateLimitedSince ??= Date.now()) < MAX_RATE_LIMITED_MS;
+      goesOn = waits || goesOnAfter(error, services, kind, progress);
+      if (goesOn) yield progress;
+      if (waits) throw error;
     }
-  } catch (error) {
-    if (signal.aborted) throw error;
-    if (error instanceof RateLimited && Date.now() - (progress.limitedSince ??= Date.now()) < MAX_LIMITED_MS)
-      throw error;
-    if (goesOnAfter(error, services, kind, progress)) return false;
-  } finally {
-    await savePager(db, run, progress);
   }
-  await unparkRefreshes(db, run);
-  return true;
-}
+  await stopWaitingForPages(services.db, run);
+  return undefined;
+};
 
 /** Counts and logs a failure. A pager that gives up a survey goes on without it. */
 function goesOnAfter(error: unknown, { monitor }: Services, kind: Kind, progress: Progress): boolean {
@@ -113,7 +78,7 @@ function goesOnAfter(error: unknown, { monitor }: Services, kind: Kind, progress
 
 function forgetFailures(progress: Progress): void {
   progress.failures = 0;
-  progress.limitedSince = undefined;
+  progress.rateLimitedSince = undefined;
 }
 
 async function* allPages(
@@ -124,8 +89,8 @@ async function* allPages(
   read: ReadOptions,
 ): AsyncGenerator<void> {
   const { db, reader } = services;
-  if (!progress.listing) await park(services, run, kind, progress);
-  let left = await keepParked(db, run);
+  if (!progress.listing) await block(services, run, kind, progress);
+  let left = await keepBlocked(db, run);
   if (left > 0) yield* makeSurveys(services, progress, read);
 
   const expanded = reader.expansionsOf(kind);
@@ -143,6 +108,7 @@ async function* allPages(
     for await (const page of listAll(reader, { kind, read, livemode: db.livemode, params, place: listing.place })) {
       const served = await handOutPage(db, run, { objects: page.objects, askedAt, expanded });
       services.newRuns.ring();
+      forgetFailures(progress);
       left -= served;
       listing.place = page.place;
       listing.credit = Math.min(listing.credit - 1 + served / 2, Math.max(listing.credit, fullCredit()));
@@ -153,8 +119,8 @@ async function* allPages(
   }
 }
 
-async function park({ db }: Services, run: ClaimedRun, kind: Kind, progress: Progress): Promise<void> {
-  const { since, uncopied, unlinked } = await parkRefreshes(db, run, { kind, account: run.account });
+async function block({ db }: Services, run: ClaimedRun, kind: Kind, progress: Progress): Promise<void> {
+  const { since, uncopied, unlinked } = await blockForPages(db, run);
   progress.since = Math.min(progress.since, since ?? Infinity);
   const questions = {
     "checkout.session": kind === "subscription" || kind === "invoice" ? unlinked : 0,
@@ -164,7 +130,7 @@ async function park({ db }: Services, run: ClaimedRun, kind: Kind, progress: Pro
     progress.surveyPages += questions[one] / 4;
     if (questions[one] >= BURST / 2 && !progress.surveys.includes(one)) progress.surveys.push(one);
   }
-  await savePager(db, run, progress);
+  await savePlace(db, run, progress, run);
 }
 
 async function* makeSurveys(services: Services, progress: Progress, read: ReadOptions): AsyncGenerator<void> {
@@ -172,6 +138,7 @@ async function* makeSurveys(services: Services, progress: Progress, read: ReadOp
     try {
       if (progress.surveyPages > 0 && !(await isSurveyed(services.db, kind, read.account)))
         for await (const _ of survey(services, kind, read)) {
+          forgetFailures(progress);
           if (--progress.surveyPages <= 0) break;
           yield;
         }

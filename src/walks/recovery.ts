@@ -1,195 +1,206 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import type { Envelope } from "../events/envelope.js";
-import type { History } from "../routing/history.js";
-import { topicsOf } from "../routing/registry.js";
-import { isCovered, keyOfRoute, scopeOf, scopesFor, type Route } from "../routing/routes.js";
-import { doChore } from "../queue/chore.js";
+import * as z from "zod";
 import type { Services } from "../app/services.js";
-import {
-  forgetFuturePlaces,
-  hasDisconnected,
-  isLeftBehind,
-  listAccounts,
-  markSwept,
-  markTried,
-  type SweptAccount,
-} from "./accounts.sql.js";
+import { listAccounts } from "../copy/accounts.sql.js";
+import { catchUp } from "../deploys/catch-up.js";
+import type { Envelope } from "../events/envelope.js";
+import { readPlace, savePlace, type Chore } from "../queue/chores.sql.js";
 import { storeEvents, toRow, type NewEvent } from "../receive/store.sql.js";
-import { deliveredFormats } from "./known-events.sql.js";
+import { choreTopic, RECOVERY } from "../routing/chores.js";
+import { topicsOf } from "../routing/registry.js";
+import { isCovered, scopeOf, scopesFor, type Route } from "../routing/routes.js";
 import { subscribedTypes } from "../stripe/destinations.js";
 import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
+import { patientRead } from "../stripe/listing.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { cacheSuccess } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
-import { catchUp } from "../deploys/catch-up.js";
-import { findMissing, type Search } from "./missing-events.js";
-import { SweepPlace } from "./place.js";
+import { readConnectedSince, saveConnectedSince } from "./accounts.sql.js";
+import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { placesOfAllVersions } from "./chores.sql.js";
 import { inDeliveredVersion } from "./event-versions.js";
+import { deliveredFormats } from "./known-events.sql.js";
+import { findMissing } from "./missing-events.js";
+import { scheduleChores } from "./schedule.js";
 
-export const RECOVERY = "recovery";
-const EVERY_MS = 15 * 60_000;
+const EVERY_SECONDS = 15 * 60;
 /** A platform may have thousands of accounts, and each costs a read. */
 const CONNECTED_EVERY_SECONDS = 4 * 3600;
-/** Each sweep goes back this far behind the last: events can be listed late, and old code may have swept during a deploy. */
+/** Each pass goes back this far behind the last, since Stripe can list an event late. */
 const OVERLAP_SECONDS = 3600;
-/** An automatic sweep leaves the newest events to their deliveries, which are still on the way. */
+/** A scheduled pass leaves the newest events to their deliveries, which are still on the way. */
 const HOLD_BACK_SECONDS = 60;
 /** A span is held in memory to be stored oldest first. It has at most so many events, to fit in a cron call. */
 const SPAN_EVENTS = 600;
-const PATIENCE_MS = 120_000;
 
-interface Sweep {
-  automatic: boolean;
-  /** In Unix seconds. It overrides the watermark, and when the handlers were first seen. */
-  since?: number;
-  signal: AbortSignal;
-  subscribed: Search["subscribed"];
-}
+/** Times are in Unix seconds. */
+const recoveryPlace = z.object({
+  ...passes,
+  /** No event before this is missing. */
+  through: z
+    .number()
+    .nullish()
+    .transform((seconds) => unlessFuture(seconds ?? undefined)),
+  /** While a pass is under way: the span to try next. */
+  span: z.object({ from: z.number(), length: z.number() }).optional(),
+});
+type Place = z.output<typeof recoveryPlace>;
 
-/** Finds the events that never arrived, after waiting for any other process that is doing so. Resolves to how many. */
+/** Finds the events of one account that never arrived. */
+export const walkEvents: Walk = async function* (services, chore, saved, signal) {
+  const everySeconds = isConnected(services, chore.account) ? CONNECTED_EVERY_SECONDS : EVERY_SECONDS;
+  let place = recoveryPlace.parse(saved);
+  if (place.span || restMs(place, everySeconds) === 0)
+    for await (place of sweep(services, chore, place, { signal })) yield place;
+  return restMs(place, everySeconds);
+};
+
+/** A pass over all accounts now. `since` reaches into history. Resolves to how many events it found. */
 export async function recover(services: Services, since?: Date): Promise<number> {
-  services.reader.requireKey("Recovery");
-  if (services.registry.patterns.size === 0)
+  const { db, reader, registry, settings } = services;
+  reader.requireKey("Recovery");
+  if (registry.patterns.size === 0)
     throw new InboxError(
       "missing_setting",
       "Recovery looks for the events that handlers need, and this inbox has no handlers.",
     );
   await catchUp(services);
-  for (; ; await sleep(200)) {
-    const recovered = await doChore(services, { name: RECOVERY, everyMs: 0 }, (signal) =>
-      sweep(services, { automatic: false, since: since && Math.floor(since.getTime() / 1000), signal }),
-    );
-    if (recovered !== null) return recovered;
-  }
-}
+  await scheduleChores(services);
 
-/** The same, if there is a key and no process has done it for these handlers in the last 15 minutes. */
-export async function recoverIfDue(services: Services, stop?: AbortSignal): Promise<void> {
-  const { db, reader, registry } = services;
-  if (!reader.hasKey || registry.patterns.size === 0) return;
-  const behind = await isLeftBehind(db, registry.set.routeKeys, EVERY_MS / 1000 + HOLD_BACK_SECONDS);
-  await doChore(services, { name: RECOVERY, everyMs: behind ? 60_000 : EVERY_MS, signal: stop }, (signal) =>
-    sweep(services, { automatic: true, signal }),
-  );
-}
-
-async function sweep(services: Services, asked: Omit<Sweep, "subscribed">): Promise<number> {
-  const how = { ...asked, subscribed: cacheSuccess(() => subscribedTypes(services.reader)) };
-  await forgetFuturePlaces(services.db, Date.now() / 1000 + OVERLAP_SECONDS);
   const failures: unknown[] = [];
   let recovered = 0;
-  for (const account of await listAccounts(services.db)) {
-    how.signal.throwIfAborted();
+  for (const { account, disconnected } of await listAccounts(db, settings.apiKey)) {
+    const chore = { handler: RECOVERY, topic: choreTopic(registry.set.id), kind: "event", account };
+    const { checkedAt, through } = recoveryPlace.parse(await readPlace(db, chore));
+    const how = { byHand: true, since: since && Math.floor(since.getTime() / 1000) };
     // One account's trouble does not keep the others from their turn.
     try {
-      for await (const count of sweepAccount(services, account, how)) recovered += count;
+      for await (const place of disconnected ? [] : sweep(services, chore, { checkedAt, through }, how)) {
+        await savePlace(db, chore, { ...place, span: undefined });
+        recovered += place.span ? 0 : (place.count ?? 0);
+      }
     } catch (error) {
-      // Its watermark stays, so that nothing is lost if access comes back.
       if (codeOf(error) !== "account_revoked") failures.push(error);
-      else
-        await Promise.all([markTried(services.db, account.account), new SweepPlace(services, account.account).clear()]);
     }
-  }
-  if (recovered > 0) {
-    const message = `Recovered ${plural(recovered, "event")} that never arrived. The endpoint is missing deliveries: run \`stripe-inbox doctor\`.`;
-    services.monitor.alerts.raise({ kind: "events_recovered", message, count: recovered });
   }
   if (failures.length > 0) throw failures[0];
   return recovered;
 }
 
-/** Goes from old to new, and moves the watermark after each span, so that a crash loses no progress. */
-async function* sweepAccount(services: Services, swept: SweptAccount, how: Sweep): AsyncGenerator<number> {
-  const { account, secondsSinceTried } = swept;
-  const { routeKeys } = services.registry.set;
-  const history = await services.ready();
-  const sweptThrough = placeOf(swept, routeKeys, history);
-  const now = Math.floor(Date.now() / 1000);
-  const place = new SweepPlace(services, account);
-  const unfinished = how.automatic ? await place.read(now) : null;
-  // An organisation's key has no account of its own. Its members are swept as often as an own account is.
-  const organisation = isOrganisationKey(services.settings.apiKey);
-  if (organisation && account === null) return;
-  const connected = !scopesFor("own", organisation).includes(scopeOf(account));
-  if (connected && how.automatic && !unfinished && Math.abs(secondsSinceTried ?? Infinity) < CONNECTED_EVERY_SECONDS)
-    return;
-  if (connected && (await hasDisconnected(services.db, account))) return;
+/** One pass, from old to new. It yields its place after each span, so that a crash loses no progress. */
+async function* sweep(
+  services: Services,
+  chore: Chore,
+  place: Place,
+  how: { signal?: AbortSignal; byHand?: boolean; since?: number },
+): AsyncGenerator<Place> {
+  const { db, reader, monitor } = services;
+  const { account } = chore;
+  const [history, now, read] = [
+    await services.ready(),
+    Math.floor(Date.now() / 1000),
+    patientRead(account, how.signal),
+  ];
+  const swept = await sweptThrough(services, chore);
 
-  const read = { account, patienceMs: PATIENCE_MS, signal: how.signal };
   // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
-  const mayBeNew = swept.since === null || (sweptThrough ?? 0) < now - RETENTION_SECONDS;
-  const since = connected && mayBeNew ? await connectedAt(services.reader, read) : (swept.since ?? 0);
-
-  const unswept = Math.floor(Math.max(history.start, since, sweptThrough ?? 0));
-  const resume = Math.floor(Math.max(history.start, since, (sweptThrough ?? 0) - OVERLAP_SECONDS));
-  if ((how.since ?? unswept) < now - RETENTION_SECONDS && (!connected || sweptThrough !== null)) {
-    const message = `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
-    services.monitor.alerts.raise({ kind: "recovery_gap", message });
+  let connected = 0;
+  if (account !== null && isConnected(services, account)) {
+    const known = (swept ?? 0) < now - RETENTION_SECONDS || how.byHand ? null : await readConnectedSince(db, account);
+    connected = known ?? Math.max(await connectedAt(reader, read), (await readConnectedSince(db, account)) ?? 0);
+    if (known === null) await saveConnectedSince(db, account, connected);
+  }
+  const start = Math.max(history.start, connected);
+  const unswept = Math.floor(Math.max(start, swept ?? 0));
+  if (
+    !place.span &&
+    (how.since ?? unswept) < now - RETENTION_SECONDS &&
+    (!isConnected(services, account) || swept !== null)
+  ) {
+    const message =
+      `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed` +
+      `${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
+    monitor.alerts.raise({ kind: "recovery_gap", message });
   }
 
   const search = {
     read,
-    delivered: await deliveredFormats(services.db),
+    delivered: await deliveredFormats(db),
     applies: (route: Route, envelope: Envelope) =>
       how.since !== undefined || history.owes(route, envelope.created, topicsOf(envelope)),
-    subscribed: how.subscribed,
+    subscribed: cacheSuccess(() => subscribedTypes(reader)),
   };
   // Asked by hand, it looks a little ahead, since Stripe's clock may be ahead of ours.
-  const end = how.automatic ? now - HOLD_BACK_SECONDS : now + HOLD_BACK_SECONDS;
-  let from = Math.max(how.since ?? resume, now - RETENTION_SECONDS);
-  if (unfinished) from = Math.max(from, Math.min(unfinished.from, unswept));
-  let crowded = unfinished !== null;
-  const beganAt = Math.min(unfinished?.beganAt ?? now, now);
-  for (let length = unfinished?.length ?? end - from; from <= end;) {
-    if (how.automatic) await place.save({ beganAt, from, length });
-    const through = Math.min(from + length, end);
+  const end = how.byHand ? now + HOLD_BACK_SECONDS : now - HOLD_BACK_SECONDS;
+  let from = Math.max(
+    how.since ?? Math.floor(Math.max(start, (swept ?? 0) - OVERLAP_SECONDS)),
+    now - RETENTION_SECONDS,
+  );
+  if (place.span) from = Math.max(from, Math.min(place.span.from, unswept + 1));
+  let { through, found = 0 } = place;
+  let crowded = place.span !== undefined;
+  for (let length = place.span?.length ?? end - from; from <= end;) {
+    const span = { from, through: Math.min(from + length, end) };
     const missing = await findMissing(services, {
       ...search,
-      span: { from, through },
-      limit: through > from ? SPAN_EVENTS : Infinity,
+      span,
+      limit: span.through > from ? SPAN_EVENTS : Infinity,
     });
     if ("crowdedFrom" in missing) {
       // First it tries what lies before the crowd. If that is crowded too, it halves.
       length = Math.max(0, Math.floor((missing.crowdedFrom - 1 - from) / (crowded ? 2 : 1)));
-      crowded = true;
-      continue;
+    } else {
+      found += await store(services, await inDeliveredVersion(services, missing.events, read));
+      // This machine's clock may be ahead of Stripe's. A pass that began after the last one's end proves nothing.
+      if ((how.since ?? 0) <= unswept) through = Math.max(through ?? 0, Math.min(span.through, now, reader.answeredAt));
+      from = span.through + 1;
+      length = Math.ceil((missing.listed < SPAN_EVENTS / 8 ? 8 : 1.25) * length) + 1;
     }
-    crowded = false;
-    yield* store(services, await inDeliveredVersion(services, missing.events, read));
-    // This machine's clock may be ahead of Stripe's.
-    if ((how.since ?? 0) <= unswept)
-      await markSwept(services.db, account, routeKeys, {
-        since,
-        through: Math.min(through, now, services.reader.answeredAt),
-      });
-    from = through + 1;
-    length = Math.ceil((missing.listed < SPAN_EVENTS / 8 ? 8 : 1.25) * length) + 1;
+    crowded = "crowdedFrom" in missing;
+    if (from <= end) yield { ...place, through, found, span: { from, length } };
   }
-  if ((how.since ?? 0) <= unswept) await place.clear();
+  yield { checkedAt: now, count: found, through };
 }
 
-/** How far the account has been swept for all of these routes, in Unix seconds. */
-function placeOf({ sweptThrough, routesBehind }: SweptAccount, routeKeys: string[], history: History): number | null {
-  const places = history.routes
-    .filter((route) => isCovered(route, routeKeys))
-    .map((route) => Math.max(routesBehind[keyOfRoute(route)] ?? Infinity, route.firstSeenMs / 1000));
-  return sweptThrough && Math.min(sweptThrough, ...places);
+/** How far the account has been swept for all of this code's routes, by this version or by any other that had them. */
+async function sweptThrough(services: Services, chore: Chore): Promise<number | null> {
+  const versions = (await placesOfAllVersions(services.db, chore)).flatMap(({ routeKeys, place }) => {
+    const { through } = recoveryPlace.parse(place);
+    return through === undefined ? [] : { routeKeys, through };
+  });
+  if (versions.length === 0) return null;
+  const furthest = (some: typeof versions): number => Math.max(...some.map(({ through }) => through));
+  const history = await services.ready();
+  const ofRoutes = services.registry.routes.map((route) =>
+    Math.max(furthest(versions.filter(({ routeKeys }) => isCovered(route, routeKeys))), history.addedMs(route) / 1000),
+  );
+  return Math.min(furthest(versions), ...ofRoutes);
 }
 
-async function* store({ db, monitor, newRuns, registry }: Services, events: NewEvent[]): AsyncGenerator<number> {
+/** An organisation's members are swept as often as an own account is. */
+function isConnected({ settings }: Services, account: string | null): boolean {
+  return !scopesFor("own", isOrganisationKey(settings.apiKey)).includes(scopeOf(account));
+}
+
+async function store({ db, monitor, newRuns, registry }: Services, events: NewEvent[]): Promise<number> {
+  let count = 0;
   for (let start = 0; start < events.length; start += 100) {
+    const batch = events.slice(start, start + 100);
     const stored = await storeEvents(
       db,
       registry.set.id,
-      events.slice(start, start + 100).map((event) => toRow(event)),
+      batch.map((event) => toRow(event)),
     );
-    const fresh = stored.flatMap((result, index) => (result === "new" ? (events[start + index]?.envelope ?? []) : []));
-    for (const { id, type } of fresh) {
-      monitor.log.info({ event: id, type }, `recovered ${id} ${type}`);
+    for (const { envelope } of batch.filter((_, index) => stored[index] === "new")) {
+      monitor.log.info({ event: envelope.id, type: envelope.type }, `recovered ${envelope.id} ${envelope.type}`);
       monitor.counters.delivery("recovered");
+      count++;
     }
     newRuns.ring();
-    yield fresh.length;
   }
+  const message =
+    `Recovered ${plural(count, "event")} that never arrived. ` +
+    "The endpoint is missing deliveries: run `stripe-inbox doctor`.";
+  if (count > 0) monitor.alerts.raise({ kind: "events_recovered", message, count });
+  return count;
 }

@@ -26,7 +26,7 @@ export const backfillCommand = new Command("backfill")
         await services.ready();
         const kinds = chooseKinds(services, named);
         const followers = kinds
-          .flatMap((kind) => services.registry.follows(kind, account))
+          .flatMap((kind) => services.registry.followers(kind, account))
           .map(({ handler }) => handler);
         const stray = run.find((handler) => !followers.includes(handler));
         if (stray)

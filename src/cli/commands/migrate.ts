@@ -1,7 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@commander-js/extra-typings";
 import { servicesOf } from "../../lifecycle/internals.js";
-import { finishUpgrade, migrate, migrationSql } from "../../operate/schema.js";
+import { migrate, migrationSql } from "../../operate/schema.js";
 import { loadInboxesOrDefault, using } from "../config.js";
 import { print } from "../output.js";
 
@@ -17,11 +16,9 @@ export const migrateCommand = new Command("migrate")
       return;
     }
     await using(inboxes, async () => {
-      for (const services of inboxes.map(servicesOf)) {
-        const { db } = services;
+      for (const { db } of inboxes.map(servicesOf)) {
         await db.open();
         const { status } = await migrate(db);
-        while (!(await finishUpgrade(services))) await sleep(500);
         const change = status === "missing" ? "created" : "upgraded";
         print(`"${db.schema}" ${status === "current" ? "is up to date" : `has been ${change}`}.`);
       }

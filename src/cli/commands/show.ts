@@ -84,7 +84,7 @@ function printRun(run: RunDetail): void {
     "",
     `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} ` +
       `(${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
-    ...(run.state === "skipped" ? [`  ${run.error} ${afterSkip(run.error, run.handler)}`] : []),
+    ...(run.state === "skipped" ? [`  ${run.error} ${afterSkip(run)}`] : []),
     ...run.steps.map(
       ({ name, result }) =>
         `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,

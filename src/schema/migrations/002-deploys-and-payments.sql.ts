@@ -205,38 +205,7 @@ create table stripe_inbox._listed (
   data json not null
 );
 
--- A 0.1.0 process that is still up can end the attempts that it has begun. It can store and claim nothing more.
+-- A 0.1.0 process that is still up can store and claim nothing more.
 drop function if exists stripe_inbox.store_events, stripe_inbox.write_copy, stripe_inbox.lock_lanes,
   stripe_inbox.finish_step, stripe_inbox.finish_transaction, stripe_inbox.reserve_once;
-if to_regproc('stripe_inbox.exchange_runs') is not null then
-  create or replace function stripe_inbox.exchange_runs(
-    p_livemode boolean, p_outcomes json, p_handlers text[], p_limit integer, p_cursor bigint, p_lease_ms integer, p_only bigint[])
-  returns table (run json, body text) language plpgsql as $$ begin perform stripe_inbox.settle_runs(p_outcomes); end $$;
-end if;
 `;
-
-export const deploysAndPaymentsIndexes = {
-  indexes: [
-    {
-      name: "runs_by_queue",
-      unique: false,
-      on: `stripe_inbox._runs (livemode, handler, (coalesce(task ->> 'kind', '')) collate "C", priority, lane) where ready`,
-    },
-    {
-      name: "objects_by_customer_account",
-      unique: false,
-      on: "stripe_inbox._objects ((data ->> 'customer_account')) where data ->> 'customer_account' is not null",
-    },
-    { name: "events_by_reference", unique: false, on: "stripe_inbox._events (reference) where reference is not null" },
-    {
-      name: "objects_by_reference",
-      unique: false,
-      on: "stripe_inbox._objects ((data ->> 'client_reference_id')) where data ->> 'client_reference_id' is not null",
-    },
-    // A table that is published for replication needs a primary key before rows can be deleted from it.
-    { name: "_attempts_pkey", unique: true, on: "stripe_inbox._attempts (run_id, started_at, number)" },
-  ],
-  afterwards: `
-alter table stripe_inbox._attempts add primary key using index _attempts_pkey;
-drop index stripe_inbox.attempts_by_run;`,
-};

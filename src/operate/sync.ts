@@ -1,25 +1,25 @@
 import type Stripe from "stripe";
 import { referenceAt } from "../events/envelope.js";
-import { limited, REFRESH, type Follow, type Target } from "../routing/refreshes.js";
+import { unlessHistory, REFRESH, type Follower, type Target } from "../routing/refreshes.js";
 import { openTransaction, scope } from "../queue/scope.js";
 import { progressOf, type PaymentProgress } from "../payments/progress.js";
-import { paymentFollows, paymentRow } from "./payment-rows.js";
-import { isPaymentKind } from "../stripe/payment-rules.js";
+import { paymentRow } from "../payments/rows.js";
+import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { Worker } from "../queue/worker.js";
 import type { Services } from "../app/services.js";
-import { readCopy } from "./objects.sql.js";
+import { readCopy } from "../copy/objects.sql.js";
 import { tracePayments } from "../payments/payments.sql.js";
-import { PRIORITY } from "../queue/choose.sql.js";
-import { eventRunsAbout, runsAbout, type ObjectRun } from "./runs.sql.js";
-import { endedWell, markAwaited, type RunState } from "../queue/run.js";
-import { Budget, RateLimited } from "../stripe/budget.js";
+import { eventRunsAbout, runsAbout, type ObjectRun } from "../copy/runs.sql.js";
+import { markAwaited } from "../queue/wake.sql.js";
+import { endedWell, PRIORITY, type RunState } from "../queue/run.js";
+import { Budget } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { codeOf, InboxError } from "../util/errors.js";
+import { codeOf, InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { queueRefresh } from "./queue.js";
+import { queueRefresh } from "../copy/queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
 const LOOKUPS_PER_SECOND = 6;
@@ -97,7 +97,7 @@ export class Syncer {
     const { registry } = this.services;
     await this.services.ready();
 
-    const main = await this.#begin({ kind, id, account }, deadline, ({ trigger }) => trigger === "payment");
+    const main = await this.#begin({ kind, id, account }, deadline, ({ type }) => type === "payment");
     if (!main) return null;
     // An old copy may not name what the payment has made.
     await this.#workOn([main], [], deadline, ({ id: run }) => run === main.refresh);
@@ -140,21 +140,24 @@ export class Syncer {
     };
   }
 
-  /** `isLimited` picks the handlers that an object from before their time must not reach. */
-  async #begin(target: Target, deadline: number, isLimited: (follow: Follow) => boolean): Promise<Part | null> {
+  /** `skipsHistory` picks the handlers that an object from before their time must not reach. */
+  async #begin(target: Target, deadline: number, skipsHistory: (follower: Follower) => boolean): Promise<Part | null> {
     const { db, registry } = this.services;
     const mirrored = registry.mirrored.has(target.kind);
     // An unknown id is looked up first, so that it leaves no row behind.
     const found = (mirrored && (await readCopy(db, target))) || (await this.#lookUp(target, deadline));
     if (!found || !mirrored) return found && { target, found };
-    const follows = registry
-      .follows(target.kind, target.account)
-      .map((follow) => (isLimited(follow) ? limited(follow) : follow));
-    return { target, found, refresh: await queueRefresh(this.services, target, { follows }) };
+    const followers = registry
+      .followers(target.kind, target.account)
+      .map((follower) => (skipsHistory(follower) ? unlessHistory(follower) : follower));
+    const { kind } = target;
+    const isPaid = isPaymentKind(kind) && PAYMENT_RULES[kind].isPaid(found.data);
+    const shows = isPaid ? { ...moneyOf(kind, found.data), paidAt: paidAtOf(found.data) } : undefined;
+    return { target, found, refresh: await queueRefresh(this.services, target, { followers, shows }) };
   }
 
   async #lookUp({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
-    await this.#lookups.take({ name: "", haste: "awaited", deadline: deadline + 1000 });
+    await this.#lookups.take({ name: "", priority: "awaited", deadline: deadline + 1000 });
     try {
       const object = await fetchObject(this.services.reader, kind, id, readUntil(account, deadline));
       return object && { data: object, deleted: object.deleted === true };
@@ -213,9 +216,9 @@ export class Syncer {
     for (const { target, found } of parts) {
       const { kind, id, account } = target;
       if (!isPaymentKind(kind)) continue;
-      for (const { handler } of paymentFollows(this.services, kind, account)) {
+      for (const { handler } of this.services.registry.paymentFollowers(kind, account)) {
         if (runs.some((run) => run.handler === handler && run.objectId === id)) continue;
-        const [trace] = await tracePayments(db, kind, account, [paymentRow(db.livemode, handler, kind, found.data)]);
+        const [trace] = await tracePayments(db, kind, account, [paymentRow(handler, kind, found.data)]);
         if (trace?.queued) pruned.push({ handler, objectId: id, state: trace.state ?? "done" });
       }
     }

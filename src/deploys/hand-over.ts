@@ -1,0 +1,58 @@
+import type { Services } from "../app/services.js";
+import { PaymentLinks } from "../copy/links.js";
+import { readEnvelope } from "../events/envelope.js";
+import { objectsOfPayment } from "../payments/same-payment.js";
+import { Decision } from "../queue/outcomes.js";
+import { queueMissingRuns } from "../queue/queue.sql.js";
+import type { ClaimedRun, NewRun } from "../queue/run.js";
+import type { Handler } from "../routing/handler.js";
+import { isKind } from "../stripe/kinds.js";
+import { isPaymentKind, PAYMENT_RULES, paymentShownBy } from "../stripe/payment-rules.js";
+import { reopenTakenOver } from "./renames.sql.js";
+import { moneyOf, objectOfRun } from "./same-work.js";
+
+/**
+ * For a waiting run from when the handler was of another kind. The handler gets a run of today's kind, which goes on
+ * with this one's steps. Says how this one ends.
+ */
+export async function handOver(
+  services: Services,
+  [name, handler]: [string, Handler],
+  run: ClaimedRun,
+  signal: AbortSignal,
+): Promise<Decision> {
+  const { db, registry, newRuns } = services;
+  const envelope = readEnvelope(run.body ?? "");
+  const ofEvent = envelope ? registry.runsFor(envelope, run.body ?? "", (route) => route.handler === name) : [];
+  const runs = ofEvent.length > 0 ? ofEvent : await refreshesFor(services, [name, handler], run, signal);
+  if (runs.length === 0)
+    return new Decision("giveUp", `"${name}" does not take this any more. Do it by hand, and dismiss it.`);
+
+  const objectIds = runs.flatMap(({ objectId }) => objectId ?? []);
+  await queueMissingRuns(db, [{ seq: run.eventSeq, runs }]);
+  await reopenTakenOver(db, run.eventSeq, { handler: name, ourKeys: registry.set.routeKeys, objectIds });
+  newRuns.ring();
+  return new Decision("skip", `It has been handed over to "${name}".`, 0, { skippedBy: "other_name" });
+}
+
+/** Of the run's own object or, for a payment, of whichever of its objects the handler follows. */
+async function refreshesFor(
+  services: Services,
+  [name, handler]: [string, Handler],
+  run: ClaimedRun,
+  signal: AbortSignal,
+): Promise<NewRun[]> {
+  const { account } = run;
+  if (handler.trigger === "event" || !services.registry.takes(name, account)) return [];
+  const { kind, trigger: type } = handler;
+  const links = new PaymentLinks(services, { account, patienceMs: 30_000, signal });
+  const known = await objectOfRun(services, run);
+  const object = isKind(known?.object) ? await links.object(known.object, String(known.id)) : null;
+  const isPayment =
+    moneyOf(run) === "in" && type === "payment" && isPaymentKind(kind) && PAYMENT_RULES[kind].direction === "in";
+  const all = object && isPayment ? await objectsOfPayment(links, object) : [];
+  const ids = object?.object === kind ? [String(object.id)] : all.flatMap((one) => (one.kind === kind ? one.id : []));
+  const envelope = isPayment && readEnvelope(run.body ?? "");
+  const task = { followers: [{ handler: name, type }], shows: envelope ? paymentShownBy(envelope) : undefined };
+  return [...new Set(ids)].map((id) => services.registry.refreshRun({ kind, id, account }, task));
+}

@@ -1,0 +1,18 @@
+/** The names of the built-in handlers whose runs are chores. */
+export const RECOVERY = "stripe-inbox:recovery";
+export const RECONCILIATION = "stripe-inbox:reconciliation";
+export const PRUNING = "stripe-inbox:pruning";
+export const PAGER = "stripe-inbox:pages";
+/** No worker claims these two. A command drives the first, and a pager the second. */
+export const BACKFILL = "stripe-inbox:backfill";
+export const SURVEY = "stripe-inbox:survey";
+
+export const SCHEDULED = [RECOVERY, RECONCILIATION, PRUNING];
+
+/** The topic of a chore that any code may execute. */
+export const ANY_CODE = "chore;";
+
+/** Each version of an application has its own scheduled chores, since each looks for what its own handlers need. */
+export function choreTopic(handlerSetId: string): string {
+  return `chore ${handlerSetId};`;
+}

@@ -1,0 +1,34 @@
+import type { Services } from "../app/services.js";
+import { learnAccounts } from "../copy/accounts.sql.js";
+import { runOfChore } from "../queue/chores.sql.js";
+import { queueRuns } from "../queue/queue.sql.js";
+import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED } from "../routing/chores.js";
+import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
+import { isOrganisationKey } from "../stripe/reader.js";
+import { resumeAccounts } from "./accounts.sql.js";
+import { accountsWithoutChores } from "./chores.sql.js";
+
+/** Gives each account and list that this code must look at its chore. A chore then keeps its own time. */
+export async function scheduleChores(services: Services): Promise<void> {
+  const { db, registry, newRuns } = services;
+  const topic = choreTopic(registry.set.id);
+  await learnAccounts(db);
+  await resumeAccounts(db, SCHEDULED);
+  // Another process with the same handlers may have no key, so what the key's own account needs is always queued.
+  const accounts = new Set([null, ...(await accountsWithoutChores(db, topic))]);
+  const chores = [...accounts].flatMap((account) =>
+    listsOf(services, account).map(([handler, kind]) => runOfChore({ handler, topic, kind, account })),
+  );
+  if ((await queueRuns(db, chores)).length > 0) newRuns.ring();
+}
+
+function listsOf({ registry, reader, settings }: Services, account: string | null): [chore: string, kind: string][] {
+  const lists: [string, string][] = account === null ? [[PRUNING, "event"]] : [];
+  // An organisation's key has no account of its own.
+  if (!reader.hasKey || (account === null && isOrganisationKey(settings.apiKey))) return lists;
+  if (registry.patterns.size > 0) lists.push([RECOVERY, "event"]);
+  for (const kind of PAYMENT_KINDS)
+    if (registry.paymentFollowers(kind, account).length > 0) lists.push([RECONCILIATION, kind]);
+  if (registry.followers("subscription", account).length > 0) lists.push([RECONCILIATION, "subscription"]);
+  return lists;
+}
