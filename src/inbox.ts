@@ -28,7 +28,9 @@ export interface Inbox {
   start: () => Promise<void>;
   /** Gives running handlers `timeoutMs` (8 s) to finish, releases the rest to other workers, and disconnects. */
   stop: (options?: { timeoutMs?: number }) => Promise<void>;
-  /** Runs handlers until nothing is running or due, for at most `timeoutMs` (30 s). Resolves to whether it got there. */
+  /**
+   * Runs handlers until nothing is running or due, for at most `timeoutMs` (30 s). Resolves to whether it got there.
+   */
   drain: (options?: { timeoutMs?: number }) => Promise<{ drained: boolean }>;
   /**
    * For a success page: reads the object from Stripe now, and waits a bounded time for the handlers that follow it.
@@ -38,10 +40,14 @@ export interface Inbox {
    * const order = await inbox.sync("checkout.session", searchParams.get("session_id"));
    */
   sync: <K extends Kind>(kind: K, id: unknown, options?: SyncOptions) => Promise<Synced<ObjectOf[K]> | null>;
-  /** Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into history. */
+  /**
+   * Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into
+   * history.
+   */
   recover: (options?: { since?: Date }) => Promise<{ recovered: number }>;
   /**
-   * Lists from Stripe what was paid, refunded or lost in a period, and says what became of each. It depends on no event.
+   * Lists from Stripe what was paid, refunded or lost in a period, and says what became of each. It depends on no
+   * event.
    *
    * @example
    * const { ok, totals, payments } = await inbox.reconcile({ since: new Date("2026-12-01") });
@@ -49,9 +55,15 @@ export interface Inbox {
   reconcile: (options?: ReconcileOptions) => Promise<Reconciliation>;
   /** How the inbox is doing, by the rules of the dashboard's overview. `ok` is false while there is a problem. */
   status: () => Promise<Status>;
-  /** Tries failed runs again now: those of an event, or with `dead` all that have given up. Finished steps are not repeated. */
+  /**
+   * Tries failed runs again now: those of an event, or with `dead` all that have given up. Finished steps are not
+   * repeated.
+   */
   retry: (what: string | { eventId?: string; dead?: boolean; handler?: string }) => Promise<{ retried: number }>;
-  /** Puts on record that a dead run, or a missing payment, needs nothing more. The id is an event's, a payment's or a run's. */
+  /**
+   * Puts on record that a dead run, or a missing payment, needs nothing more. The id is an event's, a payment's or a
+   * run's.
+   */
   dismiss: (id: string, options: { reason: string; handler?: string }) => Promise<{ dismissed: number }>;
   /**
    * Removes all that the inbox holds about a customer id, a user id or an email address. It changes nothing at Stripe.
@@ -61,7 +73,8 @@ export interface Inbox {
    */
   erase: (who: string | number) => Promise<Erasure>;
   /**
-   * The dashboard, as a handler to mount under any path. With neither `authorize` nor `STRIPE_INBOX_DASHBOARD_PASSWORD`, it is off.
+   * The dashboard, as a handler to mount under any path. With neither `authorize` nor
+   * `STRIPE_INBOX_DASHBOARD_PASSWORD`, it is off.
    *
    * @example
    * const dashboard = inbox.dashboard({ authorize: async (request) => isAdmin(request) });

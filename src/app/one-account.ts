@@ -23,6 +23,7 @@ export async function assertOneAccount(db: Database, reader: Reader, { apiKey, s
   const thisKey = account ? `this API key is for ${account}` : "Stripe could not be asked whose this new API key is";
   throw new InboxError(
     "wrong_account",
-    `The schema "${db.schema}" holds the inbox of ${owner}, and ${thisKey}. Give each Stripe account or sandbox its own, with the schema option.`,
+    `The schema "${db.schema}" holds the inbox of ${owner}, and ${thisKey}. ` +
+      `Give each Stripe account or sandbox its own, with the schema option.`,
   );
 }

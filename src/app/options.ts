@@ -22,9 +22,14 @@ export interface InboxOptions {
   mode?: "live" | "test";
   /** Passed to `new Stripe`. Default: a timeout of 10 s. */
   stripeConfig?: StripeConfig;
-  /** How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12. */
+  /**
+   * How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12.
+   */
   readsPerSecond?: number;
-  /** A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, `POSTGRES_URL` or `SUPABASE_DB_URL`, else the embedded database, for test mode only. */
+  /**
+   * A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, `POSTGRES_URL` or `SUPABASE_DB_URL`, else the embedded
+   * database, for test mode only.
+   */
   database?: string | pg.Pool;
   /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
   schema?: string;
@@ -32,13 +37,19 @@ export interface InboxOptions {
   handlers?: Record<string, Handler>;
   /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
   mirror?: readonly Kind[];
-  /** By kind, the fields to expand in the copy and in what handlers get: `{ "checkout.session": ["line_items.data.price.product"] }`. */
+  /**
+   * By kind, the fields to expand in the copy and in what handlers get:
+   * `{ "checkout.session": ["line_items.data.price.product"] }`.
+   */
   expand?: Partial<Record<Kind, readonly string[]>>;
   /** Gives `user()` your own id for whoever an event or object is about. Default: the `reference`. */
   findUser?: FindUser;
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
-  /** The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google, Azure, Cloudflare and Supabase. */
+  /**
+   * The platform freezes the process after each response. Default: detected on Vercel, Netlify, AWS, Google, Azure,
+   * Cloudflare and Supabase.
+   */
   serverless?: boolean;
   /** Runs at once in this process. Each may use a database connection. Default: 10. */
   concurrency?: number;

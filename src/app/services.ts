@@ -111,7 +111,9 @@ function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date):
   alerts.remind({
     kind: "handler_returned",
     handler,
-    message: `"${handler}" is back after more than ${ABSENCE_DAYS} days, and starts afresh. To give it what it has missed, run \`stripe-inbox ${remedy}\`.`,
+    message:
+      `"${handler}" is back after more than ${ABSENCE_DAYS} days, and starts afresh. ` +
+      `To give it what it has missed, run \`stripe-inbox ${remedy}\`.`,
   });
 }
 

@@ -71,7 +71,8 @@ begin
   where v_queued is null
   on conflict do nothing;
 
-  perform stripe_inbox.skip_runs(array(select id from unnest(v_earlier)), 'newer_run', 'A newer run has taken its place.');
+  perform stripe_inbox.skip_runs(array(select id from unnest(v_earlier)), 'newer_run',
+    'A newer run has taken its place.');
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
   perform stripe_inbox.queue_follower(p_copy, p_refresh, p_follower || coalesce((
       select jsonb_build_object('sameLaneAs', lane, 'priority', case when token is null then priority end)

@@ -56,7 +56,9 @@ export function eventsRoutedBy(db: Database, setId: string, since: string): Prom
   );
 }
 
-/** Moves events to the set `to` and queues their runs. Only one process can move an event. Resolves to how many runs. */
+/**
+ * Moves events to the set `to` and queues their runs. Only one process can move an event. Resolves to how many runs.
+ */
 export async function reroute(
   db: Database,
   { from, to }: { from: string; to: HandlerSet },

@@ -110,8 +110,10 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
          created_at, started_at, attempts
        from stripe_inbox._runs
        where (livemode = $1) is true and id <> $2 and id = any (
-         array(select id from stripe_inbox._runs where event_seq = any (array(select seq from events)) and type = 'event')
-         || array(select id from stripe_inbox._runs where type <> 'event' and object_id = any ($7) and type <> 'refresh'))
+         array(
+           select id from stripe_inbox._runs where event_seq = any (array(select seq from events)) and type = 'event'
+           union all
+           select id from stripe_inbox._runs where type <> 'event' and object_id = any ($7) and type <> 'refresh'))
        union all
        select 0, 'payment', handler,
          case when account = '' then '' when account like '%/%' then 'nested ' else 'account ' end
@@ -126,7 +128,7 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
        (select body from stripe_inbox._bodies where event_seq = e.seq and o.type = 'event'),
        o.handler = any (names) as ours,
        stripe_inbox.were_together($1, key, array[we.handler], we.topic) as together,
-       coalesce(e.seq = (select max(seq + 0) from stripe_inbox._events where object_id = o.object_id), false) "isNewest",
+       (e.seq = (select max(seq + 0) from stripe_inbox._events where object_id = o.object_id)) is true as "isNewest",
        coalesce(o.created_at >= (select received_at from stripe_inbox._events where seq = $3), false) as "isLater",
        exists (select from stripe_inbox._steps where run_id = o.id)
          or exists (select from stripe_inbox._once where run_id = o.id) as "hasSteps",

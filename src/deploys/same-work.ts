@@ -19,7 +19,9 @@ import type { ReadOptions } from "../stripe/reader.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { findOtherRuns, type OtherRun, type Rival } from "./renames.sql.js";
 
-/** Another run that is about the same event, state or payment. If Stripe's data leaves that open, it is not `certain`. */
+/**
+ * Another run that is about the same event, state or payment. If Stripe's data leaves that open, it is not `certain`.
+ */
 export interface SameWork extends OtherRun {
   envelope: Envelope | null;
   certain: boolean;

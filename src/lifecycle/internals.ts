@@ -69,6 +69,7 @@ export function settingsFor(options: InboxOptions, { perRequest }: Host): Settin
 function twoReleases(caller: string, inbox: string): InboxError {
   return new InboxError(
     "version_mismatch",
-    `This is stripe-inbox ${caller}, and the inbox was made by ${inbox}. Use the project's own copy: run \`npx stripe-inbox\` in its folder.`,
+    `This is stripe-inbox ${caller}, and the inbox was made by ${inbox}. Use the project's own copy: ` +
+      `run \`npx stripe-inbox\` in its folder.`,
   );
 }

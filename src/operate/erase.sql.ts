@@ -46,7 +46,8 @@ export async function findTraces(
      select array(select id from ids) as ids, array(select seq::text from events) as events,
        array(select id::text from runs) as runs,
        (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
-       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids)) as copies,
+       (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids))
+         as copies,
        (select count(*)::integer from stripe_inbox.subscriptions
         where livemode = $1 and customer_id = any ($2)
           and status not in ('canceled', 'incomplete_expired')) as subscriptions,

@@ -26,7 +26,9 @@ export async function erase({ db, monitor }: Services, customer: string, act: bo
   if (act) await eraseTraces(db, traces);
   const { events, runs, copies, unfinished, subscriptions } = traces;
   if (act && unfinished > 0) {
-    const message = `An erasure has ended ${plural(unfinished, "unfinished run")}. If one was for a payment, the customer has got nothing for it. \`stripe-inbox reconcile\` shows it as skipped.`;
+    const message =
+      `An erasure has ended ${plural(unfinished, "unfinished run")}. If one was for a payment, ` +
+      `the customer has got nothing for it. \`stripe-inbox reconcile\` shows it as skipped.`;
     monitor.alerts.raise({ kind: "needs_attention", message }, "erasure");
   }
   return {

@@ -81,7 +81,8 @@ export async function findEvents(
          and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
          and ($11::text is null or (
            received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
-           and (received_at, seq) < (select received_at, seq from stripe_inbox._events where id = $11 and livemode = $1)))
+           and (received_at, seq) < (select received_at, seq from stripe_inbox._events
+             where id = $11 and livemode = $1)))
          and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
        order by received_at desc, seq desc limit $12
      ) e

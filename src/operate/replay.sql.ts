@@ -46,7 +46,8 @@ export function replayableEvents(
        order by skipped_by is not distinct from 'other_name', id desc limit 1) r on true
      where e.livemode = $1 and e.received_at >= $3 and e.received_at < $4 and e.seq > $5
        and (e.twin_key is null or exists (
-         select from stripe_inbox._originals o where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq = e.seq))
+         select from stripe_inbox._originals o
+           where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq = e.seq))
      order by e.seq limit 500`,
     [db.livemode, handler, since, until, after],
   );

@@ -10,7 +10,9 @@ export interface RetryFilter {
   deadOnly?: boolean;
 }
 
-/** Retries dead runs, and hurries those that wait to retry. Their finished steps stay finished. Resolves to how many. */
+/**
+ * Retries dead runs, and hurries those that wait to retry. Their finished steps stay finished. Resolves to how many.
+ */
 export async function retryRuns(
   db: Database,
   { runId, eventId, handler, group, deadOnly = false }: RetryFilter,

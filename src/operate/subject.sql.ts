@@ -89,7 +89,8 @@ export interface CopySummary {
 /** The copies that belong to the subject: the customer and subscriptions first, then the newest. */
 export function copiesOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<CopySummary[]> {
   return db.queryAside<CopySummary>(
-    `select kind, id, nullif(account, '') as account, deleted, fetched_at as "fetchedAt", data from stripe_inbox._objects
+    `select kind, id, nullif(account, '') as account, deleted, fetched_at as "fetchedAt", data
+      from stripe_inbox._objects
      where livemode = $1 and (id = any ($2) or email = $3 or customer_id = any ($4))
      order by kind <> 'customer', kind <> 'subscription', fetched_at desc limit 20`,
     [db.livemode, [text, ...objectIds], email, customerIds],

@@ -42,7 +42,10 @@ export interface Synced<Data> {
   subscription: Stripe.Subscription | null;
   /** For a Checkout Session, an invoice or a PaymentIntent. Otherwise null. */
   payment: PaymentProgress | null;
-  /** What the object has caused: each handler's newest run for it, its subscription and its invoice, and their events' runs. */
+  /**
+   * What the object has caused: each handler's newest run for it, its subscription and its invoice, and their events'
+   * runs.
+   */
   runs: { handler: string; objectId: string; state: RunState }[];
   /** Whether it was read just now, is paid if it is a payment, and has runs, which are all done or skipped. */
   settled: boolean;

@@ -19,7 +19,8 @@ export async function dropOtherSchemas(pool: pg.Pool): Promise<void> {
 export async function emptyInbox(pool: pg.Pool, schema: string): Promise<void> {
   await pool.query(`
     do $$ declare v_table record; begin
-      for v_table in select * from pg_tables where schemaname = ${pg.escapeLiteral(schema)} and tablename <> '_migrations' loop
+      for v_table in select * from pg_tables
+        where schemaname = ${pg.escapeLiteral(schema)} and tablename <> '_migrations' loop
         execute format('delete from %I.%I', v_table.schemaname, v_table.tablename);
       end loop;
     end $$`);
@@ -32,7 +33,8 @@ export async function dropInbox(pool: pg.Pool, schema: string): Promise<void> {
 /** A schema that has a live inbox, in any format. One that this role may not read counts too. */
 export async function findLiveInbox(pool: pg.Pool): Promise<string | undefined> {
   const { rows } = await pool.query<{ schema: string }>(
-    `select schemaname as schema from pg_tables where tablename in ('_events', '_bodies', '_handlers') group by 1 having count(*) = 3`,
+    `select schemaname as schema from pg_tables
+      where tablename in ('_events', '_bodies', '_handlers') group by 1 having count(*) = 3`,
   );
   for (const { schema } of rows) {
     const live = (table: string): string =>

@@ -53,7 +53,8 @@ async function openUsersOwn(database: string | pg.Pool): Promise<TestDatabase> {
     await end();
     throw new InboxError(
       "wrong_database",
-      `This database holds a live inbox, in the schema "${live}". A test makes up payments, so give it a database of its own.`,
+      `This database holds a live inbox, in the schema "${live}". A test makes up payments, ` +
+        `so give it a database of its own.`,
     );
   }
   const schema = `stripe_inbox_test_${randomBytes(6).toString("hex")}`;
@@ -98,7 +99,8 @@ class ApplicationPool extends EmbeddedPool {
     if (openTransaction()) {
       throw new InboxError(
         "outside_transaction",
-        "A query inside transaction() went through another connection, where it would not roll back. Use the one that the callback is given.",
+        "A query inside transaction() went through another connection, where it would not roll back. " +
+          "Use the one that the callback is given.",
       );
     }
     return callback ? super.connect(callback) : super.connect();

@@ -104,7 +104,8 @@ declare
   v_standing text := case when v_is_news then 'owed' else
     stripe_inbox.standing_of_payment(p_copy.livemode, v_handler, p_copy.account, p_copy.kind, p_copy.id, v_time) end;
 begin
-  if v_standing = 'history' or stripe_inbox.has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
+  if v_standing = 'history'
+    or stripe_inbox.has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
   then return; end if;
   insert into stripe_inbox._once (key, finished_at)
   values (stripe_inbox.payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;

@@ -102,7 +102,10 @@ async function unfinishedHandlers(
   return unfinished;
 }
 
-/** A backfill or a replay can handle a purchase after its refund has been handled, which then found nothing to take back. */
+/**
+ * A backfill or a replay can handle a purchase after its refund has been handled, which then found nothing to take
+ * back.
+ */
 export async function alertIfRefundedFirst(
   { db, monitor }: Services,
   run: ClaimedRun,
@@ -110,7 +113,9 @@ export async function alertIfRefundedFirst(
 ): Promise<void> {
   if (run.eventId !== null && !run.task?.replayed) return;
   for (const { id, handler } of await finishedMoneyBack(db, purchaseId, run.customerId)) {
-    const message = `"${run.handler}" has now handled ${purchaseId}, whose money had already gone back. "${handler}" ran for ${id} before that, and may have found nothing to take back. Check it with \`stripe-inbox show ${id}\`.`;
+    const message =
+      `"${run.handler}" has now handled ${purchaseId}, whose money had already gone back. "${handler}" ran for ` +
+      `${id} before that, and may have found nothing to take back. Check it with \`stripe-inbox show ${id}\`.`;
     monitor.alerts.raise({ kind: "refunded_first", handler, message }, id);
   }
 }

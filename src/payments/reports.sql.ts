@@ -35,7 +35,8 @@ export function sumsByDay(db: Database, { since, until }: Period): Promise<DaySu
        select distinct on (movement) * from (
          select coalesce((
            select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects o
-           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id) as movement,
+           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id)
+             as movement,
            kind in ('refund', 'dispute') as back, amount, currency, paid_at, status
          from stripe_inbox.payments p where livemode = $1 and paid_at >= $2 and paid_at < $3) each_handler
        order by movement, array_position(array['missing', 'dead', 'waiting', 'handled', 'skipped'], status)) movements
@@ -51,14 +52,17 @@ export interface StuckSum {
   amount: number;
 }
 
-/** The payments that will not be handled unless somebody acts, or their user turns up, and those that are an hour late. */
+/**
+ * The payments that will not be handled unless somebody acts, or their user turns up, and those that are an hour late.
+ */
 export function stuckSums(db: Database): Promise<StuckSum[]> {
   return db.queryAside<StuckSum>(
     `select why, currency, count(*)::integer, sum(amount)::float8 as amount from (
        select distinct on (movement, why) * from (
          select coalesce((
            select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects o
-           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id) as movement,
+           where p.kind = 'checkout.session' and o.id = p.id and o.kind = p.kind and o.livemode = $1), p.id)
+             as movement,
            amount, currency,
            case when status <> 'waiting' then status else (
              select case when waits_for = 'user' then 'user' when created_at < now() - interval '1 hour' then 'late' end

@@ -36,7 +36,8 @@ export async function savePlace(db: Database, chore: Chore, place: object, run?:
   if (!run) await queueRuns(db, [{ ...runOfChore(chore), blockedBy: "pause" }]);
   await db.query(
     `with saved as (
-       update stripe_inbox._queue set task = $3 where merge_key = $2 and livemode = $1 and ($4::uuid is null or token = $4)
+       update stripe_inbox._queue set task = $3
+         where merge_key = $2 and livemode = $1 and ($4::uuid is null or token = $4)
        returning id
      )
      insert into stripe_inbox._progress as p (run_id, waiting_since) select id, now() from saved

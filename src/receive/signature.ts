@@ -30,7 +30,8 @@ export async function checkSignature(
     );
   }
 
-  // The SDK gets only what can be a signature. Whatever else it then throws is the runtime's fault, and not the sender's.
+  // The SDK gets only what can be a signature. Whatever else it then throws is the runtime's fault, and not the
+  // sender's.
   const signatures = [`t=${signedAt}`, ...header.split(",").filter((part) => /^v1=[0-9a-f]{64}$/.test(part))].join(",");
   const signedByAny = async (text: string, receivedAt: number): Promise<boolean> => {
     for (const secret of secrets) if (await verifies(text, signatures, secret, receivedAt)) return true;
@@ -43,7 +44,8 @@ export async function checkSignature(
   if (skew > TOLERANCE_SECONDS && (await signedByAny(body, signedAt * 1000))) {
     return rejection(
       "signature_stale",
-      `Its timestamp is stale: ${skew} s behind this machine's clock, where ${TOLERANCE_SECONDS} s are allowed. The clock is wrong, or the request was replayed.`,
+      `Its timestamp is stale: ${skew} s behind this machine's clock, where ${TOLERANCE_SECONDS} s are allowed. ` +
+        `The clock is wrong, or the request was replayed.`,
     );
   }
 
@@ -54,7 +56,8 @@ export async function checkSignature(
       for (const original of likelyOriginals(body)) altered ||= await signedByAny(original, signedAt * 1000);
       return altered
         ? "Its body was altered on the way. Pass the inbox the raw bytes, and check for a proxy that rewrites JSON."
-        : "The likely cause is a wrong secret: each endpoint, each mode and `stripe listen` has its own. Check STRIPE_WEBHOOK_SECRET.";
+        : "The likely cause is a wrong secret: each endpoint, each mode and `stripe listen` has its own. " +
+            "Check STRIPE_WEBHOOK_SECRET.";
     },
   };
 }

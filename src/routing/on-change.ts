@@ -25,7 +25,8 @@ export interface ChangeHandler extends HandlerOptions {
  *
  * @example
  * onChange("subscription", async ({ object, transaction }) => {
- *   await transaction("save", (db) => db.query("update plans set status = $2 where id = $1", [object.id, object.status]));
+ *   const values = [object.id, object.status];
+ *   await transaction("save", (db) => db.query("update plans set status = $2 where id = $1", values));
  * });
  */
 export function onChange<K extends Kind>(

@@ -169,7 +169,8 @@ begin
     select p_livemode, v.handler, v.topic, coalesce(min(first_seen_at), now()), coalesce(min(added_at), now()),
       case when count(*) = 0 then p_alive end
     from stripe_inbox._routes
-    where livemode = p_livemode and handler = v.handler and v.topic ^@ topic and stripe_inbox.is_remembered(absent_since)
+    where livemode = p_livemode and handler = v.handler and v.topic ^@ topic
+      and stripe_inbox.is_remembered(absent_since)
     on conflict do nothing;
 
     update stripe_inbox._routes set first_seen_at = first_seen, unsure_since = unsure

@@ -16,7 +16,9 @@ export interface Route {
   topic: string;
 }
 
-/** Whose an event is, as far as its account's id shows: the key's own, one account's, or an account's within another. */
+/**
+ * Whose an event is, as far as its account's id shows: the key's own, one account's, or an account's within another.
+ */
 export type Scope = "" | "account " | "nested ";
 
 export function scopeOf(account: string | null): Scope {

@@ -24,8 +24,8 @@ type InboxParts = Pick<InboxOptions, "handlers" | "mirror" | "expand" | "findUse
 /** What lets a test run on the application's own clients. */
 export interface OwnClients {
   /**
-   * Your test database, already migrated, as a URL or a pool. The inbox's rows go in a schema that is dropped afterwards,
-   * and your tables are left to you. Default: an empty database in memory.
+   * Your test database, already migrated, as a URL or a pool. The inbox's rows go in a schema that is dropped
+   * afterwards, and your tables are left to you. Default: an empty database in memory.
    */
   database?: string | pg.Pool;
   /** The fake Stripe listens here, on 127.0.0.1, so that a Stripe client of your own can reach it. */

@@ -3,7 +3,8 @@ import type { Database } from "../db/database.js";
 /** When an account connected, in Unix seconds, if that has been looked up. */
 export async function readConnectedSince(db: Database, account: string): Promise<number | null> {
   const [found] = await db.query<{ since: number | null }>(
-    "select extract(epoch from since)::float8 as since from stripe_inbox._accounts where livemode = $1 and account = $2",
+    `select extract(epoch from since)::float8 as since from stripe_inbox._accounts
+     where livemode = $1 and account = $2`,
     [db.livemode, account],
   );
   return found?.since ?? null;
@@ -11,7 +12,8 @@ export async function readConnectedSince(db: Database, account: string): Promise
 
 export async function saveConnectedSince(db: Database, account: string, seconds: number): Promise<void> {
   await db.query(
-    `update stripe_inbox._accounts set since = to_timestamp($3), revoked_at = null where livemode = $1 and account = $2`,
+    `update stripe_inbox._accounts set since = to_timestamp($3), revoked_at = null
+      where livemode = $1 and account = $2`,
     [db.livemode, account, seconds],
   );
 }
@@ -38,8 +40,8 @@ export async function markRevoked(db: Database, account: string): Promise<boolea
 export async function resumeAccounts(db: Database, chores: string[]): Promise<void> {
   await db.query(
     `update stripe_inbox._accounts a set revoked_at = null, since = null
-     where livemode = $1 and case when revoked_at is not null then not stripe_inbox.has_disconnected($1, account) and exists (
-       select from stripe_inbox._events where livemode = $1 and account = a.account and received_at > a.revoked_at) end`,
+     where livemode = $1 and revoked_at is not null and not stripe_inbox.has_disconnected($1, account) and exists (
+       select from stripe_inbox._events where livemode = $1 and account = a.account and received_at > a.revoked_at)`,
     [db.livemode],
     60_000,
   );

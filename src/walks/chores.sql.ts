@@ -47,7 +47,8 @@ export interface ChoreState {
 export function choreReports(db: Database, routes: string[]): Promise<ChoreState[]> {
   return db.queryAside<ChoreState>(
     `select substr(handler, length('stripe-inbox:') + 1) as name,
-       case when bool_and(task ? 'checkedAt') then to_timestamp(min((task ->> 'checkedAt')::float8)) end "lastCheckedAt",
+       case when bool_and(task ? 'checkedAt')
+         then to_timestamp(min((task ->> 'checkedAt')::float8)) end as "lastCheckedAt",
        sum((task ->> 'count')::integer)::integer as count, min(last_error) as error,
        min(coalesce(waiting_since, created_at)) filter (where coalesce(waiting_since, created_at) <= now())
          as "waitingSince",
@@ -65,7 +66,8 @@ export function choreReports(db: Database, routes: string[]): Promise<ChoreState
 export async function pruneChores(db: Database, routes: string[]): Promise<void> {
   await db.queryAside(
     `with chores as (
-       select id, not handler || ': ' || topic ^@ any ($2) and token is null and due_at < now() - interval '30 days' gone
+       select id,
+         not handler || ': ' || topic ^@ any ($2) and token is null and due_at < now() - interval '30 days' as gone
        from stripe_inbox._queue where livemode = $1 and merge_key is not null and type = 'chore'
      ), failures as (
        delete from stripe_inbox._attempts
