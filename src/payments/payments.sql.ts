@@ -59,14 +59,14 @@ create or replace function stripe_inbox.has_had_payment(
 returns boolean language plpgsql stable as $$
 begin
   return exists (
-    select from unnest(stripe_inbox.names_of(p_livemode, p_handler)) as name,
+    select from unnest(stripe_inbox.names_of(p_livemode, p_handler)) as names (one),
       unnest(array[p_id, case p_kind when 'checkout.session' then p_intent end]) as known (id)
     where known.id is not null
       and (select true from stripe_inbox._once
-        where key = stripe_inbox.payment_key(p_livemode, name, p_kind, known.id))
-      and (name = p_handler or not exists (
+        where key = stripe_inbox.payment_key(p_livemode, one, p_kind, known.id))
+      and (one = p_handler or not exists (
         select from stripe_inbox._queue
-        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = name) is true)));
+        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = one) is true)));
 end $$;
 
 -- For a payment that no event reports as news: 'owed' to the handler, 'history', or 'unsure'. It is unsure if it came

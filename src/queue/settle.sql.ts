@@ -42,7 +42,8 @@ begin
       insert into stripe_inbox._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
         customer_id, task, created_at, started_at, attempts, state, skipped_by, reason)
       select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
-        customer_id, case when type <> 'refresh' then task end, created_at, started_at, number, state, skipped_by, error
+        customer_id, case when type not in ('refresh', 'chore') then task end, created_at, started_at, number,
+        state, skipped_by, error
       from finished
     )
     -- Most runs have finished, and have nothing to do with a wait.
