@@ -10,7 +10,7 @@ export type { CronOptions } from "./adapters/cron.js";
 export type { SyncOptions, Synced } from "./operate/sync.js";
 export type { DashboardOptions } from "./dashboard/access.js";
 export type { AnyEvent, EventOf, EventPattern, ObjectOfEvent, ThinEvent } from "./events/patterns.js";
-export type { FindUser, FoundUser, RunContext, StepName, UserClues } from "./routing/context.js";
+export type { FindUser, FoundUser, RunContext, StepName, StepOptions, UserClues } from "./routing/context.js";
 export type { ChangeContext, ChangeHandler } from "./routing/on-change.js";
 export type {
   CheckoutContext,

@@ -52,7 +52,11 @@ function cause(view: View, { eventId, objectId }: RunDetail, pageEventId?: strin
     : html`, asked for directly${objectId && html`, on ${searchLink(view, objectId)}`}`;
 }
 
-function step({ name, result }: RunDetail["steps"][number]): Html {
+function step({ name, result, error }: RunDetail["steps"][number]): Html {
+  if (error !== null) {
+    return html`<div><span class="toned failed" aria-label="Failed step">✗</span> ${name} (optional)
+      <code class="muted">${error.slice(0, 200)}</code></div>`;
+  }
   return html`<div>
     <span class="toned done" aria-label="Finished step">✓</span> ${name ?? "A step with a once key"}
     ${result && html`<code class="muted">→ ${maskSecrets(result).slice(0, 200)}</code>`}

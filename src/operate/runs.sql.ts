@@ -46,7 +46,7 @@ export interface RunDetail extends Omit<RunSummary, "eventType"> {
     ms: number;
   }[];
   /** A once key from format 1 has no name, since it was kept only as a hash. */
-  steps: { name: string | null; result: string | null }[];
+  steps: { name: string | null; result: string | null; error: string | null }[];
 }
 
 /** Oldest first. */
@@ -62,11 +62,11 @@ export function findRuns(db: Database, ids: string[]): Promise<RunDetail[]> {
             round(1000 * extract(epoch from finished_at - started_at)) as ms
           from stripe_inbox._attempts where run_id = r.id order by started_at desc limit 50) a) as history,
        (select coalesce(json_agg(
-          json_build_object('name', name, 'result', left(result, 2000)) order by finished_at), '[]')
+          json_build_object('name', name, 'result', left(result, 2000), 'error', error) order by finished_at), '[]')
         from (
-          select name, result, finished_at from stripe_inbox._steps where run_id = r.id
+          select name, result, error, finished_at from stripe_inbox._steps where run_id = r.id
           union all
-          select name, result, finished_at from stripe_inbox._once
+          select name, result, null, finished_at from stripe_inbox._once
           where run_id = r.id and finished_at is not null) s) as steps
      from stripe_inbox._runs r
      where livemode = $1 and id = any ($2) order by r.id`,

@@ -6,6 +6,13 @@ import type { Transaction, Via } from "../util/transaction.js";
 /** A name within the run, or `{ once: key }` for once ever, across events and handlers. */
 export type StepName = string | { once: string };
 
+export interface StepOptions {
+  /** The handler can do without this step. If it fails, it gives `undefined`, and no retry of the run repeats it. */
+  optional?: boolean;
+}
+
+type StepCallback<T> = (step: { idempotencyKey: string }) => T | PromiseLike<T>;
+
 /** What is known of whoever an event or object is about. */
 export interface UserClues {
   customerId: string | null;
@@ -37,7 +44,7 @@ export interface RunContext {
 
   /**
    * Your own id for whoever this is about, as `findUser` gives it. While nobody is found, the run waits, and then
-   * starts again from the top.
+   * starts again from the top. A run keeps the user that it first got.
    */
   user: () => Promise<string>;
 
@@ -58,7 +65,10 @@ export interface RunContext {
    * @example
    * await step("refund", ({ idempotencyKey }) => stripe.refunds.create({ charge }, { idempotencyKey }));
    */
-  step: <T>(name: StepName, fn: (step: { idempotencyKey: string }) => T | Promise<T>) => Promise<Jsonified<T>>;
+  step: {
+    <T>(name: StepName, fn: StepCallback<T>, options?: { optional?: false }): Promise<Jsonified<T>>;
+    <T>(name: StepName, fn: StepCallback<T>, options?: StepOptions): Promise<Jsonified<T> | undefined>;
+  };
 
   /** Ends the run as `skipped`: "not our customer". */
   skip: (reason: string) => never;

@@ -39,8 +39,9 @@ export class FinishedSteps {
       this.run.stepsOfOthers?.find((other) => other.name === name && this.code.mayHaveMoved(other));
     if (moved)
       return (
-        `The steps have changed. Another version of "${moved.handler}" has finished "${name}" for this event or payment, ` +
-        "and the step may have moved between the two handlers. If it should run again, retry, and if not, dismiss."
+        `The steps have changed. Another version of "${moved.handler}" has finished "${name}" ` +
+        "for this event or payment, and the step may have moved between the two handlers. " +
+        "If it should run again, retry, and if not, dismiss."
       );
 
     const passedOver = (): FinishedStep | undefined =>

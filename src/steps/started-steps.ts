@@ -76,6 +76,11 @@ export class StartedSteps {
     return this.#failures.filter(({ inside }) => inside === call);
   }
 
+  /** For an error that an optional step has ended with: the calls inside it that threw it count no longer. */
+  excuse(error: unknown): void {
+    this.#failures = this.#failures.filter((failure) => !failure.inside || failure.error !== error);
+  }
+
   async allEnded(): Promise<void> {
     while (this.#underWay.size > 0) await Promise.all(this.#underWay);
   }

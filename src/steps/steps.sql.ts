@@ -10,14 +10,16 @@ export type StepRecord = StepKey & { code: string };
 
 export const STEP_FUNCTIONS = `
 -- The fence. Until the transaction ends, nobody can settle or rescue the run, though its lease can be renewed.
-create or replace function stripe_inbox.hold_run(p_run bigint, p_token uuid) returns void language plpgsql set enable_seqscan = off as $$
+create or replace function stripe_inbox.hold_run(p_run bigint, p_token uuid)
+returns void language plpgsql set enable_seqscan = off as $$
 begin
   perform from stripe_inbox._queue where id = p_run and token = p_token for key share;
   if not found then raise 'This attempt no longer holds its run.' using errcode = 'SI001'; end if;
 end $$;
 
 -- Records that a step is finished: under its name or, with p_once, under that key.
-create or replace function stripe_inbox.finish_step(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text default null)
+create or replace function stripe_inbox.finish_step(
+  p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text default null)
 returns void language plpgsql as $$
 begin
   perform stripe_inbox.hold_run(p_run, p_token);
@@ -30,7 +32,8 @@ end $$;
 
 -- The same as the last statement of a user's transaction, which must be the one that the inbox began.
 -- It is on the path of most runs, so it does the usual case itself, in one statement.
-create or replace function stripe_inbox.finish_transaction(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text default null)
+create or replace function stripe_inbox.finish_transaction(
+  p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text default null)
 returns void language plpgsql set enable_seqscan = off as $$
 begin
   if current_setting('inbox.token', true) is distinct from p_token::text then
@@ -42,6 +45,12 @@ begin
     if found then return; end if;
   end if;
   perform stripe_inbox.finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
+end $$;
+
+-- Stores a run's user, unless it has one. The same statement must pass the fence.
+create or replace function stripe_inbox.keep_user(p_run bigint, p_user text) returns void language plpgsql strict as $$
+begin
+  insert into stripe_inbox._run_users (run_id, user_id) values (p_run, p_user) on conflict do nothing;
 end $$;
 
 -- Reserves a once key for an attempt, unless it is finished or another attempt that still runs has it.
@@ -56,12 +65,14 @@ begin
 
   if v_once.finished_at is not null then
     return query select 'finished', v_once.result, v_once.redone;
-  elsif exists (select from stripe_inbox._queue where id = v_once.run_id and token = v_once.token and token <> p_token) then
+  elsif exists (
+    select from stripe_inbox._queue where id = v_once.run_id and token = v_once.token and token <> p_token) then
     return query select 'busy', null, v_once.redone;
   else
     update stripe_inbox._once
     set run_id = p_run, token = p_token, name = p_name, owner = (
-      select stripe_inbox.erasure_key(livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
+      select stripe_inbox.erasure_key(
+        livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
       from stripe_inbox._queue where id = p_run)
     where key = p_key;
     return query select 'reserved', null, v_once.redone;
@@ -79,10 +90,29 @@ export function reserveOnce(db: Database, run: HeldRun, key: string, name: strin
 /** It can be called again when the answer was lost. */
 export async function finishStep(db: Database, run: HeldRun, step: StepRecord, result: string | null): Promise<void> {
   await db.query(
-    `select stripe_inbox.finish_step($1, $2, $3, $4, $5, $6)
+    `select stripe_inbox.finish_step($1, $2, $3, $4, $5, $6), stripe_inbox.keep_user($1, $7)
      where not exists (select from stripe_inbox._steps where run_id = $1 and name = $3)`,
-    [run.id, run.token, step.name, step.once, result, step.code],
+    [run.id, run.token, step.name, step.once, result, step.code, run.userId],
   );
+}
+
+/** Records that an optional step has failed, as a step with no result. It too can be called again. */
+export async function finishFailedStep(db: Database, run: HeldRun, step: StepRecord, error: string): Promise<void> {
+  await db.query(
+    `insert into stripe_inbox._steps (run_id, name, code, error)
+     select $1, $3, $4, $5 from stripe_inbox.hold_run($1, $2)
+     on conflict do nothing`,
+    [run.id, run.token, step.name, step.code, error],
+  );
+}
+
+/** Like `assertHeld`, and stores the run's user if it has one. */
+export async function keepUser(db: Database, run: HeldRun): Promise<void> {
+  await db.query("select stripe_inbox.hold_run($1, $2), stripe_inbox.keep_user($1, $3)", [
+    run.id,
+    run.token,
+    run.userId,
+  ]);
 }
 
 export async function assertHeld(db: Database, run: HeldRun): Promise<void> {

@@ -1,11 +1,19 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { StepName } from "../routing/context.js";
+import type { StepName, StepOptions } from "../routing/context.js";
 import { openTransaction, scope } from "../queue/scope.js";
 import type { Services } from "../app/services.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
 import { endAsDead } from "../queue/settle.sql.js";
-import { assertHeld, finishStep, reserveOnce, type StepKey, type StepRecord } from "./steps.sql.js";
+import {
+  assertHeld,
+  finishFailedStep,
+  finishStep,
+  keepUser,
+  reserveOnce,
+  type StepKey,
+  type StepRecord,
+} from "./steps.sql.js";
 import {
   boundsFor,
   commitOnce,
@@ -14,7 +22,7 @@ import {
   type Bounds,
   type TransactionWork,
 } from "./transactions.sql.js";
-import { InboxError, isRunLost } from "../util/errors.js";
+import { codeOf, InboxError, isRunLost, type ErrorCode } from "../util/errors.js";
 import { at, textAt, toJson } from "../util/json.js";
 import { describeError, digest, storable } from "../util/text.js";
 import type { Transaction, Via } from "../util/transaction.js";
@@ -27,6 +35,12 @@ import { StartedSteps } from "./started-steps.js";
 import { WatchedQueries } from "./watched-queries.js";
 
 const MAX_NAME_LENGTH = 500;
+/** These are about the attempt and not about a step, so an optional step lets them through. */
+const ENDS_ATTEMPT = new Set<unknown>([
+  "attempt_ended",
+  "rate_limited",
+  "transaction_ended_early",
+] satisfies ErrorCode[]);
 
 type Perform = (step: StepRecord, redone: number) => Promise<string | null>;
 
@@ -37,6 +51,7 @@ export class Steps {
   restart: Decision | undefined;
   readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
+  #userIsStored = false;
 
   constructor(
     private readonly services: Services,
@@ -53,19 +68,29 @@ export class Steps {
 
   user(find: () => Promise<string>): Promise<string> {
     const { run } = this.attempt;
+    const insideStep = this.started.current?.kind === "step";
     return this.started.add({ kind: "user", label: "user()" }, async () => {
       const found = run.userId ?? (await find());
-      return (run.userId ??= found);
+      run.userId ??= found;
+      if (insideStep) await this.#beforeEffect();
+      return run.userId;
     });
   }
 
-  step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown): Promise<T> {
-    const { attempt } = this;
+  step<T>(name: StepName, fn: (step: { idempotencyKey: string }) => unknown, options?: StepOptions): Promise<T> {
+    const { db } = this.services;
+    const optional = options?.optional === true;
     return this.#once("step", name, async (step, redone) => {
-      // Nothing can fence an outside effect, so a process that may have been frozen asks first.
-      if (attempt.leaseUsed() > 0.75) await assertHeld(this.services.db, attempt.run);
-      const result = this.#resultOf(name, await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
-      await this.#record(step, result);
+      await this.#beforeEffect();
+      let result: string | null;
+      try {
+        result = this.#resultOf(name, await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
+      } catch (error) {
+        if (!optional) throw error;
+        return this.#doWithout(name, step, error);
+      }
+      await this.#record(() => finishStep(db, this.attempt.run, step, result));
+      this.#finished.add(step, result);
       return result;
     });
   }
@@ -77,9 +102,9 @@ export class Steps {
     const { db, settings } = this.services;
     const { run } = this.attempt;
     const bounds = boundsFor(db, settings.leaseMs, this.runner.timeoutMs);
-    return this.#once("transaction", name, (step) => {
+    return this.#once("transaction", name, async (step) => {
       const commit = { run, step, bounds };
-      return db
+      const result = await db
         .limitTransactions(() => {
           this.#assertNotEnded();
           return how.length === 1
@@ -93,6 +118,8 @@ export class Steps {
           // From the top, and not just the callback, which may have used up what the handler gave it.
           throw (this.restart = new Decision("defer", "A transaction met a conflict."));
         });
+      this.#finished.add(step, result);
+      return result;
     });
   }
 
@@ -101,12 +128,39 @@ export class Steps {
     this.attempt.assertNotEnded();
   }
 
+  /** An effect that repeats after a crash must go to the same user. A transaction stores the user as it commits. */
+  async #beforeEffect(): Promise<void> {
+    const { attempt } = this;
+    const hasUser = Boolean(attempt.run.userId);
+    // Nothing can fence an outside effect, so a process that may have been frozen asks first.
+    if ((hasUser && !this.#userIsStored) || attempt.leaseUsed() > 0.75) await keepUser(this.services.db, attempt.run);
+    this.#userIsStored ||= hasUser;
+  }
+
+  /** The handler may now do the work in another way, so the failure is final: a retry must take the same path. */
+  async #doWithout(name: StepName, { code }: StepRecord, error: unknown): Promise<null> {
+    const { db, monitor } = this.services;
+    const { run, over, decision } = this.attempt;
+    if (over || decision || this.restart || isRunLost(error) || ENDS_ATTEMPT.has(codeOf(error))) throw error;
+
+    const step = { ...failureKeyOf(name), code };
+    const reason = describeError(error);
+    await this.#record(() => finishFailedStep(db, run, step, reason));
+    this.#finished.add(step, null);
+    this.started.excuse(error);
+    monitor.log.warn(
+      { handler: run.handler, run: run.id },
+      `${run.handler} goes on without the optional step "${textOf(name)}": ${reason}`,
+    );
+    return null;
+  }
+
   /** The effect has happened, so a short outage is waited out: failing now would repeat it. */
-  async #record(step: StepRecord, result: string | null): Promise<void> {
+  async #record(write: () => Promise<void>): Promise<void> {
     const { run, signal } = this.attempt;
     for (let tries = 0; ; tries++) {
       try {
-        return await finishStep(this.services.db, run, step, result);
+        return await write();
       } catch (error) {
         if (tries % 40 === 0) {
           this.services.monitor.log.warn(
@@ -165,8 +219,8 @@ export class Steps {
     this.#assertNotEnded();
     const key = this.#use(name);
     const text = textOf(name);
-    const finished = this.#finished.askFor(key);
-    if (finished && key.name !== null) return finished.result;
+    const finished = this.#finished.askFor(key) ?? this.#finished.askFor(failureKeyOf(name));
+    if (finished && finished.once === null) return finished.result;
 
     let redone = key.once === null ? Number(at(attempt.run.redone, key.name)) || 0 : 0;
     for (let waitMs = 10; key.once !== null; waitMs = Math.min(2 * waitMs, 1000)) {
@@ -179,10 +233,7 @@ export class Steps {
     const problem = redone === 0 && (await this.#finished.whyNotToStart(text, attempt.signal));
     if (problem) return this.decide(new Decision("ask", problem, 0, { question: "steps_changed" }));
 
-    const step = { ...key, code: this.runner.code.ofStep(text) };
-    const result = await perform(step, redone);
-    this.#finished.add(step, result);
-    return result;
+    return perform({ ...key, code: this.runner.code.ofStep(text) }, redone);
   }
 
   #use(name: StepName): StepKey {
@@ -234,6 +285,11 @@ export class Steps {
       return this.attempt.decide(new Decision("giveUp", `${reason} Return plain data, or nothing.`));
     }
   }
+}
+
+/** A failure does not spend a once key. It is recorded within the run. */
+function failureKeyOf(name: StepName): StepKey {
+  return { name: storable(typeof name === "string" ? name : `once:${textOf(name)}`), once: null };
 }
 
 function textOf(name: StepName): string {

@@ -121,13 +121,14 @@ function settingsSql(db: Database, { run, bounds }: Commit): string[] {
 }
 
 function finishSql(db: Database, { run, step }: Commit, result: string | null): string {
-  return db.inline("stripe_inbox.finish_transaction($1, $2, $3, $4, $5, $6)", [
+  return db.inline("stripe_inbox.finish_transaction($1, $2, $3, $4, $5, $6), stripe_inbox.keep_user($1, $7)", [
     run.id,
     run.token,
     step.name,
     step.once,
     result,
     step.code,
+    run.userId ?? null,
   ]);
 }
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { on } from "../../src/index.js";
+import { on, onCheckoutPaid } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { pause as setPaused } from "../../src/operate/pause.js";
 import { retry } from "../../src/operate/retry.js";
@@ -67,88 +67,88 @@ describe("a retry after a deploy", () => {
   });
 });
 
-describe.each([["an event", (handle) => on("checkout.session.completed", handle)]])(
-  "two handlers of %s, in two versions",
-  (_, declare) => {
-    /** One order. `handler` runs in the version `first`, and then the other version does what is left. */
-    async function straddle(versions, first, handler) {
-      const handlersOf = (version) =>
-        Object.fromEntries(Object.entries(versions[version]).map(([name, handle]) => [name, declare(handle)]));
-      const old = await openWithStripe({ handlers: handlersOf("old"), worker: false });
-      const { stripe, schema } = old;
-      const inboxes = {
-        old,
-        new: await open({ ...stripe.options, schema, handlers: handlersOf("new"), worker: false }),
-      };
-      for (const { inbox } of Object.values(inboxes)) await inbox.start();
-      Object.assign(stripe, { endpoint: inboxes.new.inbox, afterDelivery: nothing });
-      business(stripe).order("ann");
-      await stripe.deliver();
-
-      const others = Object.keys(versions.new).filter((name) => name !== handler);
-      const pause = (paused) => Promise.all(others.map((name) => setPaused(servicesOf(old.inbox), name, paused)));
-      await pause(true);
-      await inboxes[first].inbox.drain();
-      await pause(false);
-      await inboxes[first === "old" ? "new" : "old"].inbox.drain();
-      await inboxes.new.inbox.drain();
-      return inboxes.new;
-    }
-
-    let credits;
-    const credit = ({ step }) => step("credit", () => void credits++);
-    const moves = {
-      "to a new handler": {
-        old: { orders: ({ step }) => step("ship", nothing).then(() => step("credit", () => void credits++)) },
-        new: {
-          orders: ({ step }) => step("ship", nothing), // The next handler has step("credit", …).
-          credits: ({ step }) => step("credit", () => void (credits += 1)),
-        },
-      },
-      "to a handler that was there": {
-        old: { orders: (context) => credit(context), credits: ({ log }) => log.debug({}, "Soon") },
-        new: { orders: ({ step }) => step("ship", nothing), credits: (context) => credit(context) },
-      },
-      "out of a function that the handler calls": {
-        old: { orders: calling(credit) },
-        new: { orders: calling(nothing), credits: credit },
-      },
+describe.each([
+  ["an event", (handle) => on("checkout.session.completed", handle)],
+  ["a payment", onCheckoutPaid],
+])("two handlers of %s, in two versions", (_, declare) => {
+  /** One order. `handler` runs in the version `first`, and then the other version does what is left. */
+  async function straddle(versions, first, handler) {
+    const handlersOf = (version) =>
+      Object.fromEntries(Object.entries(versions[version]).map(([name, handle]) => [name, declare(handle)]));
+    const old = await openWithStripe({ handlers: handlersOf("old"), worker: false });
+    const { stripe, schema } = old;
+    const inboxes = {
+      old,
+      new: await open({ ...stripe.options, schema, handlers: handlersOf("new"), worker: false }),
     };
-    function calling(work) {
-      return (context) => work(context);
-    }
+    for (const { inbox } of Object.values(inboxes)) await inbox.start();
+    Object.assign(stripe, { endpoint: inboxes.new.inbox, afterDelivery: nothing });
+    business(stripe).order("ann");
+    await stripe.deliver();
 
-    describe.each(Object.entries(moves))("ask about a step that has moved %s", (_, versions) => {
-      test.each([
-        ["old", "orders", ["credits dead", "orders done"]],
-        ["new", "credits", ["credits done", "orders dead"]],
-      ])("when the %s code is first", async (first, handler, expected) => {
-        credits = 0;
-        const t = await straddle(versions, first, handler);
-        expect([credits, await outcomes(t)]).toEqual([1, expected]);
-        await retry(servicesOf(t.inbox), { deadOnly: true });
-        await t.inbox.drain();
-        expect(await outcomes(t)).toEqual(["credits done", "orders done"]);
-      });
+    const others = Object.keys(versions.new).filter((name) => name !== handler);
+    const pause = (paused) => Promise.all(others.map((name) => setPaused(servicesOf(old.inbox), name, paused)));
+    await pause(true);
+    await inboxes[first].inbox.drain();
+    await pause(false);
+    await inboxes[first === "old" ? "new" : "old"].inbox.drain();
+    await inboxes.new.inbox.drain();
+    return inboxes.new;
+  }
+
+  let credits;
+  const credit = ({ step }) => step("credit", () => void credits++);
+  const moves = {
+    "to a new handler": {
+      old: { orders: ({ step }) => step("ship", nothing).then(() => step("credit", () => void credits++)) },
+      new: {
+        orders: ({ step }) => step("ship", nothing), // The next handler has step("credit", …).
+        credits: ({ step }) => step("credit", () => void (credits += 1)),
+      },
+    },
+    "to a handler that was there": {
+      old: { orders: (context) => credit(context), credits: ({ log }) => log.debug({}, "Soon") },
+      new: { orders: ({ step }) => step("ship", nothing), credits: (context) => credit(context) },
+    },
+    "out of a function that the handler calls": {
+      old: { orders: calling(credit) },
+      new: { orders: calling(nothing), credits: credit },
+    },
+  };
+  function calling(work) {
+    return (context) => work(context);
+  }
+
+  describe.each(Object.entries(moves))("ask about a step that has moved %s", (_, versions) => {
+    test.each([
+      ["old", "orders", ["credits dead", "orders done"]],
+      ["new", "credits", ["credits done", "orders dead"]],
+    ])("when the %s code is first", async (first, handler, expected) => {
+      credits = 0;
+      const t = await straddle(versions, first, handler);
+      expect([credits, await outcomes(t)]).toEqual([1, expected]);
+      await retry(servicesOf(t.inbox), { deadOnly: true });
+      await t.inbox.drain();
+      expect(await outcomes(t)).toEqual(["credits done", "orders done"]);
     });
+  });
 
-    const save = ({ step }) => step("save", nothing);
-    const changed = ({ step }) => step("save", nothing).then(nothing);
-    const shared = (context) => save(context);
-    const sharedChanged = (context) => save(context).then(nothing);
+  const save = ({ step }) => step("save", nothing);
+  const changed = ({ step }) => step("save", nothing).then(nothing);
+  const shared = (context) => save(context);
+  const sharedChanged = (context) => save(context).then(nothing);
 
-    describe.each([
-      ["nothing has changed", { old: { a: shared, b: shared }, new: { a: shared, b: shared } }],
-      ["one has changed", { old: { a: shared, b: shared }, new: { a: sharedChanged, b: shared } }],
-      ["both have changed", { old: { a: save, b: save }, new: { a: changed, b: changed } }],
-      ["one has changed and one is new", { old: { a: save }, new: { a: changed, b: save } }],
-    ])('both finish their own "save" if %s', (_, versions) => {
-      test.each([
-        ["old", "a"],
-        ["new", "b"],
-      ])("and the %s code is first", async (first, handler) => {
-        expect(await outcomes(await straddle(versions, first, handler))).toEqual(["a done", "b done"]);
-      });
+  describe.each([
+    ["nothing has changed", { old: { a: shared, b: shared }, new: { a: shared, b: shared } }],
+    ["one has changed", { old: { a: shared, b: shared }, new: { a: sharedChanged, b: shared } }],
+    ["both have changed", { old: { a: save, b: save }, new: { a: changed, b: changed } }],
+    ["one has changed and one is new", { old: { a: save }, new: { a: changed, b: save } }],
+  ])('both finish their own "save" if %s', (_, versions) => {
+    test.each([
+      ["old", "a"],
+      ["new", "b"],
+    ])("and the %s code is first", async (first, handler) => {
+      expect(await outcomes(await straddle(versions, first, handler))).toEqual(["a done", "b done"]);
     });
-  },
-);
+  });
+});

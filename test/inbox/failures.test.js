@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { on } from "../../src/index.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { findRuns } from "../../src/operate/runs.sql.js";
 import { snapshot } from "../support/events.js";
-import { gate, open } from "../support/inbox.js";
+import { gate, open, pool } from "../support/inbox.js";
 
 const nothing = () => {};
 const fail = () => Promise.reject(new Error("down"));
@@ -144,6 +146,60 @@ describe("a failure that the handler catches", () => {
   });
 });
 
+describe("an optional step", () => {
+  const optional = { optional: true };
+  const stepsOf = async (t) => (await findRuns(servicesOf(t.inbox).db, [(await t.runs())[0].id]))[0].steps;
+
+  test.each([
+    ["throws", fail],
+    ["returns a failure", () => ({ data: null, error: { message: "down" } })],
+    ["cannot get its user", ({ user }) => user()],
+  ])("that %s gives undefined, and its failure is on record", async (_, call) => {
+    const results = [];
+    const t = await handled(
+      async (context) => {
+        results.push(await context.step("chat", () => call(context), optional));
+        results.push(await context.step("mail", () => "sent", optional));
+      },
+      { findUser: fail },
+    );
+    expect([results, await t.attempts(), t.alerts]).toEqual([[undefined, "sent"], ["done"], []]);
+    expect(await stepsOf(t)).toEqual([
+      { name: "chat", result: null, error: expect.stringContaining("down") },
+      { name: "mail", result: '"sent"', error: null },
+    ]);
+  });
+
+  test.each(["by air", { once: "by air" }])("%j is not tried again after its substitute", async (name) => {
+    const shipped = [];
+    const t = await handled(async ({ attempt, step }) => {
+      const sent = await step(name, () => (attempt === 1 ? fail() : shipped.push("air")), optional);
+      if (!sent) await step("by sea", () => shipped.push("sea"));
+      if (attempt === 1) await fail();
+    });
+    expect([shipped, await t.attempts()]).toEqual([["sea"], ["failed", "done"]]);
+  });
+
+  test("that fails leaves its once key to the next run", async () => {
+    let calls = 0;
+    const t = await openWith(({ step }) => step({ once: "welcome" }, () => ++calls > 1 || fail(), optional));
+    await t.handle(snapshot(), snapshot(), snapshot());
+    expect([calls, await states(t)]).toEqual([2, ["done", "done", "done"]]);
+  });
+
+  test("does not hide a wait for the user", async () => {
+    const t = await handled(({ step, user }) => step("mail", user, optional), { findUser: () => null });
+    expect([await t.runs(), await stepsOf(t)]).toMatchObject([[{ state: "pending", waits_for: "user" }], []]);
+  });
+
+  test("that the timeout cuts short is tried again", async () => {
+    const mail = ({ attempt, signal }) => attempt > 1 || sleep(60_000, undefined, { signal });
+    const it = on("*", (context) => context.step("mail", () => mail(context), optional), { timeoutMs: 1000 });
+    const t = await handled(nothing, { handlers: { it } });
+    expect(await stepsOf(t)).toEqual([{ name: "mail", result: "true", error: null }]);
+  });
+});
+
 describe("what a callback returns", () => {
   const error = { message: "Not allowed" };
 
@@ -190,6 +246,18 @@ describe("what a callback returns", () => {
 });
 
 describe("findUser", () => {
+  const orm = {
+    async transact(work) {
+      const client = await pool.connect();
+      try {
+        await client.query("begin");
+        return await work(client, async (sql) => (await client.query(sql)).rows);
+      } finally {
+        await client.query("commit").finally(() => client.release());
+      }
+    },
+  };
+
   test.each([NaN, Infinity, 2 ** 53, "", " ", "undefined", "null", "NaN", "[object Object]", "a\0"])(
     "fails the attempt if it returns %o",
     async (found) => {
@@ -198,6 +266,30 @@ describe("findUser", () => {
       expect(t.alerts[0].error).toMatchObject({ code: "invalid_user" });
     },
   );
+
+  test("is not asked again by a run that has its user", async () => {
+    const [answers, users] = [["ann", "bob"], []];
+    const t = await handled(async ({ attempt, user }) => users.push(await user()) && attempt === 1 && fail(), {
+      findUser: () => answers.shift(),
+    });
+    expect([users, answers, await t.runs()]).toMatchObject([["ann", "ann"], ["bob"], [{ user_id: "ann" }]]);
+  });
+
+  test.each([
+    ["after a transaction", async ({ user, transaction }, wait) => (await transaction("a", user), wait())],
+    ["after a once key", async ({ user, transaction }, wait) => (await transaction({ once: "a" }, user), wait())],
+    ["after an ORM's transaction", async ({ user, transaction }, wait) => (await transaction("a", orm, user), wait())],
+    ["during a step", async ({ user, step }, wait) => (await user(), step("a", wait))],
+    ["during a step that has asked for it", ({ user, step }, wait) => step("a", () => user().then(wait))],
+  ])("has its answer stored for a process that dies %s", async (_, handler) => {
+    const held = gate();
+    const t = await openWith((context) => handler(context, held.pass), { findUser: () => "ann" });
+    await t.deliver(snapshot());
+    t.drainAside();
+    await held.reached;
+    expect(await t.runs()).toMatchObject([{ state: "running", user_id: "ann" }]);
+    held.open();
+  });
 
   test("may return 0", async () => {
     const t = await handled(({ user }) => user(), { findUser: () => 0 });

@@ -99,6 +99,16 @@ describe("sound handlers pass", () => {
     expect(observed.mails).toHaveLength(8);
   });
 
+  test("whose optional step fails, or meets a crash", async () => {
+    const handler = async ({ step, transaction }) => {
+      await step("chat", () => Promise.reject(new Error("down")), { optional: true });
+      if (await step("look", () => true, { optional: true })) await transaction("count", count);
+    };
+    const scenario = (stripe) => stripe.create("customer");
+    const { observed } = await rehearse({ ...shop, scenario, handlers: { it: on("*", handler) } });
+    expect(observed).toMatchObject({ counter: [{ count: 1 }] });
+  });
+
   test("whose catch and finally never see a crash", async () => {
     const handler = async ({ transaction }) => {
       await transaction("count", count).catch(() => mails.push("caught"));

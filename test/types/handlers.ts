@@ -25,6 +25,8 @@ createInbox({ concurency: 1 });
 on("*", async ({ step, transaction }) => {
   const result = await step("a", async () => ({ at: new Date(), tags: ["a"], save() {} }));
   expectTypeOf(result).toEqualTypeOf<{ at: string; tags: string[] }>();
+  expectTypeOf(await step("c", () => 1, { optional: true })).toEqualTypeOf<number | undefined>();
+  expectTypeOf(await step("d", () => 1, { optional: false })).toEqualTypeOf<number>();
   const rows = await transaction({ once: "b" }, async (db) => (await db.query<{ n: number }>("select 1 as n")).rows);
   expectTypeOf(rows).toEqualTypeOf<{ n: number }[]>();
 });

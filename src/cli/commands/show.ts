@@ -76,7 +76,7 @@ function printSubject(text: string, { events, copies, runs }: SubjectReport): vo
   }
   const users = new Set(runs.flatMap(({ userId }) => userId ?? []));
   if (users.size > 0) print("", `User: ${[...users].join(", ")}`);
-  runs.filter(({ state }) => state !== "done").forEach(printRun);
+  runs.filter(({ state, steps }) => state !== "done" || steps.some(({ error }) => error !== null)).forEach(printRun);
 }
 
 function printRun(run: RunDetail): void {
@@ -85,9 +85,10 @@ function printRun(run: RunDetail): void {
     `${run.handler}: ${statusOfRun(run)}${run.dueAt ? `, due ${cellText(run.dueAt)}` : ""} ` +
       `(${run.eventId ?? run.objectId}${run.userId === null ? "" : `, user ${run.userId}`})`,
     ...(run.state === "skipped" ? [`  ${run.error} ${afterSkip(run)}`] : []),
-    ...run.steps.map(
-      ({ name, result }) =>
-        `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,
+    ...run.steps.map(({ name, result, error }) =>
+      error !== null
+        ? `  went on without ${name}: ${cellText(error)}`
+        : `  finished ${name ?? "a step with a once key"}${result ? ` -> ${cellText(maskSecrets(result))}` : ""}`,
     ),
     ...run.history.map(
       ({ number, outcome, startedAt, error }) =>

@@ -126,6 +126,9 @@ alter table stripe_inbox._routes
 -- Catch-up also makes sets, by joining two. No version of the application had those.
 alter table stripe_inbox._handler_sets add deployed boolean not null default false;
 
+-- Why an optional step failed.
+alter table stripe_inbox._steps add error text;
+
 -- When Stripe refused the account. It is not read until it sends another event.
 alter table stripe_inbox._accounts add revoked_at timestamptz;
 `;

@@ -1,9 +1,10 @@
 import type pg from "pg";
 import { fingerprintOf } from "../../copy/writes.js";
-import type { RunContext, StepName } from "../../routing/context.js";
+import type { RunContext, StepName, StepOptions } from "../../routing/context.js";
 import type { TestDatabase } from "../../operate/test-database.js";
 import { PAYMENT_RULES } from "../../stripe/payment-rules.js";
 import { retryPolicy } from "../../queue/retry.js";
+import { InboxError } from "../../util/errors.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import { wrapHandlers, type Handlers } from "../harness.js";
 import type { CrashPoint } from "./schedules.js";
@@ -56,14 +57,17 @@ class CrashingAttempt {
     );
     Object.defineProperty(context, "stripe", { value: watched });
     Object.assign(context, {
-      step: (name: StepName, fn: Fn) =>
+      step: (name: StepName, fn: Fn, options?: StepOptions) =>
         this.#around(`step ${JSON.stringify(nameOf(name))}`, (what) =>
-          step(name, (given) =>
-            this.#then(
-              this.#inside(fn, given),
-              `when ${what} has had its effect and is not yet recorded`,
-              nameOf(name),
-            ),
+          step(
+            name,
+            (given) =>
+              this.#then(
+                this.#inside(fn, given),
+                `when ${what} has had its effect and is not yet recorded`,
+                nameOf(name),
+              ),
+            options,
           ),
         ),
       transaction: (name: StepName, ...how: [Fn] | [via: object, fn: Fn]) =>
@@ -126,7 +130,8 @@ class CrashingAttempt {
   #pass(moment: string, step?: string): void {
     this.#crashed ||= this.crashesAt(moment, step);
     if (!this.#crashed) return;
-    const crash = new Error("The rehearsal crashed this attempt.");
+    // With this code, an optional step does not take the crash for its own failure.
+    const crash = new InboxError("attempt_ended", "The rehearsal crashed this attempt.");
     this.#fail(crash);
     throw crash;
   }
