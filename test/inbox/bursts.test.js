@@ -5,7 +5,6 @@ import { servicesOf } from "../../src/lifecycle/internals.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { crashWhen } from "../support/crash.js";
 import { SECRET } from "../support/events.js";
 import { engine, oneConnection, open, openWithStripe as openWithFake } from "../support/inbox.js";
 
@@ -113,14 +112,18 @@ describe("a burst", () => {
   });
 
   test("has not drained while refreshes are parked for a pager that has failed", async () => {
-    const retry = { delayMs: () => HOUR };
-    const t = await burstOfCustomers(100, { page: () => ({ delayMs: 60_000 }) }, { retry });
-    const options = { ...t.stripe.options, mirror: ["customer"], schema: t.schema, retry };
-    // After its third crash, the pager waits for its retry.
-    for (const pages of [1, 2, 3])
-      await crashWhen(options, () => expect.poll(() => t.reads("/customers?")).toBe(pages));
+    let outage;
+    const t = await burstOfCustomers(100, {
+      // The database is lost just as the first page is read, so the pager fails and waits for its retry.
+      page: () => void (outage ??= vi.spyOn(servicesOf(first.inbox).db, "query").mockRejectedValue(new Error("Lost"))),
+    });
+    const first = await open({ ...t.stripe.options, mirror: ["customer"], schema: t.schema });
+    await first.inbox.start();
+    await expect.poll(first.log.text).toContain("A page of customer failed");
+    outage.mockRestore();
+    await first.inbox.stop();
     expect(await t.inbox.drain({ timeoutMs: 4000 })).toEqual({ drained: false });
-    expect(t.reads("/customers?")).toBe(3);
+    expect(t.reads("/customers?")).toBe(1);
   });
 
   test("is fetched singly when its list has been refused for minutes", async () => {
