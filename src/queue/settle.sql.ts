@@ -61,7 +61,7 @@ begin
       due_at = case when v.blocked_by in ('person', 'pause') then 'infinity'
         else now() + v.delay_ms * interval '1 millisecond' end,
       priority = case
-        when v.interrupted or type = 'chore' then priority
+        when v.interrupted then priority
         when v.outcome <> 'crashed' then least(priority, 2)
         -- Suspects (3) start one at a time. A refresh is seldom the cause, so at first it is only urgent (1).
         when type = 'refresh' and v.failures = 0 then 1

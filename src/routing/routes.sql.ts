@@ -42,7 +42,9 @@ declare
   v_ahead interval := v_last - now();
 begin
   if v_ahead > interval '1 minute' then
-    update stripe_inbox._routes set added_at = least(added_at - v_ahead, now()), unsure_since = null,
+    -- The clock was corrected at some time since that sign, which a daily schedule can leave a day or two behind.
+    update stripe_inbox._routes set added_at = least(added_at - v_ahead, now()),
+      unsure_since = case when first_seen_at > now() then first_seen_at - v_ahead - interval '2 days' end,
       first_seen_at = case when first_seen_at > now() then least(first_seen_at - v_ahead, now()) else first_seen_at end
     where livemode = p_livemode and added_at > now() and not stated;
     update stripe_inbox._routes set absent_since = now() where livemode = p_livemode and absent_since > now();

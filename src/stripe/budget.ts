@@ -42,7 +42,7 @@ export class Budget {
     const [turnMs, shared] = [1000 / this.perSecond, this.shared()];
     const aheadMs = TURNS_AHEAD[priority] * turnMs;
     const ask = async (): Promise<number> => {
-      if (Date.now() < this.#pausedUntil) return this.#pausedUntil - Date.now();
+      if (performance.now() < this.#pausedUntil) return this.#pausedUntil - performance.now();
       if (turnMs === 0) return 0;
       const alone = (): number => this.#takeAlone(name, turnMs, aheadMs);
       return shared ? shared(name, turnMs, aheadMs).catch(alone) : alone();
@@ -63,13 +63,13 @@ export class Budget {
 
   /** How long until every read that it has put off may come back. */
   get putOffMs(): number {
-    return Math.max(0, this.#putOffUntil - Date.now());
+    return Math.max(0, this.#putOffUntil - performance.now());
   }
 
   /** Reads that were refused together lengthen the pause once. */
   refused(): void {
-    if (Date.now() < this.#pausedUntil) return;
-    this.#pausedUntil = Date.now() + this.#pauseMs * (1 + Math.random() / 2);
+    if (performance.now() < this.#pausedUntil) return;
+    this.#pausedUntil = performance.now() + this.#pauseMs * (1 + Math.random() / 2);
     this.#pauseMs = Math.min(2 * this.#pauseMs, LONGEST_PAUSE_MS);
   }
 
@@ -78,12 +78,12 @@ export class Budget {
   }
 
   #putOff(waitMs: number): RateLimited {
-    this.#putOffUntil = Math.max(this.#putOffUntil, Date.now() + waitMs);
+    this.#putOffUntil = Math.max(this.#putOffUntil, performance.now() + waitMs);
     return new RateLimited(waitMs);
   }
 
   #takeAlone(name: string, turnMs: number, aheadMs: number): number {
-    const now = Date.now();
+    const now = performance.now();
     const next = Math.max(now, this.#nextTurnAt.get(name) ?? 0);
     if (next - now > aheadMs) return next - now - aheadMs;
     this.#nextTurnAt.set(name, next + turnMs);

@@ -12,6 +12,7 @@ import {
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { findEvents, findSubject } from "../../src/operate/lookup.js";
+import { backfill } from "../../src/walks/backfill.js";
 import { prune } from "../../src/walks/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { retry } from "../../src/operate/retry.js";
@@ -258,14 +259,24 @@ describe("a refund", () => {
     expect(await states(t)).toContain("refunds skipped");
   });
 
-  test("leaves an order that 0.1.0 missed to a person, who is told if it is handled after all", async () => {
+  test("of an order that 0.1.0 missed waits until a person has said what to do with that", async () => {
     const t = await shopUpgradedAfter(9 * DAY);
     await moveClock(DAY);
     const order = t.ago(2 * DAY, () => t.silently.order("ann"));
+    t.refund(order, 100);
+    await t.stripe.deliver();
+    expect([t.lines, await states(t)]).toEqual([[], ["refunds pending", "orders dead"]]);
+    await t.inbox.dismiss(order.id, { reason: "Sent by hand" });
+    await t.inbox.drain();
+    expect(t.lines).toEqual([`ann ${order.id} -100`]);
+  });
+
+  test("of an order from before its handler is handled, and a person is told if the order is handled later", async () => {
+    const t = await shop();
+    const order = t.ago(400 * DAY, () => t.silently.order("ann"));
     const refund = t.refund(order, 100);
     await t.stripe.deliver();
-    expect(t.lines).toEqual([`ann ${order.id} -100`]);
-    await t.inbox.reconcile({ since: new Date(Date.now() - 3 * DAY), repair: true });
+    for await (const _ of backfill(servicesOf(t.inbox), { kind: "checkout.session", account: null, run: ["orders"] }));
     await t.inbox.drain();
     expect(t.alerts).toMatchObject([{ kind: "refunded_first", message: expect.stringContaining(refund.id) }]);
   });
@@ -622,7 +633,7 @@ describe("reconcile", () => {
     expect(t.reads()).toBeLessThan(10);
   });
 
-  test("runs by itself once a day, goes on after a failure, and only reports what 0.1.0 missed", async () => {
+  test("runs by itself once a day, goes on after a failure, and asks about what 0.1.0 missed", async () => {
     const t = await shopUpgradedAfter(5 * DAY);
     await moveClock(5 * DAY);
     const old = t.ago(6 * DAY, () => t.silently.order("old"));
@@ -633,9 +644,9 @@ describe("reconcile", () => {
     t.stripe.intercept = nothing;
     await t.scheduleAfter(20 * MINUTE);
     expect([t.lines, t.reads("data.payment_intent")]).toEqual([[`ann ${missed.id} 4200`], 3]);
-    expect(t.alerts).toMatchObject([
+    expect(await t.runs()).toContainEqual(expect.objectContaining({ object_id: old.id, state: "dead" }));
+    expect(t.alerts.filter(({ kind }) => ["chore_failed", "payment_missed"].includes(kind))).toMatchObject([
       { kind: "chore_failed" },
-      { kind: "payment_missed", message: expect.stringMatching(`${old.id}.*--repair`) },
       { kind: "payment_missed", message: expect.stringContaining(missed.id) },
     ]);
     await t.scheduleAfter(HOUR);
