@@ -10,8 +10,8 @@ export interface Rival extends Route {
   prunedThrough: number | null;
 }
 
-/** The routes of our handler's other names, and of any handler that was never deployed beside it. */
-export function findRivals(db: Database, handler: string, topic: string, ourKeys: string[]): Promise<Rival[]> {
+/** The routes of our handler's other names, and of any handler that was never deployed beside it on these topics. */
+export function findRivals(db: Database, handler: string, topics: string[], ourKeys: string[]): Promise<Rival[]> {
   return db.query<Rival>(
     `select handler, topic, floor(extract(epoch from first_seen_at))::float8 as "firstSeen",
        extract(epoch from absent_since)::float8 as "absentSince",
@@ -19,8 +19,9 @@ export function findRivals(db: Database, handler: string, topic: string, ourKeys
      from stripe_inbox._routes
      where livemode = $1 and not handler ^@ 'stripe-inbox:' and not handler || ': ' || topic ^@ any ($4)
        and (handler = any (stripe_inbox.names_of($1, $2))
-         or not stripe_inbox.were_together($1, handler || ': ' || topic, stripe_inbox.names_of($1, $2), $3))`,
-    [db.livemode, handler, topic, ourKeys],
+         or not exists (select from unnest($3::text[]) as ours
+           where stripe_inbox.were_together($1, handler || ': ' || topic, stripe_inbox.names_of($1, $2), ours)))`,
+    [db.livemode, handler, topics, ourKeys],
   );
 }
 
@@ -92,6 +93,7 @@ end $$;
 /** What to look for: runs about these objects, and about events that name these PaymentIntents. */
 export interface Search {
   handler: string;
+  topics: string[];
   ourKeys: string[];
   objectIds: string[];
   intentIds: string[];
@@ -141,14 +143,15 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
      where p.question is distinct from 'renamed' and (o.handler, o.topic) <> (we.handler, we.topic)
-       and (o.handler = any (names) or not (key ^@ any ($6) or stripe_inbox.were_together($1, key, names, $5)))
+       and (o.handler = any (names) or not (key ^@ any ($6) or exists (
+         select from unnest($5::text[]) as ours where stripe_inbox.were_together($1, key, names, ours))))
      order by o.id`,
     [
       db.livemode,
       run.id,
       run.eventSeq,
       search.handler,
-      run.topic,
+      search.topics,
       search.ourKeys,
       search.objectIds,
       search.intentIds,
@@ -177,7 +180,7 @@ export async function takeOver(
 export async function reopenTakenOver(
   db: Database,
   eventSeq: string | null,
-  { handler, ourKeys, objectIds }: Omit<Search, "intentIds">,
+  { handler, ourKeys, objectIds }: Omit<Search, "topics" | "intentIds">,
 ): Promise<void> {
   await db.query(
     `select stripe_inbox.reopen_runs(array(

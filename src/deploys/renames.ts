@@ -6,7 +6,7 @@ import type { Handler } from "../routing/handler.js";
 import { subjectOfRun } from "../steps/subject.js";
 import { showsMoneyMoved } from "../stripe/payment-rules.js";
 import { findRivals, takeOver } from "./renames.sql.js";
-import { findSameWork, mayHaveTakenUnseen, moneyOf, type SameWork } from "./same-work.js";
+import { findSameWork, mayHaveTakenUnseen, moneyOf, topicsOfWork, type SameWork } from "./same-work.js";
 
 /**
  * Says how a run must end, if another name of its handler has had the same event or payment. It is decided just before
@@ -21,7 +21,7 @@ export async function checkOtherNames(
   // A payment can come up again at any time, so its handlers always look.
   const due = run.mayBeRenamed || run.type === "payment" || handler.formerly !== undefined;
   if (!due || run.task?.replayed || run.answers?.renamed) return undefined;
-  const rivals = await findRivals(services.db, name, run.topic, services.registry.set.routeKeys);
+  const rivals = await findRivals(services.db, name, topicsOfWork(run), services.registry.set.routeKeys);
   if (rivals.length === 0) return undefined;
 
   const read = { account: run.account, patienceMs: 30_000, signal };

@@ -4,8 +4,10 @@ import { readCopy } from "../copy/objects.sql.js";
 import { readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
 import { namedByPayment, objectsOfPayment } from "../payments/same-payment.js";
 import type { ClaimedRun } from "../queue/run.js";
-import { isCovered } from "../routing/routes.js";
+import { topicsOf } from "../routing/registry.js";
+import { eventTopic, isCovered, scopeOf } from "../routing/routes.js";
 import { ABSENCE_DAYS } from "../routing/routes.sql.js";
+import { eventsNeededFor } from "../stripe/changes.js";
 import { isKind, snapshotTypeOf } from "../stripe/kinds.js";
 import {
   eventsAboutPayment,
@@ -59,7 +61,8 @@ export async function findSameWork(
     objectIds.push(...(object.object === "charge" ? refunds : [charge ?? []].flat()));
   }
 
-  const others = await findOtherRuns(services.db, run, { handler: name, ourKeys, objectIds, intentIds });
+  const search = { handler: name, topics: topicsOfWork(run), ourKeys, objectIds, intentIds };
+  const others = await findOtherRuns(services.db, run, search);
   const same: SameWork[] = [];
   for (const other of others) {
     const envelope = envelopeOf(other);
@@ -87,6 +90,15 @@ export async function findSameWork(
     }
   }
   return same;
+}
+
+/** The run's topic, and those under which its handler would have had the same work when it was of another kind. */
+export function topicsOfWork(run: ClaimedRun): string[] {
+  const envelope = envelopeOf(run);
+  if (envelope) return [run.topic, ...topicsOf(envelope)];
+  const types = run.type === "payment" && isPaymentKind(run.kind) ? eventsAboutPayment(run.kind) : [];
+  const changes = run.type === "change" && isKind(run.kind) ? eventsNeededFor(run.kind) : [];
+  return [run.topic, ...[...types, ...changes].map((type) => eventTopic(scopeOf(run.account), type))];
 }
 
 /** Whether a rival may have handled this payment by an event that has since been pruned. */
