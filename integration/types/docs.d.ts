@@ -12,6 +12,7 @@ declare const kysely: import("kysely").Kysely<{ orders: { id: string } }>;
 declare const db: import("drizzle-orm/node-postgres").NodePgDatabase;
 declare const orders: typeof import("./orms.js").orders;
 declare function bookRevenue(): void;
+declare function fulfil(): void;
 declare function trackSale(): void;
 declare function respond(text: string): void;
 declare function isAdmin(request: Request): Promise<boolean>;

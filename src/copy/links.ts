@@ -116,10 +116,7 @@ export class PaymentLinks {
     });
   }
 
-  /**
-   * Whether a Checkout Session with a reference has just made this subscription, or is open and may be about to name
-   * it.
-   */
+  /** Whether a Checkout Session with a reference has just made this subscription, or may be about to name it. */
   async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
     const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
     return (await this.#list("checkout.session", { customer, created })).some(

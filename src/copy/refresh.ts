@@ -27,10 +27,7 @@ import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
-/**
- * Checkout makes a subscription's first invoice only after its payment. Until then, that looks like a payment of its
- * own.
- */
+/** Checkout makes a subscription's first invoice after its payment, which until then looks like one of its own. */
 const INVOICE_LAG_MS = 10_000;
 
 const refreshTask = z.object({

@@ -56,9 +56,7 @@ export function eventsRoutedBy(db: Database, setId: string, since: string): Prom
   );
 }
 
-/**
- * Moves events to the set `to` and queues their runs. Only one process can move an event. Resolves to how many runs.
- */
+/** Moves events to the set `to`, which only one process can, and queues their runs. Resolves to how many. */
 export async function reroute(
   db: Database,
   { from, to }: { from: string; to: HandlerSet },

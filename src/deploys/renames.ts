@@ -1,12 +1,11 @@
 import type { Services } from "../app/services.js";
-import { readEnvelope } from "../events/envelope.js";
 import { Decision } from "../queue/outcomes.js";
 import { endedWell, type ClaimedRun } from "../queue/run.js";
 import type { Handler } from "../routing/handler.js";
 import { subjectOfRun } from "../steps/subject.js";
 import { showsMoneyMoved } from "../stripe/payment-rules.js";
 import { findRivals, takeOver } from "./renames.sql.js";
-import { findSameWork, mayHaveTakenUnseen, moneyOf, topicsOfWork, type SameWork } from "./same-work.js";
+import { envelopeOf, findSameWork, mayHaveTakenUnseen, moneyOf, topicsOfWork, type SameWork } from "./same-work.js";
 
 /**
  * Says how a run must end, if another name of its handler has had the same event or payment. It is decided just before
@@ -44,11 +43,7 @@ export async function checkOtherNames(
 function afterOtherName(run: ClaimedRun, ours: SameWork[]): Decision {
   const acted = ours.filter(hasActed);
   const names = [...new Set(acted.map(({ handler }) => `"${handler}"`))].join(" and ");
-  const isEarly = ({ envelope, eventSeq }: SameWork): boolean =>
-    envelope !== null &&
-    !(run.type === "event" && eventSeq === run.eventSeq) &&
-    moneyOf(run) !== undefined &&
-    !showsMoneyMoved(envelope);
+  const isEarly = (other: SameWork): boolean => isBeforeTheMoney(other, run);
   if (acted.every(isEarly))
     return ask(`${names} ended done on an event from before the money moved, so nobody knows whether it acted.`);
   if (!acted.some((other) => other.certain && !isEarly(other)))
@@ -73,15 +68,26 @@ async function inPlaceOf({ db }: Services, run: ClaimedRun, ours: SameWork[]): P
   if (!other.certain) return ask(`"${other.handler}" holds an event that may be about the same thing.`);
 
   // An `on` handler may do nothing with an event from before the money moved, so that cannot stand in for the payment.
-  const envelope =
-    run.type === "event" && other.eventSeq !== run.eventSeq && moneyOf(run) && readEnvelope(run.body ?? "");
-  if (envelope && !showsMoneyMoved(envelope))
+  if (isBeforeTheMoney(run, other))
     return endedWell(other.state) ? undefined : new Decision("defer", "Another name has it.", waitMs(run));
 
   const keysOf = needsKeys(other) ? (other.keysOf ?? [other.handler, subjectOfRun(other)]) : null;
   if (!(await takeOver(db, run, other.id, keysOf))) return new Decision("defer", "Another name has it.", waitMs(run));
   if (other.state !== "dead") return new Decision("defer", "It has taken another run's place.");
   return new Decision("ask", other.error ?? "It was dead.", 0, { question: other.question ?? undefined });
+}
+
+/** Whether `one` is on an event that may be from before the money moved, and `other` is not on that same event. */
+function isBeforeTheMoney(one: ClaimedRun | SameWork, other: ClaimedRun | SameWork): boolean {
+  const envelope = envelopeOf(one);
+  const sameEvent = other.type === "event" && other.eventSeq === one.eventSeq;
+  return (
+    envelope !== null &&
+    !sameEvent &&
+    other.type !== "change" &&
+    moneyOf(one) !== undefined &&
+    !showsMoneyMoved(envelope)
+  );
 }
 
 /** A person who dismisses a run may have done its work by hand. A run that its handler skipped has taken nothing. */

@@ -5,31 +5,28 @@ import { readEnvelope, referenceAt, type Envelope } from "../events/envelope.js"
 import { namedByPayment, objectsOfPayment } from "../payments/same-payment.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { topicsOf } from "../routing/registry.js";
+import { eventsNeededFor } from "../stripe/changes.js";
 import { eventTopic, isCovered, scopeOf } from "../routing/routes.js";
 import { ABSENCE_DAYS } from "../routing/routes.sql.js";
-import { eventsNeededFor } from "../stripe/changes.js";
-import { isKind, snapshotTypeOf } from "../stripe/kinds.js";
+import { inBothFormats, isKind, snapshotTypeOf } from "../stripe/kinds.js";
 import {
   eventsAboutPayment,
   isPaymentKind,
   kindReportedBy,
   PAYMENT_KINDS,
   PAYMENT_RULES,
-  type PaymentKind,
 } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { findOtherRuns, type OtherRun, type Rival } from "./renames.sql.js";
 
-/**
- * Another run that is about the same event, state or payment. If Stripe's data leaves that open, it is not `certain`.
- */
+/** Another run that is about the same event, state or payment. */
 export interface SameWork extends OtherRun {
-  envelope: Envelope | null;
+  /** False if Stripe's data leaves that open. */
   certain: boolean;
 }
 
-type Described = Pick<OtherRun, "type" | "kind" | "body">;
+type AnyRun = Pick<OtherRun, "type" | "kind" | "body">;
 
 /** The runs of rival routes that may do what this run of the handler `name` would do. */
 export async function findSameWork(
@@ -39,55 +36,41 @@ export async function findSameWork(
   rivals: Rival[],
   read: ReadOptions,
 ): Promise<SameWork[]> {
-  const ourKeys = services.registry.set.routeKeys;
-  const [links, money, ours] = [new PaymentLinks(services, read), moneyOf(run), envelopeOf(run)];
-  const object = money ? await objectOfRun(services, run) : undefined;
-  const objectIds = [run.objectId ?? []].flat();
-  const intentIds: string[] = [];
-  let refunds: string[] = [];
-  if (object && money === "in") {
-    const needsReads = rivals.some((rival) => takesAnotherObject(rival, object));
-    const whole =
-      needsReads && !object.created && isKind(object.object)
-        ? await links.object(object.object, String(object.id))
-        : null;
-    const all = needsReads ? await objectsOfPayment(links, whole ?? object) : namedByPayment(object);
-    objectIds.push(...all.map(({ id }) => id));
-    intentIds.push(...objectIds);
-  } else if (object && money === "refund") {
-    const charge = object.object === "charge" ? String(object.id) : referenceAt(object, "charge");
-    const isAboutCharge = object.object === "charge" || rivals.some((rival) => takes(rival, ["charge.refunded"]));
-    if (charge && isAboutCharge) refunds = await links.refundsOf(charge);
-    objectIds.push(...(object.object === "charge" ? refunds : [charge ?? []].flat()));
+  const [ourKeys, money] = [services.registry.set.routeKeys, moneyOf(run)];
+  const links = new PaymentLinks(services, read);
+  const object = (money && (await objectOfRun(services, run))) || {};
+  const paymentIds = money === "in" ? await idsOfPayment(links, object, rivals) : [];
+  const { charge, refunds } = money === "refund" ? await chargeOfRefund(links, object, rivals) : NO_CHARGE;
+  const objectIds = [run.objectId, ...paymentIds, ...(run.objectId === charge ? refunds : [charge])];
+  const search = {
+    handler: name,
+    topics: topicsOfWork(run),
+    ourKeys,
+    objectIds: objectIds.flatMap((id) => id ?? []),
+    intentIds: paymentIds,
+  };
+  const others = await findOtherRuns(services.db, run, search);
+
+  async function isSame(other: OtherRun): Promise<boolean | "maybe"> {
+    if (hasSameSubject(run, other)) return true;
+    // Where our handler takes that topic too, what the other run is about gets a run of its own.
+    if (isCovered({ handler: name, topic: other.topic }, ourKeys)) return false;
+    const sameObject = other.objectId === run.objectId;
+    if (run.type === "change") return sameObject && other.type === "event" && other.isNewest;
+    if (other.type === "change") return sameObject && run.type === "event" && other.isLater;
+    if (!money) return sameObject && areCounterparts(services, envelopeOf(run), envelopeOf(other), read);
+    if (moneyOf(other) !== money || money !== "refund" || sameObject) return moneyOf(other) === money;
+
+    // A `charge.refunded` does not say which refund it is for. But each refund has one, which cannot come before it.
+    if (Number(envelopeOf(other)?.created) / 1000 < Number(object.created)) return false;
+    const handled = others.filter((one) => one.state === "done" && moneyOf(one) === money).length;
+    return refunds.length === 1 || (refunds.length > 0 && handled >= refunds.length) || "maybe";
   }
 
-  const search = { handler: name, topics: topicsOfWork(run), ourKeys, objectIds, intentIds };
-  const others = await findOtherRuns(services.db, run, search);
   const same: SameWork[] = [];
   for (const other of others) {
-    const envelope = envelopeOf(other);
-    const found = (certain = true): void => void same.push({ ...other, envelope, certain });
-    const sameObject = other.objectId === run.objectId;
-    const sameSubject =
-      run.type === "event" ? other.eventSeq === run.eventSeq : sameObject && other.task?.version === run.task?.version;
-    if (other.type === run.type && sameSubject) found();
-    // Where our handler takes that topic too, the other's event gets a run of its own.
-    else if (isCovered({ handler: name, topic: other.topic }, ourKeys)) continue;
-    else if (run.type === "change" || other.type === "change") {
-      const covers =
-        run.type === "change" ? other.type === "event" && other.isNewest : run.type === "event" && other.isLater;
-      if (sameObject && covers) found();
-    } else if (money === "refund" && moneyOf(other) === money && !sameObject) {
-      // A `charge.refunded` does not say which refund it is for, but there is one for each, and none before it.
-      const refunded = others.filter((one) => one.state === "done" && moneyOf(one) === money).length;
-      const isBefore = envelope && envelope.created.getTime() / 1000 < Number(object?.created);
-      if (!isBefore) found(refunds.length === 1 || (refunds.length > 0 && refunded >= refunds.length));
-    } else if (money && moneyOf(other) === money) found();
-    else if (ours && envelope && sameObject && snapshotTypeOf(ours.type) === snapshotTypeOf(envelope.type)) {
-      const [thin, snapshot] = ours.format === "thin" ? [ours, envelope] : [envelope, ours];
-      const counterpart = await counterpartOf(services, thin, read);
-      if (counterpart === snapshot.id || counterpart === null) found(counterpart !== null);
-    }
+    const answer = await isSame(other);
+    if (answer) same.push({ ...other, certain: answer === true });
   }
   return same;
 }
@@ -103,19 +86,21 @@ export function topicsOfWork(run: ClaimedRun): string[] {
 
 /** Whether a rival may have handled this payment by an event that has since been pruned. */
 export function mayHaveTakenUnseen(rival: Rival, run: ClaimedRun): boolean {
-  const [paidAt, money] = [Number(run.task?.paidAt), moneyOf(run)];
-  const types = PAYMENT_KINDS.filter((kind) => moneyOfKind(kind) === money).flatMap(eventsAboutPayment);
+  const paidAt = Number(run.task?.paidAt);
+  const until = Math.min(rival.prunedThrough ?? 0, rival.absentSince ?? Infinity);
   return (
-    paidAt >= rival.firstSeen &&
-    paidAt <= Math.min(rival.prunedThrough ?? 0, rival.absentSince ?? Infinity) &&
-    takes(rival, types)
+    paidAt >= rival.firstSeen && paidAt <= until && takes(rival, kindsOf(moneyOf(run)).flatMap(eventsAboutPayment))
   );
 }
 
-/** Which way the money of a run moves, if it is about a payment. Money in is never compared with money back. */
-export function moneyOf(run: Described): string | undefined {
+/** For a run about a payment: `"in"`, or the kind of money back. The one is never compared with the other. */
+export function moneyOf(run: AnyRun): string | undefined {
   const kind = run.type === "payment" ? run.kind : kindReportedBy(envelopeOf(run)?.type ?? "");
-  return isPaymentKind(kind) ? moneyOfKind(kind) : undefined;
+  return isPaymentKind(kind) ? (PAYMENT_RULES[kind].direction === "in" ? "in" : kind) : undefined;
+}
+
+export function envelopeOf({ type, body }: AnyRun): Envelope | null {
+  return type === "event" ? readEnvelope(body ?? "") : null;
 }
 
 /** The snapshot or the copy. Of a thin event there is only the kind and the id. */
@@ -126,35 +111,54 @@ export async function objectOfRun({ db }: Services, run: ClaimedRun): Promise<Js
   return isObject(snapshot) ? snapshot : { object: envelope.kind, id: envelope.objectId };
 }
 
-function moneyOfKind(kind: PaymentKind): string {
-  return PAYMENT_RULES[kind].direction === "in" ? "in" : kind;
+function hasSameSubject(run: ClaimedRun, other: OtherRun): boolean {
+  if (run.type !== other.type) return false;
+  if (run.type === "event") return run.eventSeq === other.eventSeq;
+  return run.objectId === other.objectId && run.task?.version === other.task?.version;
 }
 
-function envelopeOf({ type, body }: Described): Envelope | null {
-  return type === "event" ? readEnvelope(body ?? "") : null;
+/** Stripe is asked only if a rival takes another of the payment's objects, and had not long gone when they were made. */
+async function idsOfPayment(links: PaymentLinks, object: JsonObject, rivals: Rival[]): Promise<string[]> {
+  const kinds = kindsOf("in").filter((kind) => kind !== object.object);
+  const types = kindsOf("in")
+    .flatMap(eventsAboutPayment)
+    .filter((type) => !snapshotTypeOf(type).startsWith(`${String(object.object)}.`));
+  const mustAsk = rivals
+    .filter(({ absentSince }) => !(Number(object.created) > (absentSince ?? Infinity) + ABSENCE_DAYS * 86_400))
+    .some((rival) => takes(rival, types) || kinds.some((kind) => rival.topic.endsWith(`payment ${kind};`)));
+  if (!mustAsk) return [String(object.id), ...namedByPayment(object).map(({ id }) => id)];
+  const fetched = !object.created && isKind(object.object) && (await links.object(object.object, String(object.id)));
+  return [String(object.id), ...(await objectsOfPayment(links, fetched || object)).map(({ id }) => id)];
+}
+
+const NO_CHARGE: { charge: string | null; refunds: string[] } = { charge: null, refunds: [] };
+
+/** The charge and all its refunds, where our run or a rival goes by `charge.refunded`. */
+async function chargeOfRefund(links: PaymentLinks, object: JsonObject, rivals: Rival[]): Promise<typeof NO_CHARGE> {
+  const charge = object.object === "charge" ? String(object.id) : referenceAt(object, "charge");
+  const matters = object.object === "charge" || rivals.some((one) => takes(one, inBothFormats(["charge.refunded"])));
+  return charge && matters ? { charge, refunds: await links.refundsOf(charge) } : NO_CHARGE;
+}
+
+/** Whether these are one report in two formats. Only Stripe's copy of the thin event names the other. */
+async function areCounterparts(
+  { reader }: Services,
+  one: Envelope | null,
+  other: Envelope | null,
+  read: ReadOptions,
+): Promise<boolean | "maybe"> {
+  if (!one || !other || snapshotTypeOf(one.type) !== snapshotTypeOf(other.type)) return false;
+  const [thin, snapshot] = one.format === "thin" ? [one, other] : [other, one];
+  const whole = reader.hasKey && (await reader.get(`/v2/core/events/${encodeURIComponent(thin.id)}`, read));
+  const named = textAt(whole || thin.event, "snapshot_event");
+  return named === null ? "maybe" : named === snapshot.id;
+}
+
+function kindsOf(money: string | undefined) {
+  return PAYMENT_KINDS.filter((kind) => moneyOf({ type: "payment", kind, body: null }) === money);
 }
 
 function takes({ topic }: Rival, types: string[]): boolean {
   const [, pattern] = /(?:snapshot|thin) (.*)/.exec(topic) ?? [];
   return pattern !== undefined && types.some((type) => `${type};`.startsWith(pattern));
-}
-
-/** Only then is Stripe asked how the objects belong together. Code that had gone long before cannot have seen them. */
-function takesAnotherObject(rival: Rival, object: JsonObject): boolean {
-  if (Number(object.created) > (rival.absentSince ?? Infinity) + ABSENCE_DAYS * 86_400) return false;
-  const kinds = PAYMENT_KINDS.filter((kind) => moneyOfKind(kind) === "in");
-  const isOwn = (type: string): boolean => snapshotTypeOf(type).startsWith(`${String(object.object)}.`);
-  return (
-    kinds.some((kind) => kind !== object.object && rival.topic.endsWith(`payment ${kind};`)) ||
-    takes(
-      rival,
-      kinds.flatMap(eventsAboutPayment).filter((type) => !isOwn(type)),
-    )
-  );
-}
-
-/** The id of the snapshot event that reports the same as a thin one. Null if Stripe cannot be asked. */
-async function counterpartOf({ reader }: Services, thin: Envelope, read: ReadOptions): Promise<string | null> {
-  const whole = reader.hasKey && (await reader.get(`/v2/core/events/${encodeURIComponent(thin.id)}`, read));
-  return textAt(whole || thin.event, "snapshot_event");
 }

@@ -163,9 +163,7 @@ class Walk {
     return keys;
   }
 
-  /**
-   * An export is wanted in an incident, when Stripe may be the trouble. So it goes on with what is stored, and says so.
-   */
+  /** In an incident Stripe may be the trouble. So an export goes on with what is stored, and says so. */
   async #ask<T>(kind: Kind, ask: () => Promise<T>, otherwise: T): Promise<T> {
     try {
       return await ask();

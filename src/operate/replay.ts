@@ -29,9 +29,7 @@ interface ReplayPlan {
   /** These two are left alone. */
   running: number;
   dismissed: number;
-  /**
-   * For each handler that this code lacks, how many of those it has taken. If it is an old name, they are done twice.
-   */
+  /** For each handler that this code lacks, how many of those it has taken. An old name's are done twice. */
   takenBy: Record<string, number>;
   /** For each step name, how many of those runs have finished it. */
   finishedSteps: Record<string, number>;

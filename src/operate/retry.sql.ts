@@ -10,9 +10,7 @@ export interface RetryFilter {
   deadOnly?: boolean;
 }
 
-/**
- * Retries dead runs, and hurries those that wait to retry. Their finished steps stay finished. Resolves to how many.
- */
+/** Retries dead runs, and hurries those that wait to. Finished steps stay finished. Resolves to how many. */
 export async function retryRuns(
   db: Database,
   { runId, eventId, handler, group, deadOnly = false }: RetryFilter,

@@ -102,10 +102,7 @@ async function unfinishedHandlers(
   return unfinished;
 }
 
-/**
- * A backfill or a replay can handle a purchase after its refund has been handled, which then found nothing to take
- * back.
- */
+/** A backfill or a replay can handle a purchase after its refund, which then found nothing to take back. */
 export async function alertIfRefundedFirst(
   { db, monitor }: Services,
   run: ClaimedRun,

@@ -52,9 +52,7 @@ export interface StuckSum {
   amount: number;
 }
 
-/**
- * The payments that will not be handled unless somebody acts, or their user turns up, and those that are an hour late.
- */
+/** The payments that are an hour late, or will not be handled unless somebody acts or their user turns up. */
 export function stuckSums(db: Database): Promise<StuckSum[]> {
   return db.queryAside<StuckSum>(
     `select why, currency, count(*)::integer, sum(amount)::float8 as amount from (

@@ -19,7 +19,7 @@ function keyOf({ handler, topic, kind, account }: Chore): string {
 /** Queueing it does nothing while the chore has a run. */
 export function runOfChore(chore: Chore): NewRun {
   const { handler, topic, kind, account } = chore;
-  const lane = `chore ${handler} ${kind} ${account}`;
+  const lane = `chore ${keyOf(chore)}`;
   return { type: "chore", handler, topic, kind, account, lane, task: {}, mergeKey: keyOf(chore) };
 }
 
@@ -36,8 +36,8 @@ export async function savePlace(db: Database, chore: Chore, place: object, run?:
   if (!run) await queueRuns(db, [{ ...runOfChore(chore), blockedBy: "pause" }]);
   await db.query(
     `with saved as (
-       update stripe_inbox._queue set task = $3
-         where merge_key = $2 and livemode = $1 and ($4::uuid is null or token = $4)
+       update stripe_inbox._queue set task = $3, priority = least(priority, 2)
+       where merge_key = $2 and livemode = $1 and ($4::uuid is null or token = $4)
        returning id
      )
      insert into stripe_inbox._progress as p (run_id, waiting_since) select id, now() from saved

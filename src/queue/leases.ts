@@ -5,10 +5,7 @@ import type { Attempt, Runner, WorkerParts } from "./attempt.js";
 import { Decision, outcomeOfCrash } from "./outcomes.js";
 import { retryPolicy } from "./retry.js";
 
-/**
- * Extends the leases of these attempts, and of those that have ended and are not yet settled. Interrupts any that is
- * lost.
- */
+/** Extends the leases of these attempts, and of those not yet settled. Interrupts any that is lost. */
 export async function renewAll({ db, settings }: WorkerParts, attempts: Attempt[], ended: Ended[]): Promise<void> {
   const held = [...attempts, ...ended].map(({ run }) => run);
   if (held.length === 0) return;

@@ -64,7 +64,7 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
 export function outcomeOfCrash(run: HeldRun, retry: RetryPolicy): Outcome {
   return {
     outcome: "crashed",
-    state: !run.suspect || run.spent < retry.maxAttempts ? "pending" : "dead",
+    state: !run.suspect || run.type === "chore" || run.spent < retry.maxAttempts ? "pending" : "dead",
     error: "The process crashed, froze or lost its database during this attempt.",
     delayMs: run.suspect ? retry.delayMs(run.spent) : 0,
   };

@@ -15,9 +15,7 @@ interface Waiting {
   reject(error: unknown): void;
 }
 
-/**
- * Keeps one write in flight. Events that arrive meanwhile go together in the next, so there is no timer to wait for.
- */
+/** Keeps one write in flight. Events that arrive meanwhile go together in the next, so there is no timer. */
 export class Batcher {
   /** Not a `Set`: V8 keeps what has passed through a long-lived one until its next full collection. */
   readonly #waiting: Waiting[] = [];

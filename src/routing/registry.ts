@@ -26,10 +26,7 @@ import {
 } from "./routes.js";
 import { priorityOf } from "./urgency.js";
 
-/**
- * The events of one change come in a burst. A refresh waits this long, so that they share a read. An order does not
- * wait.
- */
+/** The events of one change come in a burst. A refresh waits this long, so that they share a read. Not an order. */
 const GATHER_MS = 300;
 
 export interface Declared {

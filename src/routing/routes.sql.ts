@@ -116,7 +116,10 @@ begin
   update stripe_inbox._routes set first_seen_at = now(), added_at = now(), unsure_since = v_alive
   where livemode = p_livemode and v_returned ? (handler || ': ' || topic) and not stated;
 
-  if v_returned is not null or not exists (select from stripe_inbox._handler_sets where id = p_set and deployed) then
+  -- A version that comes back states its handlers' starts again.
+  if v_returned is not null or (not p_working and p_routes::jsonb @? '$[*].since')
+    or not exists (select from stripe_inbox._handler_sets where id = p_set and deployed)
+  then
     perform stripe_inbox.add_routes(p_livemode, p_set, p_keys, p_routes, v_alive);
   end if;
 

@@ -16,9 +16,7 @@ export interface Route {
   topic: string;
 }
 
-/**
- * Whose an event is, as far as its account's id shows: the key's own, one account's, or an account's within another.
- */
+/** Whose an event is, by its account's id: the key's own, one account's, or an account's within another. */
 export type Scope = "" | "account " | "nested ";
 
 export function scopeOf(account: string | null): Scope {

@@ -10,9 +10,7 @@ const TURNS_AHEAD = { usual: 2, page: 3, urgent: 5, awaited: 7 };
 
 export type ReadPriority = keyof typeof TURNS_AHEAD;
 
-/**
- * Takes the next turn, unless that is more than `aheadMs` away. Resolves to how long to wait before asking again, or 0.
- */
+/** Takes the next turn, unless that is more than `aheadMs` away. Resolves to how long to wait first, or 0. */
 export type TakeTurn = (name: string, turnMs: number, aheadMs: number) => Promise<number>;
 
 export interface Turn {
