@@ -25,7 +25,7 @@ export interface Host {
 
 export function newMemory(): Memory {
   return {
-    alerts: { quiet: new Map(), reminded: new Map() },
+    alerts: new Map(),
     counts: { unsaved: new Map(), savedAt: 0 },
     dutiesStartedAt: new Map(),
     refusals: new Map(),

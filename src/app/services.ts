@@ -108,7 +108,7 @@ function priorityOfCaller(): ReadPriority {
 function alertOnReturn({ alerts }: Monitor, handler: string, absentSince: Date): void {
   const remedy =
     handler === REFRESH ? "verify --repair" : `replay --handler ${handler} --since ${absentSince.toISOString()}`;
-  alerts.remind({
+  alerts.raise({
     kind: "handler_returned",
     handler,
     message:

@@ -5,10 +5,7 @@ import { handlerSetOf, isCovered, type HandlerSet } from "../routing/routes.js";
 import type { Services } from "../app/services.js";
 import type { NewRun } from "../queue/run.js";
 import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
-import { textAt } from "../util/json.js";
 import { plural } from "../util/text.js";
-
-const BEHIND_MS = 3600_000;
 
 /**
  * Gives this code's handlers the events that other code stored without them, in a rolling deploy or after a rollback.
@@ -31,13 +28,6 @@ export async function catchUp(services: Services, signal?: AbortSignal): Promise
       queued += await reroute(db, { from: lacking.id, to: both }, missed);
       newRuns.ring();
       since = events.at(-1)?.receivedAt;
-      if (
-        textAt(signal?.reason, "name") === "TimeoutError" &&
-        Date.now() - (events.at(-1)?.receivedMs ?? Infinity) > BEHIND_MS
-      ) {
-        const message = `Catch-up has come only as far as ${since}. Call the cron route more often, or run a worker.`;
-        monitor.alerts.remind({ kind: "chore_failed", message }, "catch-up");
-      }
     }
   }
   if (queued > 0) monitor.log.info({ queued }, `queued ${plural(queued, "run")} for events that other code received`);

@@ -26,7 +26,7 @@ const METRICS: Metric[] = [
   },
   {
     name: "stuck_amount",
-    help: "The payments that are missing or dead, or wait for their user, in the currency's smallest unit.",
+    help: "The payments that are missing, dead or late, or wait for their user, in the currency's smallest unit.",
     samples: ({ stuckPayments }) =>
       stuckPayments.map(({ why, currency, amount }) => [{ why, currency: currency ?? "" }, amount]),
   },

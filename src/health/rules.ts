@@ -1,40 +1,25 @@
-import { OVERDUE_MS } from "../queue/backlog.js";
-import type { Refusals } from "../monitor/counts.sql.js";
-import type { ChoreReport, HandlerLoad, Past } from "./status.sql.js";
+import type { AlertKind, Occurrence } from "../monitor/alerts.js";
 import type { StuckSum } from "../payments/reports.sql.js";
-import { plural } from "../util/text.js";
 import { formatAmount } from "../stripe/money.js";
+import { plural } from "../util/text.js";
 import { relativeTime } from "../util/time.js";
+import type { ChoreState } from "../walks/chores.sql.js";
+import type { Evidence } from "./evidence.js";
+import type { Cause } from "./outbox.sql.js";
+import { LATE_MS, type DeadRuns, type LateRuns } from "./runs.sql.js";
 
-// The one set of rules behind the overview, `status`, the metrics and the `needs_attention` alert.
+// The one set of rules behind the overview, `status`, the metrics and every alert about a state that lasts.
 
-const [RECOVERY, RECONCILIATION] = ["recovery", "reconciliation"];
 const HOUR_MS = 3600_000;
 const DAY_MS = 24 * HOUR_MS;
 /** A schedule may run only once a day. */
 const DAILY_MS = 26 * HOUR_MS;
+const STRIPE_RETRIES_MS = 3 * DAY_MS;
 const REFUSED_IN_A_ROW = 5;
 const RELAPSES = 3;
 /** Silence counts once this many events would usually have come. */
 const EXPECTED_EVENTS = 10;
-
-/** What the rules judge. */
-interface Evidence extends Partial<Past> {
-  mode: "live" | "test";
-  handlers: HandlerLoad[];
-  stuckPayments: StuckSum[];
-  chores: ChoreReport[];
-  refused: Refusals | undefined;
-  lastEventAt: Date | null;
-  workerSeenAt: Date | null;
-  /** These three count the last 24 hours. */
-  refusals: { reason: string; count: number }[];
-  recovered: number;
-  replaced: number;
-  /** Whether this inbox has those chores. */
-  recovers: boolean;
-  reconciles: boolean;
-}
+const WAITING_PAGE = "events?state=waiting";
 
 export interface Concern {
   rule: keyof typeof RULES;
@@ -45,186 +30,253 @@ export interface Concern {
   page?: string;
 }
 
-type Found = Omit<Concern, "rule">;
-
-const problem = (message: string, page?: string): Found => ({ level: "problem", message, page });
-const warning = (message: string, page?: string): Found => ({ level: "warning", message, page });
+/** What a rule has found. Its message goes into alerts, so it holds no text from a handler's error. */
+export interface Finding {
+  level: "problem" | "warning";
+  message: string;
+  page?: string;
+  alert?: Omit<Occurrence, "message"> & Cause;
+}
 
 const RULES = {
-  deliveries_refused({ refused }) {
+  deliveries_refused({ refused, recovers }): Finding[] {
     if (!refused?.refusedAt) return [];
     const { inARow, relapses, reason, refusedAt } = refused;
-    const last = `(${reason}), the last ${relativeTime(refusedAt)}.`;
-    const isSignature = reason?.startsWith("signature_");
-    if (inARow >= REFUSED_IN_A_ROW)
-      return [
-        problem(
-          `${plural(inARow, "delivery", "deliveries")} in a row were refused ${last} ${isSignature ? "Check the signing secret." : "The log has the cause."}`,
-        ),
-      ];
+    const cause = `(${reason}), ${inARow === 1 ? "" : "the last "}${relativeTime(refusedAt)}.`;
+    const advice = (text: string): string => (reason?.startsWith("signature_") ? text : "The log has the cause.");
+    const found = (message: string): Finding[] => [problem("refusals", message)];
+    if (inARow >= refusalLimit(recovers)) {
+      const some = inARow > 1 ? `${inARow} deliveries in a row were` : "The last delivery was";
+      return found(`${some} refused ${cause} ${advice("Check the signing secret.")}`);
+    }
     if (relapses < RELAPSES || ageOf(refusedAt) > HOUR_MS) return [];
-    return [
-      problem(
-        `Some deliveries are refused again and again ${last} ${isSignature ? "Is a second endpoint's signing secret missing?" : "The log has the cause."}`,
-      ),
-    ];
+    const question = advice("Is a second endpoint's signing secret missing?");
+    return found(`Some deliveries are refused again and again ${cause} ${question}`);
   },
 
-  refusals_not_recovered({ refused, recovers, recoveredThrough }) {
-    if (!recovers || !refused?.refusedAt || refused.inARow >= REFUSED_IN_A_ROW) return [];
-    if (recoveredThrough && recoveredThrough > refused.refusedAt) return [];
-    return [
-      warning(
-        `A delivery was refused ${relativeTime(refused.refusedAt)}, so an event may still be missing. Recovery will look for it. To look now, run \`stripe-inbox recover\`.`,
-      ),
-    ];
+  refusals_not_recovered({ refused, recovers, recovery }): Finding[] {
+    if (!refused?.refusedAt || refused.inARow >= refusalLimit(recovers)) return [];
+    const { refusedAt } = refused;
+    if (Number(recovery?.through) > Number(refusedAt) || ageOf(refusedAt) > STRIPE_RETRIES_MS) return [];
+    const next = recovers
+      ? "Recovery will look for it. To look now, run `stripe-inbox recover`."
+      : "With no API key, only Stripe's own retries can bring it.";
+    return [warning(`A delivery was refused ${relativeTime(refusedAt)}, so an event may still be missing. ${next}`)];
   },
 
-  payments_missing: ({ stuckPayments }) =>
+  payments_missing: ({ stuckPayments }): Finding[] =>
     amountsOf(stuckPayments, "missing").map((money) =>
-      problem(`${money} never reached a handler. Run \`stripe-inbox reconcile --repair\`.`, "payments"),
+      problem("missing", `${money} never reached a handler. Run \`stripe-inbox reconcile --repair\`.`, "payments"),
     ),
 
-  payments_dead: ({ stuckPayments }) =>
-    amountsOf(stuckPayments, "dead").map((money) => problem(`${money} could not be handled.`, "payments")),
-
-  user_unknown({ stuckPayments, handlers }) {
-    const payments = amountsOf(stuckPayments, "user").map((money) =>
-      problem(`No user is known yet for ${money}.`, "payments"),
-    );
-    const others = handlers.filter(({ withoutUser }) => withoutUser > 0 && payments.length === 0);
-    return [
-      ...payments,
-      ...others.map((one) =>
-        problem(`"${one.handler}" knows no user for ${plural(one.withoutUser, "run")}.`, "events?state=waiting"),
-      ),
-    ];
-  },
-
-  runs_dead: ({ handlers }) =>
-    handlers.flatMap(({ handler, dead }) =>
-      dead > 0 ? problem(`"${handler}" has given up on ${plural(dead, "run")}.`, "failures") : [],
+  payments_late: ({ stuckPayments }): Finding[] =>
+    amountsOf(stuckPayments, "late").map((money) =>
+      problem("late payments", `After more than an hour, no handler has finished ${money}.`, "payments"),
     ),
 
-  runs_retrying: ({ handlers }) =>
+  payments_dead: ({ stuckPayments }): Finding[] =>
+    amountsOf(stuckPayments, "dead").map((money) => amountOfRuns(`${money} could not be handled.`)),
+
+  user_unknown: ({ stuckPayments, late }): Finding[] => [
+    ...amountsOf(stuckPayments, "user").map((money) => amountOfRuns(`No user is known yet for ${money}.`)),
+    ...ofRuns(
+      late,
+      "user",
+      "user_unknown",
+      () => "No user is known. Set client_reference_id in Checkout, or make findUser find them.",
+    ),
+  ],
+
+  runs_dead: ({ dead }): Finding[] => dead.filter(({ question }) => question !== "renamed").map(findingOfDead),
+
+  handler_replaced: ({ dead }): Finding[] => dead.filter(({ question }) => question === "renamed").map(findingOfDead),
+
+  runs_retrying: ({ handlers }): Finding[] =>
     handlers.flatMap(({ handler, retrying }) =>
       retrying > 0 ? warning(`"${handler}" is retrying ${plural(retrying, "run")}.`, "failures") : [],
     ),
 
-  runs_overdue: ({ handlers }) =>
-    handlers.flatMap(({ handler, dueSince, paused }) =>
-      dueSince && !paused && ageOf(dueSince) > OVERDUE_MS
-        ? problem(
-            `A run of "${handler}" fell due ${relativeTime(dueSince)}. Is a worker with this handler running?`,
-            "events?state=waiting",
-          )
+  runs_overdue: ({ late }): Finding[] => [
+    ...ofRuns(late, "overdue", "backlog_stale", () => "Is a worker, or the cron route, running and keeping up?"),
+    ...ofRuns(
+      late,
+      "unknown",
+      "unknown_handler",
+      () =>
+        "This code has no handler that takes them. If it was renamed, name it in `formerly`. " +
+        "Otherwise run `stripe-inbox work` with the code that had it.",
+    ),
+  ],
+
+  runs_late: ({ late }): Finding[] =>
+    ofRuns(late, "late", "needs_attention", ({ blockedBy }) => BLOCKS[blockedBy ?? ""] ?? "It has not ended."),
+
+  handler_paused: ({ handlers, late }): Finding[] => [
+    ...ofRuns(
+      late,
+      "paused",
+      "needs_attention",
+      ({ handler }) => `The handler is paused. Run \`stripe-inbox resume ${handler}\`.`,
+    ),
+    ...handlers.flatMap(({ handler, paused, waiting, retrying }) =>
+      paused && !late.some((runs) => runs.handler === handler && runs.why === "paused")
+        ? warning(`"${handler}" is paused, with ${plural(waiting + retrying, "run")} waiting.`, WAITING_PAGE)
         : [],
     ),
+  ],
 
-  handler_paused: ({ handlers }) =>
-    handlers.flatMap(({ handler, paused, waiting, retrying, dueSince }) => {
-      if (!paused) return [];
-      const message = `"${handler}" is paused, with ${plural(waiting + retrying, "run")} waiting.`;
-      return dueSince && ageOf(dueSince) > HOUR_MS
-        ? problem(`${message} The oldest fell due ${relativeTime(dueSince)}.`, "events?state=waiting")
-        : warning(message, "events?state=waiting");
-    }),
-
-  no_events({ lastEventAt, eventsInLastWeek = 0, mode }) {
+  no_events({ lastEventAt, eventsInLastWeek, livemode }): Finding[] {
     const days = ageOf(lastEventAt) / DAY_MS;
     if (!lastEventAt || days < 1 || (days * eventsInLastWeek) / 7 < EXPECTED_EVENTS) return [];
-    const message = `The last event came ${relativeTime(lastEventAt)}, and this inbox is usually busier. Run \`stripe-inbox doctor\` to check the endpoint.`;
-    return [days >= 3 && mode === "live" ? problem(message) : warning(message)];
+    const message =
+      `The last event came ${relativeTime(lastEventAt)}, and this inbox is usually busier. ` +
+      "Run `stripe-inbox doctor` to check the endpoint.";
+    return [days >= 3 && livemode ? problem("silence", message) : warning(message)];
   },
 
-  no_worker({ workerSeenAt, startedAt }) {
+  no_worker({ workerSeenAt, startedAt }): Finding[] {
     if (ageOf(workerSeenAt ?? startedAt) < DAILY_MS) return [];
-    const since = workerSeenAt ? `was last seen ${relativeTime(workerSeenAt)}` : "has never been seen";
-    return [
-      problem(`A worker ${since}, so retries wait for the next delivery. Start one, or schedule the cron route.`),
-    ];
+    const seen = workerSeenAt ? `was last seen ${relativeTime(workerSeenAt)}` : "has never been seen";
+    const advice = "Start one, or schedule the cron route.";
+    return [problem("no worker", `A worker ${seen}, so retries wait for the next delivery. ${advice}`)];
   },
 
-  recovery_behind({ recovers, recoveredThrough, startedAt, chores }) {
-    const ages = [ageOf(recoveredThrough ?? startedAt), ageOf(chores.find(({ name }) => name === RECOVERY)?.endedAt)];
-    const age = Math.max(...ages);
-    return recovers && age > DAILY_MS
-      ? [problem(`Recovery has come only as far as ${timeAgo(age)}. Events that were missed since then are not found.`)]
-      : [];
+  recovery_behind({ recovery, recovers, hasRecovery, startedAt, workerSeenAt }): Finding[] {
+    const stake = "Events that were missed are not found.";
+    if (recovers && !hasRecovery && ageOf(startedAt) > DAILY_MS)
+      return [ofChore("recovery", `Recovery has never run. ${stake} Does the worker have the API key?`)];
+    return ofLateChore(recovery, workerSeenAt, DAILY_MS, stake);
   },
 
-  reconciliation_behind({ reconciles, startedAt, chores }) {
-    const { endedAt } = chores.find(({ name }) => name === RECONCILIATION) ?? {};
-    if (!reconciles || ageOf(endedAt ?? startedAt) < 2 * DAILY_MS) return [];
-    return [
-      problem(
-        `Reconciliation ${endedAt ? `last finished ${relativeTime(endedAt)}` : "has never finished"}. A payment that raised no event is not found.`,
-        "payments",
-      ),
-    ];
-  },
+  reconciliation_behind: ({ reconciliation, workerSeenAt }): Finding[] =>
+    ofLateChore(reconciliation, workerSeenAt, 2 * DAILY_MS, "A payment that raised no event is not found."),
 
-  chore_failed: ({ chores }) =>
-    chores.flatMap(({ name, error }) =>
-      error ? ([RECOVERY, RECONCILIATION].includes(name) ? problem : warning)(`The last ${name} failed: ${error}`) : [],
-    ),
+  chore_failed: ({ chores, recovery, reconciliation, workerSeenAt, catchUpFrom }): Finding[] => [
+    ...chores.flatMap((chore) => {
+      const findsPayments = chore === recovery || chore === reconciliation;
+      const message = `The last ${chore.name} failed: ${chore.error}`;
+      const failed = chore.error ? [findsPayments ? ofChore(chore.name, message) : warning(message)] : [];
+      return findsPayments ? failed : [...failed, ...ofLateChore(chore, workerSeenAt, Infinity, MORE_WORK)];
+    }),
+    ...(catchUpFrom && ageOf(catchUpFrom) > LATE_MS
+      ? [ofChore("catch-up", `Catch-up has come only as far as ${relativeTime(catchUpFrom)}. ${MORE_WORK}`)]
+      : []),
+  ],
 
-  other_refusals: ({ refusals }) =>
+  other_refusals: ({ refusals }): Finding[] =>
     refusals.flatMap(({ reason, count }) =>
       reason.startsWith("signature_") || reason === "body_incomplete"
         ? []
         : warning(`${plural(count, "delivery", "deliveries")} refused in 24 hours: ${reason}.`),
     ),
 
-  handler_replaced: ({ replaced }) =>
-    replaced > 0
-      ? [
-          warning(
-            `${plural(replaced, "run")} skipped in 24 hours, since a handler may have been renamed. If none was, use replay.`,
-          ),
-        ]
-      : [],
-
-  events_recovered: ({ recovered }) =>
+  events_recovered: ({ recovered }): Finding[] =>
     recovered > 0
       ? [warning(`${plural(recovered, "event")} never arrived, and had to be recovered.`, "events?state=recovered")]
       : [],
-} satisfies Record<string, (evidence: Evidence) => Found[]>;
+} satisfies Record<string, (evidence: Evidence) => Finding[]>;
+
+const MORE_WORK = "Call the cron route more often, or run a worker.";
+
+const BLOCKS: Record<string, string> = {
+  retry: "It has failed, and waits for its next attempt.",
+  later: "It has called retryLater.",
+  user: "It waits for its user.",
+  purchase: "It waits until its purchase is handled.",
+  refresh: "It waits for a read from Stripe.",
+  page: "It waits for a read from Stripe.",
+  budget: "It waits for Stripe's rate limit.",
+};
+
+const ANSWERS = {
+  renamed:
+    "A handler that this code lacks has taken the same event or payment. If this is its new name, " +
+    "put the old name in `formerly`. In either case, then `retry`.",
+  first_sight:
+    "These payments are older than the handler, and may have been missed. Give it `since`, " +
+    "or `retry` those that it should handle and `dismiss` the others.",
+  steps_changed: "Its steps have changed. Check that none would be done twice, then retry.",
+};
 
 export const RULE_NAMES = Object.keys(RULES).filter((name): name is Concern["rule"] => name in RULES);
 
-/** Where these happen, an alert of their own is raised. */
-export const HAVE_OWN_ALERT = new Set<Concern["rule"]>([
-  "payments_missing",
-  "payments_dead",
-  "user_unknown",
-  "runs_dead",
-  "runs_overdue",
-  "chore_failed",
-]);
-
 /** Problems first. */
-export function concernsOf(evidence: Evidence): Concern[] {
+export function findingsOf(evidence: Evidence): (Finding & Concern)[] {
   const all = RULE_NAMES.flatMap((rule) => RULES[rule](evidence).map((found) => ({ rule, ...found })));
   return all.sort((a, b) => a.level.localeCompare(b.level));
+}
+
+export function findingOfDead(dead: DeadRuns): Finding {
+  const { handler, question, cause, count, untold, diedAt, eventId, lastError } = dead;
+  const runs = plural(count, "run") + (eventId ? `, the latest for ${eventId}` : "");
+  const next = question ? ANSWERS[question] : "Fix the cause, then retry.";
+  return problem(cause, `The handler "${handler}" has given up on ${runs}. ${next}`, "failures", {
+    kind: question === "renamed" ? "handler_replaced" : "run_dead",
+    grewAt: diedAt,
+    // A reminder stands for all of them.
+    count: untold || count,
+    handler,
+    eventId: eventId ?? undefined,
+    error: new Error(lastError ?? "The run is dead."),
+  });
+}
+
+function problem(cause: string, message: string, page?: string, alert?: Partial<Finding["alert"]>): Finding {
+  return { level: "problem", message, page, alert: { kind: "needs_attention", cause, ...alert } };
+}
+
+function warning(message: string, page?: string): Finding {
+  return { level: "warning", message, page };
+}
+
+/** It says what some runs are worth. The alert is that of the runs themselves. */
+function amountOfRuns(message: string): Finding {
+  return { level: "problem", message, page: "payments" };
+}
+
+function ofRuns(late: LateRuns[], why: LateRuns["why"], kind: AlertKind, explain: (runs: LateRuns) => string) {
+  return late
+    .filter((runs) => runs.why === why)
+    .map((runs) => {
+      const { handler, count, queuedAt, eventId } = runs;
+      const start = `"${handler}" has ${plural(count, "late run")}. The oldest was queued ${relativeTime(queuedAt)}.`;
+      const alert = { kind, handler, count, eventId: eventId ?? undefined };
+      return problem(`${why} ${handler}`, `${start} ${explain(runs)}`, WAITING_PAGE, alert);
+    });
+}
+
+function ofChore(name: string, message: string): Finding {
+  return problem(`chore ${name}`, message, undefined, {
+    kind: name === "recovery" ? "recovery_failed" : "chore_failed",
+  });
+}
+
+/** A chore is late when workers have left it waiting for an hour, or when it gets on and does not keep up. */
+function ofLateChore(chore: ChoreState | undefined, seenAt: Date | null, behindMs: number, stake: string): Finding[] {
+  if (!chore) return [];
+  const { name, waitingSince, through, uncheckedSince } = chore;
+  const found = (state: string): Finding[] => [ofChore(name, `The chore "${name}" ${state}. ${stake}`)];
+  const waitedMs = ageOf(waitingSince);
+  if (waitingSince && (waitedMs > DAILY_MS || (seenAt && waitedMs - ageOf(seenAt) > LATE_MS)))
+    return found(`is late: it has been waiting since ${relativeTime(waitingSince)}`);
+  const reached = through ?? uncheckedSince;
+  return ageOf(reached) > behindMs ? found(`is behind: it has come only as far as ${relativeTime(reached)}`) : [];
+}
+
+/** How many refusals in a row make a problem. Without recovery, the first may be a payment that nothing will find. */
+function refusalLimit(recovers: boolean): number {
+  return recovers ? REFUSED_IN_A_ROW : 1;
 }
 
 /** "2 payments of $84.00 and ¥6,800", or nothing. */
 function amountsOf(sums: StuckSum[], why: StuckSum["why"]): string[] {
   const own = sums.filter((sum) => sum.why === why);
   const count = own.reduce((total, sum) => total + sum.count, 0);
-  return count > 0
-    ? [
-        `${plural(count, "payment")} of ${own.map(({ amount, currency }) => formatAmount(amount, currency)).join(" and ")}`,
-      ]
-    : [];
+  const amounts = own.map(({ amount, currency }) => formatAmount(amount, currency));
+  return count > 0 ? [`${plural(count, "payment")} of ${amounts.join(" and ")}`] : [];
 }
 
 /** What has never happened has no age. */
 function ageOf(time: Date | null | undefined): number {
   return time ? Date.now() - time.getTime() : 0;
-}
-
-function timeAgo(ms: number): string {
-  return relativeTime(new Date(Date.now() - ms));
 }

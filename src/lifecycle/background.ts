@@ -1,7 +1,8 @@
 import { assertOneAccount } from "../app/one-account.js";
 import type { Services } from "../app/services.js";
 import { catchUp } from "../deploys/catch-up.js";
-import { checkHealth, noteWorkerAlive } from "../health/status.js";
+import { checkHealth } from "../health/check.js";
+import { noteWorkerAlive } from "../health/evidence.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { repeat } from "../util/async.js";
 import { describeError } from "../util/text.js";
@@ -28,7 +29,17 @@ const DUTIES = {
     work: ({ db, reader, settings }) => assertOneAccount(db, reader, settings),
   },
   heartbeat: { everyMs: 60_000, stake: "The worker looks stopped.", work: ({ db }) => noteWorkerAlive(db) },
-  "health check": { everyMs: 60_000, stake: "Problems raise no alert.", work: checkHealth },
+  "health check": {
+    everyMs: 60_000,
+    stake: "Problems raise no alert.",
+    // One process checks for all. On serverless a delivery waits for it, so there it is rarer.
+    work: (services) => checkHealth(services, services.settings.serverless ? 5 * 60_000 : 50_000),
+  },
+  "cron route's health check": {
+    everyMs: 0,
+    stake: "Problems raise no alert.",
+    work: (services) => checkHealth(services, 0),
+  },
 } satisfies Record<string, Duty>;
 
 export type DutyName = keyof typeof DUTIES;

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
-import { workerSeenAt } from "../health/status.js";
+import { DeathWatch } from "../health/check.js";
+import { workerSeenAt } from "../health/evidence.js";
 import type { Host } from "../app/host.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
@@ -32,13 +33,16 @@ export interface Platform {
 /** Decides when an inbox works: in the background, or around each request where the process freezes. */
 export class Lifecycle {
   readonly worker: Worker;
+  readonly #deaths: DeathWatch;
   readonly #receiver: Receiver;
   #state: "new" | "started" | "stopped" = "new";
   #stops = 0;
+  #checking: Promise<unknown> = Promise.resolve();
   #stopDuties = async (): Promise<unknown> => undefined;
 
   constructor(readonly services: Services) {
-    this.worker = new Worker(services, runnersOf(services));
+    this.#deaths = new DeathWatch(services);
+    this.worker = new Worker(services, runnersOf(services), this.#deaths);
     this.#receiver = new Receiver(services);
   }
 
@@ -52,10 +56,11 @@ export class Lifecycle {
     if (stored && this.#state === "new" && !serverless) this.#startBackground();
     const drain = stored && this.#mayWork();
     const afterAnswer = this.services.host.perRequest ? AFTER_ANSWER_ON_WORKERS : AFTER_ANSWER;
-    if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, answered: true }));
-    else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless });
+    if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, stored, answered: true }));
+    else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless, stored });
     // There may be no worker anywhere to notice that.
-    if (stored && !serverless) void doIfDue(this.services, "health check");
+    if (stored && !serverless && isDue(this.services, "health check"))
+      this.#checking = doDuty(this.services, "health check");
     return answer;
   }
 
@@ -105,7 +110,7 @@ export class Lifecycle {
     const drained = await this.worker.drain(deadline - Date.now());
     await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
     await doDuty(this.services, "heartbeat");
-    await doDuty(this.services, "health check");
+    await doDuty(this.services, "cron route's health check");
     await this.#flush();
     return drained && choresDone && caughtUp;
   }
@@ -119,6 +124,8 @@ export class Lifecycle {
 
   async stop(graceMs = GRACE_MS): Promise<void> {
     await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
+    await waitAtMost(2000, this.#checking);
+    await waitAtMost(1000, this.#deaths.checkLast());
     this.services.monitor.alerts.release(Infinity);
     await this.#flush();
     await this.#disconnect();
@@ -169,10 +176,12 @@ export class Lifecycle {
     serverless: boolean;
     claimMs: number;
     finishMs: number;
+    stored?: boolean;
     answered?: boolean;
   }): Promise<void> {
     if (how.drain) await this.#workFor(how.claimMs, how.serverless);
     if (how.serverless) await waitAtMost(how.finishMs, this.worker.idle());
+    if (how.serverless && how.stored) await waitAtMost(2000, doIfDue(this.services, "health check"));
     await this.#flush((how.drain || how.answered === true) && this.services.monitor.counters.isSaveDue());
   }
 
@@ -194,12 +203,13 @@ export class Lifecycle {
   /** Where the schedule is rare or forgotten, one delivery a minute does a slice of the chores. */
   async #standInForSchedule(ms: number): Promise<void> {
     const deadline = Date.now() + ms;
-    this.services.host.memory.dutiesStartedAt.set("schedule", Date.now());
-    if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS) return;
+    const { dutiesStartedAt } = this.services.host.memory;
+    dutiesStartedAt.set("schedule", Date.now());
+    if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS)
+      return void dutiesStartedAt.set("health check", Date.now()); // The schedule does that too.
     await doDuty(this.services, "schedule");
     if (this.#mayWork()) await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers);
     this.worker.interruptChores();
-    await doDuty(this.services, "health check");
   }
 
   /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */

@@ -43,56 +43,35 @@ export interface Alert {
 export type OnAlert = (alert: Alert) => unknown;
 export type Occurrence = Omit<Alert, "mode" | "count" | "url"> & { count?: number };
 
-/** After an alert, others with its cause are held for this long, and then sent as one. */
-export const QUIET_MS = 5 * 60_000;
-const REMIND_MS = 3600_000;
+/** After an alert, news with the same cause is held for this long, and then sent as one. */
+export const HOLD_MS = 5 * 60_000;
 const SEND_TIMEOUT_MS = 10_000;
 
-interface Quiet {
-  until: number;
-  held?: Occurrence;
-  count: number;
-}
+/** By kind and cause, the alerts that were raised lately, and what has been held since. */
+export type AlertMemory = Map<string, { until: number; count: number; held?: Occurrence }>;
 
-/** Each is by kind and cause. */
-export interface AlertMemory {
-  quiet: Map<string, Quiet>;
-  reminded: Map<string, number>;
-}
-
+/** Takes alerts to the log and to `onAlert`. It needs no database. */
 export class Alerts {
+  /** By handler, what was thrown when a run last died in this process. The database keeps only its text. */
+  readonly thrownAtDeath = new Map<string, unknown>();
   readonly #sending = new Set<Promise<unknown>>();
 
   constructor(
     private readonly to: { onAlert: OnAlert[]; log: Logger; mode: Alert["mode"] },
     public dashboardUrl: string | undefined,
-    private readonly memory: AlertMemory = { quiet: new Map(), reminded: new Map() },
+    private readonly memory: AlertMemory = new Map(),
   ) {}
 
-  /** Alerts at once, unless the same cause did lately. */
+  /** For something that has happened. A state that lasts needs a rule in `health/rules.ts` instead. */
   raise(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
     const key = `${occurrence.kind} ${cause}`;
-    const quiet = this.memory.quiet.get(key);
-    if (quiet) {
-      quiet.held = occurrence;
-      quiet.count += occurrence.count ?? 1;
-    } else {
-      const until = Date.now() + QUIET_MS;
-      this.memory.quiet.set(key, { count: 0, until });
-      setTimeout(() => this.release(until), QUIET_MS).unref();
-      void this.send(occurrence);
-    }
+    const recent = this.memory.get(key);
+    if (!recent) return this.#sendAndHold(key, occurrence);
+    recent.held = occurrence;
+    recent.count += occurrence.count ?? 1;
   }
 
-  /** For a state that lasts and is noticed again and again: it alerts once an hour. */
-  remind(occurrence: Occurrence, cause = occurrence.handler ?? ""): void {
-    const key = `${occurrence.kind} ${cause}`;
-    if (Date.now() - (this.memory.reminded.get(key) ?? 0) < REMIND_MS) return;
-    this.memory.reminded.set(key, Date.now());
-    void this.send(occurrence);
-  }
-
-  /** Resolves to whether every `onAlert` took it. One that throws or hangs harms nothing. */
+  /** For the outbox. Resolves to whether every `onAlert` took it. One that throws or hangs harms nothing. */
   async send({ count = 1, ...occurrence }: Occurrence): Promise<boolean> {
     const { onAlert, log, mode } = this.to;
     const alert: Alert = { ...occurrence, count, mode, url: this.#urlOf(occurrence, count) };
@@ -118,9 +97,15 @@ export class Alerts {
     return taken.every(Boolean);
   }
 
-  /** Sends what is held until this time or earlier. Where no timer outlives its request, the next request calls it. */
+  /** Sends what is held until this time. Where no timer outlives its request, the next request calls it. */
   release(time: number): void {
-    for (const [key, { until }] of Array.from(this.memory.quiet)) if (until <= time) this.#release(key);
+    for (const [key, { until, held, count }] of Array.from(this.memory)) {
+      if (until > time) continue;
+      this.memory.delete(key);
+      if (!held) continue;
+      const message = count > 1 ? `${held.message} (${count} like this since the last alert.)` : held.message;
+      this.#sendAndHold(key, { ...held, message, count });
+    }
   }
 
   async sent(): Promise<void> {
@@ -133,11 +118,10 @@ export class Alerts {
     return this.dashboardUrl && this.dashboardUrl.replace(/\/+$/, "") + page;
   }
 
-  #release(key: string): void {
-    const { held, count = 0 } = this.memory.quiet.get(key) ?? {};
-    this.memory.quiet.delete(key);
-    if (!held) return;
-    const message = count > 1 ? `${held.message} (${count} like this since the last alert.)` : held.message;
-    this.raise({ ...held, message, count }, key.slice(held.kind.length + 1));
+  #sendAndHold(key: string, occurrence: Occurrence): void {
+    const until = Date.now() + HOLD_MS;
+    this.memory.set(key, { count: 0, until });
+    setTimeout(() => this.release(until), HOLD_MS).unref();
+    void this.send(occurrence);
   }
 }

@@ -29,7 +29,8 @@ export async function addCounts(db: Database, counts: Count[], seen: Refusals | 
            + case when r.accepted_at > $5 then 0 else $2 end,
          relapses = case when $5 > r.refused_at + interval '1 hour' then 0 else r.relapses end
            + greatest($3, coalesce($5 > r.accepted_at and r.in_a_row = 0, false)::integer),
-         reason = coalesce($4, r.reason), refused_at = greatest(r.refused_at, $5), accepted_at = greatest(r.accepted_at, $6)
+         reason = coalesce($4, r.reason), refused_at = greatest(r.refused_at, $5),
+         accepted_at = greatest(r.accepted_at, $6)
      )
      insert into stripe_inbox._counts as c (livemode, hour, handler, outcome, count)
      select $1, date_trunc('hour', now(), 'UTC'), handler, outcome, count

@@ -58,5 +58,6 @@ function jsonLine(level: Level, fields: object, msg: string | undefined): string
 
 function plainLine(level: Level, fields: object, message: string | undefined): string {
   const time = styleText("gray", new Date().toTimeString().slice(0, 8));
-  return `${time} ${styleText(COLOURS[level], level.padEnd(5))} ${printable(message ?? jsonLine(level, fields, message) ?? "")}`;
+  const text = printable(message ?? jsonLine(level, fields, message) ?? "");
+  return `${time} ${styleText(COLOURS[level], level.padEnd(5))} ${text}`;
 }

@@ -13,7 +13,9 @@ export interface Monitor {
 export function reportStoreFailure({ alerts }: Monitor, error: unknown): void {
   alerts.raise({
     kind: "store_unavailable",
-    message: `The inbox cannot use its database (${describeError(error)}). Deliveries get a 503 and Stripe sends them again.`,
+    message:
+      `The inbox cannot use its database (${describeError(error)}). ` +
+      "Deliveries get a 503 and Stripe sends them again.",
     error,
   });
 }

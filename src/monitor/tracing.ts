@@ -1,18 +1,25 @@
 import type * as OpenTelemetry from "@opentelemetry/api";
 import type { Envelope } from "../events/envelope.js";
-import type { ClaimedRun } from "../queue/run.js";
+
+interface TracedRun {
+  id: string;
+  handler: string;
+  attempts: number;
+  eventId: string | null;
+  trace: string | null;
+}
 
 /** Where every copy of OpenTelemetry keeps the provider that the application has registered. */
 const REGISTERED = Symbol.for("opentelemetry.js.api.1");
 
 let api: typeof OpenTelemetry | undefined;
 
-/** Loading OpenTelemetry slows a cold start, so it waits until the application uses it. Until then there are no spans. */
+/** Loading OpenTelemetry slows a cold start, so there are no spans until the application uses it. */
 export async function loadTracing(): Promise<void> {
   if (REGISTERED in globalThis) api ??= await import("@opentelemetry/api");
 }
 
-/** Stores a delivery within a span. `store` gets the span's identity to keep with the event, or null if nobody traces. */
+/** Stores a delivery within a span. `store` gets the span's identity for the event, or null if nobody traces. */
 export function traceDelivery<T>({ id, type }: Envelope, store: (parent: string | null) => Promise<T>): Promise<T> {
   if (!api) return store(null);
   const span = api.trace.getTracer("stripe-inbox").startSpan("stripe-inbox receive", {
@@ -25,7 +32,7 @@ export function traceDelivery<T>({ id, type }: Envelope, store: (parent: string 
 }
 
 /** Makes an attempt a child of its event's delivery, in whichever process that was. */
-export function traceAttempt(run: ClaimedRun, attempt: () => Promise<void>): Promise<void> {
+export function traceAttempt(run: TracedRun, attempt: () => Promise<void>): Promise<void> {
   if (!api) return attempt();
   const { trace, ROOT_CONTEXT, SpanKind } = api;
   const [traceId, spanId = "", flags] = run.trace?.split("-") ?? [];

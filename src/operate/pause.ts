@@ -1,6 +1,6 @@
 import type { Services } from "../app/services.js";
 import { setPaused } from "./retry.sql.js";
-import { handlerLoads } from "../health/status.sql.js";
+import { handlerLoads } from "../health/runs.sql.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 

@@ -10,11 +10,10 @@ import type { ClaimedRun } from "../queue/run.js";
 import { isId, isKind } from "../stripe/kinds.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
-import { plural, storable } from "../util/text.js";
+import { storable } from "../util/text.js";
 import { cluesOf } from "./clues.js";
 import { PaymentLinks, subscriptionOf } from "../copy/links.js";
 
-export const USER_ALERT_MS = 15 * 60_000;
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 /** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
 const CHECKOUT_LAG_MS = 2000;
@@ -55,7 +54,7 @@ export function userFinder(services: Services): UserFor {
           : Promise.reject(error),
       );
       if (found === false) return context.skip("findUser says that it is not ours.");
-      return isFound(found) ? asUserId(found) : decide(waitForUser(services, run, clues));
+      return isFound(found) ? asUserId(found) : decide(waitForUser(run, clues));
     };
     return () => user(find);
   };
@@ -107,17 +106,13 @@ function newSubscriptionOf(object: JsonObject | null): string | null {
   return object.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
 }
 
-function waitForUser({ monitor }: Services, run: ClaimedRun, { customerId }: UserClues): Decision {
-  const { handler, eventId, objectId } = run;
+function waitForUser(run: ClaimedRun, { customerId }: UserClues): Decision {
+  const { eventId, objectId } = run;
   const waitedMs = waitedFor(run, "user");
   const reason = `No user is known for ${customerId ?? objectId ?? eventId}.`;
   if (waitedMs >= DEAD_AFTER_MS) return new Decision("giveUp", `${reason} It has waited for three days.`);
-  if (waitedMs >= USER_ALERT_MS) {
-    const message = `"${handler}" has waited ${plural(Math.floor(waitedMs / 60_000), "minute")} for a user. ${reason} Set client_reference_id in Checkout, or make findUser find them.`;
-    monitor.alerts.remind({ kind: "user_unknown", handler, eventId: eventId ?? undefined, message });
-  }
   const about = [customerId, objectId].flatMap((id) => id ?? []);
-  return waiting(run, { for: "user", about }, reason, waitedMs < USER_ALERT_MS ? USER_ALERT_MS - waitedMs : undefined);
+  return waiting(run, { for: "user", about }, reason);
 }
 
 function isFound(found: FoundUser): found is string | number {

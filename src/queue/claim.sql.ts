@@ -96,7 +96,6 @@ begin
       'eventSeq', c.event_seq::text, 'eventId', e.id, 'trace', e.trace,
       'inCustomerLane', c.lane = stripe_inbox.lane_of(p_livemode, 'lane ' || c.customer_id),
       'ageMs', 1000 * extract(epoch from now() - c.created_at),
-      'overdueMs', greatest(0, 1000 * extract(epoch from now() - c.due_at)),
       'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
       'attempts', coalesce(p.attempts, 0) + 1, 'spent', coalesce(p.attempts - p.attempts_before_retry, 0) + 1,
       'failures', coalesce(p.failures, 0), 'redone', p.redone, 'answers', p.answers, 'keysOf', p.keys_of,

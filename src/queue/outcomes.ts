@@ -23,8 +23,8 @@ export function waitedFor(run: ClaimedRun, what: Wait["for"]): number {
 }
 
 /** News wakes a waiting run. Without any, it looks again after as long as it has waited: from 5 s up to an hour. */
-export function waiting(run: ClaimedRun, wait: Wait, reason: string, atMostMs = 3600_000): Decision {
-  return new Decision("wait", reason, Math.min(Math.max(waitedFor(run, wait.for), 5000), atMostMs), { wait });
+export function waiting(run: ClaimedRun, wait: Wait, reason: string): Decision {
+  return new Decision("wait", reason, Math.min(Math.max(waitedFor(run, wait.for), 5000), 3600_000), { wait });
 }
 
 /** What no retry can mend. */

@@ -81,7 +81,6 @@ export interface ClaimedRun extends HeldRun {
   inCustomerLane: boolean | null;
   /** Since it was queued. */
   ageMs: number;
-  overdueMs: number;
   waitsFor: Wait["for"] | null;
   waitedMs: number | null;
   trace: string | null;

@@ -8,11 +8,10 @@ import type { ClaimedRun, Ended } from "./run.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { InboxError, isRunLost } from "../util/errors.js";
 import { Attempt, type Runner, type WorkerParts } from "./attempt.js";
-import { alertOnOverdue, OVERDUE_MS } from "./backlog.js";
 import { wantedBy, type Focus } from "./callers.js";
 import { renewAll, rescueAll } from "./leases.js";
 import { Decision, DONE, outcomeOf } from "./outcomes.js";
-import { Reporter } from "./reporter.js";
+import { reportEnded } from "./reporter.js";
 import { Slots } from "./slots.js";
 
 /** Polling starts fast after any activity, and slows down while nothing happens. */
@@ -31,7 +30,6 @@ export class Worker {
   readonly #callers = new Set<Focus>();
   readonly #alarm: Alarm;
   readonly #slots: Slots;
-  readonly #reporter: Reporter;
   #ended: Ended[] = [];
   #rescuedAt = 0;
   #rescuing: Promise<void> | undefined;
@@ -40,12 +38,13 @@ export class Worker {
   constructor(
     private readonly services: WorkerParts,
     private readonly runners: ReadonlyMap<string, Runner>,
+    /** Alerts on the runs that have died, here or elsewhere. It never rejects. */
+    private readonly deaths: { check(): Promise<void>; idle(): Promise<void> },
   ) {
     this.allHandlers = [...runners.keys()];
     this.#withoutChores = this.allHandlers.filter((name) => runners.get(name)?.pool !== "chores");
     this.#alarm = services.newRuns;
     this.#slots = new Slots(services.settings.concurrency, runners);
-    this.#reporter = new Reporter(services);
   }
 
   /** Keeps the worker claiming until the returned function is called. */
@@ -89,7 +88,7 @@ export class Worker {
       timeoutMs,
       { handlers },
     );
-    await waitAtMost(1000, this.#reporter.announceDead());
+    await waitAtMost(1000, this.deaths.check());
     return drained;
   }
 
@@ -98,7 +97,7 @@ export class Worker {
     let release = (): void => {};
     await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet, handlers }))));
     release();
-    await waitAtMost(1000, this.#reporter.idle());
+    await waitAtMost(1000, this.deaths.idle());
   }
 
   /** Ends the attempts of chores now. Each goes on later from its saved place. */
@@ -120,7 +119,7 @@ export class Worker {
         attempt.interrupt(new Decision("release", "The worker stopped during this attempt."));
       await waitAtMost(DATABASE_TIMEOUT_MS, working);
     }
-    await waitAtMost(1000, this.#reporter.announceLast());
+    await waitAtMost(1000, this.deaths.idle());
   }
 
   async idle(): Promise<void> {
@@ -195,13 +194,11 @@ export class Worker {
           })
         : { runs: [], dueInMs: null };
     this.#ended.splice(0, ended.length);
-    if (ended.some(({ state }) => state === "dead")) this.#announceDead();
+    if (ended.some(({ state }) => state === "dead")) void this.deaths.check();
 
     const wanted = wantedBy([...this.#callers], this.#withoutChores).handlers;
     for (const run of claimed.runs) {
       this.#slots.started(run);
-      if (run.overdueMs > OVERDUE_MS && run.type !== "chore")
-        alertOnOverdue(this.services, { handler: run.handler, count: 1, taken: true, seconds: run.overdueMs / 1000 });
       if (wanted.includes(run.handler)) void this.#attempt(run, claimedAt);
       else this.#end({ run, outcome: "deferred", state: "pending" });
     }
@@ -245,7 +242,7 @@ export class Worker {
 
   #end(ended: Ended, thrown?: unknown): void {
     this.#ended.push(ended);
-    this.#reporter.ended(ended, thrown);
+    reportEnded(this.services.monitor, ended, thrown);
     this.wake();
   }
 
@@ -258,10 +255,6 @@ export class Worker {
     if (!due) return;
     this.#rescuedAt = Date.now();
     for (const ended of await rescueAll(this.services, this.runners)) this.#end(ended);
-    this.#announceDead();
-  }
-
-  #announceDead(): void {
-    this.#reporter.announceDead().catch((error: unknown) => reportStoreFailure(this.services.monitor, error));
+    void this.deaths.check();
   }
 }

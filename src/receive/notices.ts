@@ -11,12 +11,12 @@ export interface Notice {
   alert?: Occurrence;
 }
 
-/** The fact that holds when a process that had several secrets first verified an event of this API version's release. */
+/** The fact that says when a process with several secrets first verified an event of this version's release. */
 export function verifiedFact(apiVersion: string): string {
   return `verified ${releaseOf(apiVersion)}`;
 }
 
-/** Alerts on what an event shows about the set-up. Each alert is sent once, across processes. */
+/** Records what an event shows about the set-up. Only the process that is first to record a fact alerts. */
 export class Notices {
   constructor(private readonly services: Services) {}
 
@@ -32,7 +32,8 @@ export class Notices {
           eventId,
           message:
             `Events arrive in API version ${apiVersion}, and the SDK's types describe ${SDK_VERSION}. ` +
-            "Fields of event.data.object may be elsewhere than the types say. Use current(), or replace the endpoint with `stripe-inbox endpoint`.",
+            "Fields of event.data.object may be elsewhere than the types say. " +
+            "Use current(), or replace the endpoint with `stripe-inbox endpoint`.",
         },
       });
     }
@@ -47,18 +48,19 @@ export class Notices {
           handler,
           eventId,
           message:
-            `"${handler}" does not get the events of connected accounts, such as ${account}. If it should, give it the option ` +
-            `accounts: "connected" or "all", and run \`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
+            `"${handler}" does not get the events of connected accounts, such as ${account}. ` +
+            'If it should, give it the option accounts: "connected" or "all", and run ' +
+            `\`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
         },
       });
     }
     return notices;
   }
 
-  async sendOnce({ fact, value, alert }: Notice): Promise<void> {
+  async record({ fact, value, alert }: Notice): Promise<void> {
     const { db, monitor, host } = this.services;
     if (host.memory.noticed.has(fact)) return;
     host.memory.noticed.add(fact);
-    if ((await writeFact(db, fact, value).catch(() => true)) && alert) void monitor.alerts.send(alert);
+    if ((await writeFact(db, fact, value).catch(() => true)) && alert) monitor.alerts.raise(alert, fact);
   }
 }

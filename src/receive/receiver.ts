@@ -83,7 +83,7 @@ export class Receiver {
         return await this.#refuse(rejection.reason, () => rejection.explain(), alert);
       }
     } catch (error) {
-      const cause = `This runtime could not compute a signature (${describeError(error)}). The secret is not the cause.`;
+      const cause = `This runtime cannot compute a signature (${describeError(error)}). The secret is not the cause.`;
       return this.#refuse("verification_failed", () => cause, "signature_rejected");
     }
 
@@ -105,7 +105,8 @@ export class Receiver {
       return "test_event_ignored";
     }
     const [its, ours] = livemode ? ["live", "test"] : ["test", "live"];
-    const cause = `${id} is a ${its} event, and this is a ${ours} inbox. Give each mode its own endpoint, secret and inbox.`;
+    const cause =
+      `${id} is a ${its} event, and this is a ${ours} inbox. ` + "Give each mode its own endpoint, secret and inbox.";
     return this.#refuse("mode_mismatch", () => cause, "mode_mismatch");
   }
 
@@ -137,12 +138,13 @@ export class Receiver {
     try {
       const stored = await storing;
       if (wakes) newRuns.ring();
-      for (const notice of notices) await this.#notices.sendOnce(notice);
+      for (const notice of notices) await this.#notices.record(notice);
 
       if (stored === "clash") {
         monitor.log.warn(
           { event: id, type },
-          `${id} came again as ${type}, but is stored with another type or object. It counts as a duplicate and runs nothing. If you made this event yourself, give it a new id.`,
+          `${id} came again as ${type}, but is stored with another type or object. ` +
+            "It counts as a duplicate and runs nothing. If you made this event yourself, give it a new id.",
         );
         return "duplicate";
       }
@@ -182,7 +184,7 @@ export class Receiver {
   }
 }
 
-/** Anyone can claim this. It only keeps scanners from raising alarms. A proxy that drops the signature leaves the agent. */
+/** Anyone can claim this: it only keeps scanners from raising alarms. A proxy may drop the signature, not the agent. */
 function seemsFromStripe(delivery: Delivery): boolean {
   return (
     delivery.trusted === true ||

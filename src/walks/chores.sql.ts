@@ -36,6 +36,8 @@ export interface ChoreState {
   name: string;
   /** The start of the least recent whole pass. Null while a list has had none. */
   lastCheckedAt: Date | null;
+  /** The same, but a list that has had none counts from when it was scheduled. */
+  uncheckedSince: Date;
   count: number | null;
   error: string | null;
   /** The earliest time since which one has been due, and has not got on. */
@@ -49,6 +51,7 @@ export function choreReports(db: Database, routes: string[]): Promise<ChoreState
     `select substr(handler, length('stripe-inbox:') + 1) as name,
        case when bool_and(task ? 'checkedAt')
          then to_timestamp(min((task ->> 'checkedAt')::float8)) end as "lastCheckedAt",
+       min(coalesce(to_timestamp((task ->> 'checkedAt')::float8), created_at)) as "uncheckedSince",
        sum((task ->> 'count')::integer)::integer as count, min(last_error) as error,
        min(coalesce(waiting_since, created_at)) filter (where coalesce(waiting_since, created_at) <= now())
          as "waitingSince",

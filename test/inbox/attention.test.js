@@ -3,6 +3,7 @@ import { on, onChange, onCheckoutPaid, onInvoicePaid, onRefund } from "../../src
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
 import { business } from "../support/business.js";
+import { DAY, MINUTE, moveClock } from "../support/clock.js";
 import { sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 
@@ -38,7 +39,17 @@ describe("deliveries", () => {
     expect(other.alerts).toMatchObject([{ kind: "needs_attention" }]);
 
     await good(other);
-    expect(await other.inbox.status()).toMatchObject({ ok: true, attention: [] });
+    expect(await other.inbox.status()).toMatchObject({ ok: true, attention: [{ rule: "refusals_not_recovered" }] });
+    await moveClock(3 * DAY);
+    expect(await rulesOf(other, "warning")).not.toContain("refusals_not_recovered");
+  });
+
+  test.each([1, 4])("are a problem after %i refused, unless recovery can look for their events", async (count) => {
+    const [keyless, withKey] = [await open({ handlers }), await openWithStripe({ handlers })];
+    for (const t of [keyless, withKey]) await times(count, () => wrong(t));
+    expect([await rulesOf(keyless), await rulesOf(withKey)]).toEqual([["deliveries_refused"], []]);
+    await lifecycleOf(keyless.inbox).workOnSchedule();
+    expect(keyless.alerts.map(({ kind }) => kind)).toEqual(["signature_rejected", "needs_attention"]);
   });
 
   test.each([true, false])(
@@ -71,18 +82,9 @@ test("refusals that have ended are a warning until recovery has looked for their
   t.stripe.create("customer");
   await t.stripe.deliver();
   expect([await rulesOf(t), await rulesOf(t, "warning")]).toEqual([[], ["refusals_not_recovered"]]);
-  await t.sql("update $s._refusals set refused_at = refused_at - interval '5 seconds'");
+  await moveClock(MINUTE);
   await t.inbox.recover();
   expect(await rulesOf(t, "warning")).toEqual([]);
-});
-
-test("a pause is a problem once a run has waited an hour", async () => {
-  const t = await open({ handlers, worker: false });
-  await t.deliver(snapshot());
-  await t.sql("update $s._handlers set paused = true");
-  expect([await rulesOf(t), await rulesOf(t, "warning")]).toEqual([[], ["handler_paused"]]);
-  await t.sql("update $s._runs set due_at = now() - interval '2 hours'");
-  expect(await rulesOf(t)).toEqual(["handler_paused"]);
 });
 
 describe("days without", () => {
@@ -92,19 +94,19 @@ describe("days without", () => {
   ])("an event, after %i in a week", async (events, rules) => {
     const t = await open({ handlers });
     await t.handle(...Array.from({ length: events }, () => snapshot()));
-    await t.sql("update $s._events set received_at = received_at - interval '4 days'");
+    await moveClock(4 * DAY);
     expect(await rulesOf(t, "warning")).toEqual(rules);
   });
 
-  test("a worker, recovery or reconciliation are problems, which the schedule ends", async () => {
+  test("a worker or recovery are problems, which the schedule ends", async () => {
     const t = await openWithStripe(
       { handlers: { orders: onCheckoutPaid(() => {}) }, worker: false },
       { readsPerSecond: Infinity },
     );
     await t.inbox.start();
     expect(await rulesOf(t)).toEqual([]);
-    await t.sql("update $s._routes set first_seen_at = now() - interval '4 days'");
-    expect(await rulesOf(t)).toEqual(["no_worker", "recovery_behind", "reconciliation_behind"]);
+    await moveClock(4 * DAY);
+    expect(await rulesOf(t)).toEqual(["no_worker", "recovery_behind"]);
 
     const again = await openWithStripe(
       { handlers: { orders: onCheckoutPaid(() => {}) }, worker: false, schema: t.schema },
@@ -123,7 +125,7 @@ describe("a payment", () => {
       { readsPerSecond: Infinity, now: () => Date.now() - ageMs },
     );
     await t.inbox.start();
-    await t.sql("update $s._routes set first_seen_at = now() - interval '1 hour'");
+    await moveClock(60 * MINUTE);
     await t.inbox.drain();
     const silently = () => {
       ageMs = 600_000;

@@ -429,7 +429,11 @@ describe("user()", () => {
 
   test("alerts after 15 minutes, is dead after three days, and can be retried", async () => {
     let found = null;
-    const t = await open({ findUser: () => found, handlers: { it: on("*", ({ user }) => user().catch(nothing)) } });
+    const t = await open({
+      findUser: () => found,
+      handlers: { it: on("*", ({ user }) => user().catch(nothing)) },
+      worker: false,
+    });
     await t.handle(snapshot());
     for (const [later, alerts] of [
       [14 * MINUTE, []],
@@ -437,9 +441,8 @@ describe("user()", () => {
       [3 * DAY, ["user_unknown", "handler_failed", "run_dead"]],
     ]) {
       await moveClock(later);
-      await t.inbox.drain();
-      // No worker has looked in the meantime, which has an alert of its own.
-      expect(kinds(t).filter((kind) => kind !== "backlog_stale")).toEqual(alerts);
+      await lifecycleOf(t.inbox).workOnSchedule();
+      expect(kinds(t)).toEqual(alerts);
     }
     found = "ann";
     await retry(servicesOf(t.inbox), { deadOnly: true });

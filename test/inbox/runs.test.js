@@ -228,6 +228,7 @@ test.each([
 ])("a delivery that finds overdue runs alerts %s", async (kind, handlers) => {
   const before = await openWith(() => {}, { worker: false });
   await before.deliver(snapshot());
+  await before.inbox.stop();
   await moveClock(HOUR);
   const t = await open({ handlers, schema: before.schema, worker: false });
   await t.deliver(snapshot());

@@ -189,7 +189,7 @@ test.skipIf(engine === "embedded")(
   },
 );
 
-test("a serverless answer waits neither for another process's run nor for the backlog check", async () => {
+test("a serverless answer waits neither for another process's run nor for a health check that a worker does", async () => {
   const slow = gate();
   const handlers = { it: on("*", ({ event }) => event.type === "a.slow" && slow.pass()) };
   const other = await open({ handlers });
@@ -203,7 +203,7 @@ test("a serverless answer waits neither for another process's run nor for the ba
   expect((await t.runs()).map(({ state }) => state)).toEqual(["running", "done"]);
   const statements = query.mock.calls.map(([text]) => text);
   const mostRepeats = Math.max(...statements.map((text) => statements.filter((other) => other === text).length));
-  expect([check.mock.calls.length, mostRepeats < 8]).toEqual([1, true]);
+  expect([check.mock.calls.length, mostRepeats < 8]).toEqual([0, true]);
 });
 
 test.skipIf(oneConnection)(
@@ -278,14 +278,14 @@ describe.runIf(engine === "postgres")("recovery", () => {
     expect([answers[0], answers.at(-1), t.seen]).toEqual([false, true, [events.at(-1).id]]);
   }, 60_000);
 
-  test("alerts when one sweep has been under way for an hour", async () => {
+  test("alerts when it has made no progress for an hour", async () => {
     const t = await installedYesterday();
     t.stripe.intercept = () => ({ status: 500 });
     await lifecycleOf(t.inbox).workOnSchedule();
     await moveClock(HOUR + MINUTE);
     await lifecycleOf(t.inbox).workOnSchedule();
     expect(t.alerts).toContainEqual(
-      expect.objectContaining({ kind: "recovery_failed", message: expect.stringContaining("is behind") }),
+      expect.objectContaining({ kind: "recovery_failed", message: expect.stringContaining("is late") }),
     );
   });
 

@@ -1,6 +1,6 @@
 import { relativeTime } from "../../util/time.js";
 import { readSchemaState, schemaProblem, serverFacts } from "../../operate/schema.js";
-import { workerSeenAt } from "../../health/status.js";
+import { workerSeenAt } from "../../health/evidence.js";
 import type { Services } from "../../app/services.js";
 import { codeOf } from "../../util/errors.js";
 import { describeError, plural } from "../../util/text.js";

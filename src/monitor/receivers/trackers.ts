@@ -43,7 +43,8 @@ export function toSentry(sentry: Sentry): OnAlert {
   let refusals = 0;
   return async (alert) => {
     const { kind, mode, handler } = alert;
-    // Otherwise a run's death would disappear into the issue of its first failure, and a second try be dropped as a repeat.
+    // Otherwise a run's death would disappear into the issue of its first failure,
+    // and a second try would be dropped as a repeat.
     const fingerprint = ["{{ default }}", kind, handler ?? "", String(refusals)];
     const tags = { stripe_inbox: kind, mode, handler };
     const id = sentry.captureException(errorOf(alert), { tags, extra: detailsOf(alert), fingerprint });

@@ -107,6 +107,19 @@ create table stripe_inbox._history (
     or state = 'skipped' and coalesce(skipped_by in ('person', 'newer_run', 'other_name'), true))
 );
 
+-- The outbox: the last alert about each problem.
+create table stripe_inbox._alerts (
+  livemode boolean,
+  cause text collate "C",
+  -- When a process last took it to send.
+  taken_at timestamptz not null default now(),
+  -- The tries that onAlert has not taken. 0 once it has.
+  tries integer not null default 1,
+  -- The newest death that it has told of.
+  grew_at timestamptz,
+  primary key (livemode, cause)
+);
+
 -- That a handler has declared a former name.
 create table stripe_inbox._renames (
   livemode boolean,
