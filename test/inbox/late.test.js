@@ -177,6 +177,8 @@ describe("a chore", () => {
     await cron(t);
     const { reconciliation } = await t.inbox.status();
     expect(Math.round((Date.now() - reconciliation.endedAt) / DAY)).toBe(3);
+    const page = await t.inbox.dashboard({ authorize: () => true })(new Request("http://shop.example/payments"));
+    expect((await page.text()).replace(/<[^>]+>/g, "")).toMatch(/last checked\s+3 days ago/);
     expect(await problemsOf(t)).toEqual(["reconciliation_behind", "chore_failed"]);
     expect(t.alerts).toMatchObject([{ kind: "chore_failed" }]);
   });

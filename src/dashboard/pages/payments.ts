@@ -50,10 +50,9 @@ export async function paymentsPage(view: View): Promise<Page> {
     html`This page shows what reaches a payment handler,
       such as <code>onCheckoutPaid</code> or <code>onInvoicePaid</code>.`,
   );
-  const compared =
-    reconciliation?.endedAt && !reconciliation.error
-      ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
-      : html`The daily comparison with Stripe's has not run yet.
+  const compared = reconciliation?.endedAt
+    ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
+    : html`The daily comparison with Stripe's has not run yet.
           <code>stripe-inbox reconcile</code> compares them now.`;
   const items = html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`;
   const reach = open.length === LISTED ? `The first ${LISTED}` : "Unfinished ones are shown however old";
