@@ -156,8 +156,11 @@ export class PaymentLinks {
 
   /** The PaymentIntents of an invoice, newest first. */
   async intentsOf(invoice: string): Promise<string[]> {
-    const payments = await this.#list("invoice_payment", { invoice });
-    return payments.flatMap(({ payment }) => referenceAt(payment, "payment_intent") ?? []);
+    return (await this.paymentsOf(invoice)).flatMap(({ payment }) => referenceAt(payment, "payment_intent") ?? []);
+  }
+
+  paymentsOf(invoice: string): Promise<JsonObject[]> {
+    return this.#list("invoice_payment", { invoice });
   }
 
   async refundsOf(charge: string): Promise<string[]> {

@@ -58,9 +58,10 @@ export function performRefresh(services: Services): (attempt: Attempt) => Promis
       await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
     } catch (error) {
       // Another platform's key is refused in the same words, so a handler's run is dropped only on Stripe's own word.
+      // A payment is never dropped: somebody must learn of it.
       const revoked =
         codeOf(error) === "account_revoked" &&
-        (task.followers.length === 0 || (await hasDisconnected(services.db, run.account)));
+        (task.followers.length === 0 || (!task.shows && (await hasDisconnected(services.db, run.account))));
       throw revoked ? new Decision("skip", describeError(error)) : error;
     }
   };

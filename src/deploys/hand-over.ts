@@ -2,13 +2,13 @@ import type { Services } from "../app/services.js";
 import { PaymentLinks } from "../copy/links.js";
 import { readEnvelope } from "../events/envelope.js";
 import { objectsOfPayment } from "../payments/same-payment.js";
-import { Decision } from "../queue/outcomes.js";
+import { Decision, waiting } from "../queue/outcomes.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { ClaimedRun, NewRun } from "../queue/run.js";
 import type { Handler } from "../routing/handler.js";
 import { isKind } from "../stripe/kinds.js";
-import { isPaymentKind, PAYMENT_RULES, paymentShownBy } from "../stripe/payment-rules.js";
-import { reopenTakenOver } from "./renames.sql.js";
+import { isPaymentKind, PAYMENT_RULES, paymentShownBy, showsMoneyMoved } from "../stripe/payment-rules.js";
+import { findSuccessor, reopenTakenOver } from "./renames.sql.js";
 import { moneyOf, objectOfRun } from "./same-work.js";
 
 /**
@@ -23,16 +23,31 @@ export async function handOver(
 ): Promise<Decision> {
   const { db, registry, newRuns } = services;
   const envelope = readEnvelope(run.body ?? "");
-  const ofEvent = envelope ? registry.runsFor(envelope, run.body ?? "", (route) => route.handler === name) : [];
-  const runs = ofEvent.length > 0 ? ofEvent : await refreshesFor(services, [name, handler], run, signal);
-  if (runs.length === 0)
-    return new Decision("giveUp", `"${name}" does not take this any more. Do it by hand, and dismiss it.`);
+  const runs = await refreshesFor(services, [name, handler], run, signal);
+  if (envelope && runs.length === 0)
+    runs.push(...registry.runsFor(envelope, run.body ?? "", (route) => route.handler === name));
+  const notTaken = new Decision("giveUp", `"${name}" does not take this any more. Do it by hand, and dismiss it.`);
+  if (runs.length === 0) return notTaken;
 
-  const objectIds = runs.flatMap(({ objectId }) => objectId ?? []);
-  await queueMissingRuns(db, [{ seq: run.eventSeq, runs }]);
-  await reopenTakenOver(db, run.eventSeq, { handler: name, ourKeys: registry.set.routeKeys, objectIds });
-  newRuns.ring();
-  return new Decision("skip", `It has been handed over to "${name}".`, 0, { skippedBy: "other_name" });
+  const search = {
+    handler: name,
+    ourKeys: registry.set.routeKeys,
+    objectIds: runs.flatMap(({ objectId }) => objectId ?? []),
+  };
+  if (run.waitsFor !== "refresh") {
+    await queueMissingRuns(db, [{ seq: run.eventSeq, runs }]);
+    await reopenTakenOver(db, run.eventSeq, search);
+    newRuns.ring();
+  }
+  const handedOver = new Decision("skip", `It has been handed over to "${name}".`, 0, { skippedBy: "other_name" });
+  if (handler.trigger === "event") return handedOver;
+
+  // Only the refresh can tell whether the handler takes the object. One that is not paid yet gets its run when it is.
+  const { refreshing, found } = await findSuccessor(db, run, search);
+  if (found) return handedOver;
+  if (refreshing)
+    return waiting(run, { for: "refresh", about: search.objectIds }, `It is being handed over to "${name}".`);
+  return envelope && moneyOf(run) && !showsMoneyMoved(envelope) ? handedOver : notTaken;
 }
 
 /** Of the run's own object or, for a payment, of whichever of its objects the handler follows. */

@@ -18,9 +18,9 @@ export function findRivals(db: Database, handler: string, topics: string[], ourK
        (select value::float8 from stripe_inbox._facts where livemode = $1 and name = 'pruned through') "prunedThrough"
      from stripe_inbox._routes
      where livemode = $1 and not handler ^@ 'stripe-inbox:' and not handler || ': ' || topic ^@ any ($4)
-       and (handler = any (stripe_inbox.names_of($1, $2))
+       and (handler = any (stripe_inbox.names_of($1, $2, true))
          or not exists (select from unnest($3::text[]) as ours
-           where stripe_inbox.were_together($1, handler || ': ' || topic, stripe_inbox.names_of($1, $2), ours)))`,
+           where stripe_inbox.were_together($1, handler || ': ' || topic, stripe_inbox.names_of($1, $2, true), ours)))`,
     [db.livemode, handler, topics, ourKeys],
   );
 }
@@ -51,8 +51,10 @@ export interface OtherRun extends Route {
   isLater: boolean;
   hasSteps: boolean;
   hasTried: boolean;
-  /** Both are running, and it gives way to ours: it has not been tried and ours has, or it started later. */
+  /** Both are running, and it gives way to ours: it is at its first attempt, which began later. */
   givesWay: boolean;
+  /** In Unix seconds. */
+  queuedAt: number;
 }
 
 export const RENAME_FUNCTIONS = `
@@ -99,7 +101,7 @@ export interface Search {
   intentIds: string[];
 }
 
-/** A run that is dead or dismissed because it asked about a rename has taken nothing, and is left out. */
+/** A run that has asked about a rename has taken nothing, unless it was dismissed before ours was there. */
 export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Promise<OtherRun[]> {
   return db.query<OtherRun>(
     `with events as (
@@ -109,7 +111,7 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
        union select seq from stripe_inbox._events where customer_id = $9 and payment_intent_id = any ($8)
      ), others as (
        select id, type, handler, topic, kind, object_id, account, task, state, skipped_by, last_error, event_seq,
-         created_at, started_at, attempts
+         created_at, started_at, finished_at, attempts
        from stripe_inbox._runs
        where (livemode = $1) is true and id <> $2 and id = any (
          array(
@@ -120,8 +122,9 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
        select 0, 'payment', handler,
          case when account = '' then '' when account like '%/%' then 'nested ' else 'account ' end
            || 'payment ' || kind || ';',
-         kind, id, nullif(account, ''), null, state, case when reason ^@ 'Dismissed: ' then 'person' end, reason, null,
-         paid_at, null, 1
+         kind, id, nullif(account, ''), null, case skipped_by when 'other_name' then 'done' else state end,
+         skipped_by, reason, null,
+         paid_at, null, null, 1
        from stripe_inbox._payments where id = any ($7) and livemode = $1 and run_id is null and state <> 'missing'
      )
      select o.id::text, o.type, o.handler, o.topic, o.kind, o.object_id as "objectId", o.account, o.task, o.state,
@@ -135,14 +138,20 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
        exists (select from stripe_inbox._steps where run_id = o.id)
          or exists (select from stripe_inbox._once where run_id = o.id) as "hasSteps",
        exists (select from stripe_inbox._attempts where run_id = o.id and outcome <> 'skipped') as "hasTried",
-       o.state = 'running' and (o.attempts = 1, o.started_at, o.id) > (we.attempts = 1, we.started_at, we.id) "givesWay"
+       o.state = 'running' and o.attempts = 1 and (o.started_at, o.id) > (we.started_at, we.id) as "givesWay",
+       extract(epoch from o.created_at)::float8 as "queuedAt"
      from others o
      join stripe_inbox._unfinished we on we.id = $2
-     cross join stripe_inbox.names_of($1, $4) as names
+     cross join stripe_inbox.names_of($1, $4, true) as names
      cross join concat(o.handler, ': ', o.topic) as key
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
-     where p.question is distinct from 'renamed' and (o.handler, o.topic) <> (we.handler, we.topic)
+     where (o.handler, o.topic) <> (we.handler, we.topic)
+       and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.first_created_at))
+       -- Two topics that one handler took in one version are two pieces of work.
+       and not (o.handler = any (names) and o.topic <> we.topic and exists (
+         select from unnest(names) as name
+         where stripe_inbox.were_together($1, name || ': ' || o.topic, array[name], we.topic)))
        and (o.handler = any (names) or not (key ^@ any ($6) or exists (
          select from unnest($5::text[]) as ours where stripe_inbox.were_together($1, key, names, ours))))
      order by o.id`,
@@ -180,7 +189,7 @@ export async function takeOver(
 export async function reopenTakenOver(
   db: Database,
   eventSeq: string | null,
-  { handler, ourKeys, objectIds }: Omit<Search, "topics" | "intentIds">,
+  { handler, ourKeys, objectIds }: Pick<Search, "handler" | "ourKeys" | "objectIds">,
 ): Promise<void> {
   await db.query(
     `select stripe_inbox.reopen_runs(array(
@@ -189,5 +198,23 @@ export async function reopenTakenOver(
          and livemode = $1 and handler = $2 and skipped_by = 'other_name'
          and handler || ': ' || topic ^@ any ($5)))`,
     [db.livemode, handler, eventSeq, objectIds, ourKeys],
+  );
+}
+
+/** What has become of a hand-over: whether a refresh is still under way, and whether the handler has its run. */
+export function findSuccessor(
+  db: Database,
+  run: ClaimedRun,
+  { handler, objectIds }: Pick<Search, "handler" | "objectIds">,
+): Promise<{ refreshing: boolean; found: boolean }> {
+  return db.one(
+    `select count(*) filter (where type = 'refresh' and state not in ('done', 'skipped')) > 0 as refreshing,
+       count(*) filter (where handler = $2 and id <> $5) > 0 as found
+     from (
+       select * from stripe_inbox._runs where event_seq = $3 and type <> 'event'
+       union all
+       select * from stripe_inbox._runs where type <> 'event' and object_id = any ($4)) runs
+     where livemode = $1`,
+    [db.livemode, handler, run.eventSeq, objectIds, run.id],
   );
 }

@@ -5,7 +5,18 @@ import type { Handler } from "../routing/handler.js";
 import { subjectOfRun } from "../steps/subject.js";
 import { showsMoneyMoved } from "../stripe/payment-rules.js";
 import { findRivals, takeOver } from "./renames.sql.js";
-import { envelopeOf, findSameWork, mayHaveTakenUnseen, moneyOf, topicsOfWork, type SameWork } from "./same-work.js";
+import {
+  envelopeOf,
+  findSameWork,
+  mayHaveTakenUnseen,
+  moneyOf,
+  stoodFor,
+  topicsOfWork,
+  type SameWork,
+} from "./same-work.js";
+
+/** A run that cannot take another's place waits this long for it to end, and then asks. */
+const WAIT_FOR_OTHER_NAME_MS = 30 * 60_000;
 
 /**
  * Says how a run must end, if another name of its handler has had the same event or payment. It is decided just before
@@ -33,11 +44,11 @@ export async function checkOtherNames(
         `If it is, give "${name}" the option formerly: ["${stranger.handler}"].`,
     );
   }
-  const unseen = all.length === 0 && rivals.find((rival) => mayHaveTakenUnseen(rival, run));
+  const unseen = !all.some(hasActed) && rivals.find((rival) => mayHaveTakenUnseen(rival, run));
   if (unseen) return ask(`"${unseen.handler}" may have handled this payment, by an event that has been pruned.`);
 
   const ours = all.filter((other) => other.ours);
-  return ours.some(hasActed) ? afterOtherName(run, ours) : inPlaceOf(services, run, ours);
+  return ours.some(hasActed) ? afterOtherName(run, ours) : inPlaceOf(services, run, ours, handler.formerly ?? []);
 }
 
 function afterOtherName(run: ClaimedRun, ours: SameWork[]): Decision {
@@ -47,29 +58,43 @@ function afterOtherName(run: ClaimedRun, ours: SameWork[]): Decision {
   if (acted.every(isEarly))
     return ask(`${names} ended done on an event from before the money moved, so nobody knows whether it acted.`);
   if (!acted.some((other) => other.certain && !isEarly(other)))
-    return ask(`${names} has handled an event that may be about the same thing.`);
+    return ask(`${names} has handled what may be the same thing.`);
 
   // Two handlers have become one, and only one of them has done its part.
   const isUndone = (other: SameWork): boolean =>
     (!endedWell(other.state) || other.skippedBy === "other_name") &&
     ![run, ...acted].some(({ handler }) => handler === other.handler);
-  if (acted.some(({ together }) => together) || ours.some(isUndone))
+  const isWhole = acted.some((other) => stoodFor(other, run));
+  if (!isWhole && (acted.some(({ together }) => together) || ours.some(isUndone)))
     return ask(`${names} has done its part of this, and another name of the handler has not.`);
   return new Decision("skip", `It was handled under the name ${names}.`, 0, { skippedBy: "other_name" });
 }
 
 /** Takes over what has begun under another name. The run then starts again, with those steps as its own. */
-async function inPlaceOf({ db }: Services, run: ClaimedRun, ours: SameWork[]): Promise<Decision | undefined> {
+async function inPlaceOf(
+  { db }: Services,
+  run: ClaimedRun,
+  ours: SameWork[],
+  formerly: readonly string[],
+): Promise<Decision | undefined> {
   const needsKeys = ({ hasTried }: SameWork): boolean => hasTried && run.attempts === 1 && !run.keysOf;
-  const other = ours.find(
-    (one) => !endedWell(one.state) || (one.skippedBy === "other_name" && (one.hasSteps || needsKeys(one))),
+  // An `on` handler may do nothing with its event, so it takes a payment's place only if it has declared that.
+  const standsIn = (other: SameWork): boolean =>
+    other.certain &&
+    (run.type !== "event" || other.type === "event" || formerly.includes(other.handler)) &&
+    !isBeforeTheMoney(run, other);
+  const hasBegun = ({ state, hasSteps, hasTried }: SameWork): boolean => state === "running" || hasSteps || hasTried;
+  // A run that has not begun and is left alone finds ours done, and is skipped then.
+  const other = ours.find((one) =>
+    endedWell(one.state)
+      ? one.skippedBy === "other_name" && standsIn(one) && (one.hasSteps || needsKeys(one))
+      : hasBegun(one) || (standsIn(one) && !one.together),
   );
   if (!other) return undefined;
-  if (!other.certain) return ask(`"${other.handler}" holds an event that may be about the same thing.`);
-
-  // An `on` handler may do nothing with an event from before the money moved, so that cannot stand in for the payment.
-  if (isBeforeTheMoney(run, other))
-    return endedWell(other.state) ? undefined : new Decision("defer", "Another name has it.", waitMs(run));
+  if (!standsIn(other))
+    return run.ageMs < WAIT_FOR_OTHER_NAME_MS
+      ? new Decision("defer", "Another name has it.", waitMs(run))
+      : ask(`"${other.handler}" has begun with what may be the same thing, and has not finished.`);
 
   const keysOf = needsKeys(other) ? (other.keysOf ?? [other.handler, subjectOfRun(other)]) : null;
   if (!(await takeOver(db, run, other.id, keysOf))) return new Decision("defer", "Another name has it.", waitMs(run));

@@ -52,10 +52,17 @@ export async function findSameWork(
   const others = await findOtherRuns(services.db, run, search);
 
   async function isSame(other: OtherRun): Promise<boolean | "maybe"> {
+    // A former name that this code has as a handler of its own does other work, unless it once stood for ours.
+    if (other.handler !== name && isCovered(other, ourKeys) && !stoodFor(other, run)) return false;
     if (hasSameSubject(run, other)) return true;
     // Where our handler takes that topic too, what the other run is about gets a run of its own.
     if (isCovered({ handler: name, topic: other.topic }, ourKeys)) return false;
     const sameObject = other.objectId === run.objectId;
+    // Nobody knows what an `onChange` handler made of a paid object.
+    if (run.type === "payment" && other.type === "change")
+      return sameObject && other.queuedAt >= Number(run.task?.paidAt) && "maybe";
+    if (run.type === "change" && other.type === "payment")
+      return sameObject && other.eventSeq === run.eventSeq && "maybe";
     if (run.type === "change") return sameObject && other.type === "event" && other.isNewest;
     if (other.type === "change") return sameObject && run.type === "event" && other.isLater;
     if (!money) return sameObject && areCounterparts(services, envelopeOf(run), envelopeOf(other), read);
@@ -93,6 +100,11 @@ export function mayHaveTakenUnseen(rival: Rival, run: ClaimedRun): boolean {
   );
 }
 
+/** Whether the other run was executed by code in which one handler had both names. */
+export function stoodFor({ task }: OtherRun, { handler }: ClaimedRun): boolean {
+  return Array.isArray(task?.names) && task.names.includes(handler);
+}
+
 /** For a run about a payment: `"in"`, or the kind of money back. The one is never compared with the other. */
 export function moneyOf(run: AnyRun): string | undefined {
   const kind = run.type === "payment" ? run.kind : kindReportedBy(envelopeOf(run)?.type ?? "");
@@ -117,7 +129,7 @@ function hasSameSubject(run: ClaimedRun, other: OtherRun): boolean {
   return run.objectId === other.objectId && run.task?.version === other.task?.version;
 }
 
-/** Stripe is asked only if a rival takes another of the payment's objects, and had not long gone when they were made. */
+/** Stripe is asked only if a rival takes another of the payment's objects, and may have seen them. */
 async function idsOfPayment(links: PaymentLinks, object: JsonObject, rivals: Rival[]): Promise<string[]> {
   const kinds = kindsOf("in").filter((kind) => kind !== object.object);
   const types = kindsOf("in")
@@ -128,7 +140,18 @@ async function idsOfPayment(links: PaymentLinks, object: JsonObject, rivals: Riv
     .some((rival) => takes(rival, types) || kinds.some((kind) => rival.topic.endsWith(`payment ${kind};`)));
   if (!mustAsk) return [String(object.id), ...namedByPayment(object).map(({ id }) => id)];
   const fetched = !object.created && isKind(object.object) && (await links.object(object.object, String(object.id)));
-  return [String(object.id), ...(await objectsOfPayment(links, fetched || object)).map(({ id }) => id)];
+  const all = [{ kind: object.object, id: String(object.id) }, ...(await objectsOfPayment(links, fetched || object))];
+  const ids = all.map(({ id }) => id);
+  // The events of these two do not name the PaymentIntent where the inbox can look it up.
+  for (const { kind, id } of all) {
+    if (kind === "invoice") ids.push(...(await links.paymentsOf(id)).map((payment) => String(payment.id)));
+    if (
+      kind === "payment_intent" &&
+      rivals.some((rival) => takes(rival, ["v1.charge.succeeded", "v1.charge.captured"]))
+    )
+      ids.push(referenceAt(await links.object(kind, id, true), "latest_charge") ?? id);
+  }
+  return ids;
 }
 
 const NO_CHARGE: { charge: string | null; refunds: string[] } = { charge: null, refunds: [] };

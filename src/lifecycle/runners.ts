@@ -69,6 +69,7 @@ function callOf(services: Services, name: string, handler: Handler): CallHandler
         ? callChangeHandler(services, name, handler)
         : callPaymentHandler(services, name, handler);
   return async (run, context, control) => {
+    if (handler.formerly) run.names = [name, ...handler.formerly];
     const isOfThisKind = isCovered({ handler: name, topic: run.topic }, services.registry.set.routeKeys);
     const decision = await (isOfThisKind ? checkOtherNames : handOver)(services, [name, handler], run, context.signal);
     return decision ? control.decide(decision) : call(run, context, control);

@@ -9,8 +9,8 @@ const SECRET_PARAMETER = /(?<=[?&][\w-]*(token|secret|key|code|signature|auth)=)
 const EMAIL = /[\p{L}\p{N}._%+'-]+(@|%40)[\p{L}\p{N}-]+(\.[\p{L}\p{N}-]+)+/gu;
 
 const OF_A_PERSON =
-  "first|last|full|given|family|maiden|customer|user|buyer|payer|sender|holder|cardholder|account_holder|individual|business|company|verified|" +
-  "recipient|shipping|billing|contact|display";
+  "first|last|full|given|family|maiden|customer|user|buyer|payer|sender|holder|cardholder|account_holder|" +
+  "individual|business|company|verified|recipient|shipping|billing|contact|display";
 
 /** By the name of a field, what replaces its text. The same text always gets the same number. */
 const PERSONAL: [field: RegExp, replacement: (n: number) => string][] = [

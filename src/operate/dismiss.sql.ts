@@ -47,10 +47,11 @@ export async function dismissPayments(
        returning key
      ), recorded as (
        insert into stripe_inbox._payments
-         (livemode, kind, id, account, handler, customer_id, amount, currency, paid_at, state, reason)
-       select $1, kind, id, account, handler, customer_id, amount, currency, paid_at, 'skipped', $4
+         (livemode, kind, id, account, handler, customer_id, amount, currency, paid_at, state, skipped_by, reason)
+       select $1, kind, id, account, handler, customer_id, amount, currency, paid_at, 'skipped', 'person', $4
        from found join spent using (key)
-       on conflict (id, kind, livemode, account, handler) do update set state = 'skipped', reason = excluded.reason
+       on conflict (id, kind, livemode, account, handler)
+       do update set state = 'skipped', skipped_by = 'person', reason = excluded.reason
      )
      select run_id::text as "runId" from found join spent using (key)`,
     [db.livemode, storable(id), handler, DISMISSED + storable(reason), runIds],

@@ -25,7 +25,7 @@ export async function retryRuns(
            select from stripe_inbox._events e
            where e.id = $3 and e.livemode = $1
              and (r.event_seq = e.seq or (r.type <> 'event' and r.object_id = e.object_id))))
-         and ($4::text is null or handler = any (stripe_inbox.names_of($1, $4)))
+         and ($4::text is null or handler = any (stripe_inbox.names_of($1, $4, true)))
          and ($5::text is null or stripe_inbox.error_group(last_error) = $5)))) as count`,
     [db.livemode, runId, eventId, handler, group, deadOnly],
   );
@@ -51,14 +51,15 @@ export async function makeRunsDue(db: Database, alsoIds: string[]): Promise<numb
 export async function setPaused(db: Database, handler: string, paused: boolean): Promise<boolean> {
   const values = [db.livemode, handler, paused];
   const known = await db.queryAside(
-    `update stripe_inbox._handlers set paused = $3 where livemode = $1 and name = any (stripe_inbox.names_of($1, $2))
+    `update stripe_inbox._handlers set paused = $3
+     where livemode = $1 and name = any (stripe_inbox.names_of($1, $2, true))
      returning name`,
     values,
   );
   await db.queryAside(
     `update stripe_inbox._queue
      set blocked_by = case when $3 then 'pause' end, due_at = case when $3 then 'infinity' else now() end
-     where livemode = $1 and handler = any (stripe_inbox.names_of($1, $2)) and type <> 'chore'
+     where livemode = $1 and handler = any (stripe_inbox.names_of($1, $2, true)) and type <> 'chore'
        and case when $3 then blocked_by is null and token is null else blocked_by = 'pause' end`,
     values,
   );

@@ -50,8 +50,5 @@ export async function findLiveInbox(pool: pg.Pool): Promise<string | undefined> 
 }
 
 export async function backdateRoutes(db: Database, to: Date): Promise<void> {
-  await db.query(
-    "update stripe_inbox._routes set first_seen_at = $1, added_at = $1 where added_at > $1 and not stated",
-    [to],
-  );
+  await db.query("update stripe_inbox._routes set first_seen_at = $1, added_at = $1 where added_at > $1", [to]);
 }

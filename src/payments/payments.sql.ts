@@ -66,7 +66,13 @@ begin
         where key = stripe_inbox.payment_key(p_livemode, one, p_kind, known.id))
       and (one = p_handler or not exists (
         select from stripe_inbox._queue
-        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = one) is true)));
+        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = one) is true))
+  ) or exists (
+    -- What a former name did before it stood for other work.
+    select from stripe_inbox._renames
+    where livemode = p_livemode and handler = p_handler and together_at > (
+      select finished_at from stripe_inbox._once
+      where key = stripe_inbox.payment_key(p_livemode, former, p_kind, p_id)));
 end $$;
 
 -- For a payment that no event reports as news: 'owed' to the handler, 'history', or 'unsure'. It is unsure if it came

@@ -65,6 +65,8 @@ export interface HeldRun {
   eventId: string | null;
   /** Set once `user()` has found one. */
   userId?: string | null;
+  /** All names of its handler, if that has former ones. The history keeps that the run has stood for them. */
+  names?: string[];
 }
 
 export interface ClaimedRun extends HeldRun {

@@ -19,7 +19,7 @@ begin
         o.outcome in ('released', 'deferred') as interrupted
       from json_to_recordset(p_outcomes) as o (
         id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
-        waits_for text, about text[], question text, skipped_by text, user_id text, lane text)
+        waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb)
       join stripe_inbox._queue q on q.id = o.id and q.token is not distinct from o.token
       left join stripe_inbox._progress p on p.run_id = q.id
       -- The strongest row lock, which waits for a commit that has already passed the fence.
@@ -37,13 +37,15 @@ begin
       on conflict do nothing
     ), finished as (
       delete from stripe_inbox._queue q using ended e where q.id = e.id and e.state in ('done', 'skipped')
-      returning q.*, e.state, e.skipped_by, e.error, e.number, e.started_at
+      returning q.*, e.state, e.skipped_by, e.error, e.number, e.started_at, e.names
     ), history as (
       insert into stripe_inbox._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
         customer_id, task, created_at, started_at, attempts, state, skipped_by, reason)
       select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
-        customer_id, case when type not in ('refresh', 'chore') then task end, created_at, started_at, number,
-        state, skipped_by, error
+        customer_id, case
+          when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
+          when type not in ('refresh', 'chore') then task end,
+        created_at, started_at, number, state, skipped_by, error
       from finished
     )
     -- Most runs have finished, and have nothing to do with a wait.
@@ -114,6 +116,7 @@ export function outcomesJson(ended: Ended[]): string {
       question,
       skipped_by: skippedBy,
       user_id: run.userId,
+      names: run.names,
       lane,
     })),
   );

@@ -1,7 +1,14 @@
 import type { Envelope } from "../events/envelope.js";
-import { matches } from "../events/patterns.js";
+import { formatOf, matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
-import { isPaymentKind, paymentShownBy, reportsPayment } from "../stripe/payment-rules.js";
+import {
+  eventsAboutPayment,
+  isPaymentKind,
+  mayBeEarly,
+  PAYMENT_RULES,
+  paymentShownBy,
+  reportsPayment,
+} from "../stripe/payment-rules.js";
 import type { NewRun } from "../queue/run.js";
 import type { DeclaredRoute } from "./routes.sql.js";
 import { ANY_CODE, choreTopic, PAGER, SCHEDULED } from "./chores.js";
@@ -29,11 +36,15 @@ import { priorityOf } from "./urgency.js";
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. Not an order. */
 const GATHER_MS = 300;
 
+/** A renamed handler's first daily round must find the events that it compares with, also under a daily cron. */
+const DAYS_FOR_FIRST_ROUND = 3;
+
 export interface Declared {
   handlers: Record<string, Handler>;
   mirror: readonly Kind[];
   expand: Partial<Record<Kind, string[]>>;
   mode: string;
+  retentionDays: number;
   apiKey?: string;
 }
 
@@ -53,7 +64,8 @@ export class Registry {
     readonly declared: Declared,
     private readonly log: Logger,
   ) {
-    const { handlers, mirror, mode, apiKey } = declared;
+    const { handlers, mirror, mode, apiKey, retentionDays } = declared;
+    const keptSince = new Date(Math.max(0, Date.now() - (retentionDays - DAYS_FOR_FIRST_ROUND) * 86_400_000));
     this.handlers = new Map(Object.entries(handlers));
     this.mirrored = new Set([
       ...mirror,
@@ -66,8 +78,11 @@ export class Registry {
       this.#scopes.set(name, scopes);
       this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsNeededFor(handler.kind));
       const { formerly, since } = handler;
-      for (const topic of scopes.flatMap((scope) => topicsOfHandler(handler, scope)))
-        this.routes.push({ handler: name, topic, formerly, since });
+      for (const scope of scopes) {
+        const inherits = formerly && { formerly, alike: topicsAlike(handler, scope), keptSince };
+        for (const topic of topicsOfHandler(handler, scope))
+          this.routes.push({ handler: name, topic, since, ...inherits });
+      }
     }
     if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsNeededFor));
     this.routes.push(...[...this.mirrored].map(refreshRoute));
@@ -187,6 +202,15 @@ export function topicsOf(envelope: Envelope): string[] {
 function topicsOfHandler(handler: Handler, scope: Scope): string[] {
   if (handler.trigger !== "event") return [objectTopic(scope, handler.trigger, handler.kind)];
   return [...new Set(handler.patterns)].map((pattern) => eventTopic(scope, pattern));
+}
+
+/** The events by which an `on` handler has had the same work, and whose runs tell for certain which. */
+function topicsAlike(handler: Handler, scope: Scope): string[] {
+  if (handler.trigger !== "payment") return [];
+  const kinds =
+    PAYMENT_RULES[handler.kind].direction === "in" ? [handler.kind, "payment_intent" as const] : [handler.kind];
+  const types = kinds.flatMap(eventsAboutPayment).filter((type) => formatOf(type) === "snapshot" || !mayBeEarly(type));
+  return types.map((type) => eventTopic(scope, type));
 }
 
 /** All topics of a former name. Under its own name, a handler can only have been of the other sort. */

@@ -8,6 +8,10 @@ export const ABSENCE_DAYS = 7;
 export interface DeclaredRoute extends Route {
   formerly?: readonly string[];
   since?: Date;
+  /** With `formerly`: the event topics whose runs show what a former name did with this route's work. */
+  alike?: string[];
+  /** With `formerly`: events from before this may soon be pruned. */
+  keptSince?: Date;
 }
 
 /** Times are in Unix milliseconds. The columns of `_routes` say what each means. */
@@ -24,13 +28,15 @@ export const ROUTE_FUNCTIONS = `
 create or replace function stripe_inbox.is_remembered(p_absent_since timestamptz) returns boolean
 language sql stable as $$ select coalesce(p_absent_since, now()) >= now() - interval '7 days' $$;
 
--- A handler's own name, its former names, and any that newer code has given it.
-create or replace function stripe_inbox.names_of(p_livemode boolean, p_handler text) returns text[]
-language plpgsql stable as $$
+-- A handler's own name, its former names, and any that newer code has given it. A name that some version had beside
+-- it stands for other work too, and counts only with p_merged.
+create or replace function stripe_inbox.names_of(p_livemode boolean, p_handler text, p_merged boolean default false)
+returns text[] language plpgsql stable as $$
 begin
   return array[p_handler collate "default"] || array(
     select case when handler = p_handler then former else handler end collate "default" from stripe_inbox._renames
-    where livemode = p_livemode and p_handler in (handler, former) and handler <> former);
+    where livemode = p_livemode and p_handler in (handler, former) and handler <> former
+      and (p_merged or together_at is null));
 end $$;
 
 -- Notes a sign of life, and returns the one before. If that lies ahead, the clock has been set back since. Then what
@@ -46,7 +52,7 @@ begin
     update stripe_inbox._routes set added_at = least(added_at - v_ahead, now()),
       unsure_since = case when first_seen_at > now() then first_seen_at - v_ahead - interval '2 days' end,
       first_seen_at = case when first_seen_at > now() then least(first_seen_at - v_ahead, now()) else first_seen_at end
-    where livemode = p_livemode and added_at > now() and not stated;
+    where livemode = p_livemode and added_at > now();
     update stripe_inbox._routes set absent_since = now() where livemode = p_livemode and absent_since > now();
     update stripe_inbox._progress set waiting_since = now(), reopened_at = least(reopened_at, now())
     where waiting_since > now() and run_id in (select id from stripe_inbox._queue where livemode = p_livemode);
@@ -80,22 +86,26 @@ language sql as $$
   )
   update stripe_inbox._handlers set paused = true where livemode = p_livemode and name in (
     select handler from added join stripe_inbox._handlers old on old.name = former
-    where old.livemode = p_livemode and old.paused)
+    where old.livemode = p_livemode and old.paused);
+
+  update stripe_inbox._renames set together_at = now()
+  where livemode = p_livemode and together_at is null and exists (
+    select from stripe_inbox._handler_sets, unnest(route_keys) as one, unnest(route_keys) as other
+    where livemode = p_livemode and deployed and one ^@ (handler || ': ') and other ^@ (former || ': '));
 $$;
 
--- When the former names of a handler first took this topic or, if none did, anything. What an "on" handler has done
--- is known only for as long as its events are kept, so that is as far as another kind of handler inherits from it.
+-- When the former names of a handler first took this topic, or one of p_alike. What an "on" handler has done is known
+-- only for as long as its events are kept, so that is as far as another kind of handler inherits from it.
 create or replace function stripe_inbox.inherited_start(
-  p_livemode boolean, p_handler text, p_formerly text[], p_topic text)
+  p_livemode boolean, p_handler text, p_formerly text[], p_topic text, p_alike text[], p_kept_since timestamptz)
 returns table (first_seen timestamptz, unsure timestamptz) language sql stable as $$
-  select case when p_topic ^@ topic or topic !~ '^(account |nested )?(snapshot|thin) ' then first_seen_at
-    else greatest(first_seen_at, (
-      select to_timestamp(value::float8) from stripe_inbox._facts
-      where livemode = p_livemode and name = 'pruned through')) end,
-    unsure_since
-  from stripe_inbox._routes where livemode = p_livemode and handler = any (p_formerly)
-    and (handler, topic) <> (p_handler, p_topic)
-  order by p_topic ^@ topic desc, 1 limit 1
+  select start, case when start = first_seen_at then unsure_since end
+  from stripe_inbox._routes, greatest(first_seen_at, case when not p_topic ^@ topic then greatest(p_kept_since, (
+    select to_timestamp(value::float8) from stripe_inbox._facts
+    where livemode = p_livemode and name = 'pruned through')) end) as start
+  where livemode = p_livemode and handler = any (p_formerly) and (handler, topic) <> (p_handler, p_topic)
+    and exists (select from unnest(p_topic || p_alike) as one where one ^@ topic)
+  order by 1 limit 1
 $$;
 
 -- Records the routes of the calling code, and returns all that are remembered. Code that is working, and not just
@@ -106,6 +116,7 @@ returns table (route stripe_inbox._routes, returned_from timestamptz) language p
 declare
   v_alive timestamptz;
   v_returned jsonb;
+  v record;
 begin
   perform pg_advisory_xact_lock(hashtextextended('routes stripe_inbox', p_livemode::integer));
   v_alive := stripe_inbox.note_alive(p_livemode);
@@ -114,14 +125,25 @@ begin
   where livemode = p_livemode and handler || ': ' || topic ^@ any (p_keys)
     and not stripe_inbox.is_remembered(absent_since);
   update stripe_inbox._routes set first_seen_at = now(), added_at = now(), unsure_since = v_alive
-  where livemode = p_livemode and v_returned ? (handler || ': ' || topic) and not stated;
+  where livemode = p_livemode and v_returned ? (handler || ': ' || topic);
 
-  -- A version that comes back states its handlers' starts again.
-  if v_returned is not null or (not p_working and p_routes::jsonb @? '$[*].since')
-    or not exists (select from stripe_inbox._handler_sets where id = p_set and deployed)
-  then
+  if v_returned is not null or not exists (select from stripe_inbox._handler_sets where id = p_set and deployed) then
     perform stripe_inbox.add_routes(p_livemode, p_set, p_keys, p_routes, v_alive);
   end if;
+
+  -- The option "since" holds for as long as code that has it works. Other code does not wait for a start to come.
+  for v in
+    update stripe_inbox._routes r
+    set first_seen_at = coalesce(since, now()), added_at = coalesce(since, least(added_at, now())), unsure_since = null
+    from json_to_recordset(p_routes) as ours (handler text, topic text, since timestamptz)
+    where r.livemode = p_livemode and r.handler = ours.handler and r.topic = ours.topic and case
+      when since is null then first_seen_at > now() + interval '1 minute'
+      else first_seen_at <> since or unsure_since is not null end
+    returning ours.*
+  loop
+    continue when v.since is null;
+    perform stripe_inbox.answer_first_sight(p_livemode, v.handler, v.topic, v.since);
+  end loop;
 
   update stripe_inbox._routes set absent_since = null
   where livemode = p_livemode and absent_since is not null and handler || ': ' || topic ^@ any (p_keys);
@@ -166,7 +188,8 @@ begin
   perform stripe_inbox.register_renames(p_livemode, p_routes);
 
   for v in
-    select * from json_to_recordset(p_routes) as (handler text, topic text, formerly text[], since timestamptz)
+    select * from json_to_recordset(p_routes)
+      as (handler text, topic text, formerly text[], alike text[], "keptSince" timestamptz)
   loop
     -- A handler that has become narrower has had its new route for as long as the wider one. For any other, a restore
     -- may have wiped out its first sight, and all that it did after the last sign of life.
@@ -179,13 +202,8 @@ begin
     on conflict do nothing;
 
     update stripe_inbox._routes set first_seen_at = first_seen, unsure_since = unsure
-    from stripe_inbox.inherited_start(p_livemode, v.handler, v.formerly, v.topic)
+    from stripe_inbox.inherited_start(p_livemode, v.handler, v.formerly, v.topic, v.alike, v."keptSince")
     where livemode = p_livemode and handler = v.handler and topic = v.topic and first_seen < first_seen_at;
-
-    continue when v.since is null;
-    update stripe_inbox._routes set first_seen_at = v.since, added_at = v.since, unsure_since = null, stated = true
-    where livemode = p_livemode and handler = v.handler and topic = v.topic;
-    perform stripe_inbox.answer_first_sight(p_livemode, v.handler, v.topic, v.since);
   end loop;
 end $$;
 `;

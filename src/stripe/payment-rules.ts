@@ -89,12 +89,14 @@ export function kindReportedBy(type: string): PaymentKind | undefined {
 }
 
 /** Events of these types can come before the money has moved, and only their object tells. */
-const MAY_BE_EARLY = /^(checkout\.session\.completed|charge\.(succeeded|dispute\.closed)|.*refund\.(created|updated))$/;
+export function mayBeEarly(type: string): boolean {
+  return /(checkout\.session\.completed|charge\.(succeeded|dispute\.closed)|refund\.(created|updated))$/.test(type);
+}
 
 /** For an event that can report a payment: whether it shows for certain that the money had moved. */
 export function showsMoneyMoved({ type, event, kind }: Envelope): boolean {
   const object = at(event, "data", "object");
-  if (!MAY_BE_EARLY.test(snapshotTypeOf(type))) return true;
+  if (!mayBeEarly(type)) return true;
   return isObject(object) && (isPaymentKind(kind) ? PAYMENT_RULES[kind].isPaid(object) : object.captured !== false);
 }
 

@@ -6,6 +6,7 @@ export const RETENTION_FUNCTIONS = `
 create or replace function stripe_inbox.forget_runs(p_runs bigint[]) returns void language plpgsql as $$
 begin
   update stripe_inbox._payments p set run_id = null, state = r.state, reason = r.last_error,
+    skipped_by = r.skipped_by,
     user_id = (select user_id from stripe_inbox._run_users where run_id = r.id)
   from stripe_inbox._runs r where p.run_id = any (p_runs) and r.id = any (p_runs) and r.id = p.run_id;
   update stripe_inbox._once set name = null where run_id = any (p_runs);

@@ -106,12 +106,13 @@ describe("a declared rename", () => {
     v.order();
     await v.handleIn(v.all[1]);
     await v.all[0].inbox.drain();
-    expect(world.keys).toHaveLength(2);
+    // An `on` handler does not take a payment's place, since it may do nothing with its event.
+    expect(world.keys).toHaveLength(from === to ? 2 : 1);
     world.down = false;
     await moveClock(2 * HOUR);
     await v.all[1].inbox.drain();
     await v.drainAll();
-    expect([world.shipped, world.keys.length, new Set(world.keys).size]).toEqual([1, 3, 1]);
+    expect([world.shipped, world.keys.length, new Set(world.keys).size]).toEqual([1, from === to ? 3 : 2, 1]);
     expect((await v.all[1].inbox.status()).attention).toEqual([]);
   });
 

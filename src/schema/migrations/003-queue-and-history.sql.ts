@@ -125,6 +125,8 @@ create table stripe_inbox._renames (
   livemode boolean,
   handler text collate "C",
   former text collate "C",
+  -- Since when the two are known to be handlers of one version too: they were merged, or the name is used again.
+  together_at timestamptz,
   primary key (livemode, handler, former)
 );
 
@@ -132,9 +134,12 @@ alter table stripe_inbox._routes
   -- From when on it gets every event. Under a former name, it can have been first seen before that.
   add added_at timestamptz,
   -- Nobody knows whether it was at work between this and first_seen_at.
-  add unsure_since timestamptz,
-  -- Its handler has the option "since".
-  add stated boolean not null default false;
+  add unsure_since timestamptz;
+
+-- Of a payment that has no run any more.
+alter table stripe_inbox._payments add skipped_by text;
+update stripe_inbox._payments set skipped_by = case when reason ^@ 'Dismissed: ' then 'person' else 'other_name' end
+where state = 'skipped' and (reason ^@ 'Dismissed: ' or reason like '"%" took it in other code, and may be the same%');
 
 -- Catch-up also makes sets, by joining two. No version of the application had those.
 alter table stripe_inbox._handler_sets add deployed boolean not null default false;
