@@ -190,8 +190,8 @@ const BLOCKS: Record<string, string> = {
 
 const ANSWERS = {
   renamed:
-    "A handler that this code lacks has taken the same event or payment. If this is its new name, " +
-    "put the old name in `formerly`. In either case, then `retry`.",
+    "Another handler, or another name of this one, may have done the same work. If it was renamed, put the old " +
+    "name in `formerly`. Then `dismiss` the runs whose work is done, and `retry` the others.",
   first_sight:
     "These payments are older than the handler, and may have been missed. Give it `since`, " +
     "or `retry` those that it should handle and `dismiss` the others.",
