@@ -191,7 +191,7 @@ const BLOCKS: Record<string, string> = {
 const ANSWERS = {
   renamed:
     "Another handler, or another name of this one, may have done the same work. If it was renamed, put the old " +
-    "name in `formerly`. Then `dismiss` the runs whose work is done, and `retry` the others.",
+    "name in `formerly`. Otherwise `dismiss` the runs whose work is done, and `retry` the others.",
   first_sight:
     "These payments are older than the handler, and may have been missed. Give it `since`, " +
     "or `retry` those that it should handle and `dismiss` the others.",

@@ -71,11 +71,16 @@ end $$;
 
 -- Records what a handler was called before. A pause stays with it.
 create or replace function stripe_inbox.register_renames(p_livemode boolean, p_routes json) returns void
-language sql as $$
-  with declared as (
-    select distinct handler, unnest(formerly) as former
-    from json_to_recordset(p_routes) as (handler text, formerly text[])
-  ), added as (
+language plpgsql as $$
+declare
+  v record;
+  v_asked bigint[];
+begin
+  for v in
+    with declared as (
+      select distinct handler, unnest(formerly) as former
+      from json_to_recordset(p_routes) as (handler text, formerly text[])
+    )
     insert into stripe_inbox._renames (livemode, handler, former)
     select p_livemode, handler, former from declared
     union
@@ -83,16 +88,22 @@ language sql as $$
     join stripe_inbox._renames earlier on earlier.livemode = p_livemode and earlier.handler = declared.former
     on conflict do nothing
     returning handler, former
-  )
-  update stripe_inbox._handlers set paused = true where livemode = p_livemode and name in (
-    select handler from added join stripe_inbox._handlers old on old.name = former
-    where old.livemode = p_livemode and old.paused);
+  loop
+    update stripe_inbox._handlers set paused = true where livemode = p_livemode and name = v.handler
+      and (select paused from stripe_inbox._handlers where livemode = p_livemode and name = v.former);
+    -- The runs that have asked whether this is a rename look again. That is no answer, so their question is removed.
+    v_asked := array(
+      select id from stripe_inbox._unfinished
+      where livemode = p_livemode and handler in (v.handler, v.former) and question = 'renamed');
+    update stripe_inbox._progress set question = null where run_id = any (v_asked);
+    perform stripe_inbox.reopen_runs(v_asked);
+  end loop;
 
   update stripe_inbox._renames set together_at = now()
   where livemode = p_livemode and together_at is null and exists (
     select from stripe_inbox._handler_sets, unnest(route_keys) as one, unnest(route_keys) as other
     where livemode = p_livemode and deployed and one ^@ (handler || ': ') and other ^@ (former || ': '));
-$$;
+end $$;
 
 -- When the former names of a handler first took this topic, or one of p_alike. What an "on" handler has done is known
 -- only for as long as its events are kept, so that is as far as another kind of handler inherits from it.

@@ -225,6 +225,22 @@ describe("a rename that nobody declared", () => {
     expect(await outcomes(next)).toEqual(["after done", "before done"]);
   });
 
+  test.each(["event", "payment"])(
+    "from %s is settled by declaring it, and a retry then repeats nothing",
+    async (from) => {
+      const ship = counter();
+      const v = await versions({ orders: styles[from](ship) }, { fulfil: onCheckoutPaid(ship) });
+      v.order();
+      await v.handleIn(v.all[0]);
+      await v.drainAll();
+      expect(await outcomes(v.all[1])).toEqual(["fulfil dead", "orders done"]);
+      const next = await v.deploy({ fulfil: onCheckoutPaid(ship, formerly) });
+      await next.inbox.retry({ dead: true });
+      await next.inbox.drain();
+      expect([ship.times, await outcomes(next)]).toEqual([1, ["fulfil skipped", "orders done"]]);
+    },
+  );
+
   test("asks while the old name still holds the order, and dismissing the question lets that go on", async () => {
     const ship = counter();
     const v = await versions({ orders: on(COMPLETED, ship) }, { fulfil: onCheckoutPaid(ship) });
