@@ -9,9 +9,16 @@ import { check, takeovers, unhandled } from "./checker.js";
 import { faultsOn, roundOf } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { startNetwork } from "./network.js";
+import { Operator } from "./operator.js";
+import { restoreToBeforeDeploy } from "./restore.js";
 import { createTables } from "./shop.js";
 import { timelineOf } from "./timeline.js";
 import { Traffic } from "./traffic.js";
+import { VERSION } from "./versions.js";
+
+function step(what) {
+  if (process.env.BENCH_LOG) console.error(new Date().toISOString(), what);
+}
 
 /** Puts a subject through the seed's events and faults, and resolves to what the checker found. */
 export async function campaign(subject, { events, rounds, seed, leaseMs, mutation }) {
@@ -47,39 +54,47 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   const random = new Random(`faults ${seed}`);
   const traffic = new Traffic(stripe, fleet, new Random(`traffic ${seed}`));
   const record = { kills: [], outages: [], faults: [] };
+  const operator = subject.asksQuestions ? new Operator(database) : undefined;
   const faults = faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record });
   const schedule = Array.from({ length: rounds }, () => roundOf(random)).flat();
   for (const [index, fault] of schedule.entries()) {
     const upTo = (n) => Math.floor((events * n) / schedule.length);
     await traffic.burst(upTo(index + 1) - upTo(index));
-    if (process.env.BENCH_LOG) console.error(new Date().toISOString(), fault);
+    step(fault);
     await faults[fault]();
     record.faults.push({ what: fault, at: Date.now() });
     await sleep(leaseMs / 10);
+    await operator?.answer();
   }
+  step("the last deploy");
   await traffic.allAnswered();
 
-  // A last deploy, of the newest version. As the runbook says, a worker with the old name finishes that name's runs.
+  // No old code is left after this, so the new names must finish what waits under the old ones.
   await fleet.allThawed();
   network.cutCommits(0);
-  fleet.version = 2;
-  subject.keepOldWorker(envOf(database.url, 1));
-  await fleet.allUp();
-  await Promise.all(fleet.members.map(({ process }) => process.kill("SIGTERM")));
+  await fleet.deploy(VERSION.declaredLate);
   const settle = (recovered = false) =>
     until(
       "the work to end",
-      async () => (await database.sql(subject.unfinished(recovered)))[0].count === 0,
+      async () => {
+        await operator?.answer();
+        return (await database.sql(subject.unfinished(recovered)))[0].count === 0;
+      },
       1800_000,
       leaseMs / 3,
     );
   await settle();
 
   // Counted before recovery, which would hide such a loss.
-  const lost = [...traffic.payments]
-    .filter((id) => traffic.acknowledged.has(id))
-    .filter(await unhandled(database)).length;
-  await subject.recover(envOf(database.url));
+  const acknowledged = [...traffic.payments].filter((id) => traffic.acknowledged.has(id));
+  const lost = acknowledged.filter(await unhandled(database)).length;
+
+  if (operator) {
+    step("a restore");
+    await restoreToBeforeDeploy({ database, fleet, traffic, operator, record, settle, events: events / 40 });
+    step("recovery");
+    await subject.recover(envOf(database.url));
+  }
   await settle(true);
   await sleep(1.5 * leaseMs); // An alert that a dead process had taken comes back within this time.
   await fleet.allUp();
@@ -90,8 +105,13 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     .split("\n")
     .map((line) => JSON.parse(line));
   return {
-    ...(await check(database, traffic, journal)),
+    ...(await check(database, traffic, journal, record)),
     lost,
+    needless: operator?.needless.length,
+    needlessRuns: operator?.needless,
+    askedOfRenames: operator?.asked.rename,
+    retriedOfRenames: operator?.asked.retried,
+    askedOfStart: operator?.asked.start,
     silent: Math.max(0, traffic.poisoned - (await subject.visiblyStuck(database, journal))),
     takeovers: takeovers(journal, record, leaseMs),
     timelineOf: (takeover) => timelineOf(takeover, database, journal, record),

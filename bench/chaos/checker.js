@@ -1,17 +1,54 @@
 // Judges from the application's tables, its journal and what happened at Stripe. It reads none of the inbox's tables.
 
 export async function unhandled({ sql }) {
-  const handled = await sql("select invoice as id from credits union select session from orders");
+  const handled = await sql("select invoice as id from credits union select payment from orders");
   const ids = new Set(handled.map(({ id }) => id));
   return (id) => !ids.has(id);
 }
 
-export async function check(database, traffic, journal) {
+/** How the rows of a table differ from one for each payment that is owed. */
+async function compare({ sql }, table, owed) {
+  const given = (await sql(`select payment from ${table}`)).map(({ payment }) => payment);
+  const distinct = new Set(given);
+  return {
+    twice: given.length - distinct.size,
+    never: owed.difference(distinct).size,
+    unowed: distinct.difference(owed).size,
+  };
+}
+
+async function checkOrders(database, { owed }) {
+  const [orders, vouchers, labels] = await Promise.all(
+    ["orders", "vouchers", "labels"].map((table) => compare(database, table, owed.orders)),
+  );
+  const points = await compare(database, "points", owed.points);
+  return {
+    orders: owed.orders.size,
+    shippedTwice: orders.twice,
+    neverShipped: orders.never,
+    vouchersWrong: vouchers.twice + vouchers.never,
+    labelledTwice: labels.twice,
+    neverLabelled: labels.never,
+    pointsOwed: owed.points.size,
+    pointsWrong: points.twice + points.never,
+    historyHandled: points.unowed,
+    unpaid: orders.unowed + vouchers.unowed + labels.unowed,
+  };
+}
+
+/** A restore forgets which of two twins came first, and an `on` handler's keys are made from its event's id. */
+function isTwinAfterRestore(sent, restoredAt) {
+  const sides = [sent.filter(({ at }) => at < restoredAt), sent.filter(({ at }) => at >= restoredAt)];
+  return sides.every((side) => countOf(side, "key") === 1) && countOf(sent, "event") === 2;
+}
+
+const countOf = (lines, field) => new Set(lines.map((line) => line[field])).size;
+
+export async function check(database, traffic, journal, record) {
   const [counted] = await database.sql(`select
     (select count(*) - count(distinct event) from credits)::int
       + (select count(*) - count(distinct invoice) from audits)::int
       + (select count(*) - count(distinct charge) from ledger)::int as doubled,
-    (select count(*) - count(distinct session) from orders)::int as "shippedTwice",
     (select count(*) from balances back where amount < 0
        and not exists (select from balances where id = back.purchase and n < back.n))::int as "refundedFirst",
     (select count(*) from ledger where as_refund <> (type = 'charge.refunded'))::int as misbooked,
@@ -26,6 +63,8 @@ export async function check(database, traffic, journal) {
     journal.filter(({ what }) => what === "mail"),
     ({ id }) => id,
   );
+  const underTwoKeys = [...mails.values()].filter((sent) => countOf(sent, "key") > 1);
+  const mailsOfTwins = underTwoKeys.filter((sent) => isTwinAfterRestore(sent, record.restoredAt)).length;
   const credited = await database.sql("select distinct invoice from credits");
   const dropped = [...traffic.payments].filter((id) => !traffic.acknowledged.has(id));
   const sums = await database.sql("select member, sum(amount)::int from balances group by 1");
@@ -35,6 +74,7 @@ export async function check(database, traffic, journal) {
   );
   return {
     ...counted,
+    ...(await checkOrders(database, traffic)),
     wrongBalances: [...traffic.members.balances].filter(([member, amount]) => balances.get(member) !== amount).length,
     movements: traffic.members.movements,
     neverGiven: [...traffic.owed.audits, ...traffic.owed.ledger].filter((id) => !had.has(id)).length,
@@ -42,8 +82,9 @@ export async function check(database, traffic, journal) {
     neverFound: dropped.filter(await unhandled(database)).length,
     dropped: dropped.length,
     mailsLost: credited.filter(({ invoice }) => !mails.has(invoice)).length,
-    mailsDoubled: [...mails.values()].filter((sent) => new Set(sent.map(({ key }) => key)).size > 1).length,
-    mailsRepeated: [...mails.values()].filter((sent) => new Set(sent.map(({ key }) => key)).size < sent.length).length,
+    mailsDoubled: underTwoKeys.length - mailsOfTwins,
+    mailsOfTwins,
+    mailsRepeated: [...mails.values()].filter((sent) => countOf(sent, "key") < sent.length).length,
   };
 }
 

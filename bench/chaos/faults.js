@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../support/stage.js";
+import { VERSION } from "./versions.js";
 
-/** Each deploy replaces one process. Every other one is a rollback. */
-const VERSIONS = [1, 0, 2, 0];
+/** Each deploy replaces one process, so up to three versions run side by side. Half of them are rollbacks. */
+const DEPLOYS = ["widened", "first", "declared", "first", "undeclared", "widened"].map((name) => VERSION[name]);
 
 const times = (count, name) => Array.from({ length: count }, () => name);
 
@@ -12,7 +13,7 @@ export function roundOf(random) {
     ...times(6, "kill -9"),
     ...times(2, "SIGSTOP past the lease"),
     ...times(2, "SIGSTOP during a read from Stripe"),
-    ...times(4, "SIGTERM deploy"),
+    ...times(DEPLOYS.length, "SIGTERM deploy"),
   ];
   const database = [
     ...times(4, "cuts during COMMIT"),
@@ -94,7 +95,7 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
 
     async "SIGTERM deploy"() {
       await fleet.allUp();
-      fleet.version = VERSIONS[deploys++ % VERSIONS.length];
+      fleet.version = DEPLOYS[deploys++ % DEPLOYS.length];
       await (await victim()).process.kill("SIGTERM");
       if (deploys > 1) return;
       await sleep(100);

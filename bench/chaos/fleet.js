@@ -8,6 +8,7 @@ export class Fleet {
   /** The version that the next process to start is given. */
   version = 0;
   #stopped = false;
+  #downtime;
 
   async start(args, urls, envOf) {
     for (const url of urls) {
@@ -21,6 +22,21 @@ export class Fleet {
 
   allUp() {
     return until("the processes to start", () => this.members.every(({ up }) => up));
+  }
+
+  /** Replaces every process. */
+  async deploy(version) {
+    await this.allUp();
+    this.version = version;
+    await this.#killAll("SIGTERM");
+    await this.allUp();
+  }
+
+  /** Kills every process, and starts none until `work` is done. */
+  async whileDown(work) {
+    await this.allUp();
+    await (this.#downtime = this.#killAll("SIGKILL").then(work));
+    await this.allUp();
   }
 
   allThawed() {
@@ -40,6 +56,15 @@ export class Fleet {
     await Promise.all(this.members.map(({ process, supervised }) => process.kill(signal).then(() => supervised)));
   }
 
+  #killAll(signal) {
+    return Promise.all(
+      this.members.map(async (member) => {
+        await member.process.kill(signal);
+        member.up = false;
+      }),
+    );
+  }
+
   async #supervise(member, args, env) {
     while (!this.#stopped) {
       const process = (member.process = node([...args, "--port", String(member.port)], env()));
@@ -52,6 +77,7 @@ export class Fleet {
       exited = true;
       member.up = false;
       await sleep(200);
+      await this.#downtime?.catch(() => {});
     }
   }
 }

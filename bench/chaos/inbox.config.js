@@ -1,5 +1,15 @@
-import { createInbox, on, onChange, onCheckoutPaid, onDisputeLost, onInvoicePaid, onRefund } from "../../dist/index.js";
+import {
+  createInbox,
+  on,
+  onChange,
+  onCheckoutPaid,
+  onDisputeLost,
+  onInvoicePaid,
+  onPaymentSucceeded,
+  onRefund,
+} from "../../dist/index.js";
 import * as shop from "./shop.js";
+import { VERSION } from "./versions.js";
 
 const { leaseMs, timeoutMs, stripeConfig, version } = JSON.parse(process.env.SHOP);
 
@@ -10,7 +20,7 @@ const credits = on(
     shop.note("start", { id: invoice.id });
     try {
       await transaction("credit", (db) => shop.credit(db, event, attempt));
-      await step("mail", ({ idempotencyKey }) => shop.mail(invoice, idempotencyKey));
+      await step("mail", ({ idempotencyKey }) => shop.mail(event, idempotencyKey));
       shop.failAfterwards(invoice, attempt);
     } finally {
       shop.note("end", { id: invoice.id });
@@ -27,7 +37,23 @@ const moving = (name, amountOf) => async (context) => {
   await transaction("move", (db) => shop.move(db, object.id, purchase.id, member, amountOf(object)));
 };
 
-// Version 1 adds `audits` and widens `ledger`. Version 2 renames `orders` too.
+/** Writes a row for each paid Checkout Session. */
+const giving = (table, options) =>
+  onCheckoutPaid(({ session, transaction }) => transaction("record", (db) => shop.give(db, table, session)), {
+    timeoutMs,
+    ...options,
+  });
+
+/** It misses an order that is captured later. It says so with `skip`, or its successor would have to ask. */
+const vouchersByEvent = on(
+  "checkout.session.completed",
+  async ({ event, transaction, skip }) => {
+    if (event.data.object.payment_status !== "paid") skip("It is not paid.");
+    await transaction("record", (db) => shop.give(db, "vouchers", event.data.object));
+  },
+  { timeoutMs },
+);
+
 export default createInbox({
   apiKey: "sk_test_fake",
   stripeConfig,
@@ -42,12 +68,22 @@ export default createInbox({
       ({ object, transaction }) => transaction("save", (db) => shop.savePlan(db, object)),
       { timeoutMs },
     ),
-    [version >= 2 ? "fulfil" : "orders"]: onCheckoutPaid(
-      ({ session, transaction }) => transaction("record", (db) => shop.fulfil(db, session)),
-      {
-        timeoutMs,
-      },
+    ...(version < VERSION.declared
+      ? { orders: giving("orders"), vouchers: vouchersByEvent }
+      : {
+          fulfil: giving("orders", { formerly: ["orders"] }),
+          gifts: giving("vouchers", { formerly: ["vouchers"] }),
+        }),
+    [version < VERSION.undeclared ? "labels" : "stickers"]: giving(
+      "labels",
+      version >= VERSION.declaredLate && { formerly: ["labels"] },
     ),
+    ...(version >= VERSION.points && {
+      points: onPaymentSucceeded(
+        ({ paymentIntent, transaction }) => transaction("record", (db) => shop.give(db, "points", paymentIntent)),
+        { timeoutMs },
+      ),
+    }),
     bought: onCheckoutPaid(
       moving("session", ({ mode, amount_total }) => mode === "payment" && amount_total),
       { timeoutMs },
@@ -69,13 +105,15 @@ export default createInbox({
       retry: { maxAttempts: shop.POISON_ATTEMPTS },
     }),
     ledger: on(
-      version >= 1 ? ["charge.succeeded", "charge.refunded"] : "charge.succeeded",
+      version >= VERSION.widened ? ["charge.succeeded", "charge.refunded"] : "charge.succeeded",
       // The first version takes whatever it gets for a payment.
       ({ event, transaction }) =>
-        transaction("book", (db) => shop.book(db, event, version >= 1 && event.type === "charge.refunded")),
+        transaction("book", (db) =>
+          shop.book(db, event, version >= VERSION.widened && event.type === "charge.refunded"),
+        ),
       { timeoutMs },
     ),
-    ...(version >= 1 && {
+    ...(version >= VERSION.widened && {
       audits: on(
         "invoice.paid",
         ({ event, transaction }) => transaction("audit", (db) => shop.audit(db, event.data.object)),

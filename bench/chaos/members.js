@@ -11,8 +11,9 @@ export class Members {
   #subscriptions = [];
   #later = [];
 
-  constructor(stripe, random) {
-    this.random = random;
+  /** `onOrder` gets the id of each Checkout Session when it is paid. */
+  constructor(stripe, random, onOrder) {
+    Object.assign(this, { random, onOrder });
     this.acts = business(stripe, { raises: (type) => type !== "charge.succeeded" && !random.chance(NEVER_RAISED) });
   }
 
@@ -23,9 +24,10 @@ export class Members {
     const member = `member_${Math.floor(random.next() * MEMBERS)}`;
     const [draw, purchase, subscribed] = [random.next(), pick(this.#purchases), pick(this.#subscriptions)];
     if (draw < 0.2 || !subscribed) {
-      const { subscription, invoice, complete } = acts.signUp(member, `cus_${member}`);
+      const { session, subscription, invoice, complete } = acts.signUp(member, `cus_${member}`);
       this.#later.push(() => {
         complete();
+        this.onOrder(session);
         this.#subscriptions.push({ member, subscription });
         this.#paid(member, invoice);
       });
@@ -33,7 +35,7 @@ export class Members {
       this.#paid(subscribed.member, acts.bill(subscribed.subscription, 900));
     } else if (draw < 0.7) {
       const order = acts.order(member, { later: true });
-      this.#later.push(() => (order.capture(), this.#paid(member, order)));
+      this.#later.push(() => (order.capture(), this.onOrder(order.id), this.#paid(member, order)));
     } else if (draw < 0.9) {
       acts.refund(purchase.payment, 100);
       this.#move(purchase.member, -100);

@@ -3,7 +3,7 @@ import { connect, createServer } from "node:net";
 import { afterwards } from "../support/stage.js";
 
 /** The requests after which PostgreSQL commits: an explicit COMMIT, or a writing statement on its own. */
-const COMMITS = /commit\0|store_events|settle_and_claim_runs|finish_step|write_copy|insert into (seen|pgboss)/i;
+const COMMITS = /commit\0|store_events|settle_and_claim|finish_step|store_copy|insert into (seen|pgboss)/i;
 
 /** A proxy in front of PostgreSQL that can break connections at the worst moments. */
 export async function startNetwork(databasePort) {

@@ -4,6 +4,7 @@ import pg from "pg";
 import { PgBoss } from "pg-boss";
 import Stripe from "stripe";
 import * as shop from "./shop.js";
+import { VERSION } from "./versions.js";
 
 const { timeoutMs, version } = JSON.parse(process.env.SHOP);
 const connection = {
@@ -33,13 +34,13 @@ async function handle(event, attempt) {
   if (event.type === "invoice.paid") {
     await transaction(async (db) => {
       await shop.credit(db, event, attempt);
-      if (version >= 1) await shop.audit(db, object);
+      if (version >= VERSION.widened) await shop.audit(db, object);
     });
-    shop.mail(object, event.id);
+    shop.mail(event, event.id);
     shop.failAfterwards(object, attempt);
-  } else if (event.type === "checkout.session.completed") await shop.fulfil(pool, object);
+  } else if (event.type === "checkout.session.completed") await shop.give(pool, "orders", object);
   else if (event.type.startsWith("charge."))
-    await shop.book(pool, event, version >= 1 && event.type === "charge.refunded");
+    await shop.book(pool, event, version >= VERSION.widened && event.type === "charge.refunded");
   else if (event.type === "customer.created") await shop.poison(object);
   else if (event.type.startsWith("customer.subscription.")) await shop.savePlan(pool, object);
 }

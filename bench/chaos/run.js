@@ -18,7 +18,15 @@ const FINDINGS = {
   doubled: "3. Writes doubled by a retry",
   neverGiven: "Deploys: events that a handler should have had, and did not",
   misbooked: "Deploys: refunds that old code booked as payments",
-  shippedTwice: "3. Orders shipped twice",
+  shippedTwice: "Declared rename: orders shipped twice",
+  neverShipped: "Declared rename: orders never shipped",
+  vouchersWrong: "Declared rename of `on` to a payment handler: vouchers missing or doubled",
+  needless: "Dead runs that should have needed no person",
+  unpaid: "Orders handled, though not paid",
+  labelledTwice: "Undeclared rename: labels printed twice",
+  neverLabelled: "Undeclared rename: labels never printed",
+  pointsWrong: "Restore: points missing or doubled",
+  historyHandled: "Restore: points given for payments from before the handler",
   twinned: "3. Writes doubled by a twin",
   mailsLost: "3. Mails not sent",
   mailsDoubled: "3. Mails sent under two keys",
@@ -30,8 +38,8 @@ const FINDINGS = {
   refundedFirst: "7. Refunds and disputes booked before their purchase",
 };
 
-/** The recipe has no handlers for members. */
-const NOT_IN_RECIPE = ["wrongBalances", "refundedFirst"];
+/** The recipe has no handlers for members and no renames, and is spared the restore. */
+const NOT_IN_RECIPE = /^(7\.|Declared|Undeclared|Restore|Dead runs)/;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -65,6 +73,12 @@ async function compare() {
   const rows = {
     ...FINDINGS,
     mailsRepeated: "Mails repeated under one key",
+    mailsOfTwins: "Restore: mails sent again under a twin's key",
+    orders: "Paid orders",
+    askedOfRenames: "Undeclared rename: questions",
+    retriedOfRenames: "Undeclared rename: of those, answered with a retry",
+    pointsOwed: "Restore: payments since the deploy",
+    askedOfStart: "Restore: questions",
     dropped: "Payments dropped on the way",
     movements: "Payments, refunds and disputes of members",
     deliveries: "Requests",
@@ -75,11 +89,13 @@ async function compare() {
     ["Promise", ...Object.keys(results)],
     Object.entries(rows).map(([key, label]) => [
       label,
-      ...columns.map((found) => (found === results.recipe && NOT_IN_RECIPE.includes(key) ? "-" : found[key])),
+      ...columns.map((found) => (found === results.recipe && NOT_IN_RECIPE.test(label) ? "-" : found[key])),
     ]),
   );
   if (!results.inbox) return true;
 
+  for (const { handler, object_id, last_error } of results.inbox.needlessRuns.slice(0, 20))
+    console.log(`${handler} on ${object_id} was dead: ${last_error}`);
   const takeovers = results.inbox.takeovers.map(({ seconds }) => seconds);
   const slowest = Math.max(0, ...takeovers);
   console.log(

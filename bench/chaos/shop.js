@@ -12,7 +12,10 @@ export const createTables = `
   create table audits (invoice text);
   create table ledger (charge text, type text, as_refund boolean);
   create table balances (n bigint generated always as identity, id text, purchase text, member text, amount integer);
-  create table orders (session text);
+  create table orders (payment text);
+  create table vouchers (payment text);
+  create table labels (payment text);
+  create table points (payment text);
   create table plans (n bigint generated always as identity, subscription text, version integer)`;
 
 /** The world outside the database: a file that every process appends to. */
@@ -31,8 +34,8 @@ export async function credit(db, event, attempt) {
 }
 
 /** The mail service drops a repeat that has the same key. */
-export function mail({ id }, key) {
-  note("mail", { id, key });
+export function mail(event, key) {
+  note("mail", { id: event.data.object.id, event: event.id, key });
 }
 
 export function failAfterwards({ metadata }, attempt) {
@@ -52,7 +55,7 @@ export const move = (db, id, purchase, member, amount) =>
     amount,
   ]);
 
-export const fulfil = (db, { id }) => db.query("insert into orders values ($1)", [id]);
+export const give = (db, table, payment) => db.query(`insert into ${table} values ($1)`, [payment.id]);
 
 export const savePlan = (db, { id, metadata }) =>
   db.query("insert into plans (subscription, version) values ($1, $2)", [id, metadata.version]);

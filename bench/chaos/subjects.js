@@ -5,19 +5,27 @@ import { COMMAND, node } from "../support/stage.js";
 
 const config = ["--config", join(import.meta.dirname, "inbox.config.js")];
 
-async function command(name, env, ...flags) {
-  const { code } = await node([COMMAND, name, ...flags, ...config], env).exited;
+async function command(name, env) {
+  const { code } = await node([COMMAND, name, ...config], env).exited;
   if (code !== 0) throw new Error(`stripe-inbox ${name} failed.`);
 }
 
 export const inbox = {
   args: [COMMAND, "serve", ...config],
   prepare: (_, env) => command("migrate", env),
+  asksQuestions: true,
   // Before recovery, a run may wait for what an event that never came would have told.
-  unfinished: (recovered) =>
-    `select count(*)::int from (select from stripe_inbox.runs where finished_at is null and (${recovered} or waits_for is null) limit 1) one`,
-  keepOldWorker: (env) => node([COMMAND, "work", ...config], env),
-  recover: (env) => command("recover", env).then(() => command("reconcile", env, "--repair")),
+  unfinished: (recovered) => `
+    select count(*)::int from (
+      select from stripe_inbox.runs
+      where (finished_at is null and (${recovered} or waits_for is null)) or (state = 'dead' and handler <> 'poison')
+      limit 1) one`,
+  async recover(env) {
+    await command("recover", env);
+    // It exits with 1 while a question is open, so its output tells whether it has worked.
+    const { output } = await node([COMMAND, "reconcile", "--repair", "--json", ...config], env).exited;
+    if (!output.includes('"totals"')) throw new Error("stripe-inbox reconcile failed.");
+  },
   visiblyStuck: (_, journal) =>
     journal
       .filter(({ kind, handler }) => kind === "run_dead" && handler === "poison")
@@ -31,8 +39,6 @@ export const recipe = {
     await (await new PgBoss(url).start()).stop();
   },
   unfinished: () => "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
-  keepOldWorker() {},
-  recover() {},
   visiblyStuck: async ({ sql }) =>
     (await sql("select from pgboss.job where state = 'failed' and data ->> 'type' = 'customer.created'")).length,
 };
@@ -52,9 +58,11 @@ export const MUTATIONS = {
   },
   "lane-guard": {
     sql:
-      "drop index stripe_inbox.one_run_holds_a_lane;" +
-      rewrite("lock_lanes", "r.state = 'running'", "false") +
-      rewrite("choose_runs", "other.state = 'running'", "false"),
+      "alter table stripe_inbox._held drop constraint _held_pkey; create index on stripe_inbox._held (lane);" +
+      rewrite("lock_lanes", "h.lane = hop.lane", "false") +
+      rewrite("choose_runs", "h.lane = locked.lane", "false") +
+      rewrite("choose_runs", "q.lane = locked.lane", "q.lane = locked.lane and q.token is null") +
+      rewrite("settle_runs", "_held where lane = any", "_held where run_id in (select id from ended) and lane = any"),
     breaks: "overlaps",
   },
   "catch-up": {
@@ -63,9 +71,11 @@ export const MUTATIONS = {
   },
   "route-check": {
     sql: ["lock_lanes", "choose_runs"]
-      .map((name) => rewrite(name, "';') ^@ any (p_routes)", "';') is not null"))
+      .map((name) => rewrite(name, "q.topic ^@ any (p_routes)", "q.topic is not null"))
       .join(""),
     breaks: "misbooked",
   },
-  "rename-check": { sql: rewrite("check_rename", "return v_other", "return null"), breaks: "shippedTwice" },
+  formerly: { sql: rewrite("names_of", "handler <> former", "false"), breaks: "needless" },
+  "rename-guard": { sql: rewrite("were_together", "select exists", "select true or exists"), breaks: "labelledTwice" },
+  "first-sight": { sql: rewrite("standing_of_payment", "else 'unsure'", "else 'history'"), breaks: "pointsWrong" },
 };

@@ -1,10 +1,10 @@
-/** What happened between a handler's death and its next start: the faults, and every attempt in its lane. */
+/** What happened between a handler's death and its next start: the faults, and every attempt for its customer. */
 export async function timelineOf({ id, diedAt, at }, database, journal, { faults }) {
   const attempts = await database.sql(
     `select 1000 * extract(epoch from a.started_at)::float8 as at, 1000 * extract(epoch from a.finished_at)::float8 as until,
        r.handler, r.object_id, a.outcome
-     from stripe_inbox._runs r join stripe_inbox.attempts a on a.run_id = r.id
-     where r.lane in (select lane from stripe_inbox._runs where object_id = $1)`,
+     from stripe_inbox.runs r join stripe_inbox.attempts a on a.run_id = r.id
+     where r.customer_id in (select customer_id from stripe_inbox.runs where object_id = $1)`,
     [id],
   );
   const since = (time) => `${((time - diedAt) / 1000).toFixed(1)} s`;

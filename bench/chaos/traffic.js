@@ -17,7 +17,7 @@ export class Traffic {
   versions = new Map();
   /** Whether the version that adds and widens handlers has been seen, and what those have been owed since. */
   widened = false;
-  owed = { audits: new Set(), ledger: new Set() };
+  owed = { audits: new Set(), ledger: new Set(), orders: new Set(), points: new Set() };
   poisoned = 0;
   deliveries = 0;
   #queue = [];
@@ -25,7 +25,12 @@ export class Traffic {
   #senders = 0;
 
   constructor(stripe, fleet, random) {
-    Object.assign(this, { stripe, fleet, random, members: new Members(stripe, random) });
+    Object.assign(this, {
+      stripe,
+      fleet,
+      random,
+      members: new Members(stripe, random, (id) => this.owed.orders.add(id)),
+    });
   }
 
   /** Starts on `count` new events, and resolves when half have been sent. */
@@ -43,6 +48,11 @@ export class Traffic {
     });
     this.#send(random.shuffle(copies));
     await until("the burst", () => this.#queue.length <= copies.length / 2, 600_000, 2);
+  }
+
+  /** Payments by a PaymentIntent of the shop's own. Their events go out with the next burst. Returns their ids. */
+  topUp(count) {
+    return Array.from({ length: count }, (_, n) => this.members.acts.charge({ customer: `cus_${n}` }).id);
   }
 
   /** An event whose handler "exits" or "hangs", every time. */
@@ -72,8 +82,7 @@ export class Traffic {
     if (draw < 0.1) {
       this.#changeSubscription(pick(SUBSCRIPTIONS, 0.5));
     } else if (draw < 0.11) {
-      const paid = { customer: `cus_${pick(CUSTOMERS)}`, mode: "payment", status: "complete", payment_status: "paid" };
-      this.payments.add(stripe.create("checkout.session", paid, { event: "checkout.session.completed" }).id);
+      this.#order(`cus_${pick(CUSTOMERS)}`);
     } else if (draw < 0.13) {
       this.members.act();
     } else if (draw < 0.21) {
@@ -87,6 +96,13 @@ export class Traffic {
       this.payments.add(id);
       if (this.widened) this.owed.audits.add(id);
     }
+  }
+
+  #order(customer) {
+    const paid = { customer, mode: "payment", status: "complete", payment_status: "paid" };
+    const { id } = this.stripe.create("checkout.session", paid, { event: "checkout.session.completed" });
+    this.payments.add(id);
+    this.owed.orders.add(id);
   }
 
   #changeSubscription(n) {
