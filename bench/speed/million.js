@@ -4,8 +4,8 @@ import { interleave, printRatios } from "./rounds.js";
 import { rateOf, topUpInbox } from "./runs.js";
 import { CONFIG, newDatabase, serve } from "./setup.js";
 
-/** 90 days of 50,000 customers, written straight into the tables. Each event has one of 1,000 real bodies, and a run. One in 1,000 is dead. */
-export const HISTORY = `
+/** 90 days of 50,000 customers, written straight into the tables. Each event has one of 1,000 real bodies. */
+const EVENTS = `
   set synchronous_commit = off;
   insert into stripe_inbox._events (livemode, id, type, created_at, received_at, source, deliveries, twin_key, object_id, customer_id, email)
   select false, 'evt_' || md5(n::text), (array['invoice.paid', 'invoice.created', 'charge.succeeded'])[1 + n % 3], at, at, 'webhook', 1,
@@ -14,7 +14,31 @@ export const HISTORY = `
   create temporary view history as select * from stripe_inbox._events where seq > 1000;
   insert into stripe_inbox._bodies
   select seq, (select body from stripe_inbox._bodies where event_seq = 1 + seq % 1000) from history;
-  insert into stripe_inbox._originals select twin_key, seq, false from history;
+  insert into stripe_inbox._originals select twin_key, seq, false from history;`;
+
+/** Each event has a run, and one in 1,000 is dead. */
+const RUNS = `
+  create temporary table old_runs as
+  select nextval(pg_get_serial_sequence('stripe_inbox._queue', 'id')) as id, livemode, seq, 'event' as type, handler,
+    topic, '' as kind, stripe_inbox.lane_of(false, 'lane ' || customer_id), object_id, customer_id, received_at,
+    seq % 1000 = 0 as dead
+  from history, (select handler, topic from stripe_inbox._queue where type = 'event' limit 1) route;
+  insert into stripe_inbox._history (id, livemode, event_seq, type, handler, topic, kind, lane, object_id, customer_id,
+    created_at, started_at, finished_at, attempts, state)
+  select id, livemode, seq, type, handler, topic, kind, lane_of, object_id, customer_id,
+    received_at, received_at, received_at, 1, 'done'
+  from old_runs where not dead;
+  insert into stripe_inbox._queue (id, livemode, event_seq, type, handler, topic, kind, lane, object_id, customer_id,
+    created_at, blocked_by, due_at)
+  select id, livemode, seq, type, handler, topic, kind, lane_of, object_id, customer_id, received_at, 'person', 'infinity'
+  from old_runs where dead;
+  insert into stripe_inbox._progress (run_id, waiting_since, attempts, failures, last_error)
+  select id, received_at, 1, 1, 'No user for ' || customer_id from old_runs where dead;
+  insert into stripe_inbox._attempts (run_id, started_at, number, outcome) select id, received_at, 1, 'done' from old_runs;
+  insert into stripe_inbox._steps (run_id, name) select id, 'record' from old_runs`;
+
+/** The same in the tables of an earlier release, for an upgrade. */
+export const HISTORY = `${EVENTS}
   insert into stripe_inbox._runs (livemode, event_seq, handler, lane, object_id, customer_id, state, ready, attempts, last_error, created_at, finished_at)
   select false, seq, 'paid', stripe_inbox.lane_of(false, 'lane ' || customer_id), object_id, customer_id,
     case when seq % 1000 = 0 then 'dead' else 'done' end, false, 1, case when seq % 1000 = 0 then 'No user for ' || customer_id end, received_at, received_at
@@ -25,7 +49,7 @@ export const HISTORY = `
 export async function million(cluster) {
   const database = await newDatabase(cluster);
   await topUpInbox(database, 1000);
-  await database.sql(HISTORY);
+  await database.sql(EVENTS + RUNS);
 
   const rates = await interleave({
     usual: rateOf("inbox-transaction", await newDatabase(cluster)),

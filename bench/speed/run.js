@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [ceilings] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
+// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { acks } from "./acks.js";
@@ -6,7 +6,7 @@ import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
 import { customers } from "./customers.js";
 import { serverless } from "./serverless.js";
-import { backlogs, ceilings, distant, runs, vacuum } from "./runs.js";
+import { backlogs, distant, runs, vacuum } from "./runs.js";
 import { reconcile } from "./reconcile.js";
 import { upgrade } from "./upgrade.js";
 
@@ -16,7 +16,6 @@ const PARTS = {
   acks,
   runs,
   distant,
-  ceilings,
   backlogs,
   vacuum,
   million,

@@ -7,7 +7,6 @@ import { afterwards, node, staged } from "../support/stage.js";
 import { fill } from "./load.js";
 import { interleave, printRatios } from "./rounds.js";
 import { farAway, newDatabase, serve } from "./setup.js";
-import { NARROW_TABLES } from "./skeleton.js";
 
 const BACKLOG = 20_000;
 
@@ -38,15 +37,6 @@ async function topUpPgBoss({ url, sql }, size) {
       events.map((data) => ({ data })),
     );
   await boss.stop();
-}
-
-async function topUpNarrow({ sql }, size) {
-  await sql("delete from unfinished where token is not null");
-  for (const events of batchesOfEvents(size - (await sql("select from unfinished")).length))
-    await sql(
-      "with added as (insert into bodies (body) select unnest($1::text[]) returning id) insert into unfinished select id from added",
-      [events.map((event) => JSON.stringify(event, null, 2))],
-    );
 }
 
 const topUpGraphile =
@@ -106,38 +96,6 @@ export const distant = (cluster) =>
   compare("Runs a second with the database 2 ms away, against", async () =>
     farAway(cluster, await newDatabase(cluster)),
   );
-
-/** What could be gained at most, by making the inbox's queue or its worker cost nothing. */
-export async function ceilings(cluster) {
-  const narrow = await newDatabase(cluster);
-  await narrow.sql(NARROW_TABLES);
-  // The bare worker leaves its last runs running.
-  const released = async (database, size) => {
-    await topUpInbox(database, size);
-    await database.sql("delete from stripe_inbox._runs where state = 'running'");
-  };
-  const rates = await interleave({
-    pgBoss: rateOf("pg-boss", await newDatabase(cluster), topUpPgBoss),
-    graphile: rateOf(
-      "graphile-defaults",
-      await newDatabase(cluster),
-      topUpGraphile(() => undefined),
-    ),
-    "The inbox": rateOf("inbox-transaction", await newDatabase(cluster)),
-    "The inbox, if claims took no time": rateOf("inbox-free-claims", await newDatabase(cluster)),
-    "A bare worker on the inbox's queue": rateOf("bare-on-inbox", await newDatabase(cluster), released),
-    "A bare worker on a narrow table with no lanes": rateOf("bare-on-narrow", narrow, topUpNarrow),
-  });
-  const { pgBoss, graphile, ...others } = rates;
-  for (const [peer, theirs, target] of [
-    ["pg-boss", pgBoss, 4],
-    ["graphile-worker", graphile, 1.2],
-  ])
-    printRatios(
-      `Transactional runs a second, against ${peer}`,
-      Object.entries(others).map(([label, ours]) => [label, ours, theirs, target]),
-    );
-}
 
 /** The rate over 30,000 runs, with or without a transaction that keeps every old row version alive meanwhile. */
 const longRate = (database, heldBack) => () =>

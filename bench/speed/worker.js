@@ -4,7 +4,6 @@ import pg from "pg";
 import { PgBoss } from "pg-boss";
 import { createInbox, on } from "../../dist/index.js";
 import { invoiceEvent } from "../support/events.js";
-import { bareWorker, inboxQueue, narrowQueue } from "./skeleton.js";
 
 const [name, backlog] = process.argv.slice(2);
 const connectionString = process.env.DATABASE_URL;
@@ -21,13 +20,12 @@ async function inTransaction(db, event) {
 }
 
 let handled = 0;
-let notCountedMs = 0;
 let firstAt, warm;
 const { promise: measured, resolve: report } = Promise.withResolvers();
 
 function count({ data }) {
   if (data.object.customer === "cus_hog") return;
-  const now = performance.now() - notCountedMs;
+  const now = performance.now();
   handled++;
   firstAt ??= now;
   if (process.env.WHOLE) return handled === Number(process.env.WHOLE) && report((1000 * handled) / (now - firstAt));
@@ -50,12 +48,6 @@ const graphile = (paid, worker = {}) =>
     preset: { worker: { concurrentJobs: CONCURRENCY, maxPoolSize: CONCURRENCY + 2, ...worker } },
   });
 
-async function bare(queueOf) {
-  const queue = await queueOf(new pg.Pool({ connectionString }), CONCURRENCY);
-  void bareWorker(connectionString, queue, record, count);
-  return { stop() {} };
-}
-
 const workers = {
   "inbox-transaction": () =>
     inbox(async ({ event, transaction }) => {
@@ -64,25 +56,6 @@ const workers = {
     }),
 
   "inbox-plain": () => inbox(({ event }) => count(event)),
-
-  /** The clock stands still while the inbox settles and claims. */
-  async "inbox-free-claims"() {
-    const ours = await workers["inbox-transaction"]();
-    // The inbox has another copy of `pg` than this file.
-    const pools = Object.getPrototypeOf(ours.pool);
-    const { query } = pools;
-    pools.query = async function (statement) {
-      const began = performance.now();
-      const result = await query.call(this, statement);
-      if (statement.text.includes("settle_and_claim_runs")) notCountedMs += performance.now() - began;
-      return result;
-    };
-    return ours;
-  },
-
-  "bare-on-inbox": () => bare(inboxQueue),
-
-  "bare-on-narrow": () => bare(narrowQueue),
 
   /** What the machine can do at most: the same transaction, with no queue and no record. */
   "no-queue"() {
