@@ -1,25 +1,15 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { fakeStripe, rehearse, testInbox } from "stripe-inbox/testing";
+import { rehearse, testInbox } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { freePort, waitForPort } from "../scripts/postgres.js";
 import { SECRET, snapshot } from "../test/support/events.js";
 import { expectDashboard } from "./support/dashboard.js";
-import { listen, newDatabase, post, start } from "./support/helpers.js";
+import { listen, newDatabase, post, start, withStripe } from "./support/helpers.js";
 
 const example = (name) => resolve("../examples", name);
 const page = async (url, init) => (await fetch(url, init)).text();
-
-async function withStripe() {
-  const stripe = await fakeStripe();
-  onTestFinished(() => stripe.close());
-  const { secret, apiKey, stripeConfig } = stripe.options;
-  return {
-    stripe,
-    env: { STRIPE_WEBHOOK_SECRET: secret, STRIPE_SECRET_KEY: apiKey, STRIPE_CONFIG: JSON.stringify(stripeConfig) },
-  };
-}
 
 describe("the Next.js example", () => {
   const cwd = example("nextjs");

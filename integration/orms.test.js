@@ -32,8 +32,10 @@ describe.each(Object.keys(orms))("%s", (name) => {
     const it = on("*", ({ attempt, transaction }) =>
       transaction("record", via, async (tx) => {
         await insert(tx, `attempt ${attempt}`);
+        // What another worker does to a run whose lease has run out, without this one noticing.
         if (attempt === 1)
-          await database.sql("update stripe_inbox._runs set token = gen_random_uuid(), lease_until = now()");
+          await database.sql(`update stripe_inbox._queue set token = gen_random_uuid() where token is not null;
+            update stripe_inbox._held set lease_until = now()`);
       }),
     );
     const t = await open({ handlers: { it } }, database);

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import pg from "pg";
 import { createInbox } from "stripe-inbox";
+import { fakeStripe } from "stripe-inbox/testing";
 import { inject, onTestFinished } from "vitest";
 import { freePort, waitForPort } from "../../scripts/postgres.js";
 import { delivery, newId, SECRET } from "../../test/support/events.js";
@@ -18,6 +19,16 @@ export async function newDatabase() {
     url,
     sql,
     runs: () => sql("select * from stripe_inbox.runs where handler not like 'stripe-inbox:%' order by id"),
+  };
+}
+
+export async function withStripe() {
+  const stripe = await fakeStripe();
+  onTestFinished(() => stripe.close());
+  const { secret, apiKey, stripeConfig } = stripe.options;
+  return {
+    stripe,
+    env: { STRIPE_WEBHOOK_SECRET: secret, STRIPE_SECRET_KEY: apiKey, STRIPE_CONFIG: JSON.stringify(stripeConfig) },
   };
 }
 

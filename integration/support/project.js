@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import { expect, onTestFinished } from "vitest";
@@ -24,6 +24,11 @@ export function newProject(files, parent = ".") {
     expect(await command.exited, command.output()).toBe(0);
     return command.output();
   }
-  const installed = () => dirname(createRequire(join(cwd, "app.js")).resolve("stripe-inbox/package.json"));
-  return { cwd, run, command: (...args) => run("node", join(installed(), "dist/cli/main.js"), ...args) };
+  // Not by `require.resolve`, which remembers an answer after the package has gone.
+  const cli = () =>
+    createRequire(join(cwd, "app.js"))
+      .resolve.paths("stripe-inbox")
+      .map((packages) => join(packages, "stripe-inbox/dist/cli/main.js"))
+      .find(existsSync);
+  return { cwd, run, cli, command: (...args) => run("node", cli(), ...args) };
 }

@@ -1,0 +1,129 @@
+// The programs that we show to users, first on the packed 0.2.0, and then on this code with the same database.
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { business } from "../test/support/business.js";
+import { listen, newDatabase, withStripe } from "./support/helpers.js";
+import { newProject } from "./support/project.js";
+
+const OLD_RELEASE = "../test/releases/stripe-inbox-0.2.0.tgz";
+
+/** A project that has 0.2.0 installed. After `upgrade`, it finds this code in its parent's packages. */
+function onOldRelease(files, parent) {
+  const project = newProject({ "package.json": { type: "module" }, ...files }, parent);
+  const folder = join(project.cwd, "node_modules/stripe-inbox");
+  mkdirSync(folder, { recursive: true });
+  execFileSync("tar", ["-xzf", OLD_RELEASE, "-C", folder, "--strip-components=1"]);
+  return { ...project, upgrade: () => rmSync(folder, { recursive: true }) };
+}
+
+const filesOf = (folder, names) =>
+  Object.fromEntries(names.map((name) => [name, readFileSync(join(folder, name), "utf8")]));
+
+/** Serves a project. Its `upgrade` starts it again on this code, and sends it every event once more. */
+async function running(project, args, path) {
+  const [{ stripe, env }, { url, sql }] = [await withStripe(), await newDatabase()];
+  const settings = { ...env, FAKE_STRIPE: env.STRIPE_CONFIG, DATABASE_URL: url };
+  const hasQueue = async () => (await sql("select from pg_tables where tablename = '_queue'")).length > 0;
+  const unfinished = () => sql("select * from stripe_inbox.runs where state not in ('done', 'skipped')");
+  let server;
+  async function start() {
+    server = await listen("node", args, { cwd: project.cwd, env: settings });
+    stripe.endpoint = server.origin + path;
+  }
+  async function deliver() {
+    expect(new Set((await stripe.deliver()).map(({ status }) => status))).toEqual(new Set([200]));
+    await expect.poll(unfinished).toEqual([]);
+  }
+  async function upgrade() {
+    expect(await hasQueue()).toBe(false);
+    await server.kill();
+    project.upgrade();
+    await start();
+    stripe.pending.push(...stripe.events);
+    await deliver();
+    expect(await hasQueue()).toBe(true);
+  }
+  await start();
+  return { stripe, acts: business(stripe), sql, deliver, upgrade, output: () => server.output() };
+}
+
+const served = (project) =>
+  running(project, (port) => [project.cli(), "serve", "--port", port], "/webhooks/stripe/test");
+
+test.each([
+  ["this code", true],
+  ["0.2.0", false],
+])("the README's first example adds to an embedded database that %s has filled", async (_, upgradeFirst) => {
+  const readme = readFileSync("../README.md", "utf8");
+  const config = /^```ts\n(.*?)^```/ms.exec(readme)[1];
+  // In this folder, 0.2.0 would find Prisma's older PGlite.
+  const { command, upgrade } = onOldRelease({ "stripe-inbox.config.ts": config }, "../examples/express-shop");
+  if (upgradeFirst) upgrade();
+  await command("sql", /stripe-inbox sql "(create table.*)"/.exec(readme)[1]);
+  await command("trigger", "subscription-lifecycle", "--reference", "user_42");
+  if (!upgradeFirst) upgrade();
+  await command("trigger", "subscription-lifecycle", "--reference", "user_43");
+  const sums = await command("sql", "select user_id, sum(amount) from credits group by 1 order by 1");
+  expect(sums).toMatch(/user_42 +200\s+user_43 +200/);
+});
+
+test("the demo's shop records old and new orders once", async () => {
+  const shop = await served(onOldRelease(filesOf("../demo", ["stripe-inbox.config.js"])));
+  const { acts, sql, stripe } = shop;
+  const [paid, later] = [acts.order("ada", { metadata: {} }), acts.order("bruno", { later: true, metadata: {} })];
+  const { id } = stripe.create("subscription", { status: "incomplete" });
+  await shop.deliver();
+  expect(await sql("select session from orders")).toEqual([{ session: paid.id }]);
+
+  await shop.upgrade();
+  later.capture();
+  stripe.update(id, { status: "active" });
+  await shop.deliver();
+  expect(await sql("select session from orders")).toEqual([{ session: paid.id }, { session: later.id }]);
+  expect(await sql("select status from plans")).toEqual([{ status: "active" }]);
+});
+
+test("the Express shop ships only the new order, and takes back a refund of the old one", async () => {
+  const folder = "../examples/express-shop";
+  const project = onOldRelease(filesOf(folder, ["server.js", "handlers.js", "stripe-inbox.config.js"]), folder);
+  const shop = await running(project, () => ["server.js"], "/webhooks/stripe");
+  const old = shop.acts.order("ada");
+  shop.acts.refund(old, 100);
+  await shop.deliver();
+
+  await shop.upgrade();
+  shop.acts.refund(old, 200);
+  const { id } = shop.acts.order("bruno");
+  await shop.deliver();
+  expect(await shop.sql("select id, returned from orders order by returned")).toEqual([
+    { id, returned: 0 },
+    { id: old.id, returned: 300 },
+  ]);
+  expect(shop.output().match(/Shipping/g)).toHaveLength(1);
+});
+
+test("the Next.js example's handlers keep a member's seats and credits", async () => {
+  const folder = "../examples/nextjs";
+  const names = ["stripe-inbox.config.ts", ...["db", "handlers", "mail", "schema"].map((name) => `lib/${name}.ts`)];
+  const app = await served(onOldRelease(filesOf(folder, names), folder));
+  const { acts, sql, stripe } = app;
+  const { subscription, complete } = acts.signUp("user_1", "cus_1", 900, {});
+  const lines = [{ quantity: 1, parent: { subscription_item_details: { proration: false } } }];
+  const renew = (seats) => {
+    stripe.update(subscription.id, { items: [{ id: "si_1", quantity: seats }] });
+    return acts.bill(subscription, 900, "subscription_cycle", { total: 900, lines });
+  };
+  const member = () => sql("select user_id, seats, (select sum(amount)::int from credits) as balance from members");
+  complete();
+  const old = renew(1);
+  await app.deliver();
+  expect(await member()).toEqual([{ user_id: "user_1", seats: 1, balance: 100 }]);
+
+  await app.upgrade();
+  renew(2);
+  acts.refund(old, 450);
+  await app.deliver();
+  expect(await member()).toEqual([{ user_id: "user_1", seats: 2, balance: 150 }]);
+});
