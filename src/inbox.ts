@@ -9,7 +9,7 @@ import { Lifecycle } from "./lifecycle/lifecycle.js";
 import { dismiss } from "./operate/dismiss.js";
 import { erase, type Erasure } from "./operate/erase.js";
 import { reconcile, type ReconcileOptions, type Reconciliation } from "./operate/reconcile.js";
-import { retry } from "./operate/retry.js";
+import { retryRuns } from "./operate/retry.sql.js";
 import { readStatus, type Status } from "./health/status.js";
 import type { InboxOptions } from "./app/options.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
@@ -148,7 +148,7 @@ export function createInbox(options: InboxOptions = {}): Inbox {
         typeof what === "string" ? { eventId: what } : what,
       );
       await services.migrated();
-      return { retried: await lifecycle.workOn(() => retry(services, { ...filter, deadOnly })) };
+      return { retried: await lifecycle.workOn(() => retryRuns(services.db, { ...filter, deadOnly })) };
     },
     async dismiss(id, how) {
       const asked = validate("dismiss()", dismissOptions, { id, ...how });

@@ -28,13 +28,8 @@ export type { EventContext, EventHandler, EventHandlerOptions } from "./routing/
 export type { HandlerOptions, RetryOptions } from "./routing/options.js";
 export type { Alert, AlertKind, OnAlert } from "./monitor/alerts.js";
 export type { Logger, LogMethod } from "./monitor/logger.js";
-export type {
-  PaymentStatus,
-  PaymentTotal,
-  ReconciledPayment,
-  ReconcileOptions,
-  Reconciliation,
-} from "./operate/reconcile.js";
+export type { PaymentTotal, ReconcileOptions, Reconciliation } from "./operate/reconcile.js";
+export type { PaymentStatus, ReconciledPayment } from "./payments/reconcile.js";
 export type { Concern } from "./health/rules.js";
 export type { Erasure } from "./operate/erase.js";
 export type { Status } from "./health/status.js";

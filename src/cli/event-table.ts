@@ -1,4 +1,4 @@
-import type { StoredEvent } from "../operate/lookup.js";
+import type { StoredEvent } from "../operate/events.sql.js";
 import { amountMovedBy } from "../stripe/money.js";
 import { statusOfEvent } from "../operate/present.js";
 import { printTable } from "./output.js";

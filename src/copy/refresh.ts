@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { readEnvelope } from "../events/envelope.js";
-import { type Follower, type RefreshTask } from "../routing/refreshes.js";
+import type { Follower, RefreshTask } from "../routing/refreshes.js";
 import { linksOfSession } from "./links.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { dismiss, MAX_REASON_LENGTH } from "../operate/dismiss.js";
 import { pause } from "../operate/pause.js";
-import { retry } from "../operate/retry.js";
+import { retryRuns } from "../operate/retry.sql.js";
 import { codeOf } from "../util/errors.js";
 import { plural, storable } from "../util/text.js";
 import { cookieFor, cookieIn } from "./cookies.js";
@@ -44,7 +44,7 @@ const pausing = (paused: boolean, notice: string): Action => ({
 /** What a button can do. Forms have no body, so they work behind any body parser. */
 const ACTIONS: Record<string, Action> = {
   retry: {
-    perform: ({ inbox, lifecycle }, query) => lifecycle.workOn(() => retry(inbox, retryQuery.parse(query))),
+    perform: ({ inbox, lifecycle }, query) => lifecycle.workOn(() => retryRuns(inbox.db, retryQuery.parse(query))),
     notice: (count) =>
       count === 0
         ? "There was nothing to retry."

@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import type { Subject } from "../operate/lookup.js";
+import type { Subject } from "../operate/subject.sql.js";
 import { findNeverArrived } from "../operate/never-arrived.js";
 import { plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";

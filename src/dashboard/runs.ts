@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import type { RunDetail } from "../operate/lookup.js";
+import type { RunDetail } from "../operate/runs.sql.js";
 import { afterSkip, statusOfRun } from "../operate/present.js";
 import { utc } from "../util/time.js";
 import { maskSecrets, plural } from "../util/text.js";

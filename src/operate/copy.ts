@@ -4,10 +4,6 @@ import { REFRESH } from "../routing/refreshes.js";
 import type { Worker } from "../queue/worker.js";
 import type { Services } from "../app/services.js";
 
-export { backfill, type Backfill } from "../walks/backfill.js";
-export { recover } from "../walks/recovery.js";
-export { verify, type Drift } from "../copy/verify.js";
-
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */
 export function finishRefreshes(worker: Worker, handlers: string[], timeoutMs: number): Promise<boolean> {
   return worker.drain(timeoutMs, [REFRESH, PAGER, ...handlers]);

@@ -57,9 +57,3 @@ export async function lookUpSubject(db: Database, subject: Subject, limit: numbe
     runs: runs.filter(isWorthShowing),
   };
 }
-
-export { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "./events.sql.js";
-export { failureGroups, runsOfGroup, type FailureGroup } from "./failures.sql.js";
-export { allRuns, findRuns, type RunDetail, type RunSummary } from "./runs.sql.js";
-export { findSubject, searchSubject, type CopySummary, type Subject } from "./subject.sql.js";
-export { endedWell } from "../queue/run.js";

@@ -1,8 +1,6 @@
 import type { Services } from "../app/services.js";
 import { sumsByDay, type DaySum, type Period } from "../payments/reports.sql.js";
 
-export { notHandled, paymentsIn, type Period, type RecordedPayment } from "../payments/reports.sql.js";
-
 /** The money of one currency, on one day or in a whole period. Amounts are in its smallest unit. */
 export interface MoneySum {
   day: string;

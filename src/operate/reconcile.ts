@@ -10,9 +10,6 @@ import type { Services } from "../app/services.js";
 import { noteMissing } from "../payments/payments.sql.js";
 import { InboxError } from "../util/errors.js";
 
-export { isPaymentKind } from "../stripe/payment-rules.js";
-export type { PaymentStatus, ReconciledPayment } from "../payments/reconcile.js";
-
 const DEFAULT_DAYS = 30;
 const WORST_FIRST: PaymentStatus[] = ["missing", "dead", "waiting", "skipped", "handled", "before"];
 

@@ -1,9 +1,6 @@
 import type { Services } from "../app/services.js";
 import { migrate, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
 
-export { dropSchema, migrate, migrationSql, readSchemaState, schemaProblem } from "../schema/migrate.sql.js";
-export { serverFacts } from "../health/status.sql.js";
-
 /**
  * For a command or a page, which must never upgrade the schema: it may be run from a laptop that is ahead of what is
  * deployed. `mayCreate` lets it go on where there is no inbox yet.

@@ -106,5 +106,3 @@ class ApplicationPool extends EmbeddedPool {
     return callback ? super.connect(callback) : super.connect();
   }
 }
-
-export { makeRunsDue } from "./retry.sql.js";

@@ -3,7 +3,7 @@ export { rehearse, type RehearseOptions } from "./rehearsal/rehearse.js";
 export { testInbox, type TestInbox } from "./test-inbox.js";
 
 export type { Format } from "../events/envelope.js";
-export type { RunSummary } from "../operate/lookup.js";
+export type { RunSummary } from "../operate/runs.sql.js";
 export type { Change } from "./fake/account.js";
 export type { FakeEvent, FakeObject } from "./fake/render.js";
 export type { StoredScenario } from "./fake/find-scenario.js";

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { on, onCheckoutPaid } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { pause as setPaused } from "../../src/operate/pause.js";
-import { retry } from "../../src/operate/retry.js";
+import { retryRuns } from "../../src/operate/retry.sql.js";
 import { business } from "../support/business.js";
 import { HOUR, moveClock } from "../support/clock.js";
 import { snapshot } from "../support/events.js";
@@ -37,7 +37,7 @@ describe("a retry after a deploy", () => {
     expect([credits, run.state]).toEqual([100, "dead"]);
     expect(t.alerts.map(({ kind }) => kind)).toContain("run_dead");
     expect(run.last_error).toMatch(new RegExp(`${shown}.*"grant"`));
-    await retry(servicesOf(t.inbox), { deadOnly: true });
+    await retryRuns(servicesOf(t.inbox).db, { deadOnly: true });
     await t.inbox.drain();
     expect([credits, await outcomes(t)]).toEqual([200, ["it done"]]);
   });
@@ -127,7 +127,7 @@ describe.each([
       credits = 0;
       const t = await straddle(versions, first, handler);
       expect([credits, await outcomes(t)]).toEqual([1, expected]);
-      await retry(servicesOf(t.inbox), { deadOnly: true });
+      await retryRuns(servicesOf(t.inbox).db, { deadOnly: true });
       await t.inbox.drain();
       expect(await outcomes(t)).toEqual(["credits done", "orders done"]);
     });

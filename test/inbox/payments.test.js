@@ -11,12 +11,12 @@ import {
 } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { erase } from "../../src/operate/erase.js";
-import { findEvents, findSubject } from "../../src/operate/lookup.js";
+import { findEvents } from "../../src/operate/events.sql.js";
+import { findSubject } from "../../src/operate/subject.sql.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { prune } from "../../src/walks/prune.js";
 import { doReplay, planReplay } from "../../src/operate/replay.js";
-import { retry } from "../../src/operate/retry.js";
-import { setPaused } from "../../src/operate/retry.sql.js";
+import { retryRuns, setPaused } from "../../src/operate/retry.sql.js";
 import { Random } from "../../src/testing/random.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
@@ -242,7 +242,7 @@ describe("a refund", () => {
       waits_for: "purchase",
     });
     broken = false;
-    await retry(servicesOf(t.inbox), { deadOnly: true });
+    await retryRuns(servicesOf(t.inbox).db, { deadOnly: true });
     await t.inbox.drain();
     expect(t.lines).toEqual([`ann ${order.id} 4200`, `ann ${order.id} -100`]);
   });
@@ -445,7 +445,7 @@ describe("user()", () => {
       expect(kinds(t)).toEqual(alerts);
     }
     found = "ann";
-    await retry(servicesOf(t.inbox), { deadOnly: true });
+    await retryRuns(servicesOf(t.inbox).db, { deadOnly: true });
     await t.inbox.drain();
     expect([await states(t), await t.attempts()]).toEqual([["it done"], ["waiting", "failed", "done"]]);
   });

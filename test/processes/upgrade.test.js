@@ -9,7 +9,7 @@ import * as current from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { erase } from "../../src/operate/erase.js";
 import { prune } from "../../src/walks/prune.js";
-import { retry } from "../../src/operate/retry.js";
+import { retryRuns } from "../../src/operate/retry.sql.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { available } from "../support/available.js";
 import { engines, newDatabase, project } from "../support/command.js";
@@ -140,7 +140,7 @@ describe.each(engines)("what 0.1.0 stored (%s)", (engine) => {
     stripe.update("sub_1", {});
     invoice("in_same_fact", { fact: "in_done" });
     await stripe.deliver({ twin: 1 });
-    await retry(servicesOf(after.inbox), {});
+    await retryRuns(servicesOf(after.inbox).db, {});
     await lifecycleOf(after.inbox).chores.doAll();
     expect(await after.inbox.recover()).toEqual({ recovered: 1 });
     await after.inbox.drain();

@@ -1,8 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
-import { backfill, finishRefreshes, type Backfill } from "../../operate/copy.js";
+import { backfill, type Backfill } from "../../walks/backfill.js";
+import { finishRefreshes } from "../../operate/copy.js";
 import { formatAmount } from "../../stripe/money.js";
-import { isPaymentKind, unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
+import { isPaymentKind } from "../../stripe/payment-rules.js";
+import { unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
 import type { Services } from "../../app/services.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { plural } from "../../util/text.js";

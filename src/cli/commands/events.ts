@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
-import { EVENT_STATES, findEvents, searchSubject, type EventFilter, type StoredEvent } from "../../operate/lookup.js";
+import { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../../operate/events.sql.js";
+import { searchSubject } from "../../operate/subject.sql.js";
 import type { Services } from "../../app/services.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";

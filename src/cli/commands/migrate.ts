@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import { servicesOf } from "../../lifecycle/internals.js";
-import { migrate, migrationSql } from "../../operate/schema.js";
+import { migrate, migrationSql } from "../../schema/migrate.sql.js";
 import { loadInboxesOrDefault, using } from "../config.js";
 import { print } from "../output.js";
 

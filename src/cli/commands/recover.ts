@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { recover } from "../../operate/copy.js";
+import { recover } from "../../walks/recovery.js";
 import { plural } from "../../util/text.js";
 import { modeOption, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";

@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { retry } from "../../operate/retry.js";
+import { retryRuns } from "../../operate/retry.sql.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -17,7 +17,7 @@ export const retryCommand = new Command("retry")
   .action((eventId, { dead, handler, json }, command) => {
     if (!eventId && !dead) throw usageError("Name an event, or pass --dead.");
     return withInbox(command, async (services) => {
-      const retried = await retry(services, { eventId, handler, deadOnly: dead });
+      const retried = await retryRuns(services.db, { eventId, handler, deadOnly: dead });
       if (retried === 0 && eventId) process.exitCode = EXIT.failed;
       report(
         json,

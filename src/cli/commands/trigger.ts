@@ -1,8 +1,9 @@
 import { Command } from "@commander-js/extra-typings";
 import { isWorthShowing } from "../../routing/refreshes.js";
 import { overrideOptions, servicesOf } from "../../lifecycle/internals.js";
-import { allRuns, endedWell, type RunSummary } from "../../operate/lookup.js";
-import { dropSchema } from "../../operate/schema.js";
+import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
+import { endedWell } from "../../queue/run.js";
+import { dropSchema } from "../../schema/migrate.sql.js";
 import { backdate } from "../../operate/test-database.js";
 import type { Settings } from "../../app/settings.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";

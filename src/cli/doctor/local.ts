@@ -1,5 +1,6 @@
 import { relativeTime } from "../../util/time.js";
-import { readSchemaState, schemaProblem, serverFacts } from "../../operate/schema.js";
+import { readSchemaState, schemaProblem } from "../../schema/migrate.sql.js";
+import { serverFacts } from "../../health/status.sql.js";
 import { workerSeenAt } from "../../health/evidence.js";
 import type { Services } from "../../app/services.js";
 import { codeOf } from "../../util/errors.js";

@@ -1,7 +1,8 @@
 import { html } from "hono/html";
 import { changesOf, type Change } from "../../operate/changes.js";
 import { headlineOf } from "../../operate/in-words.js";
-import { findSubject, lookUpEvent, type EventReport } from "../../operate/lookup.js";
+import { findSubject } from "../../operate/subject.sql.js";
+import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { maskedEvent, statusOfEvent } from "../../operate/present.js";
 import { utc } from "../../util/time.js";

@@ -1,5 +1,6 @@
 import { html } from "hono/html";
-import { EVENT_STATES, findEvents, searchSubject, type StoredEvent } from "../../operate/lookup.js";
+import { EVENT_STATES, findEvents, type StoredEvent } from "../../operate/events.sql.js";
+import { searchSubject } from "../../operate/subject.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { statusOfEvent } from "../../operate/present.js";
 import type { Html, Page, View } from "../layout.js";

@@ -1,5 +1,6 @@
 import { html } from "hono/html";
-import { failureGroups, findRuns, runsOfGroup, type FailureGroup } from "../../operate/lookup.js";
+import { failureGroups, runsOfGroup, type FailureGroup } from "../../operate/failures.sql.js";
+import { findRuns } from "../../operate/runs.sql.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
 import { actionButton, ago, card, empty, eventUrl, handlerName, number, searchLink } from "../pieces.js";

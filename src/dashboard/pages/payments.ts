@@ -1,13 +1,7 @@
 import { html } from "hono/html";
 import { formatAmount } from "../../stripe/money.js";
-import {
-  moneyIn,
-  notHandled,
-  paymentsIn,
-  recentPeriod,
-  type Period,
-  type RecordedPayment,
-} from "../../operate/payments.js";
+import { moneyIn, recentPeriod } from "../../operate/payments.js";
+import { notHandled, paymentsIn, type Period, type RecordedPayment } from "../../payments/reports.sql.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
 import { readStatus } from "../../health/status.js";
 import type { Html, Page, View } from "../layout.js";

@@ -2,7 +2,7 @@ import type pg from "pg";
 import { readEnvelope } from "../../events/envelope.js";
 import type { FindUser } from "../../routing/context.js";
 import { servicesOf } from "../../lifecycle/internals.js";
-import type { RunSummary } from "../../operate/lookup.js";
+import type { RunSummary } from "../../operate/runs.sql.js";
 import type { TestDatabase } from "../../operate/test-database.js";
 import type { InboxOptions } from "../../app/options.js";
 import type { Kind } from "../../stripe/kinds.js";
