@@ -142,8 +142,8 @@ export async function playTrial(
 }
 
 function onlyFindsPayments({ task }: { task?: object }): boolean {
-  const follows = at(task, "follows");
-  return Array.isArray(follows) && follows.length > 0 && follows.every((follow) => at(follow, "trigger") === "payment");
+  const followers = at(task, "followers");
+  return Array.isArray(followers) && followers.length > 0 && followers.every((one) => at(one, "type") === "payment");
 }
 
 /** A copy, since the next `setup` may reset the very list that was returned. */
