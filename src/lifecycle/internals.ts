@@ -10,7 +10,7 @@ import { InboxError } from "../util/errors.js";
  * config file and a bundler may each load their own copy of this package.
  */
 
-export const VERSION = "0.2.0";
+export const VERSION = "0.3.0";
 
 const INTERNALS = Symbol.for("stripe-inbox.internals");
 const HOST = Symbol.for("stripe-inbox.host");
