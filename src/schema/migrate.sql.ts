@@ -43,7 +43,8 @@ export function schemaProblem({ schema }: Database, { version, status }: SchemaS
     case "older":
       return new InboxError(
         "schema_too_old",
-        `${at}, from an older release of stripe-inbox. Use the release that is deployed, or deploy this one, which upgrades it.`,
+        `${at}, from an older release of stripe-inbox. ` +
+          "Use the release that is deployed, or deploy this one, which upgrades it.",
       );
     case "newer":
       return new InboxError(
@@ -85,7 +86,8 @@ async function runScript(db: Database, sql: string): Promise<void> {
       if (tries === BLOCKED_TRIES) {
         throw new InboxError(
           "migration_blocked",
-          `The schema "${db.schema}" cannot be upgraded while another transaction, such as a backup, is using its tables. Try again when that has ended.`,
+          `The schema "${db.schema}" cannot be upgraded while another transaction, such as a backup, ` +
+            "is using its tables. Try again when that has ended.",
         );
       }
       await sleep(500 + 500 * Math.random());

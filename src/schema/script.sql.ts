@@ -7,6 +7,7 @@ const LOCK_TIMEOUT = "300ms";
 
 /** Any number of processes can migrate at once. They take turns. */
 const BEGIN = `begin isolation level read committed;
+set local statement_timeout = 0;
 select pg_advisory_xact_lock(hashtextextended('migrate stripe_inbox', 0));
 set local lock_timeout = '${LOCK_TIMEOUT}';`;
 

@@ -10,23 +10,26 @@ select q.id, q.livemode, q.event_seq, q.type, q.handler, q.topic, q.lane, q.kind
   -- Also if a person's retry has since given it a new start.
   coalesce(p.failures > 0 or (p.attempts_before_retry > 0 and p.last_error is not null and p.waits_for is null), false)
     as has_failed,
-  p.last_error, case when q.token is null then p.waits_for end as waits_for, p.waiting_since, p.question
+  p.last_error, case when q.token is null then p.waits_for end as waits_for, p.waiting_since, p.question, q.token
 from stripe_inbox._queue q
 left join stripe_inbox._progress p on p.run_id = q.id
 left join stripe_inbox._held h on h.lane = q.lane and h.run_id = q.id;
 
+-- A 0.2.0 process that is still up renews its leases through the last two columns.
 create or replace view stripe_inbox._runs as
 select id, livemode, event_seq, type, handler, topic, lane, kind, account, object_id, customer_id, task,
   first_created_at as created_at, started_at, finished_at, state, null::text as skipped_by, attempts, last_error,
-  blocked_by, case when state = 'pending' then nullif(due_at, 'infinity') end as due_at, waits_for, failures, has_failed
+  blocked_by, case when state = 'pending' then nullif(due_at, 'infinity') end as due_at, waits_for, failures,
+  has_failed, token, lease_until
 from stripe_inbox._unfinished
 union all
 select id, livemode, event_seq, type, handler, topic, lane, kind, account, object_id, customer_id, task,
   created_at, started_at, finished_at, state, skipped_by, attempts, reason,
-  null, null, null, 0, false
+  null, null, null, 0, false, null, null
 from stripe_inbox._history;
 
 -- The payments that an event or a list has shown, and whose refresh has not yet given them their run.
+-- It calls no function that reads a table, since a role may have been granted only the public views.
 create or replace view stripe_inbox._shown_payments as
 select distinct on (r.object_id, r.kind, r.livemode, r.account, follower.handler)
   r.kind, r.object_id as id, r.livemode, r.account, r.customer_id, follower.handler collate "C", r.id as run_id,
@@ -35,9 +38,18 @@ from stripe_inbox._unfinished r,
   jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8),
   jsonb_to_recordset(r.task -> 'followers') as follower (handler text, type text, "unlessHistory" boolean)
 where r.type = 'refresh' and r.task ? 'shows' and follower.type = 'payment'
-  and not stripe_inbox.has_had_payment(r.livemode, follower.handler, r.kind, r.object_id, null)
-  and (follower."unlessHistory" is not true or 'history' <> stripe_inbox.standing_of_payment(
-    r.livemode, follower.handler, r.account, r.kind, r.object_id, shows."paidAt"))
+  and not exists (
+    select from stripe_inbox._once where key = any (array(
+      select stripe_inbox.payment_key(r.livemode, name, r.kind, r.object_id)
+      from stripe_inbox._renames renames, unnest(array[renames.handler, former]) as name
+      where renames.livemode = r.livemode and follower.handler in (renames.handler, former)
+    ) || stripe_inbox.payment_key(r.livemode, follower.handler, r.kind, r.object_id)))
+  and (follower."unlessHistory" is not true or not exists (
+    select from stripe_inbox._routes route
+    where route.livemode = r.livemode and route.handler = follower.handler and route.topic = case
+        when r.account is null then '' when r.account like '%/%' then 'nested ' else 'account ' end
+        || 'payment ' || r.kind || ';'
+      and shows."paidAt" < floor(extract(epoch from coalesce(unsure_since, first_seen_at)))))
 order by r.object_id, r.kind, r.livemode, r.account, follower.handler, r.state <> 'dead';
 
 create or replace view stripe_inbox.events as

@@ -5,7 +5,7 @@ import { join, resolve } from "node:path";
 const root = resolve(import.meta.dirname, "../..");
 
 /** Each is what `npm pack` made of a release. Under node_modules, it finds its dependencies. */
-const RELEASES = ["0.1.0"];
+const RELEASES = ["0.1.0", "0.2.0"];
 
 export const releaseFolder = (version) => join(root, `node_modules/.releases/${version}`);
 

@@ -1,4 +1,5 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { createInbox } from "../../src/index.js";
 import { lifecycleOf, VERSION } from "../../src/lifecycle/internals.js";
@@ -6,7 +7,7 @@ import { DEFINITIONS, REVISION } from "../../src/schema/definitions.js";
 import { MIGRATIONS } from "../../src/schema/migrations/list.js";
 import { testInbox } from "../../src/testing/index.js";
 import { digest } from "../../src/util/text.js";
-import { importRelease } from "../support/releases.js";
+import { importRelease, releaseFolder } from "../support/releases.js";
 import { dumpSchema } from "../support/schema-dump.js";
 
 async function migrated() {
@@ -34,10 +35,21 @@ test("the first migration's tables are those that were released", async () => {
   expect(MIGRATIONS[0].sql).toBe((await importRelease("0.1.0", "store/schema/tables")).tables);
 });
 
+test("the second migration's tables are those that were released", async () => {
+  const folder = join(releaseFolder("0.2.0"), "dist/shared");
+  const code = readdirSync(folder).map((file) => readFileSync(join(folder, file), "utf8"));
+  // What follows this comment only drops and replaces functions.
+  const end = "\n-- A 0.1.0 process that is still up";
+  const [tables] = MIGRATIONS[1].sql.split(end);
+  expect(code.some((text) => text.includes(`sql: \`${tables}${end}`))).toBe(true);
+});
+
 test("the inside of another release's inbox is refused", async () => {
   expect(VERSION).toBe(JSON.parse(readFileSync("package.json", "utf8")).version);
-  const old = (await importRelease("0.1.0")).createInbox();
-  expect(() => lifecycleOf(old)).toThrow(expect.objectContaining({ code: "version_mismatch" }));
+  for (const version of ["0.1.0", "0.2.0"]) {
+    const old = (await importRelease(version)).createInbox();
+    expect(() => lifecycleOf(old)).toThrow(expect.objectContaining({ code: "version_mismatch" }));
+  }
   expect(() => lifecycleOf({})).toThrow(expect.objectContaining({ code: "not_an_inbox" }));
 });
 

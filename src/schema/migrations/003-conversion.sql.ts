@@ -1,25 +1,60 @@
+/**
+ * Takes the locks of the whole upgrade before its slow part, in the order in which others take them. Whoever waits for
+ * the runs then holds nothing that the upgrade needs later.
+ */
+export const beforeConversion = `
+-- These change nothing. Unlike "lock", they leave the tables under each view free.
+alter view if exists stripe_inbox.subscriptions alter livemode drop default;
+alter view if exists stripe_inbox.objects alter livemode drop default;
+alter view if exists stripe_inbox.events alter livemode drop default;
+alter view if exists stripe_inbox.payments alter livemode drop default;
+alter view if exists stripe_inbox.attempts alter run_id drop default;
+alter view if exists stripe_inbox.runs alter livemode drop default;
+lock table stripe_inbox._runs, stripe_inbox._handler_sets, stripe_inbox._accounts, stripe_inbox._routes,
+  stripe_inbox._chores;
+alter table stripe_inbox._runs rename to _old_runs;
+
+-- Format 2 built these in the background, and may not have finished.
+if not exists (select from pg_index where indrelid = 'stripe_inbox._attempts'::regclass and indisprimary) then
+  drop index if exists stripe_inbox.objects_by_customer_account, stripe_inbox.events_by_reference,
+    stripe_inbox.objects_by_reference, stripe_inbox._attempts_pkey, stripe_inbox.attempts_by_run;
+  create index objects_by_customer_account on stripe_inbox._objects ((data ->> 'customer_account'))
+    where data ->> 'customer_account' is not null;
+  create index events_by_reference on stripe_inbox._events (reference) where reference is not null;
+  create index objects_by_reference on stripe_inbox._objects ((data ->> 'client_reference_id'))
+    where data ->> 'client_reference_id' is not null;
+  alter table stripe_inbox._attempts add primary key (run_id, started_at, number);
+end if;
+alter table stripe_inbox._migrations drop slow_part_left;
+`;
+
 /** Turns what formats 1 and 2 have stored into format 3. Nothing else in the source knows their encodings. */
 export const conversion = `
 -- Runs. Their type was in their JSON, and a dismissal or a question in the text of their error.
-create temporary view typed_runs as
-select *, case type when 'event' then scope || event_topic when 'refresh' then 'refresh ' || kind
-  else scope || type || ' ' || kind end || ';' as topic
+create view stripe_inbox._typed_runs as
+select *,
+  case type when 'event' then scope || event_topic when 'refresh' then 'refresh ' || kind
+    else scope || type || ' ' || kind end || ';' as topic,
+  -- Its "kind" stays: by that, a refund in a 0.2.0 process that is still up finds the runs of its purchase.
+  case when type in ('change', 'payment')
+    then jsonb_strip_nulls(task || jsonb_build_object('paidAt', extract(epoch from paid_at))) end as follower_task
 from (
-  select r.*, coalesce(task ->> 'kind', '') as kind,
+  select r.*, coalesce(task ->> 'kind', '') as kind, paid.paid_at,
     case when task is null then 'event' when task ? 'follows' then 'refresh'
       when task ->> 'version' is null then 'payment' else 'change' end as type,
     case when r.account is null then '' when r.account like '%/%' then 'nested ' else 'account ' end as scope,
     coalesce(case when e.type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || e.type, 'snapshot') as event_topic
   from stripe_inbox._old_runs r left join stripe_inbox._events e on e.seq = r.event_seq
+  left join stripe_inbox._payments paid on paid.run_id = r.id
   where not coalesce(task ? 'pages', false)) runs;
 
 insert into stripe_inbox._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
   customer_id, task, created_at, started_at, finished_at, attempts, state, reason, skipped_by)
 select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
-  customer_id, case type when 'change' then task - 'kind' end, created_at, started_at, finished_at, attempts, state,
+  customer_id, follower_task, created_at, started_at, finished_at, attempts, state,
   last_error, case when state = 'done' then null when taken_by is not null then 'other_name'
     when last_error ^@ 'Dismissed: ' then 'person' when last_error ^@ 'A newer run' then 'newer_run' end
-from typed_runs where state in ('done', 'skipped');
+from stripe_inbox._typed_runs where state in ('done', 'skipped');
 create index history_by_event on stripe_inbox._history (event_seq);
 create index history_by_object on stripe_inbox._history (object_id) where type <> 'event';
 
@@ -30,32 +65,33 @@ select id, livemode, event_seq, type, handler, topic, lane, account, kind, objec
   customer_id, created_at, token, priority, blocked_by,
   case when blocked_by in ('person', 'pause') then 'infinity' when blocked_by is null then least(due_at, now())
     else due_at end,
-  case type
-    when 'change' then task - 'kind'
-    when 'refresh' then task - '{kind, follows, parked, pagedBy}'::text[] || jsonb_build_object('followers', (
+  case when type <> 'refresh' then follower_task
+    else task - '{follows, parked, pagedBy}'::text[] || jsonb_build_object('followers', (
       select coalesce(jsonb_agg(jsonb_strip_nulls(jsonb_build_object(
         'handler', one -> 'handler', 'type', case one ->> 'trigger' when 'change' then 'change' else 'payment' end,
         'unlessHistory', one ? 'since' or one -> 'limited' = 'true', 'paidAt', one -> 'paidAt',
         'replayed', one -> 'replayed'))), '[]')
       from jsonb_array_elements(task -> 'follows') as one))
     end
-from typed_runs r, lateral (
+from stripe_inbox._typed_runs r, lateral (
   select case
     when state = 'dead' then 'person'
     when state = 'running' or ready or coalesce(task ? 'parked', false) then null
     when due_at = 'infinity' then 'pause'
     when waits_for is not null then waits_for
+    when attempts = 0 then 'budget'
     when 'postponed' = (select outcome from stripe_inbox._attempts where run_id = r.id order by started_at desc limit 1)
       then 'later'
     else 'retry' end as blocked_by) block
 where state not in ('done', 'skipped');
 delete from stripe_inbox._listed;
-delete from stripe_inbox._attempts where run_id in (select id from stripe_inbox._old_runs where task ? 'pages');
+delete from stripe_inbox._attempts
+where run_id = any (array(select id from stripe_inbox._old_runs where task ? 'pages'));
 perform setval(pg_get_serial_sequence('stripe_inbox._queue', 'id'),
   nextval(pg_get_serial_sequence('stripe_inbox._old_runs', 'id')), false);
 
 insert into stripe_inbox._held (lane, run_id, started_at, lease_until)
-select lane, id, started_at, lease_until from typed_runs where state = 'running';
+select lane, id, started_at, lease_until from stripe_inbox._typed_runs where state = 'running';
 
 -- A run that had passed the check for renames, or that a person had asked for, is not asked about again.
 insert into stripe_inbox._progress
@@ -65,20 +101,23 @@ select id, attempts - (state = 'running')::integer, attempts_before_retry, failu
   case when state = 'dead' and last_error ^@ 'The steps have changed.' then 'steps_changed' end,
   jsonb_strip_nulls(jsonb_build_object('steps_changed', steps_accepted_at,
     'renamed', case when rename_checked then now() end))
-from typed_runs where state not in ('done', 'skipped') or redone <> '{}';
-drop view typed_runs;
+from stripe_inbox._typed_runs where state not in ('done', 'skipped') or redone <> '{}';
+drop view stripe_inbox._typed_runs;
 
--- A payment counts from the event that showed it.
-update stripe_inbox._queue q set task = task || jsonb_build_object('shows', jsonb_build_object(
-  'paidAt', extract(epoch from e.created_at), 'currency', object ->> 'currency',
-  'amount', coalesce(object ->> 'amount_total', object ->> 'amount_paid', object ->> 'amount', '0')::numeric))
-from stripe_inbox._events e join stripe_inbox._bodies b on b.event_seq = e.seq,
-  lateral (select case when strpos(body, chr(92) || 'u0000') = 0 and body !~* '[^a-z]ud[89a-f][0-9a-f]{2}'
-    then body::json #> '{data,object}' end as object) snapshot
-where q.type = 'refresh' and e.seq = q.event_seq and e.object_id = q.object_id
-  and jsonb_path_exists(q.task, '$.followers[*] ? (@.type == "payment" && !exists(@.unlessHistory ? (@ == true)))')
-  and (object is null or object ->> 'status' in ('paid', 'succeeded', 'lost')
-    or object ->> 'payment_status' in ('paid', 'no_payment_required'));
+-- A payment counts from the event that showed it. Later events have merged into the same refresh.
+update stripe_inbox._queue q set task = task || coalesce((
+  select jsonb_build_object('shows', jsonb_build_object(
+    'paidAt', extract(epoch from e.created_at), 'currency', object ->> 'currency', 'amount', coalesce(substring(
+      coalesce(object ->> 'amount_total', object ->> 'amount_paid', object ->> 'amount_received', object ->> 'amount')
+      from '^[0-9]{1,18}$')::bigint, 0)))
+  from stripe_inbox._events e join stripe_inbox._bodies on event_seq = e.seq,
+    -- PostgreSQL refuses some Unicode escapes. None of these fields has one, so they all become another escape.
+    json_extract_path(replace(body, chr(92) || 'u', chr(92) || 'n')::json, 'data', 'object') as object
+  where e.object_id = q.object_id and e.livemode = q.livemode and e.seq >= q.event_seq
+    and (object is null or object ->> 'status' in ('paid', 'succeeded', 'lost')
+      or (object ->> 'payment_status' in ('paid', 'no_payment_required') and object ->> 'mode' <> 'setup'))
+  order by e.seq limit 1), '{}')
+where jsonb_path_exists(task, '$.followers[*] ? (@.type == "payment" && !exists(@.unlessHistory ? (@ == true)))');
 
 -- Routes. What 0.1.0 missed may since have been put right by hand, so it is a question.
 update stripe_inbox._routes set added_at = first_seen_at;
@@ -98,7 +137,8 @@ from (select livemode, max(added_at) as added_at from stripe_inbox._routes group
     (select value::timestamptz from stripe_inbox._facts f where f.livemode = modes.livemode and name = 'worker seen'))),
   ('pruned through', greatest(now() - interval '45 days', (
     select max(received_at) from stripe_inbox._events e
-    where e.livemode = modes.livemode and not exists (select from stripe_inbox._bodies where event_seq = e.seq))))
+    where e.livemode = modes.livemode and object_id is null and received_at > now() - interval '45 days'
+      and not exists (select from stripe_inbox._bodies where event_seq = e.seq))))
 ) as facts (name, at);
 
 update stripe_inbox._links set name = 'source' where name = 'makers';
@@ -116,7 +156,7 @@ join stripe_inbox._events e on e.livemode = fact.livemode and received_at <= to_
 join stripe_inbox._bodies on event_seq = seq,
   lateral (select case when strpos(body, '"acct_') > 0
     then substring(body from '"customer_account": ?"([^"]+)"') end as other_id) found
-where fact.name = 'format 1 until' and other_id <> customer_id
+where fact.name = 'format 1 until' and customer_id is not null and other_id <> customer_id
 on conflict do nothing;
 
 -- Saved places. Recovery's go under a set of all routes so far, and the code that comes next goes on from there.
@@ -124,7 +164,8 @@ insert into stripe_inbox._handler_sets (id, livemode, route_keys)
 select md5('all routes ' || livemode)::uuid, livemode, array_agg(handler || ': ' || topic)
 from stripe_inbox._routes group by livemode;
 
-insert into stripe_inbox._queue (livemode, type, handler, topic, kind, account, task, blocked_by, due_at, lane, merge_key)
+insert into stripe_inbox._queue
+  (livemode, type, handler, topic, kind, account, task, blocked_by, due_at, lane, merge_key)
 select livemode, 'chore', handler, topic, kind, account, task,
   case when scheduled then null else 'pause' end, case when scheduled then now() else 'infinity' end,
   hashtextextended(concat_ws(' ', 'chore', handler, kind, coalesce(account, 'null')) collate "C", livemode::integer),
@@ -160,39 +201,38 @@ from (
 ) places;
 
 delete from stripe_inbox._facts
-where name ^@ any (array['sweep ', 'round ', 'backfill place ', 'survey ', 'format 1 until']);
+where name ^@ any (array['sweep ', 'round ', 'backfill ', 'survey ', 'format 1 until']);
 drop table stripe_inbox._chores;
 alter table stripe_inbox._accounts drop recovered_through, drop tried_at, drop routes_behind;
 
--- Format 2 built these in the background, and may not have finished.
-if not exists (select from pg_index where indrelid = 'stripe_inbox._attempts'::regclass and indisprimary) then
-  drop index if exists stripe_inbox.objects_by_customer_account, stripe_inbox.events_by_reference,
-    stripe_inbox.objects_by_reference, stripe_inbox._attempts_pkey, stripe_inbox.attempts_by_run;
-  create index objects_by_customer_account on stripe_inbox._objects ((data ->> 'customer_account'))
-    where data ->> 'customer_account' is not null;
-  create index events_by_reference on stripe_inbox._events (reference) where reference is not null;
-  create index objects_by_reference on stripe_inbox._objects ((data ->> 'client_reference_id'))
-    where data ->> 'client_reference_id' is not null;
-  alter table stripe_inbox._attempts add primary key (run_id, started_at, number);
-end if;
-alter table stripe_inbox._migrations drop slow_part_left;
-
--- A 0.2.0 process that is still up can record the steps that it has begun, and the runs that it has finished.
--- It can store, claim and copy nothing more.
+-- An older process that is still up can store, claim and copy nothing more.
 drop function if exists stripe_inbox.exchange_runs, stripe_inbox.store_events, stripe_inbox.write_copy,
   stripe_inbox.queue_follower, stripe_inbox.first_second, stripe_inbox.register_routes, stripe_inbox.begin_wait,
   stripe_inbox.check_rename, stripe_inbox.related_runs, stripe_inbox.left_unpaid, stripe_inbox.took_before_pruning,
   stripe_inbox.are_apart;
-if to_regproc('stripe_inbox.settle_and_claim_runs') is not null then
-  create or replace function stripe_inbox.settle_and_claim_runs(
-    p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean,
-    p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
-  returns table (run json, body text, due_in_ms float8) language plpgsql as $$ begin
-    perform stripe_inbox.settle_runs(json_agg(one)) from json_array_elements(p_outcomes) as one
-    where one ->> 'state' in ('done', 'skipped');
-  end $$;
-end if;
 `;
 
-/** The public views read this table until they are replaced, and users' own views may depend on those. */
-export const afterConversion = "drop table if exists stripe_inbox._old_runs;";
+/** The public views read the old table until they are replaced, and users' own views may depend on those. */
+export const afterConversion = `
+do $after$ begin
+if to_regclass('stripe_inbox._old_runs') is null then return; end if;
+drop table stripe_inbox._old_runs;
+
+-- Nobody could renew a lease in the meantime.
+update stripe_inbox._held set lease_until = lease_until + (clock_timestamp() - now());
+
+-- A 0.2.0 process that is still up ends the attempts that it has begun: it renews their leases, and settles them.
+if to_regproc('stripe_inbox.settle_and_claim_runs') is null then return; end if;
+create rule renew_old_leases as on update to stripe_inbox._runs do instead
+  update stripe_inbox._held set lease_until = new.lease_until + (clock_timestamp() - now()) where run_id = old.id;
+create or replace function stripe_inbox.settle_and_claim_runs(
+  p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean,
+  p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
+returns table (run json, body text, due_in_ms float8) language plpgsql as $$ begin
+  perform stripe_inbox.settle_runs(json_agg(one || jsonb_build_object(
+    'question', case when one ->> 'error' ^@ 'The steps have changed.' then 'steps_changed' end,
+    'blocked_by', case when one ->> 'state' = 'dead' then 'person' when (one -> 'delay_ms')::float8 > 0
+      then coalesce(one ->> 'waits_for', case one ->> 'outcome' when 'postponed' then 'later' else 'retry' end) end)))
+  from jsonb_array_elements(p_outcomes::jsonb) as one;
+end $$;
+end $after$;`;

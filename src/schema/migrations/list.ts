@@ -1,6 +1,6 @@
 import { firstTables } from "./001-first-tables.sql.js";
 import { deploysAndPayments } from "./002-deploys-and-payments.sql.js";
-import { afterConversion, conversion } from "./003-conversion.sql.js";
+import { afterConversion, beforeConversion, conversion } from "./003-conversion.sql.js";
 import { queueAndHistory } from "./003-queue-and-history.sql.js";
 
 /** A change to tables and indexes. Once released, it never changes. Each so far is breaking. */
@@ -14,5 +14,5 @@ export interface Migration {
 export const MIGRATIONS: readonly Migration[] = [
   { sql: firstTables },
   { sql: deploysAndPayments },
-  { sql: queueAndHistory + conversion, afterwards: afterConversion },
+  { sql: beforeConversion + queueAndHistory + conversion, afterwards: afterConversion },
 ];
