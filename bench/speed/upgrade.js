@@ -4,75 +4,82 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { releaseFolder, unpackReleases } from "../../test/support/releases.js";
 import { post } from "../support/deliveries.js";
 import { invoicePaid } from "../support/events.js";
-import { percentile, printTable } from "../support/report.js";
-import { scratch, server, until } from "../support/stage.js";
+import { printTable } from "../support/report.js";
+import { COMMAND, node, scratch, server, staged, until } from "../support/stage.js";
 import { fill } from "./load.js";
-import { HISTORY } from "./million.js";
-import { newDatabase, serve } from "./setup.js";
+import { CONFIG, newDatabase, serve } from "./setup.js";
 
 const SENDERS = 8;
 
-/** Starts this release beside a 0.1.0 server that holds a million events, while deliveries go on. */
-export async function upgrade(cluster) {
+/** 90 days in format 2, straight into the tables. Each event has a real body and a run. One in 1,000 is dead. */
+const historyOf = (events) => `
+  set synchronous_commit = off;
+  insert into stripe_inbox._events
+    (livemode, id, type, created_at, received_at, source, deliveries, object_id, customer_id)
+  select false, 'evt_' || md5(n::text), 'invoice.paid', at, at, 'webhook', 1, 'in_' || md5(n::text), 'cus_' || n % 50000
+  from generate_series(1, ${events}) n, lateral (select now() - (1 - n / ${events}.0) * interval '90 days' as at) time;
+  create temporary view history as select * from stripe_inbox._events where seq > 1000;
+  insert into stripe_inbox._bodies
+  select seq, (select body from stripe_inbox._bodies where event_seq = 1 + seq % 1000) from history;
+  insert into stripe_inbox._runs (livemode, event_seq, handler, lane, object_id, customer_id, state, ready, attempts,
+    created_at, finished_at, handler_set)
+  select false, seq, 'paid', stripe_inbox.lane_of(false, 'lane ' || customer_id), object_id, customer_id,
+    case when seq % 1000 = 0 then 'dead' else 'done' end, false, 1, received_at, received_at,
+    (select id from stripe_inbox._handler_sets)
+  from history;
+  insert into stripe_inbox._attempts (run_id, started_at, number, outcome)
+  select id, created_at, 1, 'done' from stripe_inbox._runs where event_seq > 1000;
+  analyze`;
+
+/** Upgrades the schema of a 0.2.0 server while deliveries go on, and then sends them to a server of this release. */
+export async function upgrade(cluster, sizes = [100_000, 1_000_000]) {
   unpackReleases();
-  const [folder, config] = [releaseFolder("0.1.0"), join(scratch, "old.config.mjs")];
+  const rows = [];
+  for (const events of sizes) rows.push(await staged(() => upgradeWith(cluster, events)));
+  printTable(["Upgrade from 0.2.0: events", "`migrate`, s", "Longest with no delivery stored, s", "Refused"], rows);
+}
+
+async function upgradeWith(cluster, events) {
+  const [folder, config] = [releaseFolder("0.2.0"), join(scratch, "old.config.mjs")];
   writeFileSync(
     config,
     `import { createInbox, on } from "${folder}/dist/index.js";
-     export default createInbox({ mode: "test", handlers: { paid: on("invoice.paid", () => {}) } });`,
+     export default createInbox({ mode: "test", retentionDays: 365,
+       handlers: { paid: on("invoice.paid", () => {}) } });`,
   );
   const database = await newDatabase(cluster);
-  const count = async (from) => (await database.sql(`select count(*)::int from stripe_inbox.${from}`))[0].count;
-  let { port } = await server([join(folder, "dist/cli/main.js"), "serve", "--config", config], {
-    DATABASE_URL: database.url,
-  });
+  const env = { DATABASE_URL: database.url };
+  const runs = async (where) =>
+    (await database.sql(`select count(*)::int from stripe_inbox.runs where ${where}`))[0].count;
+  let { port } = await server([join(folder, "dist/cli/main.js"), "serve", "--config", config], env);
   await fill(port, 1000);
-  await until("the first runs", async () => (await count("runs where state <> 'done'")) === 0);
-  await database.sql(HISTORY);
+  await until("the first runs", async () => (await runs("state <> 'done'")) === 0);
+  await database.sql(historyOf(events));
   await database.sql("checkpoint");
-  const runsBefore = await count("runs where state = 'done'");
+  const [{ now }] = await database.sql("select now()::text");
 
-  const phases = [];
-  const begin = (name) => phases.push({ name, began: performance.now(), answers: [], refused: 0 });
-  let sending = true;
-  begin("0.1.0 alone");
+  let [sending, stored, refused, storedAt, longestMs] = [true, 0, 0, performance.now(), 0];
   const senders = Array.from({ length: SENDERS }, async () => {
     // A refused event is sent again, as Stripe would.
     for (let body; sending || body; await sleep(20)) {
-      const [phase, began] = [phases.at(-1), performance.now()];
-      const stored = (await post(port, (body ??= invoicePaid()))) === 200;
-      if (stored) phase.answers.push(performance.now() - began);
-      else phase.refused++;
-      if (stored) body = undefined;
+      if ((await post(port, (body ??= invoicePaid()))) === 200) {
+        longestMs = Math.max(longestMs, performance.now() - storedAt);
+        [body, storedAt] = [undefined, performance.now()];
+        stored++;
+      } else refused++;
     }
   });
-  await sleep(10_000);
-  begin("The new server starts and migrates");
+  await sleep(5000);
+  const began = performance.now();
+  if ((await node([COMMAND, "migrate", ...CONFIG], env).exited).code !== 0) throw new Error("migrate failed.");
+  const migrateMs = performance.now() - began;
   ({ port } = await serve(database));
-  begin("It builds an index");
-  await until("the index", async () => (await count("_migrations where slow_part_left")) === 0, 600_000, 20);
-  begin("Afterwards");
-  await sleep(10_000);
+  await sleep(5000);
   sending = false;
   await Promise.all(senders);
-  const ended = performance.now();
 
-  await until("the runs", async () => (await count("runs where finished_at is null")) === 0);
-  const slowestBefore = Math.max(...phases[0].answers);
-  printTable(
-    ["Upgrade with a million events", "Seconds", "Stored", "Refused", "p99 ms", "Slowest ms", "Against before"],
-    phases.map(({ name, began, answers, refused }, index) => [
-      name,
-      ((phases[index + 1]?.began ?? ended) - began) / 1000,
-      answers.length,
-      refused,
-      percentile(answers, 0.99) ?? 0,
-      Math.max(0, ...answers),
-      `${(Math.max(0, ...answers) / slowestBefore).toFixed(1)}x`,
-    ]),
-  );
-  const stored = phases.reduce((sum, { answers }) => sum + answers.length, 0);
-  const done = (await count("runs where state = 'done'")) - runsBefore;
-  console.log(`${stored} events were stored, and ${done} runs done.\n`);
-  if (stored !== done) throw new Error("The upgrade lost or doubled a run.");
+  await until("the runs", async () => (await runs("finished_at is null")) === 0);
+  const done = await runs(`state = 'done' and created_at > '${now}'`);
+  if (stored !== done) throw new Error(`${stored} events were stored, and ${done} runs done.`);
+  return [events, migrateMs / 1000, longestMs / 1000, refused];
 }
