@@ -82,17 +82,20 @@ export async function using(inboxes: Inbox[], work: (inboxes: Inbox[]) => Promis
   }
 }
 
+type Work = (services: Services, lifecycle: Lifecycle) => Promise<void>;
+
 /** Does `work` with the one inbox that `--mode` means. Its schema is never upgraded. */
-export async function withInbox(
-  command: Invocation,
-  work: (services: Services, lifecycle: Lifecycle) => Promise<void>,
-  how: { mayCreate?: boolean } = {},
-): Promise<void> {
+export async function withInbox(command: Invocation, work: Work, how = { mayCreate: false }): Promise<void> {
   return using(await loadInboxesOrDefault(command), async (inboxes) => {
     const lifecycle = lifecycleOf(chooseInbox(inboxes, command));
     await assertSchemaUsable(lifecycle.services, how);
     await work(lifecycle.services, lifecycle);
   });
+}
+
+/** The same, for a command that may come before the first deploy. It creates the schema if there is none. */
+export function withInboxOrCreate(command: Invocation, work: Work): Promise<void> {
+  return withInbox(command, work, { mayCreate: true });
 }
 
 export function chooseInbox(inboxes: Inbox[], command: Invocation): Inbox {

@@ -7,11 +7,8 @@ export function usageError(message: string): InboxError {
 }
 
 export function exitCodeOf(error: unknown): number {
-  return ["usage", "invalid_option", "missing_setting", "version_mismatch", "wrong_account"].includes(
-    codeOf(error) ?? "",
-  )
-    ? EXIT.usage
-    : EXIT.failed;
+  const usageCodes = ["usage", "invalid_option", "missing_setting", "version_mismatch", "wrong_account"];
+  return usageCodes.includes(codeOf(error) ?? "") ? EXIT.usage : EXIT.failed;
 }
 
 /** Resolves on SIGTERM or SIGINT. A second signal ends the process at once. */

@@ -12,13 +12,10 @@ export function printTable(header: string[], rows: Cell[][]): void {
   const widths = header.map((_, column) =>
     texts.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
   );
-  for (const row of texts)
-    print(
-      row
-        .map((text, column) => text.padEnd(widths[column] ?? 0))
-        .join("  ")
-        .trimEnd(),
-    );
+  for (const row of texts) {
+    const cells = row.map((text, column) => text.padEnd(widths[column] ?? 0));
+    print(cells.join("  ").trimEnd());
+  }
 }
 
 export function cellText(cell: Cell): string {

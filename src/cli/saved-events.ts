@@ -5,6 +5,9 @@ import { readEnvelope } from "../events/envelope.js";
 import { readJson } from "../util/files.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { usageError } from "./exit.js";
+import { fakeStripe } from "../testing/fake/fake-stripe.js";
+import { SCENARIOS } from "../testing/fake/scenarios.js";
+import { suggest } from "../util/validate.js";
 
 /** The files named, and the `.json` files anywhere under the folders named. */
 export function findEventFiles(paths: string[]): string[] {
@@ -51,4 +54,17 @@ export function freshen(body: string, livemode: boolean): string {
 
 function freshId(prefix: string): string {
   return `${prefix}_${randomBytes(12).toString("hex")}`;
+}
+
+/** The body of a new test-mode event of this type, as one of the scenarios raises it. */
+export async function sampleEvent(type: string): Promise<string> {
+  const stripe = await fakeStripe({ format: type.startsWith("v1.") ? "thin" : "snapshot" });
+  stripe.endpoint = { fetch: async () => new Response() };
+  for (const scenario of Object.keys(SCENARIOS)) await stripe.play(scenario);
+  await stripe.close();
+
+  const event = stripe.events.find((candidate) => candidate.type === type);
+  if (event) return JSON.stringify(event, null, 2);
+  const types = [...new Set(stripe.events.map((one) => one.type))].sort();
+  throw usageError(`${type} is neither a file nor a type that there is a sample of. ${suggest(type, types)}`);
 }

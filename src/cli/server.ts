@@ -1,14 +1,12 @@
 import { once } from "node:events";
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
+import { createServer, type Server } from "node:http";
 import { toCronHandler } from "../adapters/cron.js";
-import { toNodeHandler } from "../adapters/node.js";
+import { toNodeHandler, type Listener } from "../adapters/node.js";
 import { refusalOf } from "../dashboard/access.js";
 import type { Inbox } from "../inbox.js";
 import { servicesOf } from "../lifecycle/internals.js";
 import { metricsResponse } from "../health/metrics.js";
 import { within } from "../util/async.js";
-
-type Route = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 
 /** A request has this long to arrive in full. */
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -25,7 +23,7 @@ export function dashboardPath(inboxes: Inbox[], mode: string): string {
 }
 
 /** Returns the listener for a path. */
-function router(inboxes: Inbox[]): (path: string) => Route {
+function router(inboxes: Inbox[]): (path: string) => Listener {
   const byMode = inboxes.map((inbox) => ({ inbox, mode: servicesOf(inbox).settings.mode }));
   const exact = new Map(byMode.map(({ inbox, mode }) => [webhookPath(mode), toNodeHandler(inbox)]));
   const notFound = toNodeHandler(async () =>

@@ -90,12 +90,8 @@ async function refresh(
     if (kind === "checkout.session") {
       const links = linksOfSession(fetched);
       await writeLinks(db, run.account, links);
-      if (run.priority === PRIORITY.awaited && fetched.mode === "subscription")
-        await markAwaited(
-          db,
-          [],
-          links.map(({ id }) => id),
-        );
+      const made = links.map(({ id }) => id);
+      if (run.priority === PRIORITY.awaited && fetched.mode === "subscription") await markAwaited(db, [], made);
     }
     if (mayPrecedeItsInvoice(run, fetched, followers))
       decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));

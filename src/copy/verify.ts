@@ -50,12 +50,8 @@ export async function comparePage(
   account: string | null,
   objects: JsonObject[],
 ): Promise<Drift[]> {
-  const copies = await readCopies(
-    services.db,
-    kind,
-    account,
-    objects.map(({ id }) => String(id)),
-  );
+  const ids = objects.map(({ id }) => String(id));
+  const copies = await readCopies(services.db, kind, account, ids);
   const drift: Drift[] = [];
   for (const object of objects) {
     const target = { kind, id: String(object.id), account };

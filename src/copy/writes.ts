@@ -1,6 +1,5 @@
 import { stringify } from "safe-stable-stringify";
-import { customerOf, emailOf, paymentOf } from "../events/envelope.js";
-import { defaultLane } from "../events/lanes.js";
+import { customerOf, defaultLane, emailOf, paymentOf } from "../events/envelope.js";
 import { routeOfFollower, type Follower, type Target } from "../routing/refreshes.js";
 import { PaymentLinks } from "./links.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";

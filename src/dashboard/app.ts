@@ -14,7 +14,7 @@ import { dismissPage } from "./pages/dismiss.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { failuresPage } from "./pages/failures.js";
-import { messagePage } from "./pages/message.js";
+import { messagePage } from "./pieces.js";
 import { overviewPage } from "./pages/overview.js";
 import { paymentsCsv, paymentsPage } from "./pages/payments.js";
 import { signedInCookie } from "./password.js";
@@ -43,26 +43,13 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
   .post("/:action", async ({ env, req }) => (await act(env, req.param("action"))) ?? noSuchPage(env))
   .notFound(({ env }) => noSuchPage(env))
   .onError((error, { env }) => {
-    if (codeOf(error) === "schema_missing")
-      return respond(
-        env,
-        messagePage(
-          env,
-          200,
-          "Waiting for the first event",
-          "The inbox sets itself up when it is started, or with its first delivery.",
-        ),
-      );
+    if (codeOf(error) === "schema_missing") {
+      const advice = "The inbox sets itself up when it is started, or with its first delivery.";
+      return respond(env, messagePage(env, 200, "Waiting for the first event", advice));
+    }
     env.inbox.monitor.log.error(`The dashboard failed: ${describeError(error)}`);
-    return respond(
-      env,
-      messagePage(
-        env,
-        503,
-        "The inbox cannot be read",
-        "The application's log has the cause, and `stripe-inbox doctor` the fix.",
-      ),
-    );
+    const advice = "The application's log has the cause, and `stripe-inbox doctor` the fix.";
+    return respond(env, messagePage(env, 503, "The inbox cannot be read", advice));
   });
 
 export function createDashboard(lifecycle: Lifecycle, { authorize, basePath }: DashboardOptions): Dashboard {
@@ -84,10 +71,8 @@ export function createDashboard(lifecycle: Lifecycle, { authorize, basePath }: D
 }
 
 function noSuchPage(view: View): Promise<Response> {
-  return respond(
-    view,
-    messagePage(view, 404, "There is no such page", "Search above for an event, a customer or an email address."),
-  );
+  const advice = "Search above for an event, a customer or an email address.";
+  return respond(view, messagePage(view, 404, "There is no such page", advice));
 }
 
 async function respond(view: View, page: Page): Promise<Response> {

@@ -32,11 +32,7 @@ export class Mount {
 async function toldByFramework(pathname: string, context: unknown): Promise<string | null> {
   // Next.js gives the parts that `[[...path]]` has caught.
   const caught = Object.values(Object(await at(context, "params"))).find(Array.isArray);
-  return caught
-    ? pathname
-        .replace(/\/$/, "")
-        .split("/")
-        .slice(0, -caught.length || undefined)
-        .join("/")
-    : textAt(context, "mountedAt");
+  if (!caught) return textAt(context, "mountedAt");
+  const parts = pathname.replace(/\/$/, "").split("/");
+  return parts.slice(0, -caught.length || undefined).join("/");
 }

@@ -1,7 +1,7 @@
 import { html } from "hono/html";
 import { REFRESH } from "../routing/refreshes.js";
 import { relativeTime, utc } from "../util/time.js";
-import type { Html, View } from "./layout.js";
+import type { Html, Page, View } from "./layout.js";
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {
   return html`<section class="card">
@@ -86,4 +86,11 @@ export function dayIn(query: URLSearchParams, name: string, plusDays = 0): Date 
   const text = query.get(name) ?? "";
   const ms = /^[12]\d{3}-\d\d-\d\d$/.test(text) ? Date.parse(text) : NaN;
   return Number.isNaN(ms) ? undefined : new Date(ms + plusDays * 86_400_000);
+}
+
+export function messagePage({ base }: View, status: number, title: string, advice: string, more?: Html): Page {
+  const content = html`<div class="card empty stack tight">
+    <h1>${title}</h1><p>${advice}</p><a href="${base}/events">All events</a>
+  </div>${more}`;
+  return { title, status, content };
 }

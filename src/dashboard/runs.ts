@@ -1,6 +1,6 @@
 import { html } from "hono/html";
 import type { RunDetail } from "../operate/runs.sql.js";
-import { afterSkip, statusOfRun } from "../operate/present.js";
+import { afterSkip, statusOfRun } from "../operate/in-words.js";
 import { utc } from "../util/time.js";
 import { maskSecrets, plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";

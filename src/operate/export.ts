@@ -6,7 +6,7 @@ import { findEvents } from "./events.sql.js";
 import { copiesOf, findSubject, type Subject } from "./subject.sql.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
 import { patientRead } from "../stripe/listing.js";
-import { listWhole } from "../stripe/lists.js";
+import { listWhole, type ListParams } from "../stripe/lists.js";
 import { fetchObject } from "../stripe/objects.js";
 import { InboxError } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
@@ -141,25 +141,15 @@ class Walk {
   /** The objects that name this one, whether or not their events came. */
   async #namingAtStripe({ kind, id, account }: Key): Promise<Key[]> {
     const [{ reader }, read] = [this.services, patientRead(account)];
-    const keysIn = (other: Kind, listed: unknown[]): Key[] =>
-      listed.map((one) => ({ kind: other, id: String(one), account }));
-    const ids = (objects: JsonObject[]): unknown[] => objects.map((object) => object.id);
-    if (kind === "subscription")
-      return keysIn("checkout.session", ids(await listWhole(reader, "checkout.session", { subscription: id }, read)));
+    const keysOf = async <K extends Kind>(other: K, params: ListParams[K]): Promise<Key[]> =>
+      (await listWhole(reader, other, params, read)).map((one) => ({ kind: other, id: String(one.id), account }));
+    if (kind === "subscription") return keysOf("checkout.session", { subscription: id });
     if (kind !== "payment_intent") return [];
-
-    const payments = await listWhole(
-      reader,
-      "invoice_payment",
-      { payment: { type: "payment_intent", payment_intent: id } },
-      read,
-    );
-    const keys = keysIn(
-      "invoice",
-      payments.map((payment) => referenceAt(payment, "invoice")),
-    );
+    const payment = { type: "payment_intent" as const, payment_intent: id };
+    const payments = await listWhole(reader, "invoice_payment", { payment }, read);
+    const keys = payments.map((one): Key => ({ kind: "invoice", id: String(referenceAt(one, "invoice")), account }));
     for (const other of ["checkout.session", "refund", "dispute"] as const)
-      keys.push(...keysIn(other, ids(await listWhole(reader, other, { payment_intent: id }, read))));
+      keys.push(...(await keysOf(other, { payment_intent: id })));
     return keys;
   }
 

@@ -20,13 +20,8 @@ export async function lookUpEvent(db: Database, id: string): Promise<EventReport
   });
   const event = found.find((candidate) => candidate.id === id);
   if (!event) return null;
-  const [twins, runs] = await Promise.all([
-    twinsOf(db, id),
-    findRuns(
-      db,
-      event.runs.map((run) => run.id),
-    ),
-  ]);
+  const runIds = event.runs.map((run) => run.id);
+  const [twins, runs] = await Promise.all([twinsOf(db, id), findRuns(db, runIds)]);
   return { event, twins, runs };
 }
 
@@ -49,11 +44,6 @@ export async function lookUpSubject(db: Database, subject: Subject, limit: numbe
     const envelope = readEnvelope(stored.body);
     return envelope ? { ...envelope, stored } : [];
   });
-  return {
-    events: inOrderOfHappening(envelopes)
-      .map(({ stored }) => stored)
-      .reverse(),
-    copies,
-    runs: runs.filter(isWorthShowing),
-  };
+  const oldestFirst = inOrderOfHappening(envelopes).map(({ stored }) => stored);
+  return { events: oldestFirst.reverse(), copies, runs: runs.filter(isWorthShowing) };
 }

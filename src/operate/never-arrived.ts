@@ -33,15 +33,10 @@ export async function findNeverArrived(
 ): Promise<NeverArrived | null> {
   if (!services.reader.hasKey) return null;
   try {
-    const { listed, searchedBackTo } = await within(
-      timeoutMs,
-      "Asking Stripe",
-      askStripe(services, subject, timeoutMs),
-    );
-    const known = await findKnown(
-      services.db,
-      listed.map(({ id }) => id),
-    );
+    const asking = askStripe(services, subject, timeoutMs);
+    const { listed, searchedBackTo } = await within(timeoutMs, "Asking Stripe", asking);
+    const ids = listed.map(({ id }) => id);
+    const known = await findKnown(services.db, ids);
     const patterns = [...services.registry.patterns.values()].flat();
     const events: NeverArrived["events"] = [];
     for (const envelope of listed) {

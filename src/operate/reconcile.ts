@@ -62,14 +62,10 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
 
   const [totals, kept] = [new Map<string, PaymentTotal>(), new Array<ReconciledPayment>()];
   const { repair, onPage = (page) => kept.push(...page) } = options;
+  const period = { since: since.getTime() / 1000, until: until.getTime() / 1000 };
   let queued = 0;
   for (const one of await paymentLists(services)) {
-    for await (const page of listPayments(services, {
-      ...one,
-      since: since.getTime() / 1000,
-      until: until.getTime() / 1000,
-    })) {
-      const { payments } = page;
+    for await (const { payments } of listPayments(services, { ...one, ...period })) {
       for (const payment of repair ? payments.filter(({ status }) => status === "missing") : []) {
         await queuePayment(services, payment);
         Object.assign(payment, { status: "waiting", reason: "It was missing, and has been queued." });
@@ -87,10 +83,8 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
 
 /** So that the dashboard and `status` know of it too. The newest payments are left to their deliveries. */
 function noteWhatIsMissing({ db }: Services, page: ReconciledPayment[]): Promise<void> {
-  return noteMissing(
-    db,
-    page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000),
-  );
+  const missing = page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000);
+  return noteMissing(db, missing);
 }
 
 /** What a handler would get if it were run on all of a kind's history. */
@@ -99,13 +93,11 @@ export async function unhandledPayments(
   job: { kind: PaymentKind; account: string | null; run: string[] },
 ): Promise<PaymentTotal[]> {
   const totals = new Map<string, PaymentTotal>();
-  for await (const { payments } of listPayments(services, { ...job, since: 0, until: Date.now() / 1000 + 60 }))
-    addUp(
-      totals,
-      payments.filter(
-        ({ handler, status }) => job.run.includes(handler) && (status === "missing" || status === "before"),
-      ),
-    );
+  for await (const { payments } of listPayments(services, { ...job, since: 0, until: Date.now() / 1000 + 60 })) {
+    const unhandled = payments.filter(({ status }) => status === "missing" || status === "before");
+    const chosen = unhandled.filter(({ handler }) => job.run.includes(handler));
+    addUp(totals, chosen);
+  }
   return [...totals.values()];
 }
 

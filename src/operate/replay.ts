@@ -96,11 +96,8 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       if (finished) onceKeys.set(label, { spent: spent + 1, redone: redone + Number(naming.length > 0) });
     }
     if (!act) continue;
-    await replayRuns(
-      db,
-      again.flatMap(({ runId }) => runId ?? []),
-      replay.redo,
-    );
+    const runIds = again.flatMap(({ runId }) => runId ?? []);
+    await replayRuns(db, runIds, replay.redo);
     const firstRuns = first.flatMap(({ eventSeq, run }) =>
       run ? { seq: eventSeq, runs: [{ ...run, task: { replayed: true } }] } : [],
     );

@@ -69,12 +69,9 @@ export class Batcher {
 
   async #write(batch: Waiting[]): Promise<void> {
     try {
-      const results = await storeEvents(
-        this.db,
-        this.handlerSet,
-        batch.map(({ event }) => event),
-        batch.length > 1 ? (this.#room ??= Buffer.alloc(ROOM_BYTES)) : undefined,
-      );
+      const events = batch.map(({ event }) => event);
+      const room = batch.length > 1 ? (this.#room ??= Buffer.alloc(ROOM_BYTES)) : undefined;
+      const results = await storeEvents(this.db, this.handlerSet, events, room);
       // The next write goes out first.
       setImmediate(() => results.forEach((stored, index) => batch[index]?.resolve(stored)));
     } catch (error) {

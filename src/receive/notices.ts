@@ -16,51 +16,47 @@ export function verifiedFact(apiVersion: string): string {
   return `verified ${releaseOf(apiVersion)}`;
 }
 
-/** Records what an event shows about the set-up. Only the process that is first to record a fact alerts. */
-export class Notices {
-  constructor(private readonly services: Services) {}
-
-  about(envelope: Envelope): Notice[] {
-    const notices: Notice[] = [];
-    const { id: eventId, apiVersion, account } = envelope;
-    if (apiVersion && releaseOf(apiVersion) !== SDK_RELEASE) {
-      notices.push({
-        fact: `api version ${releaseOf(apiVersion)}`,
-        value: SDK_RELEASE,
-        alert: {
-          kind: "api_version",
-          eventId,
-          message:
-            `Events arrive in API version ${apiVersion}, and the SDK's types describe ${SDK_VERSION}. ` +
-            "Fields of event.data.object may be elsewhere than the types say. " +
-            "Use current(), or replace the endpoint with `stripe-inbox endpoint`.",
-        },
-      });
-    }
-    if (apiVersion && this.services.settings.secrets.length > 1)
-      notices.push({ fact: verifiedFact(apiVersion), value: String(Date.now()) });
-    for (const handler of this.services.registry.undecidedFor(envelope)) {
-      notices.push({
-        fact: `accounts of ${handler}`,
-        value: "undecided",
-        alert: {
-          kind: "connected_event_ignored",
-          handler,
-          eventId,
-          message:
-            `"${handler}" does not get the events of connected accounts, such as ${account}. ` +
-            'If it should, give it the option accounts: "connected" or "all", and run ' +
-            `\`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
-        },
-      });
-    }
-    return notices;
+/** What an event shows about the set-up. */
+export function noticesAbout({ settings, registry }: Services, envelope: Envelope): Notice[] {
+  const notices: Notice[] = [];
+  const { id: eventId, apiVersion, account } = envelope;
+  if (apiVersion && releaseOf(apiVersion) !== SDK_RELEASE) {
+    notices.push({
+      fact: `api version ${releaseOf(apiVersion)}`,
+      value: SDK_RELEASE,
+      alert: {
+        kind: "api_version",
+        eventId,
+        message:
+          `Events arrive in API version ${apiVersion}, and the SDK's types describe ${SDK_VERSION}. ` +
+          "Fields of event.data.object may be elsewhere than the types say. " +
+          "Use current(), or replace the endpoint with `stripe-inbox endpoint`.",
+      },
+    });
   }
-
-  async record({ fact, value, alert }: Notice): Promise<void> {
-    const { db, monitor, host } = this.services;
-    if (host.memory.noticed.has(fact)) return;
-    host.memory.noticed.add(fact);
-    if ((await writeFact(db, fact, value).catch(() => true)) && alert) monitor.alerts.raise(alert, fact);
+  if (apiVersion && settings.secrets.length > 1)
+    notices.push({ fact: verifiedFact(apiVersion), value: String(Date.now()) });
+  for (const handler of registry.undecidedFor(envelope)) {
+    notices.push({
+      fact: `accounts of ${handler}`,
+      value: "undecided",
+      alert: {
+        kind: "connected_event_ignored",
+        handler,
+        eventId,
+        message:
+          `"${handler}" does not get the events of connected accounts, such as ${account}. ` +
+          'If it should, give it the option accounts: "connected" or "all", and run ' +
+          `\`stripe-inbox replay --handler ${handler} --since ${Math.floor(Date.now() / 1000) - 60}\`.`,
+      },
+    });
   }
+  return notices;
+}
+
+/** Only the process that is first to record a fact alerts. */
+export async function recordNotice({ db, monitor, host }: Services, { fact, value, alert }: Notice): Promise<void> {
+  if (host.memory.noticed.has(fact)) return;
+  host.memory.noticed.add(fact);
+  if ((await writeFact(db, fact, value).catch(() => true)) && alert) monitor.alerts.raise(alert, fact);
 }

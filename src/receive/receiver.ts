@@ -9,7 +9,7 @@ import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
 import { BodyReader, type Body, type BodySource } from "./body.js";
-import { Notices, type Notice } from "./notices.js";
+import { noticesAbout, recordNotice, type Notice } from "./notices.js";
 import { checkSignature } from "./signature.js";
 
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
@@ -31,13 +31,11 @@ export interface Delivery {
 export class Receiver {
   readonly #bodies: BodyReader;
   readonly #batcher: Batcher;
-  readonly #notices: Notices;
   readonly #missingSetting: Error | undefined;
 
   constructor(private readonly services: Services) {
     this.#bodies = new BodyReader(services.settings.maxBodyBytes);
     this.#batcher = new Batcher(services.db, services.registry.set.id, services.ready);
-    this.#notices = new Notices(services);
     this.#missingSetting = missingToReceive(services.settings);
   }
 
@@ -113,7 +111,7 @@ export class Receiver {
   async #store(envelope: Envelope, { text: body, bytes }: Body): Promise<Reason> {
     const { db, registry, migrated } = this.services;
     const runs = registry.runsFor(envelope, body);
-    const notices = this.#notices.about(envelope);
+    const notices = noticesAbout(this.services, envelope);
     // Its first start takes longer than a delivery may wait for the database.
     if (db.embedded) await migrated().catch(() => {});
     await loadTracing();
@@ -138,7 +136,7 @@ export class Receiver {
     try {
       const stored = await storing;
       if (wakes) newRuns.ring();
-      for (const notice of notices) await this.#notices.record(notice);
+      for (const notice of notices) await recordNotice(this.services, notice);
 
       if (stored === "clash") {
         monitor.log.warn(

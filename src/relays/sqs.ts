@@ -1,5 +1,4 @@
-import { readEnvelope } from "../events/envelope.js";
-import { defaultLane } from "../events/lanes.js";
+import { defaultLane, readEnvelope } from "../events/envelope.js";
 import type { EventHandler } from "../routing/on.js";
 import { InboxError } from "../util/errors.js";
 import { digest } from "../util/text.js";

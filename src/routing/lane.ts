@@ -1,5 +1,4 @@
-import type { Envelope } from "../events/envelope.js";
-import { defaultLane } from "../events/lanes.js";
+import { defaultLane, type Envelope } from "../events/envelope.js";
 import type { Logger } from "../monitor/logger.js";
 import { describeError } from "../util/text.js";
 import type { EventHandler } from "./on.js";

@@ -1,7 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { readEnvelope } from "../../src/events/envelope.js";
-import { defaultLane } from "../../src/events/lanes.js";
+import { defaultLane, readEnvelope } from "../../src/events/envelope.js";
 import { twinKey } from "../../src/events/twins.js";
 import { storable, storableJson } from "../../src/util/text.js";
 import { snapshot, textOf, thin } from "../support/events.js";

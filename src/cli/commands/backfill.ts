@@ -9,7 +9,7 @@ import type { Services } from "../../app/services.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, modeOption } from "../arguments.js";
-import { withInbox } from "../config.js";
+import { withInboxOrCreate } from "../config.js";
 import { usageError } from "../exit.js";
 import { print } from "../output.js";
 
@@ -22,39 +22,35 @@ export const backfillCommand = new Command("backfill")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
   .action((named, { run = [], account = null, yes }, command) =>
-    withInbox(
-      command,
-      async (services, { worker }) => {
-        await services.ready();
-        const kinds = chooseKinds(services, named);
-        const followers = kinds
-          .flatMap((kind) => services.registry.followers(kind, account))
-          .map(({ handler }) => handler);
-        const stray = run.find((handler) => !followers.includes(handler));
-        if (stray)
-          throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
+    withInboxOrCreate(command, async (services, { worker }) => {
+      await services.ready();
+      const kinds = chooseKinds(services, named);
+      const followers = kinds
+        .flatMap((kind) => services.registry.followers(kind, account))
+        .map(({ handler }) => handler);
+      const stray = run.find((handler) => !followers.includes(handler));
+      if (stray)
+        throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
 
-        const payments = kinds.filter(isPaymentKind).filter((kind) =>
-          run.some((name) => {
-            const handler = services.registry.handlers.get(name);
-            return handler?.trigger === "payment" && handler.kind === kind;
-          }),
+      const payments = kinds.filter(isPaymentKind).filter((kind) =>
+        run.some((name) => {
+          const handler = services.registry.handlers.get(name);
+          return handler?.trigger === "payment" && handler.kind === kind;
+        }),
+      );
+      if (payments.length > 0 && !yes) {
+        for (const kind of payments) printPlan(kind, await unhandledPayments(services, { kind, account, run }));
+        return print(
+          "Nothing has changed. If these were handled before, by other code or by hand, they would be DONE AGAIN.",
+          "Add --yes to do it.",
         );
-        if (payments.length > 0 && !yes) {
-          for (const kind of payments) printPlan(kind, await unhandledPayments(services, { kind, account, run }));
-          return print(
-            "Nothing has changed. If these were handled before, by other code or by hand, they would be DONE AGAIN.",
-            "Add --yes to do it.",
-          );
-        }
+      }
 
-        for (const kind of kinds)
-          print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
-        const drained = await finishRefreshes(worker, run, 10 * 60_000);
-        if (!drained) print("Some runs are still waiting. A worker will finish them.");
-      },
-      { mayCreate: true },
-    ),
+      for (const kind of kinds)
+        print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
+      const drained = await finishRefreshes(worker, run, 10 * 60_000);
+      if (!drained) print("Some runs are still waiting. A worker will finish them.");
+    }),
   );
 
 function printPlan(kind: Kind, totals: PaymentTotal[]): void {

@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
 import { pause } from "../../operate/pause.js";
 import { jsonOption, modeOption } from "../arguments.js";
-import { withInbox } from "../config.js";
+import { withInboxOrCreate } from "../config.js";
 import { report } from "../output.js";
 
 export const pauseCommand = switchCommand("pause", "stop starting a handler's runs, in every process; they queue up");
@@ -16,17 +16,13 @@ function switchCommand(name: "pause" | "resume", description: string) {
     .addOption(jsonOption())
     .addHelpText("after", `\nExample:\n  stripe-inbox ${name} orders`)
     .action((handler, { json }, command) =>
-      withInbox(
-        command,
-        async (services) => {
-          await pause(services, handler, paused);
-          report(
-            json,
-            { handler, paused },
-            paused ? `${handler} is paused. Attempts under way will finish.` : `${handler} is running again.`,
-          );
-        },
-        { mayCreate: true },
-      ),
+      withInboxOrCreate(command, async (services) => {
+        await pause(services, handler, paused);
+        report(
+          json,
+          { handler, paused },
+          paused ? `${handler} is paused. Attempts under way will finish.` : `${handler} is running again.`,
+        );
+      }),
     );
 }

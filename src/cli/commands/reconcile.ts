@@ -97,14 +97,10 @@ function textOutput(): Output {
   process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
   const file = join(folder, "lines");
   return {
-    add: (payments) =>
-      appendFileSync(
-        file,
-        payments
-          .filter(({ status }) => status !== "handled" && status !== "before")
-          .map(lineOf)
-          .join(""),
-      ),
+    add(payments) {
+      const listed = payments.filter(({ status }) => status !== "handled" && status !== "before");
+      appendFileSync(file, listed.map(lineOf).join(""));
+    },
     async end({ since, until, totals, ok, queued }) {
       print(`From ${cellText(since)} to ${cellText(until)}:`, "");
       const statuses = ["handled", "skipped", "waiting", "dead", "missing", "before"] as const;
@@ -122,20 +118,12 @@ function textOutput(): Output {
       print("");
       for await (const chunk of createReadStream(file)) await write(chunk);
       const has = (status: PaymentStatus): boolean => totals.some((total) => total.statuses[status] > 0);
-      print(
-        ...(has("before")
-          ? ["BEFORE counts what was paid before its handler was first seen. --csv lists those too."]
-          : []),
-        ...(queued > 0 ? [`Queued ${plural(queued, "payment")} for a worker.`] : []),
-        ...(has("missing") ? ["Add --repair to queue what is missing."] : []),
-        ...(has("dead")
-          ? [
-              "Fix what made those runs die, then run `stripe-inbox retry --dead`. " +
-                "If one can never succeed, use `dismiss`.",
-            ]
-          : []),
-        ...(ok ? ["No payment is missing or dead."] : []),
-      );
+      if (has("before")) print("BEFORE counts what was paid before its handler was first seen. --csv lists those too.");
+      if (queued > 0) print(`Queued ${plural(queued, "payment")} for a worker.`);
+      if (has("missing")) print("Add --repair to queue what is missing.");
+      const advice = "Fix what made those runs die, then run `stripe-inbox retry --dead`.";
+      if (has("dead")) print(`${advice} If one can never succeed, use \`dismiss\`.`);
+      if (ok) print("No payment is missing or dead.");
     },
   };
 }

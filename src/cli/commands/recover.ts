@@ -2,7 +2,7 @@ import { Command } from "@commander-js/extra-typings";
 import { recover } from "../../walks/recovery.js";
 import { plural } from "../../util/text.js";
 import { modeOption, parseTime } from "../arguments.js";
-import { withInbox } from "../config.js";
+import { withInboxOrCreate } from "../config.js";
 import { print } from "../output.js";
 
 export const recoverCommand = new Command("recover")
@@ -11,16 +11,12 @@ export const recoverCommand = new Command("recover")
   .addOption(modeOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox recover\n  stripe-inbox recover --since 3d")
   .action(({ since }, command) =>
-    withInbox(
-      command,
-      async (services) => {
-        const recovered = await recover(services, since);
-        print(
-          recovered > 0
-            ? `Recovered ${plural(recovered, "event")}. A worker will run their handlers.`
-            : "No event is missing.",
-        );
-      },
-      { mayCreate: true },
-    ),
+    withInboxOrCreate(command, async (services) => {
+      const recovered = await recover(services, since);
+      print(
+        recovered > 0
+          ? `Recovered ${plural(recovered, "event")}. A worker will run their handlers.`
+          : "No event is missing.",
+      );
+    }),
   );

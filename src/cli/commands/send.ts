@@ -10,8 +10,7 @@ import { plural } from "../../util/text.js";
 import { loadInboxesOrDefault, type Invocation } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
 import { print } from "../output.js";
-import { sampleEvent } from "../sample-events.js";
-import { findEventFiles, freshen, readEventFile } from "../saved-events.js";
+import { findEventFiles, freshen, readEventFile, sampleEvent } from "../saved-events.js";
 import { DEFAULT_PORT, webhookPath } from "../server.js";
 
 export const sendCommand = new Command("send")

@@ -1,11 +1,10 @@
 import { Command } from "@commander-js/extra-typings";
 import { changesOf } from "../../operate/changes.js";
-import { stateOf } from "../../operate/in-words.js";
+import { afterSkip, maskedEvent, stateOf, statusOfRun } from "../../operate/in-words.js";
 import { lookUpEvent, lookUpSubject, type EventReport, type SubjectReport } from "../../operate/lookup.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import type { RunDetail } from "../../operate/runs.sql.js";
 import { findNeverArrived, type NeverArrived } from "../../operate/never-arrived.js";
-import { afterSkip, maskedEvent, statusOfRun } from "../../operate/present.js";
 import { maskSecrets, plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";

@@ -3,7 +3,7 @@ import { repairAll } from "../../operate/copy.js";
 import { verify, type Drift } from "../../copy/verify.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, jsonOption, modeOption } from "../arguments.js";
-import { withInbox } from "../config.js";
+import { withInboxOrCreate } from "../config.js";
 import { EXIT } from "../exit.js";
 import { print, printJson, printTable } from "../output.js";
 
@@ -16,32 +16,22 @@ export const verifyCommand = new Command("verify")
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox verify\n  stripe-inbox verify subscription --repair")
   .action((named, options, command) =>
-    withInbox(
-      command,
-      async (services, { worker }) => {
-        let checked = 0;
-        let drift: Drift[] = [];
-        for (const kind of chooseKinds(services, named)) {
-          const result = await verify(services, kind, options.account ?? null);
-          checked += result.checked;
-          drift = drift.concat(result.drift);
-        }
-        const repaired = options.repair ? await repairAll(services, worker, drift) : 0;
-        if (repaired < drift.length) process.exitCode = EXIT.failed;
+    withInboxOrCreate(command, async (services, { worker }) => {
+      let checked = 0;
+      let drift: Drift[] = [];
+      for (const kind of chooseKinds(services, named)) {
+        const result = await verify(services, kind, options.account ?? null);
+        checked += result.checked;
+        drift = drift.concat(result.drift);
+      }
+      const repaired = options.repair ? await repairAll(services, worker, drift) : 0;
+      if (repaired < drift.length) process.exitCode = EXIT.failed;
 
-        if (options.json) return printJson({ checked, drift, repaired });
-        if (drift.length > 0)
-          printTable(
-            ["kind", "id", "problem"],
-            drift.map(({ kind, id, problem }) => [kind, id, problem]),
-          );
-        const next = options.repair
-          ? ` Repaired ${repaired}.`
-          : drift.length > 0
-            ? " Add --repair to refresh them."
-            : "";
-        print(`Checked ${plural(checked, "object")}: ${drift.length} differ from Stripe.${next}`);
-      },
-      { mayCreate: true },
-    ),
+      if (options.json) return printJson({ checked, drift, repaired });
+      const rows = drift.map(({ kind, id, problem }) => [kind, id, problem]);
+      if (rows.length > 0) printTable(["kind", "id", "problem"], rows);
+      const hint = drift.length > 0 ? " Add --repair to refresh them." : "";
+      const next = options.repair ? ` Repaired ${repaired}.` : hint;
+      print(`Checked ${plural(checked, "object")}: ${drift.length} differ from Stripe.${next}`);
+    }),
   );

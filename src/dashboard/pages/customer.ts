@@ -1,13 +1,12 @@
 import { html } from "hono/html";
 import { REFRESH } from "../../routing/refreshes.js";
-import { headlineOf, stateOf } from "../../operate/in-words.js";
+import { headlineOf, maskedEvent, stateOf, statusOfEvent, statusOfRun } from "../../operate/in-words.js";
 import { endedWell } from "../../queue/run.js";
 import { findSubject, type CopySummary } from "../../operate/subject.sql.js";
 import { lookUpSubject } from "../../operate/lookup.js";
 import type { RunDetail } from "../../operate/runs.sql.js";
 import type { StoredEvent } from "../../operate/events.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
-import { maskedEvent, statusOfEvent, statusOfRun } from "../../operate/present.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";

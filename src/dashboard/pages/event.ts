@@ -1,30 +1,23 @@
 import { html } from "hono/html";
 import { changesOf, type Change } from "../../operate/changes.js";
-import { headlineOf } from "../../operate/in-words.js";
+import { headlineOf, maskedEvent, statusOfEvent } from "../../operate/in-words.js";
 import { findSubject } from "../../operate/subject.sql.js";
 import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
 import { amountMovedBy } from "../../stripe/money.js";
-import { maskedEvent, statusOfEvent } from "../../operate/present.js";
 import { utc } from "../../util/time.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
-import { badge, card, customerUrl, empty, eventUrl, facts, searchLink, stripeLink } from "../pieces.js";
+import { badge, card, customerUrl, empty, eventUrl, facts, messagePage, searchLink, stripeLink } from "../pieces.js";
 import { runList } from "../runs.js";
-import { messagePage } from "./message.js";
 
 export async function eventPage(view: View, id: string): Promise<Page> {
   const story = await lookUpEvent(view.inbox.db, id);
   if (!story) {
     const missing = await neverArrived(view, await findSubject(view.inbox.db, id));
-    return messagePage(
-      view,
-      404,
-      "This event is not stored",
-      "It never arrived, belongs to the other mode, or has been pruned or erased.",
-      missing,
-    );
+    const advice = "It never arrived, belongs to the other mode, or has been pruned or erased.";
+    return messagePage(view, 404, "This event is not stored", advice, missing);
   }
 
   const { event, runs } = story;

@@ -87,15 +87,8 @@ export class FakeStripe extends FakeAccount {
   #close = async (): Promise<void> => {};
 
   private constructor({ format, seed, now, defaultApiVersion }: Required<FakeStripeOptions>) {
-    super(
-      new Ledger(
-        new Random(seed),
-        () => Math.floor(now() / 1000),
-        `acct_${digest(seed).slice(0, 16)}`,
-        defaultApiVersion,
-      ),
-      format,
-    );
+    const accountId = `acct_${digest(seed).slice(0, 16)}`;
+    super(new Ledger(new Random(seed), () => Math.floor(now() / 1000), accountId, defaultApiVersion), format);
     this.ledger.isOrganisation = () => isOrganisationKey(this.options.apiKey);
     this.#chance = new Random(`faults ${seed}`);
   }

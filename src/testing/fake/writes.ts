@@ -82,14 +82,10 @@ function writeCopied(
   params: JsonObject,
 ): JsonObject {
   const account = request.account ?? undefined;
-  if (!id)
-    return render(
-      fake.create(
-        kind,
-        { ...WHEN_NEW[kind], ...(kind === "refund" && refunded(ledger, request)), ...params },
-        { account },
-      ),
-    );
+  if (!id) {
+    const fields = { ...WHEN_NEW[kind], ...(kind === "refund" && refunded(ledger, request)), ...params };
+    return render(fake.create(kind, fields, { account }));
+  }
 
   // An id from the application's own test data is taken for one that Stripe knows.
   const { object, deleted } =

@@ -1,11 +1,9 @@
 import type pg from "pg";
 import { readEnvelope } from "../../events/envelope.js";
-import type { FindUser } from "../../routing/context.js";
 import { servicesOf } from "../../lifecycle/internals.js";
 import type { RunSummary } from "../../operate/runs.sql.js";
 import type { TestDatabase } from "../../operate/test-database.js";
 import type { InboxOptions } from "../../app/options.js";
-import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject } from "../../util/json.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
@@ -20,11 +18,8 @@ import { arrivals, type CrashPoint, type Mishap, type Schedule } from "./schedul
 const STAGE_MS = 10_000;
 
 /** What all trials of a rehearsal share. */
-export interface Script {
+export interface Script extends Pick<InboxOptions, "mirror" | "expand" | "findUser"> {
   handlers: Handlers;
-  mirror: Kind[];
-  expand: InboxOptions["expand"];
-  findUser?: FindUser;
   scenario: Scenario;
   seed: string | number;
   setup: (db: pg.Pool) => unknown;
