@@ -69,10 +69,13 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   step("the last deploy");
   await traffic.allAnswered();
 
-  // No old code is left after this, so the new names must finish what waits under the old ones.
+  // Declared names must now finish what waits under their former ones. The undeclared rename keeps an old worker.
   await fleet.allThawed();
   network.cutCommits(0);
-  await fleet.deploy(VERSION.declaredLate);
+  await fleet.deploy(VERSION.undeclared);
+  const orders = traffic.orders(20);
+  await traffic.allAnswered();
+  const oldWorker = await subject.startOldWorker?.(database, envOf(database.url, VERSION.declared), orders);
   const settle = (recovered = false) =>
     until(
       "the work to end",
@@ -90,6 +93,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   const lost = acknowledged.filter(await unhandled(database)).length;
 
   if (operator) {
+    await oldWorker.kill("SIGTERM");
     step("a restore");
     await restoreToBeforeDeploy({ database, fleet, traffic, operator, record, settle, events: events / 40 });
     step("recovery");

@@ -76,7 +76,7 @@ export default createInbox({
         }),
     [version < VERSION.undeclared ? "labels" : "stickers"]: giving(
       "labels",
-      version >= VERSION.declaredLate && { formerly: ["labels"] },
+      version >= VERSION.points && { formerly: ["labels"] },
     ),
     ...(version >= VERSION.points && {
       points: onPaymentSucceeded(

@@ -101,7 +101,9 @@ async function compare() {
   console.log(
     `${takeovers.length} crashed handlers started again after ${round(median(takeovers) ?? 0)} s in the median, and ${round(slowest)} s at most.\n`,
   );
-  return Object.keys(FINDINGS).every((key) => results.inbox[key] === 0) && slowest <= TAKEOVER_SECONDS;
+  // With no question of a kind, the campaign has not reached what it is meant to test.
+  const asked = results.inbox.askedOfRenames > 0 && results.inbox.askedOfStart > 0;
+  return asked && Object.keys(FINDINGS).every((key) => results.inbox[key] === 0) && slowest <= TAKEOVER_SECONDS;
 }
 
 async function mutate() {

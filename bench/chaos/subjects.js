@@ -1,7 +1,7 @@
 // What is put through the campaign, and what the campaign must know of each.
 import { join } from "node:path";
 import { PgBoss } from "pg-boss";
-import { COMMAND, node } from "../support/stage.js";
+import { COMMAND, node, until } from "../support/stage.js";
 
 const config = ["--config", join(import.meta.dirname, "inbox.config.js")];
 
@@ -20,6 +20,16 @@ export const inbox = {
       select from stripe_inbox.runs
       where (finished_at is null and (${recovered} or waits_for is null)) or (state = 'dead' and handler <> 'poison')
       limit 1) one`,
+  /** Starts a worker, and waits until catch-up has given its `labels` these orders. A mutation may prevent that. */
+  async startOldWorker({ sql }, env, orders) {
+    const worker = node([COMMAND, "work", ...config], env);
+    const given = () =>
+      sql("select distinct object_id from stripe_inbox.runs where handler = 'labels' and object_id = any ($1)", [
+        orders,
+      ]);
+    await until("catch-up", async () => (await given()).length === orders.length, 60_000, 500).catch(() => {});
+    return worker;
+  },
   async recover(env) {
     await command("recover", env);
     // It exits with 1 while a question is open, so its output tells whether it has worked.
@@ -73,7 +83,7 @@ export const MUTATIONS = {
     sql: ["lock_lanes", "choose_runs"]
       .map((name) => rewrite(name, "q.topic ^@ any (p_routes)", "q.topic is not null"))
       .join(""),
-    breaks: "misbooked",
+    breaks: "needless",
   },
   formerly: { sql: rewrite("names_of", "handler <> former", "false"), breaks: "needless" },
   "rename-guard": { sql: rewrite("were_together", "select exists", "select true or exists"), breaks: "labelledTwice" },

@@ -50,6 +50,13 @@ export class Traffic {
     await until("the burst", () => this.#queue.length <= copies.length / 2, 600_000, 2);
   }
 
+  /** Orders whose events all arrive. Returns their ids. */
+  orders(count) {
+    const ids = Array.from({ length: count }, (_, n) => this.#order(`cus_${n}`));
+    this.#send(this.stripe.pending.splice(0));
+    return ids;
+  }
+
   /** Payments by a PaymentIntent of the shop's own. Their events go out with the next burst. Returns their ids. */
   topUp(count) {
     return Array.from({ length: count }, (_, n) => this.members.acts.charge({ customer: `cus_${n}` }).id);
@@ -103,6 +110,7 @@ export class Traffic {
     const { id } = this.stripe.create("checkout.session", paid, { event: "checkout.session.completed" });
     this.payments.add(id);
     this.owed.orders.add(id);
+    return id;
   }
 
   #changeSubscription(n) {

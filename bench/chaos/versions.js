@@ -7,8 +7,6 @@ export const VERSION = {
   declared: 2,
   /** Renames `labels` to `stickers`, and does not say so. */
   undeclared: 3,
-  /** Says so at last, as the questions advise. */
-  declaredLate: 4,
-  /** Adds the payment handler `points`. */
-  points: 5,
+  /** Says so at last, as the questions advise, and adds the payment handler `points`. */
+  points: 4,
 };
