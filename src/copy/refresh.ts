@@ -38,6 +38,7 @@ const refreshTask = z.object({
       unlessHistory: z.boolean().optional(),
       paidAt: z.number().optional(),
       replayed: z.boolean().optional(),
+      notRenamed: z.boolean().optional(),
     }),
   ),
   shows: z.object({ amount: z.number(), currency: z.string().nullable(), paidAt: z.number() }).optional(),

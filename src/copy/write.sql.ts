@@ -34,7 +34,8 @@ begin
       'account', nullif(p_copy.account, ''), 'kind', p_copy.kind, 'objectId', p_copy.id,
       'customerId', p_copy.customer_id,
       'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
-      'task', jsonb_strip_nulls(p_task || jsonb_build_object('replayed', p_follower -> 'replayed'))))]))[1];
+      'task', jsonb_strip_nulls(p_task || jsonb_build_object(
+        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed'))))]))[1];
 end $$;
 
 -- Queues the run of an onChange handler if it has not had this version, in place of any older one that is not running.
@@ -55,6 +56,11 @@ declare
     where type <> 'event' and object_id = p_copy.id and type || '' = 'change' and kind || '' = p_copy.kind
       and (livemode = p_copy.livemode) is true and coalesce(account, '') = p_copy.account
       and handler || '' = any (v_names));
+  v_late_from timestamptz := (
+    select min(queued_at) from stripe_inbox._unfinished
+    where id = any (array(select id from unnest(v_earlier) where token is null))
+      and blocked_by is distinct from 'later');
+  v_run bigint;
 begin
   if v_queued >= p_copy.version and not p_follower @> '{"replayed": true}' then return; end if;
   if v_queued is null and p_follower @> '{"unlessHistory": true}'
@@ -74,10 +80,11 @@ begin
   perform stripe_inbox.skip_runs(array(select id from unnest(v_earlier)), 'newer_run',
     'A newer run has taken its place.');
   -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
-  perform stripe_inbox.queue_follower(p_copy, p_refresh, p_follower || coalesce((
+  v_run := stripe_inbox.queue_follower(p_copy, p_refresh, p_follower || coalesce((
       select jsonb_build_object('sameLaneAs', lane, 'priority', case when token is null then priority end)
       from unnest(v_earlier) where blocked_by is distinct from 'person' order by id desc limit 1), '{}'),
     jsonb_build_object('version', p_copy.version, 'fingerprint', p_copy.fingerprint));
+  insert into stripe_inbox._progress (run_id, queued_at) select v_run, v_late_from where v_late_from is not null;
 end $$;
 
 -- Writes the copy of an object and queues the runs of the handlers that follow it. Returns whether it wrote.

@@ -147,7 +147,7 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
      where (o.handler, o.topic) <> (we.handler, we.topic)
-       and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.first_created_at))
+       and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.created_at))
        -- Two topics that one handler took in one version are two pieces of work.
        and not (o.handler = any (names) and o.topic <> we.topic and exists (
          select from unnest(names) as name

@@ -8,7 +8,7 @@ import { findRivals, takeOver } from "./renames.sql.js";
 import {
   envelopeOf,
   findSameWork,
-  mayHaveTakenUnseen,
+  findUnseenTaker,
   moneyOf,
   stoodFor,
   topicsOfWork,
@@ -30,7 +30,7 @@ export async function checkOtherNames(
 ): Promise<Decision | undefined> {
   // A payment can come up again at any time, so its handlers always look.
   const due = run.mayBeRenamed || run.type === "payment" || handler.formerly !== undefined;
-  if (!due || run.task?.replayed || run.answers?.renamed) return undefined;
+  if (!due || run.task?.notRenamed || run.answers?.renamed) return undefined;
   const rivals = await findRivals(services.db, name, topicsOfWork(run), services.registry.set.routeKeys);
   if (rivals.length === 0) return undefined;
 
@@ -44,8 +44,9 @@ export async function checkOtherNames(
         `If it is, give "${name}" the option formerly: ["${stranger.handler}"].`,
     );
   }
-  const unseen = !all.some(hasActed) && rivals.find((rival) => mayHaveTakenUnseen(rival, run));
-  if (unseen) return ask(`"${unseen.handler}" may have handled this payment, by an event that has been pruned.`);
+  const unseen = !all.some(hasActed) && (await findUnseenTaker(services, run, rivals));
+  if (unseen)
+    return ask(`"${unseen.handler}" may have handled this payment, by an event that has been pruned or erased.`);
 
   const ours = all.filter((other) => other.ours);
   return ours.some(hasActed) ? afterOtherName(run, ours) : inPlaceOf(services, run, ours, handler.formerly ?? []);

@@ -1,6 +1,6 @@
 import type { Services } from "../app/services.js";
 import { PaymentLinks } from "../copy/links.js";
-import { readCopy } from "../copy/objects.sql.js";
+import { isErased, readCopy } from "../copy/objects.sql.js";
 import { readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
 import { namedByPayment, objectsOfPayment } from "../payments/same-payment.js";
 import type { ClaimedRun } from "../queue/run.js";
@@ -91,13 +91,20 @@ export function topicsOfWork(run: ClaimedRun): string[] {
   return [run.topic, ...[...types, ...changes].map((type) => eventTopic(scopeOf(run.account), type))];
 }
 
-/** Whether a rival may have handled this payment by an event that has since been pruned. */
-export function mayHaveTakenUnseen(rival: Rival, run: ClaimedRun): boolean {
-  const paidAt = Number(run.task?.paidAt);
-  const until = Math.min(rival.prunedThrough ?? 0, rival.absentSince ?? Infinity);
-  return (
-    paidAt >= rival.firstSeen && paidAt <= until && takes(rival, kindsOf(moneyOf(run)).flatMap(eventsAboutPayment))
+/** A rival that may have handled this payment, by an event that has since been pruned or erased. */
+export async function findUnseenTaker(
+  services: Services,
+  run: ClaimedRun,
+  rivals: Rival[],
+): Promise<Rival | undefined> {
+  const [paidAt, types] = [Number(run.task?.paidAt), kindsOf(moneyOf(run)).flatMap(eventsAboutPayment)];
+  const atWork = rivals.filter(
+    (one) => paidAt >= one.firstSeen && paidAt <= (one.absentSince ?? Infinity) && takes(one, types),
   );
+  const [first] = atWork;
+  if (!first || paidAt <= (first.prunedThrough ?? 0)) return first;
+  const object = await objectOfRun(services, run);
+  return object && (await isErased(services.db, { ...object, created: paidAt })) ? first : undefined;
 }
 
 /** Whether the other run was executed by code in which one handler had both names. */

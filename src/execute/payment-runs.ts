@@ -19,7 +19,7 @@ export function callPaymentHandler(services: Services, name: string, handler: Pa
   const rule = PAYMENT_RULES[handler.kind];
   return async (run, context, control) => {
     const { decide, whenFinished } = control;
-    if (run.task?.unsure && !run.task.replayed && !run.answers?.first_sight)
+    if (run.task?.unsure && !run.answers?.first_sight)
       decide(new Decision("ask", FIRST_SIGHT, 0, { question: "first_sight" }));
     const { target, copy } = await copyForRun(services, name, run, decide);
     const { data } = copy;

@@ -23,11 +23,12 @@ export async function readEvidence({ db, registry, monitor, reader }: Services) 
     recentCounts(db),
     handlerLoads(db),
     lateRuns(db, registry.executes),
-    choreReports(db, registry.executes),
+    choreReports(db),
     stuckSums(db),
     readRefusals(db),
-    readPast(db),
+    readPast(db, registry.set.routeKeys),
   ]);
+  const recovery = chores.find(({ name }) => name === "recovery");
   return {
     ...past,
     livemode: db.livemode,
@@ -36,9 +37,9 @@ export async function readEvidence({ db, registry, monitor, reader }: Services) 
     late,
     dead: handlers.some(({ dead }) => dead > 0) ? await deadRuns(db) : [],
     chores,
-    recovery: chores.find(({ name }) => name === "recovery"),
+    recovery,
     reconciliation: chores.find(({ name }) => name === "reconciliation"),
-    recovers: past.hasRecovery || (reader.hasKey && registry.patterns.size > 0),
+    recovers: recovery !== undefined || (reader.hasKey && registry.patterns.size > 0),
     catchUpFrom: (await findLackingSets(db, registry.set.routeKeys))[0]?.sinceAt,
     stuckPayments,
     refused,

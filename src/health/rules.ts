@@ -134,17 +134,19 @@ const RULES = {
     return [days >= 3 && livemode ? problem("silence", message) : warning(message)];
   },
 
-  no_worker({ workerSeenAt, startedAt }): Finding[] {
+  no_worker({ workerSeenAt, startedAt, unserved }): Finding[] {
+    const lacks = `The code that does the work lacks this code's "${unserved}", so nothing is found for it.`;
+    if (unserved) return [problem("unserved", `${lacks} Deploy the same handlers everywhere.`)];
     if (ageOf(workerSeenAt ?? startedAt) < DAILY_MS) return [];
     const seen = workerSeenAt ? `was last seen ${relativeTime(workerSeenAt)}` : "has never been seen";
     const advice = "Start one, or schedule the cron route.";
     return [problem("no worker", `A worker ${seen}, so retries wait for the next delivery. ${advice}`)];
   },
 
-  recovery_behind({ recovery, recovers, hasRecovery, startedAt, workerSeenAt }): Finding[] {
+  recovery_behind({ recovery, recovers, startedAt, workerSeenAt }): Finding[] {
     const stake = "Events that were missed are not found.";
-    if (recovers && !hasRecovery && ageOf(startedAt) > DAILY_MS)
-      return [ofChore("recovery", `Recovery has never run. ${stake} Does the worker have the API key?`)];
+    if (recovers && !recovery && ageOf(startedAt) > DAILY_MS)
+      return [ofChore("recovery", `Recovery does not run. ${stake} Does the worker have the API key?`)];
     return ofLateChore(recovery, workerSeenAt, DAILY_MS, stake);
   },
 
@@ -195,6 +197,7 @@ const ANSWERS = {
   first_sight:
     "These payments are older than the handler, and may have been missed. Give it `since`, " +
     "or `retry` those that it should handle and `dismiss` the others.",
+  error_caught: "It went on after a failure. Check that nothing would be done twice, then retry.",
   steps_changed: "Its steps have changed. Check that none would be done twice, then retry.",
 };
 

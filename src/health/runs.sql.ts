@@ -1,4 +1,5 @@
 import type { Database } from "../db/database.js";
+import type { Question } from "../queue/run.js";
 
 const OVERDUE_MS = 5 * 60_000;
 export const LATE_MS = 3600_000;
@@ -28,7 +29,7 @@ export function handlerLoads(db: Database): Promise<HandlerLoad[]> {
        count(*) filter (where blocked_by = 'user' and waiting_since < now() - $2 * interval '1 millisecond')::integer
          as "withoutUser",
        count(*) filter (where state = 'dead')::integer as dead,
-       min(case when blocked_by = 'pause' then created_at when state = 'pending' and due_at <= now() then due_at end)
+       min(case when blocked_by = 'pause' then queued_at when state = 'pending' and due_at <= now() then due_at end)
          as "dueSince"
      from (select name, paused from stripe_inbox._handlers where livemode = $1) h
      full join (select * from stripe_inbox._unfinished where livemode = $1 and type <> 'chore') r on r.handler = h.name
@@ -51,20 +52,20 @@ export interface LateRuns {
 /** The shorter limits only name a cause. Whatever they miss is `late`, unless its handler has asked for the delay. */
 export function lateRuns(db: Database, routes: string[]): Promise<LateRuns[]> {
   return db.queryAside<LateRuns>(
-    `select handler, why, count, created_at as "queuedAt", blocked_by as "blockedBy",
+    `select handler, why, count, queued_at as "queuedAt", blocked_by as "blockedBy",
        (select id from stripe_inbox._events where seq = event_seq) as "eventId"
      from (
        select distinct on (handler, why) *, count(*) over (partition by handler, why)::integer as count
        from (
-         select r.handler, created_at, blocked_by, event_seq, case
+         select r.handler, queued_at, blocked_by, event_seq, case
            when h.paused and state = 'pending' then
-             case when created_at < now() - $4 * interval '1 millisecond' then 'paused' end
+             case when queued_at < now() - $4 * interval '1 millisecond' then 'paused' end
            -- A run that Stripe's rate limit keeps putting off has had no attempt, and was due when it was queued.
-           when case when blocked_by = 'budget' and attempts = 0 then created_at else coalesce(lease_until, due_at) end
+           when case when blocked_by = 'budget' and attempts = 0 then queued_at else coalesce(lease_until, due_at) end
              < now() - $3 * interval '1 millisecond' then
              case when r.handler || ': ' || topic ^@ any ($2) then 'overdue' else 'unknown' end
            when blocked_by = 'user' and waiting_since < now() - $5 * interval '1 millisecond' then 'user'
-           when created_at >= now() - $4 * interval '1 millisecond' then null
+           when queued_at >= now() - $4 * interval '1 millisecond' then null
            when type not in ('event', 'change') then 'late'
            when blocked_by = 'later' then null
            -- The delay is over, and the next attempt has not ended yet.
@@ -75,7 +76,7 @@ export function lateRuns(db: Database, routes: string[]): Promise<LateRuns[]> {
          from stripe_inbox._unfinished r
          left join stripe_inbox._handlers h on h.livemode = r.livemode and h.name = r.handler
          where r.livemode = $1 and state <> 'dead' and type <> 'chore') judged
-       where why is not null order by handler, why, created_at) oldest`,
+       where why is not null order by handler, why, queued_at) oldest`,
     [db.livemode, routes, OVERDUE_MS, LATE_MS, NO_USER_MS],
   );
 }
@@ -83,7 +84,7 @@ export function lateRuns(db: Database, routes: string[]): Promise<LateRuns[]> {
 /** The dead runs of one handler that ask the same question, or none. The last three fields are the newest one's. */
 export interface DeadRuns {
   handler: string;
-  question: "renamed" | "steps_changed" | "first_sight" | null;
+  question: Question | null;
   cause: string;
   count: number;
   /** Those that have died since the last alert. */

@@ -29,24 +29,25 @@ export function serverFacts(db: Database): Promise<{ version: number; fsync: str
 export interface Past {
   /** When the first handler was seen. */
   startedAt: Date | null;
-  /** Some version of the application has scheduled recovery. */
-  hasRecovery: boolean;
+  /** A handler of this code that the code which does the chores has lacked for over an hour. */
+  unserved: string | null;
   lastEventAt: Date | null;
   /** In the seven days up to the last event, counted up to 1,000. */
   eventsInLastWeek: number;
 }
 
-export async function readPast(db: Database): Promise<Past> {
+export async function readPast(db: Database, routeKeys: string[]): Promise<Past> {
   const [past] = await db.queryAside<Past>(
     `select (select min(first_seen_at) from stripe_inbox._routes where livemode = $1) as "startedAt",
-       exists (select from stripe_inbox._queue
-         where livemode = $1 and merge_key is not null and handler = 'stripe-inbox:recovery') as "hasRecovery",
+       (select min(handler) from stripe_inbox._routes
+        where livemode = $1 and handler || ': ' || topic ^@ any ($2) and not handler ^@ 'stripe-inbox:'
+          and absent_since < now() - interval '1 hour') as unserved,
        last.at as "lastEventAt",
        (select count(*)::integer from (
           select from stripe_inbox._events where livemode = $1 and received_at > last.at - interval '7 days'
           limit 1000) week) as "eventsInLastWeek"
      from (select max(received_at) as at from stripe_inbox._events where livemode = $1) last`,
-    [db.livemode],
+    [db.livemode, routeKeys],
   );
-  return past ?? { startedAt: null, hasRecovery: false, lastEventAt: null, eventsInLastWeek: 0 };
+  return past ?? { startedAt: null, unserved: null, lastEventAt: null, eventsInLastWeek: 0 };
 }

@@ -64,22 +64,20 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
      on conflict (key) do update set erased_at = now()`,
     [db.livemode, ids],
   );
-  await db.queryAside("select stripe_inbox.forget_runs($1)", [runs]);
+  await db.queryAside("select stripe_inbox.forget_runs($1), stripe_inbox.forget_events($2)", [runs, events]);
   await db.queryAside(
     `with results as (
        update stripe_inbox._once set result = null, owner = null, name = null
        where run_id = any ($3) or owner = any (array(
-         select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $5::text) as name))
+         select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $4::text) as name))
      ), payments as (
        delete from stripe_inbox._payments where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), links as (
        delete from stripe_inbox._links where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), states as (
        delete from stripe_inbox._finished_states where livemode = $1 and id = any ($2)
-     ), copies as (
-       delete from stripe_inbox._objects where livemode = $1 and id = any ($2)
      )
-     select stripe_inbox.forget_events($4)`,
-    [db.livemode, ids, runs, events, email],
+     delete from stripe_inbox._objects where livemode = $1 and id = any ($2)`,
+    [db.livemode, ids, runs, email],
   );
 }

@@ -23,7 +23,6 @@ export async function erase({ db, monitor }: Services, customer: string, act: bo
     (subject.email || subject.customerIds.length + subject.objectIds.length > 0) && (await findTraces(db, subject));
   if (!traces)
     return { subject: subject.text, customers: [], events: 0, runs: 0, copies: 0, unfinished: 0, subscriptions: 0 };
-  if (act) await eraseTraces(db, traces);
   const { events, runs, copies, unfinished, subscriptions } = traces;
   if (act && unfinished > 0) {
     const message =
@@ -31,6 +30,7 @@ export async function erase({ db, monitor }: Services, customer: string, act: bo
       `the customer has got nothing for it. \`stripe-inbox reconcile\` shows it as skipped.`;
     monitor.alerts.raise({ kind: "needs_attention", message }, "erasure");
   }
+  if (act) await eraseTraces(db, traces);
   return {
     subject: subject.text,
     customers: subject.customerIds,

@@ -8,7 +8,7 @@ import { suggest } from "../util/validate.js";
 export async function pause({ db, registry, ready }: Services, handler: string, paused: boolean): Promise<void> {
   // A handler can be paused before its first deploy.
   if (registry.handlers.has(handler)) await ready();
-  if (await setPaused(db, handler, paused)) return;
   const known = (await handlerLoads(db)).map((load) => load.handler);
+  if (known.includes(handler)) return setPaused(db, handler, paused);
   throw new InboxError("invalid_option", `There is no handler "${handler}". ${suggest(handler, known)}`);
 }

@@ -88,6 +88,6 @@ export function replayableRuns(
  * Runs these again. The steps and once keys that `redo` names are forgotten and get a new idempotency key, and each
  * run's attempts say so. `once` names every once key, and a name that ends in `*` those that start with it.
  */
-export async function replayRuns(db: Database, runIds: string[], redo: string[]): Promise<void> {
-  await db.queryAside("select stripe_inbox.replay_runs($1, $2)", [runIds, redo]);
+export async function replayRuns(db: Database, runIds: string[], notRenamed: string[], redo: string[]): Promise<void> {
+  await db.queryAside("select stripe_inbox.replay_runs($1, $2, $3)", [runIds, notRenamed, redo]);
 }

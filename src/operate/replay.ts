@@ -64,6 +64,16 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
   const count = (counts: Map<string, number>, names: string[]): void =>
     new Set(names).forEach((one) => counts.set(one, (counts.get(one) ?? 0) + 1));
 
+  /** The other handlers that the plan warns of. Whatever it does not see is left to the check for renames. */
+  const takersOf = ({ state, otherHandlers, gaveWay }: Candidate): string[] => {
+    if (state !== null && !gaveWay) return [];
+    // Under its own name, it was an `on` handler then.
+    const gone = otherHandlers.filter((one) =>
+      one === name ? handler.trigger !== "event" : !registry.handlers.has(one),
+    );
+    return gaveWay && gone.length === 0 ? ["another handler"] : gone;
+  };
+
   const onceKeys = new Map<string, { spent: number; redone: number }>();
   const unmatched = new Set(replay.redo);
 
@@ -78,15 +88,10 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
     plan.again += again.length;
     plan.unfinished += again.filter(isUnfinished).length;
     plan.running += page.length - first.length - again.length;
-    for (const { state, steps, otherHandlers, gaveWay } of [...first, ...again]) {
-      count(finishedSteps, steps);
-      for (const step of steps) unmatched.delete(step);
-      if (state !== null && !gaveWay) continue;
-      // Under its own name, it was an `on` handler then.
-      const gone = otherHandlers.filter((other) =>
-        other === name ? handler.trigger !== "event" : !registry.handlers.has(other),
-      );
-      count(takenBy, gaveWay && gone.length === 0 ? ["another handler"] : gone);
+    for (const run of [...first, ...again]) {
+      count(finishedSteps, run.steps);
+      for (const step of run.steps) unmatched.delete(step);
+      count(takenBy, takersOf(run));
     }
     for (const { name: key, finished } of again.flatMap((run) => run.onceKeys)) {
       const naming = replay.redo.filter((one) => namesOnceKey(one, key));
@@ -96,14 +101,17 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       if (finished) onceKeys.set(label, { spent: spent + 1, redone: redone + Number(naming.length > 0) });
     }
     if (!act) continue;
-    const runIds = again.flatMap(({ runId }) => runId ?? []);
-    await replayRuns(db, runIds, replay.redo);
-    const firstRuns = first.flatMap(({ eventSeq, run }) =>
-      run ? { seq: eventSeq, runs: [{ ...run, task: { replayed: true } }] } : [],
-    );
-    await queueMissingRuns(db, firstRuns);
-    const followers = handler.trigger === "event" ? [] : [{ handler: name, type: handler.trigger, replayed: true }];
-    for (const { target } of first) if (target) await queueRefresh(services, target, { followers });
+    const isWarnedOf = (run: Candidate): boolean => takersOf(run).length > 0;
+    const idsOf = (runs: Candidate[]): string[] => runs.flatMap(({ runId }) => runId ?? []);
+    await replayRuns(db, idsOf(again), idsOf(again.filter(isWarnedOf)), replay.redo);
+    const events: { seq: string | null; runs: NewRun[] }[] = [];
+    for (const one of first) {
+      const asked = { replayed: true, notRenamed: isWarnedOf(one) };
+      if (one.run) events.push({ seq: one.eventSeq, runs: [{ ...one.run, task: asked }] });
+      if (one.target && handler.trigger !== "event")
+        await queueRefresh(services, one.target, { followers: [{ handler: name, type: handler.trigger, ...asked }] });
+    }
+    await queueMissingRuns(db, events);
   }
   return {
     ...plan,

@@ -46,22 +46,18 @@ export async function makeRunsDue(db: Database, alsoIds: string[]): Promise<numb
 
 /**
  * A paused handler's runs are queued and not started, under any of its names. Workers block those that come later.
- * Resolves to false if no such handler has been seen.
  */
-export async function setPaused(db: Database, handler: string, paused: boolean): Promise<boolean> {
-  const values = [db.livemode, handler, paused];
-  const known = await db.queryAside(
-    `update stripe_inbox._handlers set paused = $3
-     where livemode = $1 and name = any (stripe_inbox.names_of($1, $2, true))
-     returning name`,
-    values,
+export async function setPaused(db: Database, handler: string, paused: boolean): Promise<void> {
+  // Two statements in one transaction, so that the second sees every run that a worker has blocked before the first.
+  await db.execute(
+    db.inline(
+      `update stripe_inbox._handlers set paused = $3
+       where livemode = $1 and name = any (stripe_inbox.names_of($1, $2, true));
+       update stripe_inbox._queue
+       set blocked_by = case when $3 then 'pause' end, due_at = case when $3 then 'infinity' else now() end
+       where livemode = $1 and handler = any (stripe_inbox.names_of($1, $2, true)) and type <> 'chore'
+         and case when $3 then blocked_by is null and token is null else blocked_by = 'pause' end`,
+      [db.livemode, handler, paused],
+    ),
   );
-  await db.queryAside(
-    `update stripe_inbox._queue
-     set blocked_by = case when $3 then 'pause' end, due_at = case when $3 then 'infinity' else now() end
-     where livemode = $1 and handler = any (stripe_inbox.names_of($1, $2, true)) and type <> 'chore'
-       and case when $3 then blocked_by is null and token is null else blocked_by = 'pause' end`,
-    values,
-  );
-  return known.length > 0;
 }

@@ -63,7 +63,7 @@ export function stuckSums(db: Database): Promise<StuckSum[]> {
              as movement,
            amount, currency,
            case when status <> 'waiting' then status else (
-             select case when waits_for = 'user' then 'user' when created_at < now() - interval '1 hour' then 'late' end
+             select case when waits_for = 'user' then 'user' when queued_at < now() - interval '1 hour' then 'late' end
              from stripe_inbox._unfinished where id = run_id) end as why
          from stripe_inbox._unhandled_payments p where livemode = $1) each_handler) movements
      where why is not null group by 1, 2 order by 1, 2`,

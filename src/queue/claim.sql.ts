@@ -100,7 +100,7 @@ begin
       'attempts', coalesce(p.attempts, 0) + 1, 'spent', coalesce(p.attempts - p.attempts_before_retry, 0) + 1,
       'failures', coalesce(p.failures, 0), 'redone', p.redone, 'answers', p.answers, 'keysOf', p.keys_of,
       'waitsFor', p.waits_for, 'waitedMs', 1000 * extract(epoch from now() - p.waiting_since),
-      'stepsAccepted', coalesce(p.answers ? 'steps_changed', false),
+      'question', p.question, 'stepsAccepted', coalesce(p.answers ? 'steps_changed', false),
       'userId', case when p.run_id is not null then (
         select user_id from stripe_inbox._run_users where run_id = c.id) end,
       -- A run with no progress has had no attempt.

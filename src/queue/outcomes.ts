@@ -1,5 +1,5 @@
 import type { ClaimedRun, HeldRun, Outcome, Wait } from "./run.js";
-import { InboxError, RateLimited, type ErrorCode } from "../util/errors.js";
+import { codeOf, InboxError, RateLimited, type ErrorCode } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
 
@@ -41,7 +41,8 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
   if (thrown instanceof InboxError && NOT_RETRIED.has(thrown.code) && run.type !== "chore")
     return { outcome: "failed", state: "dead", error };
   if (!(thrown instanceof Decision)) {
-    return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent) };
+    const cutShort = codeOf(thrown) === "handler_timeout";
+    return { outcome: "failed", state, error, stack: stackOf(thrown), delayMs: retry.delayMs(run.spent), cutShort };
   }
   switch (thrown.kind) {
     case "skip":
@@ -56,7 +57,7 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
     case "wait":
       return { outcome: "waiting", state: "pending", error, delayMs: thrown.delayMs, ...thrown.details };
     case "release":
-      return { outcome: "released", state: "pending", error, delayMs: thrown.delayMs };
+      return { outcome: "released", state: "pending", error, delayMs: thrown.delayMs, cutShort: true };
   }
 }
 
@@ -64,6 +65,7 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
 export function outcomeOfCrash(run: HeldRun, retry: RetryPolicy): Outcome {
   return {
     outcome: "crashed",
+    cutShort: true,
     state: !run.suspect || run.type === "chore" || run.spent < retry.maxAttempts ? "pending" : "dead",
     error: "The process crashed, froze or lost its database during this attempt.",
     delayMs: run.suspect ? retry.delayMs(run.spent) : 0,

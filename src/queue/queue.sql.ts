@@ -77,10 +77,10 @@ begin
   with finished as (
     delete from stripe_inbox._history where id = any (p_runs) returning *
   ), progress as (
-    insert into stripe_inbox._progress (run_id, attempts, last_error, reopened_at)
+    insert into stripe_inbox._progress (run_id, attempts, last_error, queued_at)
     select id, attempts, reason, now() from finished
     on conflict (run_id) do update
-    set attempts = excluded.attempts, last_error = excluded.last_error, reopened_at = now()
+    set attempts = excluded.attempts, last_error = excluded.last_error, queued_at = now()
   )
   insert into stripe_inbox._queue
     (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id, customer_id, task, created_at)
@@ -102,12 +102,16 @@ begin
   return v_ids;
 end $$;
 
--- The same for a person's replay, which no question stops. It forgets the steps and once keys that p_redo names.
-create or replace function stripe_inbox.replay_runs(p_runs bigint[], p_redo text[]) returns void language plpgsql as $$
+-- The same for a person's replay. It forgets the steps and once keys that p_redo names, and that such a key has failed.
+-- The runs in p_not_renamed go on whatever other handlers have done.
+create or replace function stripe_inbox.replay_runs(p_runs bigint[], p_not_renamed bigint[], p_redo text[])
+returns void language plpgsql as $$
 declare
   v_ids bigint[] := stripe_inbox.reopen_runs(p_runs);
 begin
-  update stripe_inbox._queue set task = coalesce(task, '{}') || '{"replayed": true}' where id = any (v_ids);
+  update stripe_inbox._queue set task = coalesce(task, '{}') || '{"replayed": true}'
+    || case when id = any (p_not_renamed) then '{"notRenamed": true}' else '{}' end::jsonb
+  where id = any (v_ids);
   if p_redo = '{}' then return; end if;
   update stripe_inbox._progress set redone = coalesce(redone, '{}') || (
     select jsonb_object_agg(name, coalesce((redone ->> name)::integer, 0) + 1) from unnest(p_redo) as name)
@@ -116,7 +120,10 @@ begin
   where run_id = any (v_ids) and exists (
     select from unnest(p_redo) as asked
     where asked in ('once', o.name) or (asked like '%*' and o.name ^@ left(asked, -1)));
-  delete from stripe_inbox._steps where run_id = any (v_ids) and name = any (p_redo);
+  delete from stripe_inbox._steps s where run_id = any (v_ids) and exists (
+    select from unnest(p_redo) as asked
+    where asked = s.name or (s.error is not null and s.name ^@ 'once:' and (asked in ('once', substr(s.name, 6))
+      or (asked like '%*' and substr(s.name, 6) ^@ left(asked, -1)))));
   insert into stripe_inbox._attempts (run_id, number, started_at, outcome, error)
   select run_id, attempts, now(), 'replayed', 'With --redo ' || array_to_string(p_redo, ' ')
   from stripe_inbox._progress where run_id = any (v_ids);

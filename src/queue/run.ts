@@ -17,7 +17,7 @@ export type BlockedBy =
   | "person"; // It is dead.
 
 /** What a dead run asks. A person's `retry` answers "go on", and `dismiss` answers "do not". */
-export type Question = "renamed" | "steps_changed" | "first_sight";
+export type Question = "renamed" | "steps_changed" | "first_sight" | "error_caught";
 
 /** Who has skipped a run, if its handler has not. */
 export type SkippedBy = "person" | "newer_run" | "other_name";
@@ -87,6 +87,8 @@ export interface ClaimedRun extends HeldRun {
   waitedMs: number | null;
   trace: string | null;
   redone: Record<string, number> | null;
+  /** Left by an earlier attempt that was cut short. */
+  question: Question | null;
   /** The questions that a person has answered with `retry`, and when. */
   answers: Partial<Record<Question, string>> | null;
   /** What its idempotency keys are made from, if it has taken another run's place. */
@@ -131,6 +133,8 @@ export interface Outcome {
   stack?: string;
   wait?: Wait;
   question?: Question;
+  /** The handler did not get to its end, so a question that it has left for this case stays. */
+  cutShort?: boolean;
   skippedBy?: SkippedBy;
   /** Moves the run to this lane. */
   lane?: string;

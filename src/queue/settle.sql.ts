@@ -19,7 +19,8 @@ begin
         o.outcome in ('released', 'deferred') as interrupted
       from json_to_recordset(p_outcomes) as o (
         id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
-        waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb)
+        waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb,
+        cut_short boolean)
       join stripe_inbox._queue q on q.id = o.id and q.token is not distinct from o.token
       left join stripe_inbox._progress p on p.run_id = q.id
       -- The strongest row lock, which waits for a commit that has already passed the fence.
@@ -77,7 +78,7 @@ begin
       -- A crash counts only against a run that was already a suspect.
       attempts_before_retry = attempts_before_retry + (v.outcome = 'crashed' and v.priority <> 3)::integer,
       last_error = case when v.outcome = 'deferred' then last_error else v.error end,
-      question = v.question,
+      question = case when v.cut_short then question else v.question end,
       waits_for = case when v.interrupted then waits_for else v.waits_for end,
       waiting_since = case
         when v.blocked_by = 'schedule' then now() + v.delay_ms * interval '1 millisecond'
@@ -102,23 +103,26 @@ end $$;
 /** As `settle_runs` takes them. */
 export function outcomesJson(ended: Ended[]): string {
   return storableJson(
-    ended.map(({ run, outcome, state, blockedBy, delayMs = 0, error, stack, wait, question, skippedBy, lane }) => ({
-      id: run.id,
-      token: run.token,
-      outcome,
-      state,
-      blocked_by: state === "dead" ? "person" : delayMs > 0 ? (wait?.for ?? blockedBy ?? "retry") : undefined,
-      delay_ms: delayMs,
-      error,
-      stack,
-      waits_for: wait?.for,
-      about: wait?.about,
-      question,
-      skipped_by: skippedBy,
-      user_id: run.userId,
-      names: run.names,
-      lane,
-    })),
+    ended.map(
+      ({ run, outcome, state, blockedBy, delayMs = 0, error, stack, wait, question, skippedBy, lane, cutShort }) => ({
+        id: run.id,
+        token: run.token,
+        outcome,
+        state,
+        blocked_by: state === "dead" ? "person" : delayMs > 0 ? (wait?.for ?? blockedBy ?? "retry") : undefined,
+        delay_ms: delayMs,
+        error,
+        stack,
+        waits_for: wait?.for,
+        about: wait?.about,
+        question,
+        cut_short: cutShort,
+        skipped_by: skippedBy,
+        user_id: run.userId,
+        names: run.names,
+        lane,
+      }),
+    ),
   );
 }
 

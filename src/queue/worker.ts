@@ -200,7 +200,7 @@ export class Worker {
     for (const run of claimed.runs) {
       this.#slots.started(run);
       if (wanted.includes(run.handler)) void this.#attempt(run, claimedAt);
-      else this.#end({ run, outcome: "deferred", state: "pending" });
+      else this.#end({ run, outcome: "deferred", state: "pending", cutShort: true });
     }
     if (waitingForQuiet.length > 0 && !this.#busy() && claimed.dueInMs === null) await this.#letGo(waitingForQuiet);
     return claimed;

@@ -16,8 +16,10 @@ export interface Follower {
   unlessHistory?: boolean;
   /** When it was paid, in Unix seconds, where that is known better than the object tells. */
   paidAt?: number;
-  /** A person has asked for it. It runs even if nothing has changed, or another name of the handler took it. */
+  /** A person has asked for it. It runs even if nothing has changed. */
   replayed?: boolean;
+  /** That person was told that another handler has had it, and said that this is no other name of that one. */
+  notRenamed?: boolean;
 }
 
 /** A payment as an event or a list has shown it, before it has been read. */

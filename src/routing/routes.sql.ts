@@ -54,7 +54,7 @@ begin
       first_seen_at = case when first_seen_at > now() then least(first_seen_at - v_ahead, now()) else first_seen_at end
     where livemode = p_livemode and added_at > now();
     update stripe_inbox._routes set absent_since = now() where livemode = p_livemode and absent_since > now();
-    update stripe_inbox._progress set waiting_since = now(), reopened_at = least(reopened_at, now())
+    update stripe_inbox._progress set waiting_since = now(), queued_at = least(queued_at, now())
     where waiting_since > now() and run_id in (select id from stripe_inbox._queue where livemode = p_livemode);
     update stripe_inbox._queue
     set created_at = case when created_at > now() then created_at - v_ahead else created_at end,

@@ -2,7 +2,7 @@
 export const VIEWS = `
 create or replace view stripe_inbox._unfinished as
 select q.id, q.livemode, q.event_seq, q.type, q.handler, q.topic, q.lane, q.kind, q.account, q.object_id, q.customer_id,
-  q.task, q.created_at as first_created_at, coalesce(p.reopened_at, q.created_at) as created_at,
+  q.task, q.created_at, coalesce(p.queued_at, q.created_at) as queued_at,
   case when q.token is not null then 'running' when q.blocked_by = 'person' then 'dead' else 'pending' end as state,
   q.blocked_by, q.due_at, h.started_at, h.lease_until,
   case when q.blocked_by = 'person' then p.waiting_since end as finished_at,
@@ -18,7 +18,7 @@ left join stripe_inbox._held h on h.lane = q.lane and h.run_id = q.id;
 -- A 0.2.0 process that is still up renews its leases through the last two columns.
 create or replace view stripe_inbox._runs as
 select id, livemode, event_seq, type, handler, topic, lane, kind, account, object_id, customer_id, task,
-  first_created_at as created_at, started_at, finished_at, state, null::text as skipped_by, attempts, last_error,
+  created_at, started_at, finished_at, state, null::text as skipped_by, attempts, last_error,
   blocked_by, case when state = 'pending' then nullif(due_at, 'infinity') end as due_at, waits_for, failures,
   has_failed, token, lease_until
 from stripe_inbox._unfinished

@@ -18,6 +18,10 @@ const WIND_DOWN_MS = 1000;
 /** How often a handler starts again within one attempt, after a transaction's conflict. Then the attempt fails. */
 const RESTARTS = { alone: 8, inAll: 40 };
 
+const CUT_SHORT =
+  "An attempt caught the error of a step, a transaction or user(), went on to another step, and was cut short " +
+  "(error_caught). If that step has done the work, dismiss this run. If not, retry: finished steps are not repeated.";
+
 /** How many attempts of each inbox have succeeded. While others get through, a conflict is likely to pass. */
 const successes = new WeakMap<Services, number>();
 
@@ -43,6 +47,7 @@ export interface Performer {
 
 /** One attempt of a user's handler. It resolves once the handler and all its steps have succeeded. */
 export async function performHandler(services: Services, performer: Performer, attempt: Attempt): Promise<void> {
+  if (attempt.run.question === "error_caught") throw new Decision("ask", CUT_SHORT, 0, { question: "error_caught" });
   for (let restarts = 0, alone = 0; ; restarts++) {
     const before = successes.get(services);
     const mayRestart = restarts < RESTARTS.inAll && alone < RESTARTS.alone;

@@ -106,6 +106,15 @@ export async function finishFailedStep(db: Database, run: HeldRun, step: StepRec
   );
 }
 
+/** If the attempt is cut short from here on, its run asks and does not try again what has failed. */
+export async function noteCaught(db: Database, run: HeldRun): Promise<void> {
+  await db.query(
+    `insert into stripe_inbox._progress (run_id, question) select $1, 'error_caught' from stripe_inbox.hold_run($1, $2)
+     on conflict (run_id) do update set question = excluded.question`,
+    [run.id, run.token],
+  );
+}
+
 /** Like `assertHeld`, and stores the run's user if it has one. */
 export async function keepUser(db: Database, run: HeldRun): Promise<void> {
   await db.query("select stripe_inbox.hold_run($1, $2), stripe_inbox.keep_user($1, $3)", [

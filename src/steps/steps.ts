@@ -10,6 +10,7 @@ import {
   finishFailedStep,
   finishStep,
   keepUser,
+  noteCaught,
   reserveOnce,
   type StepKey,
   type StepRecord,
@@ -209,7 +210,11 @@ export class Steps {
 
   #once<T>(kind: "step" | "transaction", name: StepName, perform: Perform): Promise<T> {
     return this.started.add({ kind, label: `"${textOf(name)}"` }, async () => {
-      const json = await this.#storedResultOr(name, perform);
+      const json = await this.#storedResultOr(name, async (step, redone) => {
+        // This may be in place of a call that has failed, and only this process knows.
+        if (this.started.failures.length > 0) await noteCaught(this.services.db, this.attempt.run);
+        return perform(step, redone);
+      });
       return json === null ? undefined : JSON.parse(json);
     });
   }

@@ -31,7 +31,7 @@ export function placesOfAllVersions(
   );
 }
 
-/** How one of this code's scheduled chores stands, over all its lists and readable accounts. */
+/** How a scheduled chore stands, over all its lists and readable accounts. */
 export interface ChoreState {
   name: string;
   /** The start of the least recent whole pass. Null while a list has had none. */
@@ -46,7 +46,8 @@ export interface ChoreState {
   through: Date | null;
 }
 
-export function choreReports(db: Database, routes: string[]): Promise<ChoreState[]> {
+/** Of the version that has last scheduled any, which need not be the one that asks. */
+export function choreReports(db: Database): Promise<ChoreState[]> {
   return db.queryAside<ChoreState>(
     `select substr(handler, length('stripe-inbox:') + 1) as name,
        case when bool_and(task ? 'checkedAt')
@@ -58,10 +59,10 @@ export function choreReports(db: Database, routes: string[]): Promise<ChoreState
        to_timestamp(coalesce(min((task ->> 'through')::float8) filter (where account is null),
          min((task ->> 'through')::float8))) as through
      from stripe_inbox._unfinished
-     where livemode = $1 and type = 'chore' and handler || ': ' || topic ^@ any ($2)
-       and blocked_by is distinct from 'pause'
+     where livemode = $1 and type = 'chore' and blocked_by is distinct from 'pause' and topic ^@ ('chore ' || coalesce(
+       (select value from stripe_inbox._facts where livemode = $1 and name = 'scheduled set'), ''))
      group by handler order by handler`,
-    [db.livemode, routes],
+    [db.livemode],
   );
 }
 

@@ -1,5 +1,6 @@
 import type { Services } from "../app/services.js";
 import { learnAccounts } from "../copy/accounts.sql.js";
+import { writeFact } from "../db/facts.sql.js";
 import { runOfChore } from "../queue/chores.sql.js";
 import { queueRuns } from "../queue/queue.sql.js";
 import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED } from "../routing/chores.js";
@@ -19,6 +20,7 @@ export async function scheduleChores(services: Services): Promise<void> {
   const chores = [...accounts].flatMap((account) =>
     listsOf(services, account).map(([handler, kind]) => runOfChore({ handler, topic, kind, account })),
   );
+  await writeFact(db, "scheduled set", registry.set.id);
   if ((await queueRuns(db, chores)).length > 0) newRuns.ring();
 }
 

@@ -58,8 +58,8 @@ create table stripe_inbox._progress (
   run_id bigint primary key,
   -- Since when it has waited, or been dead. For a chore: when it last got on, or is next due.
   waiting_since timestamptz,
-  -- When it left the history to run again.
-  reopened_at timestamptz,
+  -- What its lateness counts from, if it has come back from the history or has replaced an older run.
+  queued_at timestamptz,
   attempts integer not null default 0,
   -- These do not count against the retry budget.
   attempts_before_retry integer not null default 0,
@@ -67,7 +67,8 @@ create table stripe_inbox._progress (
   last_error text,
   -- What its last attempt found missing. It stays while the run looks again.
   waits_for text constraint a_wait_is_known check (waits_for in ('user', 'purchase', 'refresh')),
-  question text constraint a_question_is_known check (question in ('renamed', 'steps_changed', 'first_sight')),
+  question text constraint a_question_is_known
+    check (question in ('renamed', 'steps_changed', 'first_sight', 'error_caught')),
   -- By question, when a person answered it with a retry.
   answers jsonb,
   -- How often each step has been redone by a replay, which is part of its idempotency key.
