@@ -1,15 +1,22 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 2. Functions and views: revision 1, digest 182bc879.
+-- Version 3. Functions and views: revision 2, digest 276619f1.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
   livemode boolean NOT NULL,
   account text COLLATE "C" NOT NULL,
   since timestamp with time zone,
-  recovered_through timestamp with time zone,
-  tried_at timestamp with time zone,
-  routes_behind jsonb NOT NULL DEFAULT '{}'::jsonb,
+  revoked_at timestamp with time zone,
   CONSTRAINT _accounts_pkey PRIMARY KEY (livemode, account)
+);
+
+CREATE TABLE stripe_inbox._alerts (
+  livemode boolean NOT NULL,
+  cause text COLLATE "C" NOT NULL,
+  taken_at timestamp with time zone NOT NULL DEFAULT now(),
+  tries integer NOT NULL DEFAULT 1,
+  grew_at timestamp with time zone,
+  CONSTRAINT _alerts_pkey PRIMARY KEY (livemode, cause)
 );
 
 CREATE TABLE stripe_inbox._attempts (
@@ -27,17 +34,6 @@ CREATE TABLE stripe_inbox._bodies (
   event_seq bigint NOT NULL,
   body text NOT NULL,
   CONSTRAINT _bodies_pkey PRIMARY KEY (event_seq)
-);
-
-CREATE TABLE stripe_inbox._chores (
-  livemode boolean NOT NULL,
-  name text COLLATE "C" NOT NULL,
-  token uuid NOT NULL,
-  lease_until timestamp with time zone NOT NULL,
-  ended_at timestamp with time zone,
-  count integer,
-  error text,
-  CONSTRAINT _chores_pkey PRIMARY KEY (livemode, name)
 );
 
 CREATE TABLE stripe_inbox._counts (
@@ -117,6 +113,7 @@ CREATE TABLE stripe_inbox._handler_sets (
   id uuid NOT NULL,
   livemode boolean NOT NULL,
   route_keys text[] NOT NULL,
+  deployed boolean NOT NULL DEFAULT false,
   CONSTRAINT _handler_sets_pkey PRIMARY KEY (id)
 );
 
@@ -126,6 +123,40 @@ CREATE TABLE stripe_inbox._handlers (
   paused boolean NOT NULL DEFAULT false,
   CONSTRAINT _handlers_pkey PRIMARY KEY (livemode, name)
 );
+
+CREATE TABLE stripe_inbox._held (
+  lane bigint NOT NULL,
+  run_id bigint NOT NULL,
+  started_at timestamp with time zone NOT NULL,
+  lease_until timestamp with time zone NOT NULL,
+  CONSTRAINT _held_pkey PRIMARY KEY (lane)
+);
+
+CREATE TABLE stripe_inbox._history (
+  id bigint NOT NULL,
+  event_seq bigint,
+  lane bigint NOT NULL,
+  created_at timestamp with time zone NOT NULL,
+  started_at timestamp with time zone,
+  finished_at timestamp with time zone NOT NULL DEFAULT now(),
+  attempts integer NOT NULL,
+  livemode boolean NOT NULL,
+  type text NOT NULL,
+  state text NOT NULL,
+  skipped_by text,
+  handler text COLLATE "C" NOT NULL,
+  topic text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  account text COLLATE "C",
+  object_id text COLLATE "C",
+  customer_id text COLLATE "C",
+  reason text,
+  task jsonb,
+  CONSTRAINT _history_pkey PRIMARY KEY (id),
+  CONSTRAINT history_has_ended_well CHECK ((((state = 'done'::text) AND (skipped_by IS NULL)) OR ((state = 'skipped'::text) AND COALESCE((skipped_by = ANY (ARRAY['person'::text, 'newer_run'::text, 'other_name'::text])), true))))
+);
+CREATE INDEX history_by_event ON stripe_inbox._history USING btree (event_seq);
+CREATE INDEX history_by_object ON stripe_inbox._history USING btree (object_id) WHERE (type <> 'event'::text);
 
 CREATE TABLE stripe_inbox._links (
   id text COLLATE "C" NOT NULL,
@@ -151,7 +182,6 @@ CREATE TABLE stripe_inbox._migrations (
   applied_at timestamp with time zone NOT NULL DEFAULT now(),
   breaking boolean NOT NULL DEFAULT true,
   revision integer NOT NULL DEFAULT 0,
-  slow_part_left boolean NOT NULL DEFAULT false,
   CONSTRAINT _migrations_pkey PRIMARY KEY (version)
 );
 
@@ -216,6 +246,7 @@ CREATE TABLE stripe_inbox._payments (
   state text,
   reason text,
   user_id text COLLATE "C",
+  skipped_by text,
   CONSTRAINT _payments_pkey PRIMARY KEY (id, kind, livemode, account, handler)
 );
 CREATE INDEX payments_by_customer ON stripe_inbox._payments USING btree (customer_id) WHERE (customer_id IS NOT NULL);
@@ -224,6 +255,68 @@ CREATE INDEX payments_by_run ON stripe_inbox._payments USING btree (run_id) WHER
 CREATE INDEX payments_by_time ON stripe_inbox._payments USING btree (livemode, paid_at);
 CREATE INDEX payments_by_user ON stripe_inbox._payments USING btree (user_id) WHERE (user_id IS NOT NULL);
 CREATE INDEX payments_missing ON stripe_inbox._payments USING btree (livemode) WHERE (state = 'missing'::text);
+
+CREATE TABLE stripe_inbox._progress (
+  run_id bigint NOT NULL,
+  waiting_since timestamp with time zone,
+  queued_at timestamp with time zone,
+  attempts integer NOT NULL DEFAULT 0,
+  attempts_before_retry integer NOT NULL DEFAULT 0,
+  failures integer NOT NULL DEFAULT 0,
+  last_error text,
+  waits_for text,
+  question text,
+  answers jsonb,
+  redone jsonb,
+  keys_of text[],
+  CONSTRAINT _progress_pkey PRIMARY KEY (run_id),
+  CONSTRAINT a_question_is_known CHECK ((question = ANY (ARRAY['renamed'::text, 'steps_changed'::text, 'first_sight'::text, 'error_caught'::text]))),
+  CONSTRAINT a_wait_is_known CHECK ((waits_for = ANY (ARRAY['user'::text, 'purchase'::text, 'refresh'::text])))
+);
+
+CREATE TABLE stripe_inbox._queue (
+  id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+  event_seq bigint,
+  lane bigint NOT NULL,
+  created_at timestamp with time zone NOT NULL DEFAULT now(),
+  due_at timestamp with time zone NOT NULL DEFAULT now(),
+  token uuid,
+  merge_key uuid,
+  priority smallint NOT NULL DEFAULT 0,
+  livemode boolean NOT NULL,
+  type text NOT NULL,
+  blocked_by text,
+  handler text COLLATE "C" NOT NULL,
+  topic text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  account text COLLATE "C",
+  object_id text COLLATE "C",
+  customer_id text COLLATE "C",
+  task jsonb,
+  CONSTRAINT _queue_pkey PRIMARY KEY (id),
+  CONSTRAINT a_block_fits_the_type CHECK (
+CASE blocked_by
+    WHEN 'purchase'::text THEN (type = 'payment'::text)
+    WHEN 'page'::text THEN (type = 'refresh'::text)
+    WHEN 'schedule'::text THEN (type = 'chore'::text)
+    WHEN 'person'::text THEN (type <> 'chore'::text)
+    ELSE (blocked_by = ANY (ARRAY['retry'::text, 'later'::text, 'user'::text, 'refresh'::text, 'pause'::text, 'budget'::text]))
+END),
+  CONSTRAINT a_run_fits_its_type CHECK (
+CASE type
+    WHEN 'event'::text THEN ((kind = ''::text) AND (event_seq IS NOT NULL))
+    WHEN 'chore'::text THEN ((kind <> ''::text) AND (merge_key IS NOT NULL))
+    ELSE ((type = ANY (ARRAY['refresh'::text, 'change'::text, 'payment'::text])) AND (kind <> ''::text) AND (object_id IS NOT NULL))
+END),
+  CONSTRAINT a_running_run_is_not_blocked CHECK (((token IS NULL) OR (blocked_by IS NULL))),
+  CONSTRAINT other_blocks_end_by_themselves CHECK (((due_at = 'infinity'::timestamp with time zone) = ((blocked_by = ANY (ARRAY['pause'::text, 'person'::text])) IS TRUE)))
+);
+CREATE UNIQUE INDEX equal_runs_merge ON stripe_inbox._queue USING btree (merge_key, livemode) WHERE (merge_key IS NOT NULL);
+CREATE INDEX queue_blocked ON stripe_inbox._queue USING btree (livemode, due_at) WHERE (blocked_by IS NOT NULL);
+CREATE INDEX queue_by_event ON stripe_inbox._queue USING btree (event_seq);
+CREATE INDEX queue_by_handler ON stripe_inbox._queue USING btree (livemode, handler, kind, priority, lane) WHERE (blocked_by IS NULL);
+CREATE INDEX queue_by_lane ON stripe_inbox._queue USING btree (lane, id) WHERE (blocked_by IS NULL);
+CREATE INDEX queue_by_object ON stripe_inbox._queue USING btree (object_id) WHERE (type <> 'event'::text);
 
 CREATE TABLE stripe_inbox._read_turns (
   livemode boolean NOT NULL,
@@ -242,12 +335,22 @@ CREATE TABLE stripe_inbox._refusals (
   CONSTRAINT _refusals_pkey PRIMARY KEY (livemode)
 );
 
+CREATE TABLE stripe_inbox._renames (
+  livemode boolean NOT NULL,
+  handler text COLLATE "C" NOT NULL,
+  former text COLLATE "C" NOT NULL,
+  together_at timestamp with time zone,
+  CONSTRAINT _renames_pkey PRIMARY KEY (livemode, handler, former)
+);
+
 CREATE TABLE stripe_inbox._routes (
   livemode boolean NOT NULL,
   handler text COLLATE "C" NOT NULL,
   topic text COLLATE "C" NOT NULL,
   first_seen_at timestamp with time zone NOT NULL DEFAULT now(),
   absent_since timestamp with time zone,
+  added_at timestamp with time zone NOT NULL,
+  unsure_since timestamp with time zone,
   CONSTRAINT _routes_pkey PRIMARY KEY (livemode, handler, topic)
 );
 
@@ -265,59 +368,13 @@ CREATE TABLE stripe_inbox._run_users (
 );
 CREATE INDEX runs_by_user ON stripe_inbox._run_users USING btree (user_id);
 
-CREATE TABLE stripe_inbox._runs (
-  id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
-  event_seq bigint,
-  lane bigint NOT NULL,
-  created_at timestamp with time zone NOT NULL DEFAULT now(),
-  due_at timestamp with time zone NOT NULL DEFAULT now(),
-  started_at timestamp with time zone,
-  lease_until timestamp with time zone,
-  finished_at timestamp with time zone,
-  alert_due_at timestamp with time zone,
-  token uuid,
-  merge_key uuid,
-  attempts integer NOT NULL DEFAULT 0,
-  attempts_before_retry integer NOT NULL DEFAULT 0,
-  failures integer NOT NULL DEFAULT 0,
-  livemode boolean NOT NULL,
-  ready boolean NOT NULL DEFAULT true,
-  state text NOT NULL DEFAULT 'pending'::text,
-  handler text COLLATE "C" NOT NULL,
-  account text COLLATE "C",
-  object_id text COLLATE "C",
-  customer_id text COLLATE "C",
-  last_error text,
-  task jsonb,
-  redone jsonb,
-  handler_set uuid,
-  rename_checked boolean NOT NULL DEFAULT false,
-  taken_by text,
-  steps_accepted_at timestamp with time zone,
-  waits_for text,
-  waiting_since timestamp with time zone,
-  priority smallint NOT NULL DEFAULT 0,
-  CONSTRAINT _runs_pkey PRIMARY KEY (id),
-  CONSTRAINT only_ended_runs_have_an_end CHECK (((state = ANY (ARRAY['pending'::text, 'running'::text])) = (finished_at IS NULL))),
-  CONSTRAINT only_pending_runs_are_ready CHECK (((state = 'pending'::text) OR (NOT ready))),
-  CONSTRAINT only_running_runs_are_held CHECK (((state = 'running'::text) = (token IS NOT NULL))),
-  CONSTRAINT state_is_known CHECK ((state = ANY (ARRAY['pending'::text, 'running'::text, 'done'::text, 'skipped'::text, 'dead'::text])))
-);
-CREATE UNIQUE INDEX equal_refreshes_merge ON stripe_inbox._runs USING btree (merge_key, livemode) WHERE (merge_key IS NOT NULL);
-CREATE UNIQUE INDEX one_run_holds_a_lane ON stripe_inbox._runs USING btree (lane) WHERE (state = 'running'::text);
-CREATE INDEX runs_by_event ON stripe_inbox._runs USING btree (event_seq);
-CREATE INDEX runs_by_object ON stripe_inbox._runs USING btree (object_id) WHERE (task IS NOT NULL);
-CREATE INDEX runs_by_queue ON stripe_inbox._runs USING btree (livemode, handler, COALESCE((task ->> 'kind'::text), ''::text) COLLATE "C", priority, lane) WHERE ready;
-CREATE INDEX runs_dead ON stripe_inbox._runs USING btree (livemode, alert_due_at) WHERE (state = 'dead'::text);
-CREATE INDEX runs_ready ON stripe_inbox._runs USING btree (livemode, lane, id) WHERE ready;
-CREATE INDEX runs_waiting ON stripe_inbox._runs USING btree (livemode, due_at) WHERE ((state = 'pending'::text) AND (NOT ready));
-
 CREATE TABLE stripe_inbox._steps (
   run_id bigint NOT NULL,
   finished_at timestamp with time zone NOT NULL DEFAULT now(),
   name text COLLATE "C" NOT NULL,
   result text,
   code text,
+  error text,
   CONSTRAINT _steps_pkey PRIMARY KEY (run_id, name)
 );
 
@@ -328,23 +385,197 @@ CREATE TABLE stripe_inbox._waits (
 );
 CREATE INDEX waits_by_run ON stripe_inbox._waits USING btree (run_id);
 
-CREATE VIEW stripe_inbox.attempts AS
- SELECT _attempts.run_id,
-    _attempts.number,
-    _attempts.outcome,
-    _attempts.error,
-    _attempts.started_at,
-    _attempts.finished_at
-   FROM stripe_inbox._attempts
+CREATE VIEW stripe_inbox._runs AS
+ SELECT _unfinished.id,
+    _unfinished.livemode,
+    _unfinished.event_seq,
+    _unfinished.type,
+    _unfinished.handler,
+    _unfinished.topic,
+    _unfinished.lane,
+    _unfinished.kind,
+    _unfinished.account,
+    _unfinished.object_id,
+    _unfinished.customer_id,
+    _unfinished.task,
+    _unfinished.created_at,
+    _unfinished.started_at,
+    _unfinished.finished_at,
+    _unfinished.state,
+    NULL::text AS skipped_by,
+    _unfinished.attempts,
+    _unfinished.last_error,
+    _unfinished.blocked_by,
+        CASE
+            WHEN _unfinished.state = 'pending'::text THEN NULLIF(_unfinished.due_at, 'infinity'::timestamp with time zone)
+            ELSE NULL::timestamp with time zone
+        END AS due_at,
+    _unfinished.waits_for,
+    _unfinished.failures,
+    _unfinished.has_failed,
+    _unfinished.token,
+    _unfinished.lease_until
+   FROM stripe_inbox._unfinished
 UNION ALL
- SELECT _runs.id AS run_id,
-    _runs.attempts AS number,
+ SELECT _history.id,
+    _history.livemode,
+    _history.event_seq,
+    _history.type,
+    _history.handler,
+    _history.topic,
+    _history.lane,
+    _history.kind,
+    _history.account,
+    _history.object_id,
+    _history.customer_id,
+    _history.task,
+    _history.created_at,
+    _history.started_at,
+    _history.finished_at,
+    _history.state,
+    _history.skipped_by,
+    _history.attempts,
+    _history.reason AS last_error,
+    NULL::text AS blocked_by,
+    NULL::timestamp with time zone AS due_at,
+    NULL::text AS waits_for,
+    0 AS failures,
+    false AS has_failed,
+    NULL::uuid AS token,
+    NULL::timestamp with time zone AS lease_until
+   FROM stripe_inbox._history;
+
+CREATE VIEW stripe_inbox._shown_payments AS
+ SELECT DISTINCT ON (r.object_id, r.kind, r.livemode, r.account, follower.handler) r.kind,
+    r.object_id AS id,
+    r.livemode,
+    r.account,
+    r.customer_id,
+    follower.handler COLLATE "C" AS handler,
+    r.id AS run_id,
+    r.state,
+    r.last_error,
+    shows.amount,
+    shows.currency,
+    to_timestamp(shows."paidAt") AS paid_at
+   FROM stripe_inbox._unfinished r,
+    LATERAL jsonb_to_record(r.task -> 'shows'::text) shows(amount bigint, currency text, "paidAt" double precision),
+    LATERAL jsonb_to_recordset(r.task -> 'followers'::text) follower(handler text, type text, "unlessHistory" boolean)
+  WHERE r.type = 'refresh'::text AND r.task ? 'shows'::text AND follower.type = 'payment'::text AND NOT (EXISTS ( SELECT
+           FROM stripe_inbox._once
+          WHERE _once.key = ANY (((ARRAY( SELECT stripe_inbox.payment_key(r.livemode, name.name, r.kind, r.object_id) AS payment_key
+                   FROM stripe_inbox._renames renames,
+                    LATERAL unnest(ARRAY[renames.handler, renames.former]) name(name)
+                  WHERE renames.livemode = r.livemode AND (follower.handler = renames.handler OR follower.handler = renames.former))) || stripe_inbox.payment_key(r.livemode, follower.handler, r.kind, r.object_id))))) AND (follower."unlessHistory" IS NOT TRUE OR NOT (EXISTS ( SELECT
+           FROM stripe_inbox._routes route
+          WHERE route.livemode = r.livemode AND route.handler = follower.handler AND route.topic = (((
+                CASE
+                    WHEN r.account IS NULL THEN ''::text
+                    WHEN r.account ~~ '%/%'::text THEN 'nested '::text
+                    ELSE 'account '::text
+                END || 'payment '::text) || r.kind) || ';'::text) AND shows."paidAt" < floor(EXTRACT(epoch FROM COALESCE(route.unsure_since, route.first_seen_at)))::double precision)))
+  ORDER BY r.object_id, r.kind, r.livemode, r.account, follower.handler, (r.state <> 'dead'::text);
+
+CREATE VIEW stripe_inbox._unfinished AS
+ SELECT q.id,
+    q.livemode,
+    q.event_seq,
+    q.type,
+    q.handler,
+    q.topic,
+    q.lane,
+    q.kind,
+    q.account,
+    q.object_id,
+    q.customer_id,
+    q.task,
+    q.created_at,
+    COALESCE(p.queued_at, q.created_at) AS queued_at,
+        CASE
+            WHEN q.token IS NOT NULL THEN 'running'::text
+            WHEN q.blocked_by = 'person'::text THEN 'dead'::text
+            ELSE 'pending'::text
+        END AS state,
+    q.blocked_by,
+    q.due_at,
+    h.started_at,
+    h.lease_until,
+        CASE
+            WHEN q.blocked_by = 'person'::text THEN p.waiting_since
+            ELSE NULL::timestamp with time zone
+        END AS finished_at,
+    COALESCE(p.attempts, 0) + (q.token IS NOT NULL)::integer AS attempts,
+    COALESCE(p.failures, 0) AS failures,
+    COALESCE(p.failures > 0 OR p.attempts_before_retry > 0 AND p.last_error IS NOT NULL AND p.waits_for IS NULL, false) AS has_failed,
+    p.last_error,
+        CASE
+            WHEN q.token IS NULL THEN p.waits_for
+            ELSE NULL::text
+        END AS waits_for,
+    p.waiting_since,
+    p.question,
+    q.token
+   FROM stripe_inbox._queue q
+     LEFT JOIN stripe_inbox._progress p ON p.run_id = q.id
+     LEFT JOIN stripe_inbox._held h ON h.lane = q.lane AND h.run_id = q.id;
+
+CREATE VIEW stripe_inbox._unhandled_payments AS
+ SELECT payments.kind,
+    payments.id,
+    payments.livemode,
+    payments.account,
+    payments.customer_id,
+    payments.user_id,
+    payments.amount,
+    payments.currency,
+    payments.paid_at,
+    payments.handler,
+    payments.run_id,
+    payments.status,
+    payments.reason
+   FROM stripe_inbox.payments
+  WHERE payments.run_id = ANY ((ARRAY( SELECT _queue.id
+           FROM stripe_inbox._queue
+          WHERE _queue.type = 'payment'::text OR _queue.type = 'refresh'::text AND _queue.task ? 'shows'::text)))
+UNION ALL
+ SELECT payments.kind,
+    payments.id,
+    payments.livemode,
+    payments.account,
+    payments.customer_id,
+    payments.user_id,
+    payments.amount,
+    payments.currency,
+    payments.paid_at,
+    payments.handler,
+    payments.run_id,
+    payments.status,
+    payments.reason
+   FROM stripe_inbox.payments
+  WHERE payments.status = 'missing'::text AND (payments.id = ANY ((ARRAY( SELECT _payments.id
+           FROM stripe_inbox._payments
+          WHERE _payments.state = 'missing'::text))));
+
+CREATE VIEW stripe_inbox.attempts AS
+ SELECT a.run_id,
+    a.number,
+    a.outcome,
+    a.error,
+    a.started_at,
+    a.finished_at
+   FROM stripe_inbox._attempts a
+  WHERE NOT (EXISTS ( SELECT
+           FROM stripe_inbox._runs
+          WHERE _runs.id = a.run_id AND _runs.type = 'chore'::text))
+UNION ALL
+ SELECT _unfinished.id AS run_id,
+    _unfinished.attempts AS number,
     'running'::text AS outcome,
     NULL::text AS error,
-    _runs.started_at,
+    _unfinished.started_at,
     NULL::timestamp with time zone AS finished_at
-   FROM stripe_inbox._runs
-  WHERE _runs.state = 'running'::text;
+   FROM stripe_inbox._unfinished
+  WHERE _unfinished.state = 'running'::text AND _unfinished.type <> 'chore'::text;
 
 CREATE VIEW stripe_inbox.events AS
  SELECT e.id,
@@ -377,27 +608,59 @@ CREATE VIEW stripe_inbox.objects AS
    FROM stripe_inbox._objects;
 
 CREATE VIEW stripe_inbox.payments AS
- SELECT p.kind,
-    p.id,
-    p.livemode,
-    NULLIF(p.account, ''::text) AS account,
-    p.customer_id,
-    COALESCE(u.user_id, p.user_id) AS user_id,
-    p.amount,
-    p.currency,
-    p.paid_at,
-    p.handler,
-    p.run_id,
-        CASE COALESCE(r.state, p.state)
+ SELECT kind,
+    id,
+    livemode,
+    account,
+    customer_id,
+    user_id,
+    amount,
+    currency,
+    paid_at,
+    handler,
+    run_id,
+        CASE state
             WHEN 'done'::text THEN 'handled'::text
             WHEN 'pending'::text THEN 'waiting'::text
             WHEN 'running'::text THEN 'waiting'::text
-            ELSE COALESCE(r.state, p.state)
+            ELSE state
         END AS status,
-    COALESCE(r.last_error, p.reason) AS reason
-   FROM stripe_inbox._payments p
-     LEFT JOIN stripe_inbox._runs r ON r.id = p.run_id
-     LEFT JOIN stripe_inbox._run_users u ON u.run_id = p.run_id;
+    reason
+   FROM ( SELECT p.kind,
+            p.id,
+            p.livemode,
+            NULLIF(p.account, ''::text) AS account,
+            p.customer_id,
+            COALESCE(u.user_id, p.user_id) AS user_id,
+            p.amount,
+            p.currency,
+            p.paid_at,
+            p.handler,
+            p.run_id,
+            COALESCE(waiting.state, finished.state, p.state) AS state,
+            COALESCE(waiting.last_error, finished.reason, p.reason) AS reason
+           FROM stripe_inbox._payments p
+             LEFT JOIN stripe_inbox._unfinished waiting ON waiting.id = p.run_id
+             LEFT JOIN stripe_inbox._history finished ON finished.id = p.run_id
+             LEFT JOIN stripe_inbox._run_users u ON u.run_id = p.run_id
+        UNION ALL
+         SELECT shown.kind,
+            shown.id,
+            shown.livemode,
+            shown.account,
+            shown.customer_id,
+            NULL::text,
+            shown.amount,
+            shown.currency,
+            shown.paid_at,
+            shown.handler,
+            shown.run_id,
+            shown.state,
+            shown.last_error
+           FROM stripe_inbox._shown_payments shown
+          WHERE NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._payments p
+                  WHERE p.id = shown.id AND p.kind = shown.kind AND p.livemode = shown.livemode AND p.handler = shown.handler))) rows;
 
 CREATE VIEW stripe_inbox.runs AS
  SELECT r.id,
@@ -410,20 +673,17 @@ CREATE VIEW stripe_inbox.runs AS
     r.attempts,
     r.last_error,
     r.created_at,
-        CASE
-            WHEN r.state = 'pending'::text THEN NULLIF(r.due_at, 'infinity'::timestamp with time zone)
-            ELSE NULL::timestamp with time zone
-        END AS due_at,
+    r.due_at,
     r.finished_at,
     ( SELECT _run_users.user_id
            FROM stripe_inbox._run_users
           WHERE _run_users.run_id = r.id) AS user_id,
-        CASE
-            WHEN r.state = 'pending'::text THEN r.waits_for
-            ELSE NULL::text
-        END AS waits_for
+    r.waits_for,
+    r.type,
+    r.blocked_by
    FROM stripe_inbox._runs r
-     LEFT JOIN stripe_inbox._events e ON e.seq = r.event_seq;
+     LEFT JOIN stripe_inbox._events e ON e.seq = r.event_seq
+  WHERE r.type <> 'chore'::text;
 
 CREATE VIEW stripe_inbox.subscriptions AS
  SELECT objects.id,
@@ -447,6 +707,39 @@ CREATE VIEW stripe_inbox.subscriptions AS
            FROM jsonb_path_query(objects.data, '$."items"."data"[*]'::jsonpath) item(item)) items
   WHERE objects.kind = 'subscription'::text AND NOT objects.deleted;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.add_routes(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_alive timestamp with time zone)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v record;
+begin
+  insert into "stripe_inbox"._handler_sets (id, livemode, route_keys, deployed) values (p_set, p_livemode, p_keys, true)
+  on conflict (id) do update set deployed = true;
+  insert into "stripe_inbox"._handlers (livemode, name)
+  select distinct p_livemode, handler from json_to_recordset(p_routes) as (handler text) on conflict do nothing;
+  perform "stripe_inbox".register_renames(p_livemode, p_routes);
+
+  for v in
+    select * from json_to_recordset(p_routes)
+      as (handler text, topic text, formerly text[], alike text[], "keptSince" timestamptz)
+  loop
+    -- A handler that has become narrower has had its new route for as long as the wider one. For any other, a restore
+    -- may have wiped out its first sight, and all that it did after the last sign of life.
+    insert into "stripe_inbox"._routes (livemode, handler, topic, first_seen_at, added_at, unsure_since)
+    select p_livemode, v.handler, v.topic, coalesce(min(first_seen_at), now()), coalesce(min(added_at), now()),
+      case when count(*) = 0 then p_alive end
+    from "stripe_inbox"._routes
+    where livemode = p_livemode and handler = v.handler and v.topic ^@ topic
+      and "stripe_inbox".is_remembered(absent_since)
+    on conflict do nothing;
+
+    update "stripe_inbox"._routes set first_seen_at = first_seen, unsure_since = unsure
+    from "stripe_inbox".inherited_start(p_livemode, v.handler, v.formerly, v.topic, v.alike, v."keptSince")
+    where livemode = p_livemode and handler = v.handler and topic = v.topic and first_seen < first_seen_at;
+  end loop;
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.admit_credentials(p_livemode boolean, p_digests text[], p_account text)
  RETURNS text
  LANGUAGE plpgsql
@@ -457,89 +750,47 @@ begin
   perform pg_advisory_xact_lock(hashtextextended('credentials "stripe_inbox"', p_livemode::integer));
   select min(account) into v_owner from "stripe_inbox"._credentials where livemode = p_livemode and account <> '';
   if v_owner is not null and p_account is distinct from '' and not exists (
-    select from "stripe_inbox"._credentials where livemode = p_livemode and (digest = any (p_digests) or account = p_account)
+    select from "stripe_inbox"._credentials
+    where livemode = p_livemode and (digest = any (p_digests) or account = p_account)
   ) then return v_owner; end if;
 
-  insert into "stripe_inbox"._credentials as c (livemode, digest, account) select distinct p_livemode, unnest(p_digests), p_account
+  insert into "stripe_inbox"._credentials as c (livemode, digest, account)
+  select distinct p_livemode, unnest(p_digests), p_account
   on conflict (livemode, digest) do update set account = coalesce(c.account, excluded.account);
   return null;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.are_apart(p_one text, p_other text)
- RETURNS boolean
- LANGUAGE sql
- STABLE
-AS $function$
-  select coalesce(bool_and(strpos(known.text, pair.invoice) = 0), false)
-  from (values (p_one, p_other), (p_other, p_one)) as pair (session, invoice), lateral (
-    select data::text as text from "stripe_inbox"._objects where id = pair.session and kind = 'checkout.session' and data ->> 'status' = 'complete'
-    union all
-    select body from "stripe_inbox"._events join "stripe_inbox"._bodies on event_seq = seq
-    where object_id = pair.session and type ^@ 'checkout.session.') known
-  where pair.invoice ^@ 'in_'
-$function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_run bigint, p_about text[])
+CREATE OR REPLACE FUNCTION stripe_inbox.answer_first_sight(p_livemode boolean, p_handler text, p_topic text, p_since timestamp with time zone)
  RETURNS void
  LANGUAGE plpgsql
 AS $function$
 declare
-  v_run "stripe_inbox"._runs;
+  v_runs bigint[] := array(
+    select id from "stripe_inbox"._queue left join "stripe_inbox"._progress on run_id = id
+    where livemode = p_livemode and handler = any ("stripe_inbox".names_of(p_livemode, p_handler)) and topic = p_topic
+      and task ? 'unsure' and not coalesce(answers ? 'first_sight', false));
 begin
-  select * into v_run from "stripe_inbox"._runs where id = p_run;
-  insert into "stripe_inbox"._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
-  if exists (select from "stripe_inbox"._events where customer_id = any (p_about) and received_at > v_run.started_at)
-    or exists (select from "stripe_inbox"._runs where task is not null and object_id = any (p_about) and finished_at > v_run.started_at)
-  then
-    update "stripe_inbox"._runs set ready = true, due_at = now() where id = p_run;
-  end if;
+  perform "stripe_inbox".skip_runs(array(
+    select id from "stripe_inbox"._queue
+    where id = any (v_runs) and (task -> 'paidAt')::float8 < floor(extract(epoch from p_since))),
+    null, 'It was paid before the start that the option "since" states.');
+  update "stripe_inbox"._queue set task = task - 'unsure' where id = any (v_runs);
+  perform "stripe_inbox".reopen_runs(array(
+    select id from "stripe_inbox"._unfinished where id = any (v_runs) and question = 'first_sight'));
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.check_rename(p_run bigint, p_token uuid, p_set uuid, p_payment jsonb)
- RETURNS text
+CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_run bigint, p_about text[], p_since timestamp with time zone)
+ RETURNS void
  LANGUAGE plpgsql
- SET plan_cache_mode TO 'force_generic_plan'
- SET jit TO 'off'
- SET enable_seqscan TO 'off'
 AS $function$
-declare
-  v_run "stripe_inbox"._runs;
-  v_key text;
-  v_related bigint[];
-  v_other text;
 begin
-  perform "stripe_inbox".hold_run(p_run, p_token);
-  select * into v_run from "stripe_inbox"._runs where id = p_run;
-  select (r.handler || ': ' || case
-    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
-    when r.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
-    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
-    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
-    else 'change ' || (r.task ->> 'kind') end || ';') into v_key from "stripe_inbox"._runs r where id = p_run;
-  v_related := "stripe_inbox".related_runs(v_run, p_payment);
-  v_related := array(select id from "stripe_inbox"._runs
-    where id = any (v_related) and handler_set is distinct from v_run.handler_set);
-  -- Two such runs can be in different lanes, so their checks take turns.
-  if v_related <> '{}' then perform pg_advisory_xact_lock(hashtextextended('rename "stripe_inbox"', v_run.livemode::integer)); end if;
-
-  select other.handler into v_other from "stripe_inbox"._runs other
-  where other.id = any (v_related) and other.livemode = v_run.livemode and not coalesce(other.task ? 'follows', false)
-    and other.taken_by is null and (other.id < p_run or other.rename_checked)
-    and not exists (select from "stripe_inbox"._handler_sets where id = coalesce(v_run.handler_set, p_set) and (other.handler || ': ' || case
-    when other.account is null or other.task ? 'follows' then '' when other.account like '%/%' then 'nested ' else 'account ' end || case
-    when other.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = other.event_seq)
-    when other.task ? 'follows' then 'refresh ' || (other.task ->> 'kind')
-    when other.task ->> 'version' is null then 'payment ' || (other.task ->> 'kind')
-    else 'change ' || (other.task ->> 'kind') end || ';') ^@ any (route_keys))
-    and not exists (select from "stripe_inbox"._handler_sets where id = other.handler_set and v_key ^@ any (route_keys))
-    and not "stripe_inbox".left_unpaid(other, v_run)
-  order by other.id limit 1;
-  v_other := coalesce(v_other, "stripe_inbox".took_before_pruning(v_run, v_key, p_payment));
-
-  update "stripe_inbox"._runs set taken_by = v_other, rename_checked = v_other is null where id = p_run;
-  return v_other;
+  insert into "stripe_inbox"._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
+  if exists (select from "stripe_inbox"._events where customer_id = any (p_about) and received_at > p_since)
+    or exists (
+      select from "stripe_inbox"._history where type <> 'event' and object_id = any (p_about) and finished_at > p_since)
+  then
+    update "stripe_inbox"._queue set blocked_by = null, due_at = now() where id = p_run;
+  end if;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.choose_runs(p_livemode boolean, p_pool jsonb, p_handlers text[], p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_only bigint[])
@@ -556,28 +807,41 @@ declare
   v_queues text[];
   v_priorities integer[] := array_fill(2, array[cardinality(v_lanes)]);
 begin
+  -- Chores are few, and go by how long each has been due. So a worker that starts anew every day reaches them all.
+  if p_pool -> 'oldestFirst' = 'true' then
+    return query
+    select id, null::text, 0, 0 from (
+      select id, lane from "stripe_inbox"._queue q
+      where blocked_by is null and livemode = p_livemode and handler = any (p_handlers) and p_only is null
+        and handler || ': ' || topic ^@ any (p_routes)
+        and (select true from "stripe_inbox"._held h where h.lane = q.lane) is null
+      order by due_at, id offset 0) due
+    where pg_try_advisory_xact_lock(lane) limit v_free;
+    return;
+  end if;
+
   -- From the end, because the front of a queue is where finished runs lie until a vacuum.
   for v_queue in
     with recursive queue as (
-      (
-        select r.handler, coalesce(r.task ->> 'kind', '') collate "C" as kind, r.priority from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and p_only is null
-        order by 1 desc, 2 desc, 3 desc limit 1)
+      (select handler, kind, priority from "stripe_inbox"._queue
+       where blocked_by is null and livemode = p_livemode and p_only is null
+       order by 1 desc, 2 desc, 3 desc limit 1)
       union all
       select next.* from queue, lateral (
-        select r.handler, coalesce(r.task ->> 'kind', '') collate "C" as kind, r.priority from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and (r.handler, coalesce(r.task ->> 'kind', '') collate "C", r.priority) < (queue.handler, queue.kind, queue.priority)
+        select q.handler, q.kind, q.priority from "stripe_inbox"._queue q
+        where q.blocked_by is null and q.livemode = p_livemode
+          and (q.handler, q.kind, q.priority) < (queue.handler, queue.kind, queue.priority)
         order by 1 desc, 2 desc, 3 desc limit 1) next
     )
     select *, concat_ws(' ', handler, kind, priority) as name from queue
     where handler = any (p_handlers) and (p_suspects or priority <> 3)
   loop
     v_cursor := coalesce(p_cursors[array_position(p_turns, v_queue.name)], 0);
-    v_found := "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority, p_routes, p_suspects,
-      v_cursor, 9223372036854775807, v_free);
+    v_found := "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
+      p_routes, p_suspects, v_cursor, 9223372036854775807, v_free);
     if cardinality(v_found) < v_free then
-      v_found := v_found || "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority, p_routes, p_suspects,
-        -9223372036854775807, v_cursor, v_free - cardinality(v_found));
+      v_found := v_found || "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
+        p_routes, p_suspects, -9223372036854775807, v_cursor, v_free - cardinality(v_found));
     end if;
     v_lanes := v_lanes || v_found;
     v_queues := v_queues || array_fill(v_queue.name, array[cardinality(v_found)]);
@@ -588,34 +852,34 @@ begin
   -- A statement of its own, because only a snapshot taken after the lock shows every claim made before it.
   return query
   with locked as (
-    select distinct on (lane) lane, queue, priority, row_number() over (partition by queue order by n)::integer as place,
+    select distinct on (lane) lane, queue, priority, row_number() over (partition by queue order by n)::integer place,
       coalesce(array_position(p_turns, queue), 0) as turn
     from unnest(v_lanes, v_queues, v_priorities) with ordinality as one (lane, queue, priority, n)
     order by lane, priority desc
   ), heads as (
     select locked.*, oldest.*, row_number() over (partition by oldest.suspect order by oldest.id) as nth_suspect
     from locked, lateral (
-      select r.id, r.handler, r.priority = 3 as suspect from "stripe_inbox"._runs r
-      where r.ready and r.livemode = p_livemode and r.lane = locked.lane and r.handler || '' = any (p_handlers) and (r.handler || ': ' || case
-    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
-    when r.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
-    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
-    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
-    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
-        and (locked.priority <> 3 or r.priority = 3)
-      order by r.id limit 1) oldest
-    where (select true from "stripe_inbox"._runs other where other.lane = locked.lane and other.state = 'running') is null
+      select q.id, q.handler, q.priority = 3 as suspect from "stripe_inbox"._queue q
+      where q.blocked_by is null and q.lane = locked.lane and (q.livemode = p_livemode) is true
+        and q.handler || '' = any (p_handlers) and q.handler || ': ' || q.topic ^@ any (p_routes)
+        and (locked.priority <> 3 or q.priority = 3)
+      order by q.id limit 1) oldest
+    where (select true from "stripe_inbox"._held h where h.lane = locked.lane) is null
   ), counted as (
-    select *, (p_pool #> array['handlers', handler, 'held'])::integer as held, (p_pool #> array['handlers', handler, 'room'])::integer as room,
+    select *, (p_pool #> array['handlers', handler, 'held'])::integer as held,
+      (p_pool #> array['handlers', handler, 'room'])::integer as room,
       row_number() over (partition by handler order by priority desc, place, turn) as nth
     from heads where not suspect or (p_suspects and nth_suspect = 1)
   ), ranked as (
-    select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot from counted where nth <= coalesce(room, nth)
+    select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot
+    from counted where nth <= coalesce(room, nth)
   )
   select id, queue, case when suspect then 3 else least(priority, 2) end, place from ranked
-  where slot <= v_free - case when held + nth = 1 then 0 when priority >= 2 then least(v_reserved, 1)
-    when priority = 1 then (v_reserved + 1) / 2 else v_reserved end;
+  where slot <= v_free - case
+    when held + nth = 1 then 0
+    when priority >= 2 then least(v_reserved, 1)
+    when priority = 1 then (v_reserved + 1) / 2
+    else v_reserved end;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id text)
@@ -623,6 +887,15 @@ CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id tex
  LANGUAGE sql
  IMMUTABLE
 AS $function$ select sha256(convert_to(p_livemode::text || p_id, 'UTF8')) $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.error_group(p_error text)
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE
+AS $function$
+  select md5(regexp_replace(left(coalesce(p_error, ''), 500),
+    '(?<![\w.+-])(?![45]\d\d(?![\w@/-]|\.\w))[\w.+-]*[\d@][\w.@-]*|[a-z]+_\w{14,}|(?<=/)\d+|\d+(?=/)', '#', 'g'))
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.finish_step(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text DEFAULT NULL::text)
  RETURNS void
@@ -648,44 +921,80 @@ begin
   end if;
   if p_once is null then
     insert into "stripe_inbox"._steps (run_id, name, result, code)
-    select id, p_name, p_result, p_code from "stripe_inbox"._runs where id = p_run and token = p_token for key share;
+    select id, p_name, p_result, p_code from "stripe_inbox"._queue where id = p_run and token = p_token for key share;
     if found then return; end if;
   end if;
   perform "stripe_inbox".finish_step(p_run, p_token, p_name, p_once, p_result, p_code);
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.first_second(p_livemode boolean, p_handler text, p_topic text)
- RETURNS double precision
- LANGUAGE sql
- STABLE
-AS $function$
-  select floor(extract(epoch from first_seen_at))::float8 from "stripe_inbox"._routes where livemode = p_livemode and handler = p_handler and topic = p_topic
-$function$;
-
 CREATE OR REPLACE FUNCTION stripe_inbox.forget_events(p_events bigint[])
  RETURNS void
- LANGUAGE sql
+ LANGUAGE plpgsql
 AS $function$
+begin
   delete from "stripe_inbox"._bodies where event_seq = any (p_events);
-  select "stripe_inbox".forget_runs(array(select id from "stripe_inbox"._runs where event_seq = any (p_events)));
-  update "stripe_inbox"._events set object_id = null, customer_id = null, payment_intent_id = null, email = null, reference = null where seq = any (p_events);
-$function$;
+  perform "stripe_inbox".forget_runs(array(select id from "stripe_inbox"._runs where event_seq = any (p_events)));
+  update "stripe_inbox"._events
+  set object_id = null, customer_id = null, payment_intent_id = null, email = null, reference = null
+  where seq = any (p_events);
+end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.forget_runs(p_runs bigint[])
  RETURNS void
- LANGUAGE sql
+ LANGUAGE plpgsql
 AS $function$
+begin
   update "stripe_inbox"._payments p set run_id = null, state = r.state, reason = r.last_error,
+    skipped_by = r.skipped_by,
     user_id = (select user_id from "stripe_inbox"._run_users where run_id = r.id)
-  from "stripe_inbox"._runs r where p.run_id = any (p_runs) and r.id = p.run_id;
+  from "stripe_inbox"._runs r where p.run_id = any (p_runs) and r.id = any (p_runs) and r.id = p.run_id;
   update "stripe_inbox"._once set name = null where run_id = any (p_runs);
-  delete from "stripe_inbox"._runs where id = any (p_runs);
+  delete from "stripe_inbox"._queue where id = any (p_runs);
+  delete from "stripe_inbox"._held where run_id = any (p_runs);
+  delete from "stripe_inbox"._history where id = any (p_runs);
+  delete from "stripe_inbox"._progress where run_id = any (p_runs);
   delete from "stripe_inbox"._listed where run_id = any (p_runs);
   delete from "stripe_inbox"._waits where run_id = any (p_runs);
   delete from "stripe_inbox"._run_users where run_id = any (p_runs);
   delete from "stripe_inbox"._attempts where run_id = any (p_runs);
   delete from "stripe_inbox"._steps where run_id = any (p_runs);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.has_disconnected(p_livemode boolean, p_account text)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select coalesce((
+    select type like '%.deauthorized' from "stripe_inbox"._events
+    where livemode = p_livemode and account = p_account collate "C" and type in (
+      'account.application.authorized', 'account.application.deauthorized',
+      'v1.account.application.authorized', 'v1.account.application.deauthorized')
+    order by created_at desc limit 1), false)
 $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.has_had_payment(p_livemode boolean, p_handler text, p_kind text, p_id text, p_intent text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+begin
+  return exists (
+    select from unnest("stripe_inbox".names_of(p_livemode, p_handler)) as names (one),
+      unnest(array[p_id, case p_kind when 'checkout.session' then p_intent end]) as known (id)
+    where known.id is not null
+      and (select true from "stripe_inbox"._once
+        where key = "stripe_inbox".payment_key(p_livemode, one, p_kind, known.id))
+      and (one = p_handler or not exists (
+        select from "stripe_inbox"._queue
+        where type <> 'event' and object_id = p_id and (type = 'payment' and handler = one) is true))
+  ) or exists (
+    -- What a former name did before it stood for other work.
+    select from "stripe_inbox"._renames
+    where livemode = p_livemode and handler = p_handler and together_at > (
+      select finished_at from "stripe_inbox"._once
+      where key = "stripe_inbox".payment_key(p_livemode, former, p_kind, p_id)));
+end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.hold_run(p_run bigint, p_token uuid)
  RETURNS void
@@ -693,9 +1002,23 @@ CREATE OR REPLACE FUNCTION stripe_inbox.hold_run(p_run bigint, p_token uuid)
  SET enable_seqscan TO 'off'
 AS $function$
 begin
-  perform from "stripe_inbox"._runs where id = p_run and token = p_token for key share;
+  perform from "stripe_inbox"._queue where id = p_run and token = p_token for key share;
   if not found then raise 'This attempt no longer holds its run.' using errcode = 'SI001'; end if;
 end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.inherited_start(p_livemode boolean, p_handler text, p_formerly text[], p_topic text, p_alike text[], p_kept_since timestamp with time zone)
+ RETURNS TABLE(first_seen timestamp with time zone, unsure timestamp with time zone)
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select start, case when start = first_seen_at then unsure_since end
+  from "stripe_inbox"._routes, greatest(first_seen_at, case when not p_topic ^@ topic then greatest(p_kept_since, (
+    select to_timestamp(value::float8) from "stripe_inbox"._facts
+    where livemode = p_livemode and name = 'pruned through')) end) as start
+  where livemode = p_livemode and handler = any (p_formerly) and (handler, topic) <> (p_handler, p_topic)
+    and exists (select from unnest(p_topic || p_alike) as one where one ^@ topic)
+  order by 1 limit 1
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.is_erased(p_livemode boolean, p_object jsonb)
  RETURNS boolean
@@ -710,27 +1033,26 @@ AS $function$
       and extract(epoch from erased_at) >= coalesce((p_object ->> 'created')::numeric, 0))
 $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.is_remembered(p_absent_since timestamp with time zone)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$ select coalesce(p_absent_since, now()) >= now() - interval '7 days' $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.keep_user(p_run bigint, p_user text)
+ RETURNS void
+ LANGUAGE plpgsql
+ STRICT
+AS $function$
+begin
+  insert into "stripe_inbox"._run_users (run_id, user_id) values (p_run, p_user) on conflict do nothing;
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.lane_of(p_livemode boolean, p_name text)
  RETURNS bigint
  LANGUAGE sql
  IMMUTABLE
 AS $function$ select hashtextextended(p_name collate "C", p_livemode::integer) $function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.left_unpaid(p_other stripe_inbox._runs, p_run stripe_inbox._runs)
- RETURNS boolean
- LANGUAGE sql
- STABLE
-AS $function$
-  select p_other.task is null and p_other.event_seq is distinct from p_run.event_seq
-    and exists (
-      select from "stripe_inbox"._events e join "stripe_inbox"._bodies on event_seq = e.seq
-      where e.seq = p_other.event_seq and e.type like '%checkout.session.completed' and (body ~ '"payment_status": *"unpaid"'
-        or exists (select from "stripe_inbox"._events where object_id = e.object_id and type like 'v1.%.async_payment_succeeded')))
-    and exists (
-      select from "stripe_inbox"._routes, unnest(array['snapshot ', 'thin v1.']) as format
-      where livemode = p_other.livemode and handler = p_other.handler
-        and format || 'checkout.session.async_payment_succeeded;' ^@ topic)
-$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handler text, p_kind text, p_priority smallint, p_routes text[], p_suspects boolean, p_after bigint, p_through bigint, p_limit integer)
  RETURNS bigint[]
@@ -739,145 +1061,384 @@ CREATE OR REPLACE FUNCTION stripe_inbox.lock_lanes(p_livemode boolean, p_handler
 AS $function$
 begin
   return array(
-    with recursive hop (lane) as (
-      (
-        select r.lane from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') collate "C" = p_kind and r.priority = p_priority
-          and r.lane > p_after and r.lane <= p_through and (r.handler || ': ' || case
-    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
-    when r.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
-    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
-    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
-    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
-        order by r.lane limit 1)
+    with recursive hop (lane, is_start) as (
+      select p_after, true
       union all
       select (
-        select r.lane from "stripe_inbox"._runs r
-        where r.ready and r.livemode = p_livemode and r.handler = p_handler and coalesce(r.task ->> 'kind', '') collate "C" = p_kind and r.priority = p_priority
-          and r.lane > hop.lane and r.lane <= p_through and (r.handler || ': ' || case
-    when r.account is null or r.task ? 'follows' then '' when r.account like '%/%' then 'nested ' else 'account ' end || case
-    when r.task is null then (
-      select case when type ~ '^v[0-9]+[.]' then 'thin ' else 'snapshot ' end || type from "stripe_inbox"._events where seq = r.event_seq)
-    when r.task ? 'follows' then 'refresh ' || (r.task ->> 'kind')
-    when r.task ->> 'version' is null then 'payment ' || (r.task ->> 'kind')
-    else 'change ' || (r.task ->> 'kind') end || ';') ^@ any (p_routes)
-        order by r.lane limit 1) from hop where hop.lane is not null
+        select q.lane from "stripe_inbox"._queue q
+        where q.blocked_by is null and q.livemode = p_livemode and q.handler = p_handler and q.kind = p_kind
+          and q.priority = p_priority and q.lane > hop.lane and q.lane <= p_through
+          and q.handler || ': ' || q.topic ^@ any (p_routes)
+        order by q.lane limit 1), false
+      from hop where hop.lane is not null
     )
     select lane from hop
-    where case when lane is not null
-      and (select true from "stripe_inbox"._runs r where r.lane = hop.lane and r.state = 'running') is null
+    where case when not is_start and lane is not null
+      and (select true from "stripe_inbox"._held h where h.lane = hop.lane) is null
       and (p_suspects or 3 is distinct from (
-        select priority from "stripe_inbox"._runs r where r.ready and r.livemode = p_livemode and r.lane = hop.lane order by id limit 1))
+        select priority from "stripe_inbox"._queue q where q.blocked_by is null and q.lane = hop.lane
+        order by id limit 1))
       then pg_try_advisory_xact_lock(lane) end
     limit p_limit
   );
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_handler text, p_lane text, p_version integer, p_handler_set uuid, p_event bigint, p_replayed boolean, p_priority integer)
- RETURNS bigint
- LANGUAGE plpgsql
-AS $function$
-declare
-  v_lane bigint;
-  v_priority integer;
-  v_run bigint;
-begin
-  -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
-  with earlier as (
-    select id, lane, state, priority from "stripe_inbox"._runs
-    where task ->> 'kind' = p_copy.kind and task is not null and object_id = p_copy.id and livemode = p_copy.livemode
-      and handler = p_handler and coalesce(account, '') = p_copy.account and state in ('pending', 'running', 'dead')
-      and task ->> 'version' is not null and p_version is not null
-  ), superseded as (
-    update "stripe_inbox"._runs set state = 'skipped', ready = false, finished_at = now(), alert_due_at = null,
-      last_error = 'A newer run has taken its place.'
-    where id in (select id from earlier) and state in ('pending', 'dead')
-  )
-  select lane, case when state = 'pending' then priority end into v_lane, v_priority from earlier where state <> 'dead' order by id desc limit 1;
-
-  insert into "stripe_inbox"._runs (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, rename_checked, priority)
-  values (p_copy.livemode, p_handler_set, p_event, p_handler, coalesce(v_lane, "stripe_inbox".lane_of(p_copy.livemode, p_lane)),
-    nullif(p_copy.account, ''), p_copy.id, p_copy.customer_id, jsonb_build_object('kind', p_copy.kind, 'version', p_version), p_replayed is true,
-    least(greatest(v_priority, p_priority), 2))
-  returning id into v_run;
-  return v_run;
-end $function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.register_routes(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_working boolean)
- RETURNS TABLE(route_handler text, route_topic text, first_seen timestamp with time zone, returned_from timestamp with time zone)
- LANGUAGE plpgsql
-AS $function$
-declare
-  v_returned jsonb;
-begin
-  perform pg_advisory_xact_lock(hashtextextended('routes "stripe_inbox"', p_livemode::integer));
-  insert into "stripe_inbox"._handler_sets (id, livemode, route_keys) values (p_set, p_livemode, p_keys) on conflict do nothing;
-  insert into "stripe_inbox"._handlers (livemode, name)
-  select distinct p_livemode, handler from json_to_recordset(p_routes) as (handler text) on conflict do nothing;
-
-  select jsonb_object_agg(route.handler || ': ' || route.topic, absent_since) into v_returned from "stripe_inbox"._routes route
-  where livemode = p_livemode and route.handler || ': ' || route.topic ^@ any (p_keys) and not coalesce(route.absent_since, now()) >= now() - interval '7 days';
-
-  -- A handler that has become narrower has had its new route for as long as the wider one.
-  insert into "stripe_inbox"._routes (livemode, handler, topic, first_seen_at)
-  select p_livemode, ours.handler, ours.topic, least(now(), (
-    select min(first_seen_at) from "stripe_inbox"._routes route
-    where livemode = p_livemode and route.handler = ours.handler and ours.topic ^@ route.topic and coalesce(route.absent_since, now()) >= now() - interval '7 days'))
-  from json_to_recordset(p_routes) as ours (handler text, topic text)
-  on conflict do nothing;
-
-  update "stripe_inbox"._routes route set absent_since = null, first_seen_at = case when coalesce(route.absent_since, now()) >= now() - interval '7 days' then first_seen_at else now() end
-  where livemode = p_livemode and absent_since is not null and route.handler || ': ' || route.topic ^@ any (p_keys);
-  update "stripe_inbox"._routes route set absent_since = now()
-  where p_working and livemode = p_livemode and absent_since is null and not route.handler || ': ' || route.topic ^@ any (p_keys);
-
-  return query
-  select handler::text collate "default", topic::text collate "default", first_seen_at, (v_returned ->> (route.handler || ': ' || route.topic))::timestamptz
-  from "stripe_inbox"._routes route where livemode = p_livemode and coalesce(route.absent_since, now()) >= now() - interval '7 days';
-end $function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.related_runs(p_run stripe_inbox._runs, p_payment jsonb)
- RETURNS bigint[]
+CREATE OR REPLACE FUNCTION stripe_inbox.names_of(p_livemode boolean, p_handler text, p_merged boolean DEFAULT false)
+ RETURNS text[]
  LANGUAGE plpgsql
  STABLE
 AS $function$
-declare
-  v_event "stripe_inbox"._events := (select e from "stripe_inbox"._events e where seq = p_run.event_seq);
-  v_paid "stripe_inbox"._payments := (select p from "stripe_inbox"._payments p where run_id = p_run.id);
-  v_intent text := coalesce(v_paid.payment_intent_id, v_event.payment_intent_id);
-  v_time timestamptz := coalesce(v_paid.paid_at, v_event.created_at);
-  v_once boolean := p_payment -> 'onlyOnce';
 begin
-  return array(
-    select id from "stripe_inbox"._runs where event_seq = p_run.event_seq
-    union all
-    -- Followers of the same object: for this payment, this version, or a state that is as new as this event.
-    select id from "stripe_inbox"._runs
-    where task is not null and object_id = p_run.object_id and account is not distinct from p_run.account and case
-      when task ->> 'version' is null then p_payment is not null
-      when p_run.task is null then created_at >= v_event.created_at
-      else task -> 'version' = p_run.task -> 'version' end
-    union all
-    -- Other events of the same object: of this payment, in the other format, or that this handler took in its place.
-    select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq and r.task is null
-    where e.object_id = p_run.object_id and (
-      (p_payment -> 'types' ? e.type and (v_once or p_payment -> 'ownTypes' ? e.type))
-      or (abs(extract(epoch from e.created_at - v_event.created_at)) <= 5
-        and (r.handler = p_run.handler or 'v1.' || e.type = v_event.type or e.type = 'v1.' || v_event.type)))
-    union all
-    -- The same payment as another kind of object. An invoice does not name its PaymentIntent, so time has to tell.
-    select r.id from "stripe_inbox"._events e join "stripe_inbox"._runs r on r.event_seq = e.seq
-    where p_payment is not null and p_payment -> 'types' ? e.type and not p_payment -> 'ownTypes' ? e.type
-      and (e.customer_id = p_run.customer_id or e.object_id = v_intent or (e.customer_id is null and e.payment_intent_id = v_intent))
-      and coalesce(e.payment_intent_id = v_intent, true) and not "stripe_inbox".are_apart(r.object_id, p_run.object_id)
-      and (abs(extract(epoch from e.created_at - v_time)) <= 60 or (v_once and e.payment_intent_id = v_intent))
-    union all
-    select run_id from "stripe_inbox"._payments p
-    where p_payment is not null and p_payment -> 'kinds' ? p.kind and p.kind <> p_payment ->> 'kind'
-      and (p.customer_id = p_run.customer_id or p.payment_intent_id = v_intent)
-      and coalesce(p.payment_intent_id = v_intent, true) and not "stripe_inbox".are_apart(p.id, p_run.object_id)
-      and (abs(extract(epoch from p.paid_at - v_time)) <= 60 or (v_once and p.payment_intent_id = v_intent)));
+  return array[p_handler collate "default"] || array(
+    select case when handler = p_handler then former else handler end collate "default" from "stripe_inbox"._renames
+    where livemode = p_livemode and p_handler in (handler, former) and handler <> former
+      and (p_merged or together_at is null));
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.note_alive(p_livemode boolean)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_last timestamptz := (
+    select to_timestamp(value::float8) from "stripe_inbox"._facts where livemode = p_livemode and name = 'alive');
+  v_ahead interval := v_last - now();
+begin
+  if v_ahead > interval '1 minute' then
+    -- The clock was corrected at some time since that sign, which a daily schedule can leave a day or two behind.
+    update "stripe_inbox"._routes set added_at = least(added_at - v_ahead, now()),
+      unsure_since = case when first_seen_at > now() then first_seen_at - v_ahead - interval '2 days' end,
+      first_seen_at = case when first_seen_at > now() then least(first_seen_at - v_ahead, now()) else first_seen_at end
+    where livemode = p_livemode and added_at > now();
+    update "stripe_inbox"._routes set absent_since = now() where livemode = p_livemode and absent_since > now();
+    update "stripe_inbox"._progress set waiting_since = now(), queued_at = least(queued_at, now())
+    where waiting_since > now() and run_id in (select id from "stripe_inbox"._queue where livemode = p_livemode);
+    update "stripe_inbox"._queue
+    set created_at = case when created_at > now() then created_at - v_ahead else created_at end,
+      due_at = case when isfinite(due_at) then least(due_at, now()) else due_at end
+    where livemode = p_livemode and greatest(created_at, due_at) > now();
+    update "stripe_inbox"._held set lease_until = least(lease_until, now() + interval '1 minute');
+    v_last := now();
+  end if;
+  if v_ahead between interval '-1 second' and interval '0' then return v_last; end if;
+  insert into "stripe_inbox"._facts (livemode, name, value) values (p_livemode, 'alive', extract(epoch from now())::text)
+  on conflict (livemode, name) do update set value = excluded.value;
+  return v_last;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.payment_key(p_livemode boolean, p_handler text, p_kind text, p_id text)
+ RETURNS uuid
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select left(encode(sha256(convert_to(format('[%s,%s,%s,%s]',
+    to_json(case p_kind when 'checkout.session' then 'checkout' else p_kind end),
+    to_json(p_livemode), to_json(p_handler), to_json(p_id)), 'UTF8')), 'hex'), 32)::uuid
+$function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_change(p_copy stripe_inbox._objects, p_old stripe_inbox._objects, p_refresh stripe_inbox._queue, p_follower jsonb)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_handler text := p_follower ->> 'handler';
+  v_names text[] := "stripe_inbox".names_of(p_copy.livemode, v_handler);
+  v_time float8 := p_follower -> 'time';
+  -- Not the last copy's version, which a backfill may have moved.
+  v_queued integer := (select max((p_copy.queued_versions ->> name)::integer) from unnest(v_names) as name);
+  v_first float8 := (
+    select floor(extract(epoch from first_seen_at)) from "stripe_inbox"._routes
+    where livemode = p_copy.livemode and handler = v_handler and topic = p_follower ->> 'topic');
+  v_earlier "stripe_inbox"._queue[] := array(
+    select q from "stripe_inbox"._queue q
+    where type <> 'event' and object_id = p_copy.id and type || '' = 'change' and kind || '' = p_copy.kind
+      and (livemode = p_copy.livemode) is true and coalesce(account, '') = p_copy.account
+      and handler || '' = any (v_names));
+  v_late_from timestamptz := (
+    select min(queued_at) from "stripe_inbox"._unfinished
+    where id = any (array(select id from unnest(v_earlier) where token is null))
+      and blocked_by is distinct from 'later');
+  v_run bigint;
+begin
+  if v_queued >= p_copy.version and not p_follower @> '{"replayed": true}' then return; end if;
+  if v_queued is null and p_follower @> '{"unlessHistory": true}'
+    and greatest(v_time, extract(epoch from p_copy.changed_at)) < v_first then return; end if;
+
+  update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_handler, version)
+  where id = p_copy.id and kind = p_copy.kind and livemode = p_copy.livemode and account = p_copy.account;
+  -- A copy that was made ahead of the event may already hold its change, and is then no earlier state.
+  insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
+  select p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, case
+    when p_old.version < p_copy.version or (v_time < v_first and not exists (
+      select from "stripe_inbox"._events where seq = p_refresh.event_seq and created_at <= p_old.fetched_at))
+    then p_old.data end
+  where v_queued is null
+  on conflict do nothing;
+
+  perform "stripe_inbox".skip_runs(array(select id from unnest(v_earlier)), 'newer_run',
+    'A newer run has taken its place.');
+  -- An object can gain a customer, and with it another lane. Its runs stay in one lane while any is unfinished.
+  v_run := "stripe_inbox".queue_follower(p_copy, p_refresh, p_follower || coalesce((
+      select jsonb_build_object('sameLaneAs', lane, 'priority', case when token is null then priority end)
+      from unnest(v_earlier) where blocked_by is distinct from 'person' order by id desc limit 1), '{}'),
+    jsonb_build_object('version', p_copy.version, 'fingerprint', p_copy.fingerprint));
+  insert into "stripe_inbox"._progress (run_id, queued_at) select v_run, v_late_from where v_late_from is not null;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_follower(p_copy stripe_inbox._objects, p_refresh stripe_inbox._queue, p_follower jsonb, p_task jsonb)
+ RETURNS bigint
+ LANGUAGE plpgsql
+AS $function$
+begin
+  return ("stripe_inbox".queue_runs(p_copy.livemode, array[p_refresh.event_seq], array[json_build_array(
+    p_follower || jsonb_build_object(
+      'account', nullif(p_copy.account, ''), 'kind', p_copy.kind, 'objectId', p_copy.id,
+      'customerId', p_copy.customer_id,
+      'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
+      'task', jsonb_strip_nulls(p_task || jsonb_build_object(
+        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed'))))]))[1];
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_missing_runs(p_livemode boolean, p_events bigint[], p_runs json[])
+ RETURNS integer
+ LANGUAGE plpgsql
+AS $function$
+begin
+  perform pg_advisory_xact_lock("stripe_inbox".lane_of(p_livemode, 'missing runs "stripe_inbox"'));
+  return cardinality("stripe_inbox".queue_runs(p_livemode, p_events, array(
+    select (
+      select json_agg(run) from json_array_elements(one.runs) as run
+      where run ->> 'type' <> 'event' or not exists (
+        select from "stripe_inbox"._runs
+        where event_seq = one.event_seq and type = 'event' and handler = run ->> 'handler' collate "C"))
+    from unnest(p_events, p_runs) with ordinality as one (event_seq, runs, n) order by n)));
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_payment(p_copy stripe_inbox._objects, p_refresh stripe_inbox._queue, p_follower jsonb)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_handler text := p_follower ->> 'handler';
+  v_intent text := p_follower ->> 'paymentIntentId';
+  v_time float8 := p_follower -> 'time';
+  v_is_news boolean := not p_follower @> '{"unlessHistory": true}';
+  v_standing text := case when v_is_news then 'owed' else
+    "stripe_inbox".standing_of_payment(p_copy.livemode, v_handler, p_copy.account, p_copy.kind, p_copy.id, v_time) end;
+begin
+  if v_standing = 'history'
+    or "stripe_inbox".has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
+  then return; end if;
+  insert into "stripe_inbox"._once (key, finished_at)
+  values ("stripe_inbox".payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
+  if not found then return; end if;
+
+  -- These two know only when they were made. The event that reports the payment knows better.
+  if v_is_news and p_copy.kind in ('checkout.session', 'payment_intent') then
+    v_time := greatest(v_time,
+      (select extract(epoch from created_at) from "stripe_inbox"._events where seq = p_refresh.event_seq));
+  end if;
+  insert into "stripe_inbox"._payments
+    (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
+  values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
+    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    "stripe_inbox".queue_follower(p_copy, p_refresh, p_follower,
+      jsonb_build_object('paidAt', v_time, 'unsure', nullif(v_standing = 'unsure', false))))
+  on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_runs(p_livemode boolean, p_events bigint[], p_runs json[])
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET enable_seqscan TO 'off'
+AS $function$
+declare
+  v_ids bigint[];
+  v_merged json;
+begin
+  with given as materialized (
+    select one.event_seq, one.n, run.*
+    from unnest(p_events, p_runs) with ordinality as one (event_seq, runs, n),
+      json_to_recordset(one.runs) as run (
+        type text, handler text, topic text, lane text, "sameLaneAs" bigint, priority smallint, account text, kind text,
+        "objectId" text, "customerId" text, task jsonb, "mergeKey" uuid, "blockedBy" text, "delayMs" integer)
+  ), queued as (
+    insert into "stripe_inbox"._queue (livemode, event_seq, type, handler, topic, lane, priority, account, kind,
+      object_id, customer_id, task, merge_key, blocked_by, due_at)
+    select p_livemode, event_seq, type, handler, topic, coalesce("sameLaneAs", "stripe_inbox".lane_of(p_livemode, lane)),
+      coalesce(priority, 0), account, coalesce(kind, ''), "objectId", "customerId", task, "mergeKey", "blockedBy",
+      case "blockedBy" when 'pause' then 'infinity' else now() + coalesce("delayMs", 0) * interval '1 millisecond' end
+    -- Sorted by the conflict key, so that two overlapping batches cannot deadlock.
+    from given order by "mergeKey", n
+    on conflict (merge_key, livemode) where merge_key is not null do nothing
+    returning id
+  )
+  select array(select id from queued), (
+    select json_agg(hurry) from (
+      select "mergeKey" as key, max(priority) as priority, bool_or("blockedBy" is null) as at_once from given
+      where type = 'refresh' and (priority > 0 or "blockedBy" is null) group by 1) hurry)
+  into v_ids, v_merged;
+  if v_merged is null then return v_ids; end if;
+
+  with merged as materialized (
+    select waiting.id, hurry.priority, hurry.at_once
+    from json_to_recordset(v_merged) as hurry (key uuid, priority smallint, at_once boolean), lateral (
+      select id from "stripe_inbox"._queue where merge_key = hurry.key and livemode = p_livemode and id <> all (v_ids)
+      for no key update skip locked) waiting
+  ), hurried as (
+    update "stripe_inbox"._queue q set priority = greatest(q.priority, merged.priority),
+      blocked_by = case when at_once and q.blocked_by = 'budget' then null else q.blocked_by end
+    from merged where q.id = merged.id
+    returning q.id
+  )
+  select v_ids || array(select id from hurried) into v_ids;
+  return v_ids;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.register_handlers(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_working boolean)
+ RETURNS TABLE(route stripe_inbox._routes, returned_from timestamp with time zone)
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_alive timestamptz;
+  v_returned jsonb;
+  v record;
+begin
+  perform pg_advisory_xact_lock(hashtextextended('routes "stripe_inbox"', p_livemode::integer));
+  v_alive := "stripe_inbox".note_alive(p_livemode);
+
+  select jsonb_object_agg(handler || ': ' || topic, absent_since) into v_returned from "stripe_inbox"._routes
+  where livemode = p_livemode and handler || ': ' || topic ^@ any (p_keys)
+    and not "stripe_inbox".is_remembered(absent_since);
+  update "stripe_inbox"._routes set first_seen_at = now(), added_at = now(), unsure_since = v_alive
+  where livemode = p_livemode and v_returned ? (handler || ': ' || topic);
+
+  if v_returned is not null or not exists (select from "stripe_inbox"._handler_sets where id = p_set and deployed) then
+    perform "stripe_inbox".add_routes(p_livemode, p_set, p_keys, p_routes, v_alive);
+  end if;
+
+  -- The option "since" holds for as long as code that has it works. Other code does not wait for a start to come.
+  for v in
+    update "stripe_inbox"._routes r
+    set first_seen_at = coalesce(since, now()), added_at = coalesce(since, least(added_at, now())), unsure_since = null
+    from json_to_recordset(p_routes) as ours (handler text, topic text, since timestamptz)
+    where r.livemode = p_livemode and r.handler = ours.handler and r.topic = ours.topic and case
+      when since is null then first_seen_at > now() + interval '1 minute'
+      else first_seen_at <> since or unsure_since is not null end
+    returning ours.*
+  loop
+    continue when v.since is null;
+    perform "stripe_inbox".answer_first_sight(p_livemode, v.handler, v.topic, v.since);
+  end loop;
+
+  update "stripe_inbox"._routes set absent_since = null
+  where livemode = p_livemode and absent_since is not null and handler || ': ' || topic ^@ any (p_keys);
+  update "stripe_inbox"._routes set absent_since = now()
+  where p_working and livemode = p_livemode and absent_since is null and not handler || ': ' || topic ^@ any (p_keys);
+
+  return query
+  select r, (v_returned ->> (handler || ': ' || topic))::timestamptz from "stripe_inbox"._routes r
+  where livemode = p_livemode and "stripe_inbox".is_remembered(absent_since);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.register_renames(p_livemode boolean, p_routes json)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v record;
+  v_asked bigint[];
+begin
+  for v in
+    with declared as (
+      select distinct handler, unnest(formerly) as former
+      from json_to_recordset(p_routes) as (handler text, formerly text[])
+    )
+    insert into "stripe_inbox"._renames (livemode, handler, former)
+    select p_livemode, handler, former from declared
+    union
+    select p_livemode, declared.handler, earlier.former collate "default" from declared
+    join "stripe_inbox"._renames earlier on earlier.livemode = p_livemode and earlier.handler = declared.former
+    on conflict do nothing
+    returning handler, former
+  loop
+    update "stripe_inbox"._handlers set paused = true where livemode = p_livemode and name = v.handler
+      and (select paused from "stripe_inbox"._handlers where livemode = p_livemode and name = v.former);
+    -- The runs that have asked whether this is a rename look again. That is no answer, so their question is removed.
+    v_asked := array(
+      select id from "stripe_inbox"._unfinished
+      where livemode = p_livemode and handler in (v.handler, v.former) and question = 'renamed');
+    update "stripe_inbox"._progress set question = null where run_id = any (v_asked);
+    perform "stripe_inbox".reopen_runs(v_asked);
+  end loop;
+
+  update "stripe_inbox"._renames set together_at = now()
+  where livemode = p_livemode and together_at is null and exists (
+    select from "stripe_inbox"._handler_sets, unnest(route_keys) as one, unnest(route_keys) as other
+    where livemode = p_livemode and deployed and one ^@ (handler || ': ') and other ^@ (former || ': '));
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.reopen_runs(p_runs bigint[])
+ RETURNS bigint[]
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_ids bigint[];
+begin
+  with finished as (
+    delete from "stripe_inbox"._history where id = any (p_runs) returning *
+  ), progress as (
+    insert into "stripe_inbox"._progress (run_id, attempts, last_error, queued_at)
+    select id, attempts, reason, now() from finished
+    on conflict (run_id) do update
+    set attempts = excluded.attempts, last_error = excluded.last_error, queued_at = now()
+  )
+  insert into "stripe_inbox"._queue
+    (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id, customer_id, task, created_at)
+  select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id, customer_id, task, created_at
+  from finished;
+
+  -- It is no longer a suspect (3), which would pass older runs.
+  with reopened as (
+    update "stripe_inbox"._queue set blocked_by = null, due_at = now(), priority = least(priority, 2)
+    where id = any (p_runs) and token is null
+    returning id
+  )
+  select array(select id from reopened) into v_ids;
+  update "stripe_inbox"._progress
+  set attempts_before_retry = attempts, failures = 0, waits_for = null, waiting_since = now(), question = null,
+    answers = case when question is null then answers
+      else coalesce(answers, '{}') || jsonb_build_object(question, now()) end
+  where run_id = any (v_ids);
+  return v_ids;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.replay_runs(p_runs bigint[], p_not_renamed bigint[], p_redo text[])
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_ids bigint[] := "stripe_inbox".reopen_runs(p_runs);
+begin
+  update "stripe_inbox"._queue set task = coalesce(task, '{}') || '{"replayed": true}'
+    || case when id = any (p_not_renamed) then '{"notRenamed": true}' else '{}' end::jsonb
+  where id = any (v_ids);
+  if p_redo = '{}' then return; end if;
+  update "stripe_inbox"._progress set redone = coalesce(redone, '{}') || (
+    select jsonb_object_agg(name, coalesce((redone ->> name)::integer, 0) + 1) from unnest(p_redo) as name)
+  where run_id = any (v_ids);
+  update "stripe_inbox"._once o set finished_at = null, result = null, token = null, redone = redone + 1
+  where run_id = any (v_ids) and exists (
+    select from unnest(p_redo) as asked
+    where asked in ('once', o.name) or (asked like '%*' and o.name ^@ left(asked, -1)));
+  delete from "stripe_inbox"._steps s where run_id = any (v_ids) and exists (
+    select from unnest(p_redo) as asked
+    where asked = s.name or (s.error is not null and s.name ^@ 'once:' and (asked in ('once', substr(s.name, 6))
+      or (asked like '%*' and substr(s.name, 6) ^@ left(asked, -1)))));
+  insert into "stripe_inbox"._attempts (run_id, number, started_at, outcome, error)
+  select run_id, attempts, now(), 'replayed', 'With --redo ' || array_to_string(p_redo, ' ')
+  from "stripe_inbox"._progress where run_id = any (v_ids);
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.reserve_once(p_run bigint, p_token uuid, p_key uuid, p_name text DEFAULT NULL::text)
@@ -893,28 +1454,30 @@ begin
 
   if v_once.finished_at is not null then
     return query select 'finished', v_once.result, v_once.redone;
-  elsif exists (select from "stripe_inbox"._runs where id = v_once.run_id and token = v_once.token and token <> p_token) then
+  elsif exists (
+    select from "stripe_inbox"._queue where id = v_once.run_id and token = v_once.token and token <> p_token) then
     return query select 'busy', null, v_once.redone;
   else
     update "stripe_inbox"._once
     set run_id = p_run, token = p_token, name = p_name, owner = (
-      select "stripe_inbox".erasure_key(livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq)))
-      from "stripe_inbox"._runs where id = p_run)
+      select "stripe_inbox".erasure_key(
+        livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq)))
+      from "stripe_inbox"._queue where id = p_run)
     where key = p_key;
     return query select 'reserved', null, v_once.redone;
   end if;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim_runs(p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
+CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim(p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
  RETURNS TABLE(run json, body text, due_in_ms double precision)
  LANGUAGE plpgsql
  SET plan_cache_mode TO 'force_generic_plan'
  SET jit TO 'off'
+ SET lock_timeout TO '5s'
  SET enable_seqscan TO 'off'
  SET enable_bitmapscan TO 'off'
  SET enable_hashjoin TO 'off'
  SET enable_mergejoin TO 'off'
- SET lock_timeout TO '5s'
 AS $function$
 declare
   v_paused text[];
@@ -928,172 +1491,314 @@ begin
   if p_outcomes::text <> '[]' then perform "stripe_inbox".settle_runs(p_outcomes); end if;
   if p_pools = '[]' then return; end if;
 
-  update "stripe_inbox"._runs set ready = true where id = any (array(
-    select id from "stripe_inbox"._runs
-    where livemode = p_livemode and state = 'pending' and not ready and due_at <= now()
+  update "stripe_inbox"._queue set blocked_by = null where id = any (array(
+    select id from "stripe_inbox"._queue where livemode = p_livemode and blocked_by is not null and due_at <= now()
     order by due_at limit 500 for no key update skip locked));
 
-  -- The lock makes a resume wait, so that it sees every run that is parked here.
+  -- The lock makes a resume wait, so that it sees every run that is blocked here.
   v_paused := array(select name from "stripe_inbox"._handlers where livemode = p_livemode and paused for share);
   if v_paused <> '{}' then
-    update "stripe_inbox"._runs set ready = false, due_at = 'infinity' where id = any (array(
-      select id from "stripe_inbox"._runs where ready and livemode = p_livemode and handler = any (v_paused)
+    update "stripe_inbox"._queue set blocked_by = 'pause', due_at = 'infinity' where id = any (array(
+      select id from "stripe_inbox"._queue
+      where blocked_by is null and token is null and livemode = p_livemode and handler = any (v_paused)
       limit 5000 for no key update skip locked));
   end if;
 
   for v_pool in select "stripe_inbox".with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
-    select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority), v_places || array_agg(run_place),
-      p_suspects and coalesce(max(run_priority), 0) < 3
+    select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority),
+      v_places || array_agg(run_place), p_suspects and coalesce(max(run_priority), 0) < 3
     into v_ids, v_queues, v_priorities, v_places, p_suspects
     from "stripe_inbox".choose_runs(p_livemode, v_pool,
-      array(select key from jsonb_each(v_pool -> 'handlers') where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
+      array(select key from jsonb_each(v_pool -> 'handlers')
+        where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
       p_routes, p_suspects, p_turns, p_cursors, p_only);
   end loop;
 
   if v_ids is null then
-    return query select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from "stripe_inbox"._runs
-    where livemode = p_livemode and state = 'pending' and not ready and due_at < now() + interval '1 second' order by due_at limit 1;
+    return query
+    select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from "stripe_inbox"._queue
+    where livemode = p_livemode and blocked_by is not null and due_at < now() + interval '1 second'
+    order by due_at limit 1;
     return;
   end if;
 
-  -- While a handler that this code lacks is remembered, one of ours may be its other name.
+  -- While a route that this code lacks is remembered, one of ours may be its other name.
   select max(coalesce(absent_since, 'infinity')) + interval '7 days' into v_renames_until
-  from "stripe_inbox"._routes route where livemode = p_livemode and not route.handler || ': ' || route.topic ^@ any (p_routes);
+  from "stripe_inbox"._routes where livemode = p_livemode and not handler || ': ' || topic ^@ any (p_routes);
 
-  -- The attempt is counted here, so a handler that kills its process still runs out of attempts.
+  -- A refresh that has started may have missed a change, so nothing more merges into it.
   return query
   with claimed as (
-    update "stripe_inbox"._runs r set
-      state = 'running', ready = false, token = gen_random_uuid(), attempts = r.attempts + 1, merge_key = null,
-      started_at = now(), lease_until = now() + p_lease_ms * interval '1 millisecond',
-      priority = greatest(r.priority, v_priorities[array_position(v_ids, r.id)])
-    where r.finished_at is null and r.id = any (v_ids)
-    returning r.*, array_position(v_ids, r.id) as n
+    update "stripe_inbox"._queue q set token = gen_random_uuid(),
+      merge_key = case when q.type = 'chore' then q.merge_key end,
+      priority = greatest(q.priority, v_priorities[array_position(v_ids, q.id)])
+    where q.id = any (v_ids) and num_nonnulls(q.blocked_by, q.token) = 0
+    returning q.*, array_position(v_ids, q.id) as n
+  ), held as (
+    insert into "stripe_inbox"._held (lane, run_id, started_at, lease_until)
+    select lane, id, clock_timestamp(), now() + p_lease_ms * interval '1 millisecond' from claimed
   )
   select
     json_build_object(
-      'id', c.id::text, 'token', c.token, 'lane', c.lane::text, 'handler', c.handler,
+      'id', c.id::text, 'token', c.token, 'type', c.type, 'handler', c.handler, 'topic', c.topic, 'lane', c.lane::text,
       'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3,
-      'attempts', c.attempts, 'spent', c.attempts - c.attempts_before_retry, 'failures', c.failures,
-      'eventId', e.id, 'trace', e.trace, 'redone', c.redone,
-      'ageMs', 1000 * extract(epoch from now() - c.created_at), 'customerId', c.customer_id,
+      'account', c.account, 'kind', c.kind, 'objectId', c.object_id, 'customerId', c.customer_id, 'task', c.task,
+      'eventSeq', c.event_seq::text, 'eventId', e.id, 'trace', e.trace,
       'inCustomerLane', c.lane = "stripe_inbox".lane_of(p_livemode, 'lane ' || c.customer_id),
-      'overdueMs', greatest(0, 1000 * extract(epoch from now() - least(c.due_at, now()))),
-      'waitsFor', c.waits_for, 'waitedMs', 1000 * extract(epoch from now() - c.waiting_since),
-      'stepsAccepted', c.steps_accepted_at is not null,
-      'stepsOfOthers', (select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
-        from "stripe_inbox"._runs other join "stripe_inbox"._steps s on s.run_id = other.id
-        where other.event_seq = c.event_seq and other.handler <> c.handler),
-      'account', c.account, 'objectId', c.object_id, 'task', c.task,
-      'handlerSet', c.handler_set, 'renameChecked', c.rename_checked, 'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
-      'steps', (select json_agg(s) from (
-        select name, null::uuid as once, result, code, finished_at <= c.steps_accepted_at as accepted
-        from "stripe_inbox"._steps where run_id = c.id
-        union all
-        select name, key, null, code, finished_at <= c.steps_accepted_at
-        from "stripe_inbox"._once where run_id = c.id and finished_at is not null) s)),
+      'ageMs', 1000 * extract(epoch from now() - c.created_at),
+      'mayBeRenamed', coalesce(c.created_at < v_renames_until, false),
+      'attempts', coalesce(p.attempts, 0) + 1, 'spent', coalesce(p.attempts - p.attempts_before_retry, 0) + 1,
+      'failures', coalesce(p.failures, 0), 'redone', p.redone, 'answers', p.answers, 'keysOf', p.keys_of,
+      'waitsFor', p.waits_for, 'waitedMs', 1000 * extract(epoch from now() - p.waiting_since),
+      'question', p.question, 'stepsAccepted', coalesce(p.answers ? 'steps_changed', false),
+      'userId', case when p.run_id is not null then (
+        select user_id from "stripe_inbox"._run_users where run_id = c.id) end,
+      -- A run with no progress has had no attempt.
+      'steps', case when p.run_id is not null then (
+        select json_agg(json_build_object('name', name, 'once', once, 'result', result, 'code', code,
+          'accepted', finished_at <= (p.answers ->> 'steps_changed')::timestamptz))
+        from (
+          select name, null::uuid as once, result, code, finished_at from "stripe_inbox"._steps where run_id = c.id
+          union all
+          select name, key, null, code, finished_at from "stripe_inbox"._once
+          where run_id = c.id and finished_at is not null) s) end,
+      'stepsOfOthers', (
+        select json_agg(json_build_object('handler', other.handler, 'name', s.name, 'code', s.code))
+        from (
+          select id, handler from "stripe_inbox"._queue where event_seq = c.event_seq
+          union
+          select id, handler from "stripe_inbox"._history where event_seq = c.event_seq
+          union
+          select run_id, handler from "stripe_inbox"._payments
+          where c.type = 'payment' and id = c.object_id and (livemode = p_livemode) is true) other
+        join "stripe_inbox"._steps s on s.run_id = other.id
+        where other.handler <> c.handler)),
     (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq),
     null::float8
-  from claimed c left join "stripe_inbox"._events e on e.seq = c.event_seq
+  from claimed c
+  left join "stripe_inbox"._events e on e.seq = c.event_seq
+  left join "stripe_inbox"._progress p on p.run_id = c.id
   order by v_places[c.n]; -- Each queue goes on after its last lane.
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.settle_runs(p_outcomes json)
  RETURNS void
  LANGUAGE plpgsql
+ SET plan_cache_mode TO 'force_generic_plan'
+ SET enable_seqscan TO 'off'
 AS $function$
 declare
-  v_settled record;
+  v record;
 begin
-  for v_settled in
-    with held as (
-      select o.*, r.attempts, r.started_at, r.waits_for as waited_for, o.outcome in ('released', 'deferred') as interrupted
+  for v in
+    with ended as materialized (
+      select o.*, q.livemode, q.type, q.priority, q.customer_id, q.object_id, q.lane as held_lane,
+        p.waits_for as waited_for, p.waiting_since, p.last_error, coalesce(p.failures, 0) as failures,
+        coalesce(p.attempts, 0) + (o.token is not null)::integer as number,
+        (select started_at from "stripe_inbox"._held where lane = q.lane and run_id = q.id) as started_at,
+        o.outcome in ('released', 'deferred') as interrupted
       from json_to_recordset(p_outcomes) as o (
-        id bigint, token uuid, outcome text, state text, delay_ms float8, error text, stack text,
-        waits_for text, about text[], user_id text, lane text)
-      join "stripe_inbox"._runs r on r.id = o.id and r.token = o.token
+        id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
+        waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb,
+        cut_short boolean)
+      join "stripe_inbox"._queue q on q.id = o.id and q.token is not distinct from o.token
+      left join "stripe_inbox"._progress p on p.run_id = q.id
       -- The strongest row lock, which waits for a commit that has already passed the fence.
-      for update of r
+      for update of q
+    ), lanes as (
+      delete from "stripe_inbox"._held where lane = any (array(select held_lane from ended where token is not null))
     ), recorded as (
       insert into "stripe_inbox"._attempts (run_id, number, started_at, outcome, error, stack)
-      select id, attempts, started_at, outcome, error, stack from held
+      select id, number, coalesce(started_at, now()), outcome, error, stack from ended
       -- A wait is recorded when it begins, and not each time that the run looks again.
-      where outcome <> 'deferred' and (outcome <> 'waiting' or waits_for is distinct from waited_for)
+      where outcome not in ('deferred', 'replaced') and (outcome <> 'waiting' or waits_for is distinct from waited_for)
       on conflict do nothing
     ), users as (
-      insert into "stripe_inbox"._run_users (run_id, user_id) select id, user_id from held where user_id is not null
-      on conflict (run_id) do update set user_id = excluded.user_id
-    ), settled as (
-      update "stripe_inbox"._runs r set
-        state = h.state, token = null, lease_until = null,
-        last_error = case when h.outcome = 'deferred' then r.last_error else h.error end,
-        attempts = r.attempts - (h.interrupted or h.outcome = 'waiting')::integer,
-        failures = r.failures + (h.outcome in ('failed', 'crashed'))::integer,
-        -- A crash counts only against a run that was already a suspect.
-        attempts_before_retry = r.attempts_before_retry + (h.outcome = 'crashed' and r.priority <> 3)::integer,
-        priority = case
-          when h.interrupted then r.priority
-          when h.outcome <> 'crashed' then least(r.priority, 2)
-          -- Suspects start one at a time. A refresh is seldom the cause, so at first it does not lengthen that line.
-          when r.task ? 'follows' and r.failures = 0 then 1
-          else 3 end,
-        ready = h.state = 'pending' and h.delay_ms = 0,
-        due_at = now() + h.delay_ms * interval '1 millisecond',
-        lane = coalesce("stripe_inbox".lane_of(r.livemode, h.lane), r.lane),
-        waits_for = case when h.interrupted then r.waits_for else h.waits_for end,
-        waiting_since = case when h.interrupted or h.waits_for = r.waits_for then r.waiting_since when h.waits_for is not null then now() end,
-        alert_due_at = case when h.state = 'dead' then now() end,
-        finished_at = case when h.state <> 'pending' then now() end
-      from held h where r.id = h.id
-      returning r.id, r.livemode, r.state, r.customer_id, r.object_id, h.about, h.waited_for is not null and not h.interrupted as waited
+      insert into "stripe_inbox"._run_users (run_id, user_id) select id, user_id from ended where user_id is not null
+      on conflict do nothing
+    ), finished as (
+      delete from "stripe_inbox"._queue q using ended e where q.id = e.id and e.state in ('done', 'skipped')
+      returning q.*, e.state, e.skipped_by, e.error, e.number, e.started_at, e.names
+    ), history as (
+      insert into "stripe_inbox"._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
+        customer_id, task, created_at, started_at, attempts, state, skipped_by, reason)
+      select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
+        customer_id, case
+          when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
+          when type not in ('refresh', 'chore') then task end,
+        created_at, started_at, number, state, skipped_by, error
+      from finished
     )
-    -- Few runs have anything to do with a wait.
-    select * from settled
-    where waited or about is not null
-      or (state in ('done', 'skipped') and exists (select from "stripe_inbox"._waits w where w.about = any (array[customer_id, object_id])))
+    -- Most runs have finished, and have nothing to do with a wait.
+    select * from ended where state in ('pending', 'dead') or waited_for is not null
+      or exists (select from "stripe_inbox"._waits w where w.about = any (array[customer_id, object_id]))
   loop
-    delete from "stripe_inbox"._waits where run_id = v_settled.id;
-    if v_settled.about is not null then
-      perform "stripe_inbox".begin_wait(v_settled.id, v_settled.about);
-    elsif v_settled.state in ('done', 'skipped') then
-      perform "stripe_inbox".wake_runs(v_settled.livemode, array[v_settled.customer_id, v_settled.object_id]);
+    if not v.interrupted then delete from "stripe_inbox"._waits where run_id = v.id; end if;
+    if v.state in ('done', 'skipped') then
+      perform "stripe_inbox".wake_runs(v.livemode, array[v.customer_id, v.object_id]);
+      continue;
     end if;
+
+    update "stripe_inbox"._queue set token = null, lane = coalesce("stripe_inbox".lane_of(livemode, v.lane), lane),
+      blocked_by = v.blocked_by,
+      due_at = case when v.blocked_by in ('person', 'pause') then 'infinity'
+        else now() + v.delay_ms * interval '1 millisecond' end,
+      priority = case
+        when v.interrupted then priority
+        when v.outcome <> 'crashed' then least(priority, 2)
+        -- Suspects (3) start one at a time. A refresh is seldom the cause, so at first it is only urgent (1).
+        when type = 'refresh' and v.failures = 0 then 1
+        else 3 end
+    where id = v.id;
+
+    insert into "stripe_inbox"._progress (run_id) values (v.id) on conflict do nothing;
+    update "stripe_inbox"._progress set
+      attempts = v.number - (v.interrupted or v.outcome = 'waiting')::integer,
+      failures = failures + (v.outcome in ('failed', 'crashed'))::integer,
+      -- A crash counts only against a run that was already a suspect.
+      attempts_before_retry = attempts_before_retry + (v.outcome = 'crashed' and v.priority <> 3)::integer,
+      last_error = case when v.outcome = 'deferred' then last_error else v.error end,
+      question = case when v.cut_short then question else v.question end,
+      waits_for = case when v.interrupted then waits_for else v.waits_for end,
+      waiting_since = case
+        when v.blocked_by = 'schedule' then now() + v.delay_ms * interval '1 millisecond'
+        when v.interrupted or v.type = 'chore' or v.waits_for = waits_for then waiting_since
+        else now() end
+    where run_id = v.id;
+    if v.about is not null then perform "stripe_inbox".begin_wait(v.id, v.about, v.started_at); end if;
   end loop;
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text, p_urgent_merges uuid[])
+CREATE OR REPLACE FUNCTION stripe_inbox.skip_runs(p_runs bigint[], p_by text, p_reason text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  perform "stripe_inbox".settle_runs(json_agg(json_build_object(
+    'id', id, 'state', 'skipped', 'skipped_by', p_by, 'error', p_reason,
+    'outcome', case p_by when 'person' then 'dismissed' else 'replaced' end) order by id))
+  from unnest(p_runs) as id having count(*) > 0;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.standing_of_payment(p_livemode boolean, p_handler text, p_account text, p_kind text, p_id text, p_paid_at double precision)
+ RETURNS text
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+declare
+  v_route "stripe_inbox"._routes;
+begin
+  select * into v_route from "stripe_inbox"._routes
+  where livemode = p_livemode and handler = p_handler and topic = case
+    when coalesce(p_account, '') = '' then '' when p_account like '%/%' then 'nested ' else 'account ' end
+    || 'payment ' || p_kind || ';';
+  if not found or p_paid_at >= floor(extract(epoch from v_route.first_seen_at)) then return 'owed'; end if;
+  if v_route.unsure_since is null or p_paid_at < floor(extract(epoch from v_route.unsure_since)) then
+    return 'history';
+  end if;
+  return case when exists (
+    select from "stripe_inbox"._events e, "stripe_inbox"._handler_sets sets, "stripe_inbox"._routings r
+    where e.object_id = p_id and e.created_at >= to_timestamp(p_paid_at) and e.received_at < v_route.added_at
+      and sets.livemode = p_livemode and (r.handler_set, r.received_at, r.event_seq) = (sets.id, e.received_at, e.seq)
+  ) then 'history' else 'unsure' end;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.store_copy(p_livemode boolean, p_run bigint, p_token uuid, p_copy jsonb, p_followers jsonb)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_copy "stripe_inbox"._objects := jsonb_populate_record(null::"stripe_inbox"._objects, p_copy);
+  v_old "stripe_inbox"._objects;
+  v_refresh "stripe_inbox"._queue;
+  v_follower jsonb;
+begin
+  if p_run is not null then
+    perform "stripe_inbox".hold_run(p_run, p_token);
+    select * into v_refresh from "stripe_inbox"._queue where id = p_run;
+  -- A refresh that is still waiting will write something newer. With its lane locked, it cannot start before this ends.
+  elsif exists (
+    select from "stripe_inbox"._queue where type <> 'event' and object_id = v_copy.id
+      and case when object_id = v_copy.id and livemode = p_livemode then not pg_try_advisory_xact_lock(lane) end
+  ) then return false;
+  elsif exists (
+    select from "stripe_inbox"._runs
+    where type <> 'event' and object_id = v_copy.id and (livemode = p_livemode and state <> 'pending') is true
+  ) then return false;
+  end if;
+  -- Money that moves after an erasure is new data, and its order must not be lost.
+  if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
+    select from jsonb_to_recordset(p_followers) as f (type text, handler text, "time" float8, "unlessHistory" boolean)
+    where f.type = 'payment' and not "stripe_inbox".has_had_payment(p_livemode, f.handler, v_copy.kind, v_copy.id, null)
+      and ((v_refresh.event_seq is not null and f."unlessHistory" is not true)
+        or not "stripe_inbox".is_erased(p_livemode, v_copy.data || jsonb_build_object('created', f.time)))
+  ) then return false; end if;
+
+  select * into v_old from "stripe_inbox"._objects
+  where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
+  insert into "stripe_inbox"._objects as o
+    (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
+  values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data,
+    v_copy.deleted, v_copy.fingerprint, v_copy.key_digest, v_copy.expanded, coalesce(v_copy.fetched_at, now()))
+  on conflict (id, kind, livemode, account) do update set
+    customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
+    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded,
+    fetched_at = excluded.fetched_at, version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
+    changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
+  where p_run is not null
+  returning * into v_copy;
+  if not found then return false; end if;
+
+  for v_follower in select jsonb_array_elements(p_followers) loop
+    if v_follower ->> 'type' = 'payment' then perform "stripe_inbox".queue_payment(v_copy, v_refresh, v_follower);
+    else perform "stripe_inbox".queue_change(v_copy, v_old, v_refresh, v_follower);
+    end if;
+  end loop;
+
+  -- A thin event names no customer, so it could not wake these.
+  perform "stripe_inbox".wake_runs(p_livemode, array[v_copy.customer_id]);
+  return true;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.store_events(p_livemode boolean, p_handler_set uuid, p_events json, p_bodies text)
  RETURNS TABLE(event_id text, stored text)
  LANGUAGE plpgsql
  SET plan_cache_mode TO 'force_generic_plan'
  SET jit TO 'off'
+ SET lock_timeout TO '5s'
  SET enable_seqscan TO 'off'
  SET enable_bitmapscan TO 'off'
  SET enable_hashjoin TO 'off'
  SET enable_mergejoin TO 'off'
- SET lock_timeout TO '5s'
 AS $function$
 declare
   v_bodies text[] := string_to_array(p_bodies collate "C", chr(30));
+  v_ids text[];
+  v_answers text[];
+  v_events bigint[];
+  v_runs json[];
 begin
   -- A 2xx means stored, also on a server that is set to commit lazily.
   if current_setting('synchronous_commit') = 'off' then set local synchronous_commit = on; end if;
 
-  return query
   with incoming as materialized (
     select * from json_to_recordset(p_events) as (
       n integer, id text, type text, created timestamptz, source text, deliveries integer, twin_key uuid,
-      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text, reference text, trace text, runs json)
+      account text, object_id text, customer_id text, customer_account text, payment_intent_id text, email text,
+      reference text, trace text, runs json)
   ), upserted as (
     -- Each insert is sorted by its own conflict key, so that two overlapping batches cannot deadlock.
-    insert into "stripe_inbox"._events as e
-      (livemode, id, type, created_at, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace)
-    select p_livemode, id, type, created, source, deliveries, twin_key, account, object_id, customer_id, payment_intent_id, email, reference, trace
+    insert into "stripe_inbox"._events as e (livemode, id, type, created_at, source, deliveries, twin_key,
+      account, object_id, customer_id, payment_intent_id, email, reference, trace)
+    select p_livemode, id, type, created, source, deliveries, twin_key,
+      account, object_id, customer_id, payment_intent_id, email, reference, trace
     from incoming order by id collate "C"
     on conflict (id, livemode) do update set deliveries = e.deliveries + excluded.deliveries,
       last_delivered_at = case when excluded.deliveries > 0 then now() else e.last_delivered_at end
     returning e.seq, e.id, e.type, e.object_id, e.xmax = 0 as inserted
   ), matched as materialized (
-    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.* from upserted u join incoming i on i.id = u.id
+    select u.seq, u.inserted, u.type <> i.type or u.object_id <> i.object_id as clash, i.*
+    from upserted u join incoming i on i.id = u.id
   ), fresh as not materialized (
     select * from matched where inserted
   ), bodies as (
@@ -1109,33 +1814,49 @@ begin
     select twin_key, p_livemode, seq from fresh where twin_key is not null order by twin_key, n
     on conflict do nothing
     returning event_seq
-  ), judged as materialized (
-    select f.*, f.twin_key is not null and f.seq not in (select event_seq from originals) as twin from fresh f
-  ), queued as (
-    insert into "stripe_inbox"._runs
-      (livemode, handler_set, event_seq, handler, lane, account, object_id, customer_id, task, merge_key, priority, ready, due_at)
-    select p_livemode, p_handler_set, j.seq, r.handler, "stripe_inbox".lane_of(p_livemode, r.lane),
-      case when r.task is null then j.account else r.account end,
-      coalesce(r."objectId", j.object_id), j.customer_id,
-      r.task, r."mergeKey", coalesce(r.priority, 0), r."delayMs" is null, now() + coalesce(r."delayMs", 0) * interval '1 millisecond'
-    from judged j, json_to_recordset(j.runs) as r (handler text, lane text, "objectId" text, account text, task jsonb, "mergeKey" uuid, priority smallint, "delayMs" integer)
-    -- A twin gets no second run, but is still a reason to refresh.
-    where not j.twin or r.task is not null
-    order by r."mergeKey", j.n
-    on conflict (merge_key, livemode) where merge_key is not null do nothing
   )
-  select j.id, case when j.twin then 'twin' else 'new' end from judged j
-  union all
-  select m.id, 'clash' from matched m where m.clash;
+  select array_agg(id), array_agg(answer), array_agg(seq), array_agg(case answer
+    when 'new' then runs
+    -- A twin gets no second run, but is still a reason to refresh.
+    when 'twin' then (select json_agg(run) from json_array_elements(runs) as run where run ->> 'type' = 'refresh') end)
+  into v_ids, v_answers, v_events, v_runs
+  from (
+    select id, seq, runs, case
+      when not inserted then 'clash'
+      when twin_key is not null and seq not in (select event_seq from originals) then 'twin'
+      else 'new' end as answer
+    from matched where inserted or clash order by n) judged;
 
-  if p_urgent_merges <> '{}' then
-    update "stripe_inbox"._runs set priority = 1 where id = any (array(
-      select id from "stripe_inbox"._runs where merge_key = any (p_urgent_merges) and priority = 0 for no key update skip locked));
-  end if;
+  perform "stripe_inbox".queue_runs(p_livemode, v_events, v_runs);
   if exists (select from "stripe_inbox"._waits) then
     perform "stripe_inbox".wake_runs(p_livemode, array(
-      select unnest(array[customer_id, object_id]) from json_to_recordset(p_events) as (customer_id text, object_id text)));
+      select unnest(array[customer_id, object_id])
+      from json_to_recordset(p_events) as (customer_id text, object_id text)));
   end if;
+  return query select * from unnest(v_ids, v_answers);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.take_over(p_run bigint, p_token uuid, p_other bigint, p_keys_of text[], p_reason text)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+begin
+  perform "stripe_inbox".hold_run(p_run, p_token);
+  perform "stripe_inbox".skip_runs(array[p_other], 'other_name', p_reason);
+  perform from "stripe_inbox"._history where id = p_other and skipped_by = 'other_name' for update;
+  if not found then return false; end if;
+
+  with moved as (delete from "stripe_inbox"._steps where run_id = p_other returning *)
+  insert into "stripe_inbox"._steps (run_id, finished_at, name, result, code)
+  select p_run, finished_at, name, result, code from moved on conflict do nothing;
+  update "stripe_inbox"._once set run_id = p_run where run_id = p_other;
+  insert into "stripe_inbox"._run_users (run_id, user_id)
+  select p_run, user_id from "stripe_inbox"._run_users where run_id = p_other on conflict do nothing;
+  insert into "stripe_inbox"._progress as p (run_id, keys_of, redone)
+  values (p_run, p_keys_of, (select redone from "stripe_inbox"._progress where run_id = p_other))
+  on conflict (run_id) do update
+  set keys_of = coalesce(p.keys_of, excluded.keys_of), redone = coalesce(excluded.redone, p.redone);
+  return true;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.take_read_turn(p_livemode boolean, p_name text, p_turn interval, p_ahead interval)
@@ -1144,7 +1865,8 @@ CREATE OR REPLACE FUNCTION stripe_inbox.take_read_turn(p_livemode boolean, p_nam
 AS $function$
 begin
   set local synchronous_commit = off;
-  insert into "stripe_inbox"._read_turns as t (livemode, name, next_at) values (p_livemode, p_name, clock_timestamp() + p_turn)
+  insert into "stripe_inbox"._read_turns as t (livemode, name, next_at)
+  values (p_livemode, p_name, clock_timestamp() + p_turn)
   on conflict (livemode, name) do update
     set next_at = least(greatest(t.next_at, clock_timestamp()), clock_timestamp() + p_ahead) + p_turn
     -- A turn far in the future comes from a clock that has been set back.
@@ -1154,33 +1876,28 @@ begin
     from "stripe_inbox"._read_turns where livemode = p_livemode and name = p_name);
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.took_before_pruning(p_run stripe_inbox._runs, p_key text, p_payment jsonb)
- RETURNS text
- LANGUAGE sql
- STABLE
-AS $function$
-  select route.handler from "stripe_inbox"._payments paid, "stripe_inbox"._routes ours, "stripe_inbox"._routes route,
-    jsonb_array_elements_text(p_payment -> 'ownTypes') as type
-  where paid.run_id = p_run.id and ours.livemode = p_run.livemode and route.livemode = p_run.livemode
-    and ours.handler || ': ' || ours.topic = p_key
-    and paid.paid_at between date_trunc('second', route.first_seen_at) and ours.first_seen_at
-    and ('snapshot ' || type || ';' ^@ route.topic or 'thin ' || type || ';' ^@ route.topic)
-    and (route.handler = ours.handler or route.absent_since between ours.first_seen_at and ours.first_seen_at + interval '1 hour')
-    and not exists (select from "stripe_inbox"._events where object_id = paid.id)
-  limit 1
-$function$;
-
 CREATE OR REPLACE FUNCTION stripe_inbox.wake_runs(p_livemode boolean, p_about text[])
  RETURNS void
  LANGUAGE plpgsql
 AS $function$
 begin
-  update "stripe_inbox"._runs set ready = true, due_at = now() where id = any (array(
-    select id from "stripe_inbox"._runs
+  update "stripe_inbox"._queue set blocked_by = null, due_at = now() where id = any (array(
+    select id from "stripe_inbox"._queue
     where id = any (array(select run_id from "stripe_inbox"._waits where about = any (p_about)))
-      and livemode = p_livemode and finished_at is null and token is null and not ready and waits_for is not null and due_at <> 'infinity'
+      and livemode = p_livemode and (blocked_by in ('user', 'purchase', 'refresh')) is true
     for no key update skip locked));
 end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.were_together(p_livemode boolean, p_key text, p_names text[], p_topic text)
+ RETURNS boolean
+ LANGUAGE sql
+ STABLE
+AS $function$
+  select exists (
+    select from "stripe_inbox"._handler_sets, unnest(p_names) as name
+    where livemode = p_livemode and deployed and p_key ^@ any (route_keys)
+      and name || ': ' || p_topic ^@ any (route_keys))
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.with_room(p_livemode boolean, p_pool jsonb)
  RETURNS jsonb
@@ -1189,91 +1906,14 @@ AS $function$
 declare
   v_handler record;
 begin
-  for v_handler in select key as name, (value -> 'max')::integer as max from jsonb_each(p_pool -> 'handlers') where value ? 'max' order by key loop
+  for v_handler in
+    select key as name, (value -> 'max')::integer as max from jsonb_each(p_pool -> 'handlers')
+    where value ? 'max' order by key
+  loop
     perform pg_advisory_xact_lock("stripe_inbox".lane_of(p_livemode, 'room "stripe_inbox" ' || v_handler.name));
     p_pool := jsonb_set(p_pool, array['handlers', v_handler.name, 'room'], to_jsonb(v_handler.max - (
-      select count(*) from "stripe_inbox"._runs where state = 'running' and livemode = p_livemode and handler = v_handler.name)));
+      select count(*) from "stripe_inbox"._held
+      where (select livemode = p_livemode and handler = v_handler.name from "stripe_inbox"._queue where id = run_id))));
   end loop;
   return p_pool;
-end $function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.write_copy(p_livemode boolean, p_run bigint, p_token uuid, p_handler_set uuid, p_copy jsonb, p_followers jsonb)
- RETURNS boolean
- LANGUAGE plpgsql
-AS $function$
-declare
-  v_copy "stripe_inbox"._objects := jsonb_populate_record(null::"stripe_inbox"._objects, p_copy);
-  v_old "stripe_inbox"._objects;
-  v_event "stripe_inbox"._events;
-  v_follower record;
-  v_queued integer;
-  v_first float8;
-  v_priority integer := coalesce((select priority from "stripe_inbox"._runs where id = p_run), 0);
-begin
-  if p_run is not null then
-    perform "stripe_inbox".hold_run(p_run, p_token);
-    select * into v_event from "stripe_inbox"._events where seq = (select event_seq from "stripe_inbox"._runs where id = p_run);
-  else
-    -- A refresh that is still waiting will write something newer. With its lane locked, it cannot start before this commits.
-    if exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode and case when object_id = v_copy.id then not pg_try_advisory_xact_lock(lane) end) then return false; end if;
-    if exists (select from "stripe_inbox"._runs where task is not null and object_id = v_copy.id and livemode = p_livemode and state <> 'pending') then return false; end if;
-  end if;
-  -- Money that moves after an erasure is new data, and its order must not be lost.
-  if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
-    select from jsonb_to_recordset(p_followers) as f (handler text, topic text, lane text, "time" float8, limited boolean, replayed boolean,
-    once uuid, amount bigint, currency text, "paymentIntentId" text)
-    where f.once is not null and not exists (select from "stripe_inbox"._once where key = f.once)
-      and ((v_event.seq is not null and f.limited is not true) or not "stripe_inbox".is_erased(p_livemode, v_copy.data || jsonb_build_object('created', f.time)))
-  ) then return false; end if;
-
-  select * into v_old from "stripe_inbox"._objects where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
-  insert into "stripe_inbox"._objects as o (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
-  values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data, v_copy.deleted,
-    v_copy.fingerprint, v_copy.key_digest, v_copy.expanded, coalesce(v_copy.fetched_at, now()))
-  on conflict (id, kind, livemode, account) do update set
-    customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
-    fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded, fetched_at = excluded.fetched_at,
-    version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
-    changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
-  where p_run is not null
-  returning * into v_copy;
-  if not found then return false; end if;
-
-  -- Format 1 did not keep what a handler had finished with. It is the copy that is being replaced.
-  insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
-  select v_copy.id, v_copy.kind, p_livemode, v_copy.account, jsonb_object_keys(v_old.queued_versions), v_old.data on conflict do nothing;
-
-  for v_follower in select * from jsonb_to_recordset(p_followers) as (handler text, topic text, lane text, "time" float8, limited boolean, replayed boolean,
-    once uuid, amount bigint, currency text, "paymentIntentId" text) loop
-    v_first := "stripe_inbox".first_second(p_livemode, v_follower.handler, v_follower.topic);
-    if v_follower.once is not null then
-      continue when v_follower.limited and v_follower.time < v_first;
-      insert into "stripe_inbox"._once (key, finished_at) values (v_follower.once, now()) on conflict do nothing;
-      continue when not found;
-      insert into "stripe_inbox"._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
-      values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler, v_copy.customer_id, v_follower."paymentIntentId",
-        v_follower.amount, v_follower.currency,
-        -- These two know only when they were made. The event that reports the payment knows better.
-        greatest(to_timestamp(v_follower.time),
-          case when v_copy.kind in ('checkout.session', 'payment_intent') and v_follower.limited is not true then v_event.created_at end),
-        "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, null, p_handler_set, v_event.seq, v_follower.replayed, v_priority))
-      on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
-    else
-      -- Compared with the version of this handler's newest run, and not with the last copy, which a backfill may have moved.
-      v_queued := v_copy.queued_versions ->> v_follower.handler;
-      continue when v_queued >= v_copy.version and v_follower.replayed is not true;
-      continue when v_queued is null and v_follower.limited and greatest(v_follower.time, extract(epoch from v_copy.changed_at)) < v_first;
-      update "stripe_inbox"._objects set queued_versions = queued_versions || jsonb_build_object(v_follower.handler, version) where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
-      -- A copy that was made ahead of the event may already hold its change, and is then no earlier state.
-      insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
-      values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_follower.handler,
-        case when v_old.version < v_copy.version or (v_follower.time < v_first and coalesce(v_event.created_at > v_old.fetched_at, true)) then v_old.data end)
-      on conflict do nothing;
-      perform "stripe_inbox".queue_follower(v_copy, v_follower.handler, v_follower.lane, v_copy.version, p_handler_set, v_event.seq, v_follower.replayed, v_priority);
-    end if;
-  end loop;
-
-  -- A thin event names no customer, so it could not wake these.
-  perform "stripe_inbox".wake_runs(p_livemode, array[v_copy.customer_id]);
-  return true;
 end $function$;
