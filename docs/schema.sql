@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 276619f1.
+-- Version 3. Functions and views: revision 2, digest 20138a7e.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -466,7 +466,7 @@ CREATE VIEW stripe_inbox._shown_payments AS
           WHERE _once.key = ANY (((ARRAY( SELECT stripe_inbox.payment_key(r.livemode, name.name, r.kind, r.object_id) AS payment_key
                    FROM stripe_inbox._renames renames,
                     LATERAL unnest(ARRAY[renames.handler, renames.former]) name(name)
-                  WHERE renames.livemode = r.livemode AND (follower.handler = renames.handler OR follower.handler = renames.former))) || stripe_inbox.payment_key(r.livemode, follower.handler, r.kind, r.object_id))))) AND (follower."unlessHistory" IS NOT TRUE OR NOT (EXISTS ( SELECT
+                  WHERE renames.livemode = r.livemode AND (follower.handler = renames.handler OR follower.handler = renames.former) AND renames.together_at IS NULL)) || stripe_inbox.payment_key(r.livemode, follower.handler, r.kind, r.object_id))))) AND (follower."unlessHistory" IS NOT TRUE OR NOT (EXISTS ( SELECT
            FROM stripe_inbox._routes route
           WHERE route.livemode = r.livemode AND route.handler = follower.handler AND route.topic = (((
                 CASE

@@ -1,25 +1,25 @@
 import type pg from "pg";
 import * as z from "zod";
+import type { InboxOptions } from "./app/options.js";
+import { createServices } from "./app/services.js";
+import { missingToReceive } from "./app/settings.js";
 import { objectsOf } from "./copy/objects.js";
-import { Syncer, type Synced, type SyncOptions } from "./operate/sync.js";
 import { dashboardOptions, type Dashboard, type DashboardOptions } from "./dashboard/access.js";
-import type { Objects } from "./routing/objects.js";
+import { readStatus, type Status } from "./health/status.js";
 import { currentHost, settingsFor, withInternals } from "./lifecycle/internals.js";
 import { Lifecycle } from "./lifecycle/lifecycle.js";
 import { dismiss } from "./operate/dismiss.js";
 import { erase, type Erasure } from "./operate/erase.js";
 import { reconcile, type ReconcileOptions, type Reconciliation } from "./operate/reconcile.js";
 import { retryRuns } from "./operate/retry.sql.js";
-import { readStatus, type Status } from "./health/status.js";
-import type { InboxOptions } from "./app/options.js";
+import { Syncer, type Synced, type SyncOptions } from "./operate/sync.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
-import { recover } from "./walks/recovery.js";
+import type { Objects } from "./routing/objects.js";
 import { migrate } from "./schema/migrate.sql.js";
-import { createServices } from "./app/services.js";
-import { missingToReceive } from "./app/settings.js";
 import type { Kind, ObjectOf } from "./stripe/kinds.js";
 import { isObject } from "./util/json.js";
 import { aFunction, optionsObject, validate } from "./util/validate.js";
+import { recover } from "./walks/recovery.js";
 
 export interface Inbox {
   /** The webhook endpoint. It is bound, so it can be passed as it is: `export const POST = inbox.fetch`. */

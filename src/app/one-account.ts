@@ -1,11 +1,11 @@
-import type { Settings } from "./settings.js";
-import { admitCredentials, findCredentials } from "./credentials.sql.js";
 import type { Database } from "../db/database.js";
 import type { Reader } from "../stripe/reader.js";
-import { InboxError } from "../util/errors.js";
-import { digest } from "../util/text.js";
 import { within } from "../util/async.js";
+import { InboxError } from "../util/errors.js";
 import { at, textAt } from "../util/json.js";
+import { digest } from "../util/text.js";
+import { admitCredentials, findCredentials } from "./credentials.sql.js";
+import type { Settings } from "./settings.js";
 
 /** The first delivery may be waiting for the answer. */
 const TIMEOUT_MS = 2000;

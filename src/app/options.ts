@@ -1,11 +1,11 @@
 import type pg from "pg";
 import type Stripe from "stripe";
 import * as z from "zod";
+import type { OnAlert } from "../monitor/alerts.js";
+import type { Logger } from "../monitor/logger.js";
 import type { FindUser } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
 import { handlerName, NAME_RULE, retryOptions, type RetryOptions } from "../routing/options.js";
-import type { OnAlert } from "../monitor/alerts.js";
-import type { Logger } from "../monitor/logger.js";
 import { isKind, whyNotAKind, type Kind } from "../stripe/kinds.js";
 import { at, isObject } from "../util/json.js";
 import { isPool } from "../util/pg-pools.js";

@@ -1,26 +1,26 @@
-import { History } from "../routing/history.js";
-import { REFRESH } from "../routing/refreshes.js";
-import { Registry } from "../routing/registry.js";
-import { currentPriority, openTransaction } from "../queue/scope.js";
-import type { Host } from "./host.js";
-import { Alerts } from "../monitor/alerts.js";
-import { Counters } from "../monitor/counters.js";
-import { defaultLogger, withFields, type Logger } from "../monitor/logger.js";
-import type { Monitor } from "../monitor/monitor.js";
-import { assertOneAccount } from "./one-account.js";
-import type { Settings } from "./settings.js";
-import { addCounts } from "../monitor/counts.sql.js";
 import { Database } from "../db/database.js";
 import { expireWhenIdle } from "../db/frozen-pools.js";
 import { embeddedPool, postgresPool, shareConnections } from "../db/pools.js";
-import { PRIORITY } from "../queue/run.js";
-import { takeReadTurn } from "./read-turns.sql.js";
-import { ABSENCE_DAYS, registerRoutes } from "../routing/routes.sql.js";
 import { isPostgresUrl, readDatabaseUrl } from "../db/url.js";
+import { Alerts } from "../monitor/alerts.js";
+import { Counters } from "../monitor/counters.js";
+import { addCounts } from "../monitor/counts.sql.js";
+import { defaultLogger, withFields, type Logger } from "../monitor/logger.js";
+import type { Monitor } from "../monitor/monitor.js";
+import { PRIORITY } from "../queue/run.js";
+import { currentPriority, openTransaction } from "../queue/scope.js";
+import { History } from "../routing/history.js";
+import { REFRESH } from "../routing/refreshes.js";
+import { Registry } from "../routing/registry.js";
+import { ABSENCE_DAYS, registerRoutes } from "../routing/routes.sql.js";
 import { Budget, type ReadPriority } from "../stripe/budget.js";
 import { Reader } from "../stripe/reader.js";
 import { Alarm, cacheSuccess } from "../util/async.js";
 import { unwrap } from "../util/secrets.js";
+import type { Host } from "./host.js";
+import { assertOneAccount } from "./one-account.js";
+import { takeReadTurn } from "./read-turns.sql.js";
+import type { Settings } from "./settings.js";
 
 /** The parts of one inbox. They are built once, and passed around together. */
 export interface Services {

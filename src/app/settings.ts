@@ -1,12 +1,12 @@
 import type pg from "pg";
 import type * as z from "zod";
-import { freezesAfterResponse, isCloudflareWorker } from "./host.js";
-import { inboxOptions, type InboxOptions } from "./options.js";
 import { isPostgresUrl } from "../db/url.js";
 import { missingKey } from "../stripe/reader.js";
 import { InboxError } from "../util/errors.js";
 import { splitSecrets, unwrap } from "../util/secrets.js";
 import { validate } from "../util/validate.js";
+import { freezesAfterResponse, isCloudflareWorker } from "./host.js";
+import { inboxOptions, type InboxOptions } from "./options.js";
 
 /** The first that is set is used. */
 const DATABASE_VARIABLES = ["DATABASE_URL", "POSTGRES_URL", "SUPABASE_DB_URL"];

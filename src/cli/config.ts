@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { parse, populate } from "dotenv";
+import type { Services } from "../app/services.js";
 import { createInbox, type Inbox } from "../inbox.js";
 import { isInbox, lifecycleOf, servicesOf } from "../lifecycle/internals.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
-import type { Services } from "../app/services.js";
 import { InboxError } from "../util/errors.js";
 import { readText } from "../util/files.js";
 import { textAt } from "../util/json.js";

@@ -1,6 +1,6 @@
 import type { StoredEvent } from "../operate/events.sql.js";
-import { amountMovedBy } from "../stripe/money.js";
 import { statusOfEvent } from "../operate/in-words.js";
+import { amountMovedBy } from "../stripe/money.js";
 import { printTable } from "./output.js";
 
 export function eventRow(event: StoredEvent) {

@@ -2,12 +2,12 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { readEnvelope } from "../events/envelope.js";
-import { readJson } from "../util/files.js";
-import { at, isObject, type JsonObject } from "../util/json.js";
-import { usageError } from "./exit.js";
 import { fakeStripe } from "../testing/fake/fake-stripe.js";
 import { SCENARIOS } from "../testing/fake/scenarios.js";
+import { readJson } from "../util/files.js";
+import { at, isObject, type JsonObject } from "../util/json.js";
 import { suggest } from "../util/validate.js";
+import { usageError } from "./exit.js";
 
 /** The files named, and the `.json` files anywhere under the folders named. */
 export function findEventFiles(paths: string[]): string[] {

@@ -3,9 +3,9 @@ import { createServer, type Server } from "node:http";
 import { toCronHandler } from "../adapters/cron.js";
 import { toNodeHandler, type Listener } from "../adapters/node.js";
 import { refusalOf } from "../dashboard/access.js";
+import { metricsResponse } from "../health/metrics.js";
 import type { Inbox } from "../inbox.js";
 import { servicesOf } from "../lifecycle/internals.js";
-import { metricsResponse } from "../health/metrics.js";
 import { within } from "../util/async.js";
 
 /** A request has this long to arrive in full. */

@@ -1,7 +1,7 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
-import type { ObjectKey } from "./objects.sql.js";
 import type { HeldRun } from "../queue/run.js";
+import { storableJson } from "../util/text.js";
+import type { ObjectKey } from "./objects.sql.js";
 
 /** The object as the run's handler last finished with it. A run that is tried or replayed again gets the same. */
 export async function readPrevious<Data>(

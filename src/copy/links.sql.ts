@@ -1,5 +1,5 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
+import { storableJson } from "../util/text.js";
 
 /** What is remembered of one object. `name` says which question it answers. */
 export interface Link<Value = unknown> {

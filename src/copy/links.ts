@@ -1,13 +1,13 @@
-import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Services } from "../app/services.js";
-import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
-import { hasExpansions, readCopy } from "./objects.sql.js";
-import { readSurvey } from "./surveys.js";
+import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
 import { fetchObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
+import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
+import { hasExpansions, readCopy } from "./objects.sql.js";
+import { readSurvey } from "./surveys.js";
 
 /** A Checkout Session can complete, and so come to name its subscription, until it expires. */
 const CHECKOUT_SECONDS = 25 * 3600;

@@ -1,7 +1,7 @@
+import type { Database } from "../db/database.js";
 import type { JsonObject } from "../util/json.js";
 import { storable, storableJson } from "../util/text.js";
 import type { Execute } from "../util/transaction.js";
-import type { Database } from "../db/database.js";
 
 /** Ids are unique only within an account and a kind. */
 export interface ObjectKey {

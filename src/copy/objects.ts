@@ -1,11 +1,11 @@
+import type { Services } from "../app/services.js";
+import { openTransaction } from "../queue/scope.js";
 import type { InAccount, Objects } from "../routing/objects.js";
 import { platformOf } from "../routing/registry.js";
-import { openTransaction } from "../queue/scope.js";
-import type { Services } from "../app/services.js";
-import { listCopies, readCopy } from "./objects.sql.js";
 import { parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
+import { listCopies, readCopy } from "./objects.sql.js";
 
 export function objectsOf({ db, registry, ready, settings }: Services, defaultAccount: string | null): Objects {
   async function prepare(kind: Kind) {

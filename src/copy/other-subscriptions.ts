@@ -1,17 +1,17 @@
+import type { Services } from "../app/services.js";
 import { referenceAt } from "../events/envelope.js";
-import { unlessHistory, type Target } from "../routing/refreshes.js";
 import type { Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";
-import type { Services } from "../app/services.js";
-import { isErased, readCopy } from "./objects.sql.js";
 import { PRIORITY, type ClaimedRun } from "../queue/run.js";
-import { writeCopy } from "./write.sql.js";
+import { unlessHistory, type Target } from "../routing/refreshes.js";
 import { listWhole } from "../stripe/lists.js";
 import { completeObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
+import { isErased, readCopy } from "./objects.sql.js";
 import { queueRefresh } from "./queue.js";
 import { isOnlySubscription } from "./surveys.js";
+import { writeCopy } from "./write.sql.js";
 import { fingerprintOf, toWrite } from "./writes.js";
 
 /** A subscription waits no longer than this for another's refresh, which may be failing. That alerts by itself. */

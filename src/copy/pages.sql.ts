@@ -1,8 +1,8 @@
+import type { Database } from "../db/database.js";
+import type { HeldRun } from "../queue/run.js";
 import type { JsonObject } from "../util/json.js";
 import { storableJson } from "../util/text.js";
-import type { Database } from "../db/database.js";
 import type { ObjectKey } from "./objects.sql.js";
-import type { HeldRun } from "../queue/run.js";
 
 /** The refreshes of one kind in one account. */
 export interface Burst {

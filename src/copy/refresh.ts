@@ -1,18 +1,11 @@
 import * as z from "zod";
+import type { Services } from "../app/services.js";
 import { readEnvelope } from "../events/envelope.js";
-import type { Follower, RefreshTask } from "../routing/refreshes.js";
-import { linksOfSession } from "./links.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";
-import type { Services } from "../app/services.js";
-import { hasDisconnected } from "./accounts.sql.js";
-import { writeLinks } from "./links.sql.js";
-import { readCopy } from "./objects.sql.js";
-import { takeListed } from "./pages.sql.js";
-import { queueRefresh } from "./queue.js";
 import { PRIORITY, type ClaimedRun } from "../queue/run.js";
 import { markAwaited } from "../queue/wake.sql.js";
-import { writeCopy } from "./write.sql.js";
+import type { Follower, RefreshTask } from "../routing/refreshes.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
 import { completeObject, fetchObject, notFound } from "../stripe/objects.js";
@@ -21,8 +14,15 @@ import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { bringOtherSubscriptions } from "./other-subscriptions.js";
+import { hasDisconnected } from "./accounts.sql.js";
 import { burstWatcher } from "./bursts.js";
+import { linksOfSession } from "./links.js";
+import { writeLinks } from "./links.sql.js";
+import { readCopy } from "./objects.sql.js";
+import { bringOtherSubscriptions } from "./other-subscriptions.js";
+import { takeListed } from "./pages.sql.js";
+import { queueRefresh } from "./queue.js";
+import { writeCopy } from "./write.sql.js";
 import { toWrite } from "./writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */

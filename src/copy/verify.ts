@@ -1,12 +1,12 @@
-import { unlessHistory, routeOfFollower, type Target } from "../routing/refreshes.js";
-import type { HandlerOptions } from "../routing/options.js";
 import type { Services } from "../app/services.js";
-import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "./objects.sql.js";
+import type { HandlerOptions } from "../routing/options.js";
+import { unlessHistory, routeOfFollower, type Target } from "../routing/refreshes.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { fetchObject } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
 import { isObject, type JsonObject } from "../util/json.js";
+import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "./objects.sql.js";
 import { queueRefresh } from "./queue.js";
 import { fingerprintOf, lastKnownChange } from "./writes.js";
 

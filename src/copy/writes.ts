@@ -1,13 +1,13 @@
 import { stringify } from "safe-stable-stringify";
+import type { Services } from "../app/services.js";
 import { customerOf, defaultLane, emailOf, paymentOf } from "../events/envelope.js";
 import { routeOfFollower, type Follower, type Target } from "../routing/refreshes.js";
-import { PaymentLinks } from "./links.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
-import type { Services } from "../app/services.js";
-import type { CopyWrite, FollowerRun } from "./write.sql.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";
+import { PaymentLinks } from "./links.js";
+import type { CopyWrite, FollowerRun } from "./write.sql.js";
 
 /** Stripe signs these links afresh for each read. */
 const VOLATILE = new Set(["hosted_invoice_url", "invoice_pdf", "receipt_url", "pdf"]);

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { Hono } from "hono";
-import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { metricsResponse } from "../health/metrics.js";
+import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
@@ -14,10 +14,10 @@ import { dismissPage } from "./pages/dismiss.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { failuresPage } from "./pages/failures.js";
-import { messagePage } from "./pieces.js";
 import { overviewPage } from "./pages/overview.js";
 import { paymentsCsv, paymentsPage } from "./pages/payments.js";
 import { signedInCookie } from "./password.js";
+import { messagePage } from "./pieces.js";
 import { STYLE } from "./style.js";
 
 const HEADERS = {

@@ -1,6 +1,6 @@
 import { html, raw } from "hono/html";
-import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import type { Services } from "../app/services.js";
+import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { STYLE } from "./style.js";
 
 /** Whatever is put into an `html` template is escaped, unless it is one itself. */

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
-import { formatAmount } from "../stripe/money.js";
 import type { MoneySum } from "../operate/payments.js";
+import { formatAmount } from "../stripe/money.js";
 import { plural } from "../util/text.js";
 import type { Html } from "./layout.js";
 import { number } from "./pieces.js";

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
-import type { Subject } from "../operate/subject.sql.js";
 import { findNeverArrived } from "../operate/never-arrived.js";
+import type { Subject } from "../operate/subject.sql.js";
 import { plural } from "../util/text.js";
 import type { Html, View } from "./layout.js";
 import { ago, badge, card } from "./pieces.js";

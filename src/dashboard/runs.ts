@@ -1,8 +1,8 @@
 import { html } from "hono/html";
-import type { RunDetail } from "../operate/runs.sql.js";
 import { afterSkip, statusOfRun } from "../operate/in-words.js";
-import { utc } from "../util/time.js";
+import type { RunDetail } from "../operate/runs.sql.js";
 import { maskSecrets, plural } from "../util/text.js";
+import { utc } from "../util/time.js";
 import type { Html, View } from "./layout.js";
 import {
   actionButton,

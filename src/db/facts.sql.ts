@@ -1,6 +1,6 @@
 import type { Database } from "./database.js";
 
-/** Facts are small named values that outlive a process: how far a sweep has come, which alert has been sent. */
+/** Facts are small named values that outlive a process: when a worker was last seen, which alert has been sent. */
 export async function readFact(db: Database, name: string): Promise<string | null> {
   const [fact] = await db.query<{ value: string }>(
     "select value from stripe_inbox._facts where livemode = $1 and name = $2",
@@ -18,8 +18,4 @@ export async function writeFact(db: Database, name: string, value: string): Prom
     [db.livemode, name, value],
   );
   return changed.length > 0;
-}
-
-export async function removeFact(db: Database, name: string): Promise<void> {
-  await db.query("delete from stripe_inbox._facts where livemode = $1 and name = $2", [db.livemode, name]);
 }

@@ -1,8 +1,8 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
 import type { NewRun } from "../queue/run.js";
 import type { Source } from "../receive/store.sql.js";
 import type { HandlerSet } from "../routing/routes.js";
+import { storableJson } from "../util/text.js";
 
 export interface RoutedEvent {
   seq: string;

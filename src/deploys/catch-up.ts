@@ -1,11 +1,11 @@
+import type { Services } from "../app/services.js";
 import { readEnvelope } from "../events/envelope.js";
+import type { NewRun } from "../queue/run.js";
 import type { History } from "../routing/history.js";
 import { topicsOf } from "../routing/registry.js";
 import { handlerSetOf, isCovered, type HandlerSet } from "../routing/routes.js";
-import type { Services } from "../app/services.js";
-import type { NewRun } from "../queue/run.js";
-import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
 import { plural } from "../util/text.js";
+import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
 
 /**
  * Gives this code's handlers the events that other code stored without them, in a rolling deploy or after a rollback.

@@ -5,9 +5,9 @@ import { readEnvelope, referenceAt, type Envelope } from "../events/envelope.js"
 import { namedByPayment, objectsOfPayment } from "../payments/same-payment.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { topicsOf } from "../routing/registry.js";
-import { eventsNeededFor } from "../stripe/changes.js";
 import { eventTopic, isCovered, scopeOf } from "../routing/routes.js";
 import { ABSENCE_DAYS } from "../routing/routes.sql.js";
+import { eventsNeededFor } from "../stripe/changes.js";
 import { inBothFormats, isKind, snapshotTypeOf } from "../stripe/kinds.js";
 import {
   eventsAboutPayment,

@@ -1,9 +1,9 @@
+import type { Services } from "../app/services.js";
 import { readEnvelope } from "../events/envelope.js";
-import type { EventContext, EventHandler } from "../routing/on.js";
 import { moveToPayersLane } from "../payments/lane.js";
 import { userFinder } from "../payments/user.js";
+import type { EventContext, EventHandler } from "../routing/on.js";
 import type { CallHandler } from "../steps/perform.js";
-import type { Services } from "../app/services.js";
 import { asTyped, fetchCurrent } from "../stripe/objects.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 

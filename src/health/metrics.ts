@@ -1,7 +1,7 @@
 import type { Services } from "../app/services.js";
-import { totalCounts } from "./status.sql.js";
 import { RULE_NAMES } from "./rules.js";
 import { readStatus, type Status } from "./status.js";
+import { totalCounts } from "./status.sql.js";
 
 type Sample = [labels: Record<string, string>, value: number];
 

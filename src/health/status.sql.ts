@@ -1,5 +1,5 @@
-import type { Count } from "../monitor/counts.sql.js";
 import type { Database } from "../db/database.js";
+import type { Count } from "../monitor/counts.sql.js";
 
 export type RecentCount = Count & { hoursAgo: number };
 

@@ -1,9 +1,9 @@
 import { detectHost, type Host } from "../app/host.js";
-import type { Lifecycle } from "./lifecycle.js";
 import type { InboxOptions } from "../app/options.js";
 import type { Services } from "../app/services.js";
 import { readSettings, type Settings } from "../app/settings.js";
 import { InboxError } from "../util/errors.js";
+import type { Lifecycle } from "./lifecycle.js";
 
 /*
  * How the adapters and the command reach the inside of an inbox. They use registered symbols, because the command, a

@@ -1,15 +1,15 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
+import type { Host } from "../app/host.js";
+import type { Services } from "../app/services.js";
+import { catchUp } from "../deploys/catch-up.js";
 import { DeathWatch } from "../health/check.js";
 import { workerSeenAt } from "../health/evidence.js";
-import type { Host } from "../app/host.js";
+import { Worker } from "../queue/worker.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
-import { catchUp } from "../deploys/catch-up.js";
-import { Worker } from "../queue/worker.js";
-import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
-import type { Services } from "../app/services.js";
 import { timeoutSignal, waitAtMost } from "../util/async.js";
+import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
+import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 
 /** Under the ten seconds that Docker allows between SIGTERM and SIGKILL. */
 const GRACE_MS = 8000;

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { at, isObject } from "../util/json.js";
 import { currencyOf, formatAmount } from "../stripe/money.js";
+import { at, isObject } from "../util/json.js";
 import { utc } from "../util/time.js";
 
 const MONEY = /(^|_)(amount|total|subtotal|tax|balance|fee|net)(_|$)/;

@@ -1,8 +1,8 @@
+import type { Services } from "../app/services.js";
 import { lookAgain, repair, type Drift } from "../copy/verify.js";
+import type { Worker } from "../queue/worker.js";
 import { PAGER } from "../routing/chores.js";
 import { REFRESH } from "../routing/refreshes.js";
-import type { Worker } from "../queue/worker.js";
-import type { Services } from "../app/services.js";
 
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */
 export function finishRefreshes(worker: Worker, handlers: string[], timeoutMs: number): Promise<boolean> {

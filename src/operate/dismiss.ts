@@ -1,6 +1,6 @@
 import type { Services } from "../app/services.js";
-import { dismissPayments, dismissRuns, findDismissable, type Dismissal } from "./dismiss.sql.js";
 import { InboxError } from "../util/errors.js";
+import { dismissPayments, dismissRuns, findDismissable, type Dismissal } from "./dismiss.sql.js";
 
 export const MAX_REASON_LENGTH = 500;
 

@@ -1,6 +1,6 @@
-import { verifiedFact } from "../receive/notices.js";
 import type { Services } from "../app/services.js";
 import { readFact } from "../db/facts.sql.js";
+import { verifiedFact } from "../receive/notices.js";
 import {
   createDestination,
   listDestinations,

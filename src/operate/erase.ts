@@ -1,7 +1,7 @@
 import type { Services } from "../app/services.js";
+import { plural } from "../util/text.js";
 import { eraseTraces, findTraces } from "./erase.sql.js";
 import { findSubject } from "./subject.sql.js";
-import { plural } from "../util/text.js";
 
 /** What an erasure removes. */
 export interface Erasure {

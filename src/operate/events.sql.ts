@@ -1,7 +1,7 @@
-import { storable } from "../util/text.js";
 import type { Database } from "../db/database.js";
-import type { Source } from "../receive/store.sql.js";
 import type { RunState } from "../queue/run.js";
+import type { Source } from "../receive/store.sql.js";
+import { storable } from "../util/text.js";
 import type { Subject } from "./subject.sql.js";
 
 export const EVENT_STATES = ["dead", "waiting", "recovered"] as const;

@@ -1,9 +1,7 @@
-import { customerOf, readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
-import { subscriptionOf } from "../copy/links.js";
 import type { Services } from "../app/services.js";
+import { subscriptionOf } from "../copy/links.js";
 import { readCopy } from "../copy/objects.sql.js";
-import { findEvents } from "./events.sql.js";
-import { copiesOf, findSubject, type Subject } from "./subject.sql.js";
+import { customerOf, readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
 import { isKind, type Kind } from "../stripe/kinds.js";
 import { patientRead } from "../stripe/listing.js";
 import { listWhole, type ListParams } from "../stripe/lists.js";
@@ -13,6 +11,8 @@ import { at, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { withoutPeople, withoutSecrets } from "./anonymise.js";
 import { inOrderOfHappening } from "./event-order.js";
+import { findEvents } from "./events.sql.js";
+import { copiesOf, findSubject, type Subject } from "./subject.sql.js";
 
 export const EXPORT_FORMAT = 1;
 const MAX_EVENTS = 2000;

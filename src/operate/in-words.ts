@@ -1,13 +1,13 @@
-import type { CopySummary } from "./subject.sql.js";
-import { snapshotTypeOf } from "../stripe/kinds.js";
-import { at, isObject, textAt } from "../util/json.js";
-import { amountOf } from "../stripe/money.js";
-import { dayOf } from "../util/time.js";
-import { cancelDayOf, periodEndOf, planOf, updatesOf } from "./subscriptions.js";
-import { isWorthShowing } from "../routing/refreshes.js";
-import type { StoredEvent } from "./events.sql.js";
 import type { RunState, SkippedBy } from "../queue/run.js";
+import { isWorthShowing } from "../routing/refreshes.js";
+import { snapshotTypeOf } from "../stripe/kinds.js";
+import { amountOf } from "../stripe/money.js";
+import { at, isObject, textAt } from "../util/json.js";
 import { maskSecrets } from "../util/text.js";
+import { dayOf } from "../util/time.js";
+import type { StoredEvent } from "./events.sql.js";
+import type { CopySummary } from "./subject.sql.js";
+import { cancelDayOf, periodEndOf, planOf, updatesOf } from "./subscriptions.js";
 
 // How the dashboard and the command put what is stored into words.
 

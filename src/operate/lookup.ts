@@ -1,11 +1,11 @@
+import type { Database } from "../db/database.js";
 import { readEnvelope } from "../events/envelope.js";
 import { isWorthShowing } from "../routing/refreshes.js";
-import type { Database } from "../db/database.js";
+import { storable } from "../util/text.js";
+import { inOrderOfHappening } from "./event-order.js";
 import { findEvents, twinsOf, type StoredEvent } from "./events.sql.js";
 import { findRuns, runsOfSubject, type RunDetail } from "./runs.sql.js";
 import { copiesOf, type CopySummary, type Subject } from "./subject.sql.js";
-import { storable } from "../util/text.js";
-import { inOrderOfHappening } from "./event-order.js";
 
 export interface EventReport {
   event: StoredEvent;

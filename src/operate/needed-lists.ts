@@ -1,6 +1,6 @@
 import type { Registry } from "../routing/registry.js";
-import type { PaymentKind } from "../stripe/payment-rules.js";
 import type { ListName } from "../stripe/lists.js";
+import type { PaymentKind } from "../stripe/payment-rules.js";
 import { neededChannels } from "./needed-events.js";
 
 const PURCHASES: ListName[] = ["charge", "payment_intent", "checkout.session", "invoice", "invoice_payment"];

@@ -1,11 +1,11 @@
+import type { Services } from "../app/services.js";
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { matches } from "../events/patterns.js";
-import type { Services } from "../app/services.js";
-import { cameAsThin, findKnown } from "../walks/known-events.sql.js";
-import type { Subject } from "./subject.sql.js";
 import { within } from "../util/async.js";
 import type { JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
+import { cameAsThin, findKnown } from "../walks/known-events.sql.js";
+import type { Subject } from "./subject.sql.js";
 
 /** Stripe cannot list events by customer, so a search reads through the newest of them. */
 const MAX_PAGES = 10;

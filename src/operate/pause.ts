@@ -1,8 +1,8 @@
 import type { Services } from "../app/services.js";
-import { setPaused } from "./retry.sql.js";
 import { handlerLoads } from "../health/runs.sql.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
+import { setPaused } from "./retry.sql.js";
 
 /** A paused handler's runs are queued and not started, in every process. */
 export async function pause({ db, registry, ready }: Services, handler: string, paused: boolean): Promise<void> {

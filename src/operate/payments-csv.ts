@@ -1,7 +1,7 @@
 import type { ReconciledPayment } from "../payments/reconcile.js";
 import type { RecordedPayment } from "../payments/reports.sql.js";
-import { printable } from "../util/text.js";
 import { decimalsOf } from "../stripe/money.js";
+import { printable } from "../util/text.js";
 
 export const CSV_HEADER = "paid_at,kind,id,account,customer,user,amount,currency,handler,status,reason\r\n";
 

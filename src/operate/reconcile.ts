@@ -1,3 +1,5 @@
+import type { Services } from "../app/services.js";
+import { noteMissing } from "../payments/payments.sql.js";
 import {
   listPayments,
   paymentLists,
@@ -6,8 +8,6 @@ import {
   type ReconciledPayment,
 } from "../payments/reconcile.js";
 import type { PaymentKind } from "../stripe/payment-rules.js";
-import type { Services } from "../app/services.js";
-import { noteMissing } from "../payments/payments.sql.js";
 import { InboxError } from "../util/errors.js";
 
 const DEFAULT_DAYS = 30;

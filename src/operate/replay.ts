@@ -1,14 +1,14 @@
-import { queueRefresh } from "../copy/queue.js";
-import { readEnvelope } from "../events/envelope.js";
-import { REFRESH, type Target } from "../routing/refreshes.js";
-import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { Services } from "../app/services.js";
+import { queueRefresh } from "../copy/queue.js";
 import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
-import { replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
+import { readEnvelope } from "../events/envelope.js";
 import type { Period } from "../payments/reports.sql.js";
+import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
+import { REFRESH, type Target } from "../routing/refreshes.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
+import { replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
 
 export interface Replay extends Period {
   handler: string;

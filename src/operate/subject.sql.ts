@@ -1,5 +1,5 @@
-import { storable } from "../util/text.js";
 import type { Database } from "../db/database.js";
+import { storable } from "../util/text.js";
 
 const MIN_START = 3;
 

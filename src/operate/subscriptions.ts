@@ -1,5 +1,5 @@
-import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { amountOf } from "../stripe/money.js";
+import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { dayOf } from "../util/time.js";
 
 // Subscriptions in words, in any API version.

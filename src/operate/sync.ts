@@ -1,25 +1,25 @@
 import type Stripe from "stripe";
-import { referenceAt } from "../events/envelope.js";
-import { unlessHistory, REFRESH, type Follower, type Target } from "../routing/refreshes.js";
-import { openTransaction, scope } from "../queue/scope.js";
-import { progressOf, type PaymentProgress } from "../payments/progress.js";
-import { paymentRow } from "../payments/rows.js";
-import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES } from "../stripe/payment-rules.js";
-import type { Worker } from "../queue/worker.js";
 import type { Services } from "../app/services.js";
 import { readCopy } from "../copy/objects.sql.js";
-import { tracePayments } from "../payments/payments.sql.js";
+import { queueRefresh } from "../copy/queue.js";
 import { eventRunsAbout, runsAbout, type ObjectRun } from "../copy/runs.sql.js";
-import { markAwaited } from "../queue/wake.sql.js";
+import { referenceAt } from "../events/envelope.js";
+import { tracePayments } from "../payments/payments.sql.js";
+import { progressOf, type PaymentProgress } from "../payments/progress.js";
+import { paymentRow } from "../payments/rows.js";
 import { endedWell, PRIORITY, type RunState } from "../queue/run.js";
+import { openTransaction, scope } from "../queue/scope.js";
+import { markAwaited } from "../queue/wake.sql.js";
+import type { Worker } from "../queue/worker.js";
+import { unlessHistory, REFRESH, type Follower, type Target } from "../routing/refreshes.js";
 import { Budget } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
+import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf, InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { queueRefresh } from "../copy/queue.js";
 
 /** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
 const LOOKUPS_PER_SECOND = 6;

@@ -1,6 +1,6 @@
 import pg from "pg";
-import { codeOf } from "../util/errors.js";
 import type { Database } from "../db/database.js";
+import { codeOf } from "../util/errors.js";
 
 // For the databases of tests.
 

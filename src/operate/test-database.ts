@@ -1,18 +1,18 @@
 import { randomBytes } from "node:crypto";
 import { tmpdir } from "node:os";
 import type pg from "pg";
-import { openTransaction } from "../queue/scope.js";
 import type { Services } from "../app/services.js";
 import { startBackend, type Backend } from "../db/embedded/backend.js";
 import { newSocketName, socketPath } from "../db/embedded/ownership.js";
 import { EmbeddedPool } from "../db/embedded/pool.js";
 import { listen } from "../db/embedded/wire.js";
 import { postgresPool } from "../db/pools.js";
-import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "./test-database.sql.js";
 import { explainTlsError, isPostgresUrl, readDatabaseUrl } from "../db/url.js";
+import { openTransaction } from "../queue/scope.js";
 import { InboxError } from "../util/errors.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
 import { unwrap } from "../util/secrets.js";
+import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "./test-database.sql.js";
 
 /** Starting one takes seconds, so it waits a moment for the next test. Left open, it would hold much memory. */
 const SPARE_MS = 500;

@@ -1,7 +1,7 @@
+import { subscriptionOf, type PaymentLinks } from "../copy/links.js";
 import { customerOf, emailOf, referenceAt } from "../events/envelope.js";
 import type { UserClues } from "../routing/context.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
-import { subscriptionOf, type PaymentLinks } from "../copy/links.js";
 
 type Clues = Omit<UserClues, "account">;
 

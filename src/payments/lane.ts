@@ -1,11 +1,11 @@
+import type { Services } from "../app/services.js";
+import { PaymentLinks } from "../copy/links.js";
+import { givePaymentToCustomer } from "../copy/links.sql.js";
 import { customerOf, paymentOf, referenceAt } from "../events/envelope.js";
 import type { Decide } from "../queue/attempt.js";
 import { Decision } from "../queue/outcomes.js";
-import type { Services } from "../app/services.js";
-import { givePaymentToCustomer } from "../copy/links.sql.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { within } from "../util/async.js";
-import { PaymentLinks } from "../copy/links.js";
 
 /** An `on` handler must not depend on Stripe's API, so the question is given up after this long. */
 const ASK_MS = 2000;

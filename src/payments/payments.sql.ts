@@ -1,6 +1,6 @@
-import { storableJson } from "../util/text.js";
 import type { Database } from "../db/database.js";
 import type { RunState } from "../queue/run.js";
+import { storableJson } from "../util/text.js";
 
 /** What every report says of one payment, for one handler. */
 export interface PaymentOfHandler {

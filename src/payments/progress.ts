@@ -1,10 +1,10 @@
-import { referenceAt } from "../events/envelope.js";
 import type { Services } from "../app/services.js";
+import { referenceAt } from "../events/envelope.js";
 import { listWhole } from "../stripe/lists.js";
 import { fetchObject } from "../stripe/objects.js";
+import { isPaymentKind, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
-import { isPaymentKind, PAYMENT_RULES } from "../stripe/payment-rules.js";
 
 /**
  * How far the payment of a Checkout Session, invoice or PaymentIntent has come. `"pending"` is a bank debit on its

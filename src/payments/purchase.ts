@@ -1,15 +1,12 @@
+import type { Services } from "../app/services.js";
+import { PaymentLinks, type Bought } from "../copy/links.js";
 import { queueRefresh } from "../copy/queue.js";
+import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
 import { referenceAt } from "../events/envelope.js";
-import { unlessHistory, type Target } from "../routing/refreshes.js";
 import type { Decide } from "../queue/attempt.js";
 import { Decision, waiting } from "../queue/outcomes.js";
-import type { Services } from "../app/services.js";
-import { finishedMoneyBack, tracePayments } from "./payments.sql.js";
-import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
 import { endedWell, type ClaimedRun } from "../queue/run.js";
-import type { JsonObject } from "../util/json.js";
-import { PaymentLinks, type Bought } from "../copy/links.js";
-import { paymentRow } from "./rows.js";
+import { unlessHistory, type Target } from "../routing/refreshes.js";
 import {
   eventsAboutPayment,
   isPaymentKind,
@@ -18,6 +15,9 @@ import {
   PAYMENT_KINDS,
   PAYMENT_RULES,
 } from "../stripe/payment-rules.js";
+import type { JsonObject } from "../util/json.js";
+import { finishedMoneyBack, tracePayments } from "./payments.sql.js";
+import { paymentRow } from "./rows.js";
 
 /**
  * The purchase that a refund or dispute takes money back from. The run waits until that purchase's runs have ended

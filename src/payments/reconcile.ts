@@ -1,16 +1,16 @@
-import { queueRefresh } from "../copy/queue.js";
-import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Services } from "../app/services.js";
 import { listAccounts } from "../copy/accounts.sql.js";
+import { linksOfSession, PaymentLinks, type Source } from "../copy/links.js";
 import { readLinks, writeLinks, type Link } from "../copy/links.sql.js";
-import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
+import { queueRefresh } from "../copy/queue.js";
+import { customerOf, referenceAt } from "../events/envelope.js";
 import { listAll, patientRead, type ListPlace } from "../stripe/listing.js";
 import { list, type ListParams } from "../stripe/lists.js";
+import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import { type ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
-import { linksOfSession, PaymentLinks, type Source } from "../copy/links.js";
+import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
 import { paymentRow } from "./rows.js";
-import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 
 const DAY = 24 * 3600;
 /** With more unknown PaymentIntents than this on a page, whole lists cost fewer reads than asking for each. */

@@ -1,18 +1,18 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { emailOf } from "../events/envelope.js";
-import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
-import { openTransaction } from "../queue/scope.js";
-import type { AttemptControl, BaseContext } from "../steps/perform.js";
-import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { Services } from "../app/services.js";
+import { PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { emailOf } from "../events/envelope.js";
+import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun } from "../queue/run.js";
+import { openTransaction } from "../queue/scope.js";
+import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
+import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { isId, isKind } from "../stripe/kinds.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { storable } from "../util/text.js";
 import { cluesOf } from "./clues.js";
-import { PaymentLinks, subscriptionOf } from "../copy/links.js";
 
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 /** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */

@@ -1,9 +1,9 @@
-import { renewLeases, rescueRuns } from "./leases.sql.js";
-import type { Ended } from "./run.js";
 import { InboxError } from "../util/errors.js";
 import type { Attempt, Runner, WorkerParts } from "./attempt.js";
+import { renewLeases, rescueRuns } from "./leases.sql.js";
 import { Decision, outcomeOfCrash } from "./outcomes.js";
 import { retryPolicy } from "./retry.js";
+import type { Ended } from "./run.js";
 
 /** Extends the leases of these attempts, and of those not yet settled. Interrupts any that is lost. */
 export async function renewAll({ db, settings }: WorkerParts, attempts: Attempt[], ended: Ended[]): Promise<void> {

@@ -1,7 +1,7 @@
-import type { ClaimedRun, HeldRun, Outcome, Wait } from "./run.js";
 import { codeOf, InboxError, RateLimited, type ErrorCode } from "../util/errors.js";
 import { describeError, stackOf } from "../util/text.js";
 import type { RetryPolicy } from "./retry.js";
+import type { ClaimedRun, HeldRun, Outcome, Wait } from "./run.js";
 
 /** Thrown to end an attempt on purpose. */
 export class Decision extends Error {

@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { PRIORITY } from "./run.js";
 import type { Execute } from "../util/transaction.js";
+import { PRIORITY } from "./run.js";
 
 /** Where the calling code is: in which handler, if any, and in which of its transactions. */
 interface Scope {

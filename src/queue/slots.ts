@@ -1,6 +1,6 @@
+import type { Runner } from "./attempt.js";
 import type { Pool } from "./claim.sql.js";
 import type { ClaimedRun } from "./run.js";
-import type { Runner } from "./attempt.js";
 
 const RESERVED_SHARE = 1 / 5;
 /** Refreshes mostly wait for Stripe, so they have slots of their own, in proportion to `concurrency`. */

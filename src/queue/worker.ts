@@ -1,17 +1,17 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import { scope } from "./scope.js";
+import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceAttempt } from "../monitor/tracing.js";
-import { hasWork, settleAndClaimRuns, type Claimed } from "./claim.sql.js";
-import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
-import type { ClaimedRun, Ended } from "./run.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { InboxError, isRunLost } from "../util/errors.js";
 import { Attempt, type Runner, type WorkerParts } from "./attempt.js";
 import { wantedBy, type Focus } from "./callers.js";
+import { hasWork, settleAndClaimRuns, type Claimed } from "./claim.sql.js";
 import { renewAll, rescueAll } from "./leases.js";
 import { Decision, DONE, outcomeOf } from "./outcomes.js";
 import { reportEnded } from "./reporter.js";
+import type { ClaimedRun, Ended } from "./run.js";
+import { scope } from "./scope.js";
 import { Slots } from "./slots.js";
 
 /** Polling starts fast after any activity, and slows down while nothing happens. */

@@ -1,7 +1,7 @@
-import { codeOf, InboxError } from "../util/errors.js";
 import type { Database } from "../db/database.js";
-import { storeEvents, type EventRow, type Stored } from "./store.sql.js";
 import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
+import { codeOf, InboxError } from "../util/errors.js";
+import { storeEvents, type EventRow, type Stored } from "./store.sql.js";
 
 const MAX_WAITING = 2000;
 const MAX_WAITING_BYTES = 32 * 2 ** 20;

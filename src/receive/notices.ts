@@ -1,7 +1,7 @@
-import type { Envelope } from "../events/envelope.js";
-import type { Occurrence } from "../monitor/alerts.js";
 import type { Services } from "../app/services.js";
 import { writeFact } from "../db/facts.sql.js";
+import type { Envelope } from "../events/envelope.js";
+import type { Occurrence } from "../monitor/alerts.js";
 import { releaseOf, SDK_RELEASE, SDK_VERSION } from "../stripe/versions.js";
 
 /** A fact about the set-up, and the alert to send when it is new. */

@@ -1,16 +1,16 @@
+import type { Services } from "../app/services.js";
+import { missingToReceive } from "../app/settings.js";
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceDelivery } from "../monitor/tracing.js";
-import type { Services } from "../app/services.js";
-import { missingToReceive } from "../app/settings.js";
-import { Batcher } from "./batcher.js";
-import { toRow, type Stored } from "./store.sql.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
+import { Batcher } from "./batcher.js";
 import { BodyReader, type Body, type BodySource } from "./body.js";
 import { noticesAbout, recordNotice, type Notice } from "./notices.js";
 import { checkSignature } from "./signature.js";
+import { toRow, type Stored } from "./store.sql.js";
 
 /** Refusals are always counted, but a flood of them must not fill the disk with log lines. */
 const REFUSALS_LOGGED_PER_MINUTE = 20;

@@ -1,8 +1,8 @@
+import type { Database } from "../db/database.js";
 import type { Envelope } from "../events/envelope.js";
 import { twinKey } from "../events/twins.js";
-import { storableJson } from "../util/text.js";
-import type { Database } from "../db/database.js";
 import type { NewRun } from "../queue/run.js";
+import { storableJson } from "../util/text.js";
 
 export type Source = "webhook" | "recovery";
 /** A clash has the id of a stored event, and another type or object. */

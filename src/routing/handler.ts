@@ -1,6 +1,6 @@
-import type { EventHandler } from "./on.js";
 import type { ChangeHandler } from "./on-change.js";
 import type { PaymentHandler } from "./on-payment.js";
+import type { EventHandler } from "./on.js";
 
 /** A handler that follows the copy, and not the events. */
 export type CopyHandler = ChangeHandler | PaymentHandler;

@@ -1,6 +1,10 @@
 import type { Envelope } from "../events/envelope.js";
 import { formatOf, matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
+import type { NewRun } from "../queue/run.js";
+import { changedBy, eventsNeededFor } from "../stripe/changes.js";
+import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
+import { isDeletable } from "../stripe/paths.js";
 import {
   eventsAboutPayment,
   isPaymentKind,
@@ -9,14 +13,9 @@ import {
   paymentShownBy,
   reportsPayment,
 } from "../stripe/payment-rules.js";
-import type { NewRun } from "../queue/run.js";
-import type { DeclaredRoute } from "./routes.sql.js";
-import { ANY_CODE, choreTopic, PAGER, SCHEDULED } from "./chores.js";
-import { changedBy, eventsNeededFor } from "../stripe/changes.js";
-import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
-import { isDeletable } from "../stripe/paths.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { digest } from "../util/text.js";
+import { ANY_CODE, choreTopic, PAGER, SCHEDULED } from "./chores.js";
 import type { Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
 import { REFRESH, routeOfFollower, unlessHistory, type Follower, type RefreshTask, type Target } from "./refreshes.js";
@@ -31,6 +30,7 @@ import {
   type Route,
   type Scope,
 } from "./routes.js";
+import type { DeclaredRoute } from "./routes.sql.js";
 import { priorityOf } from "./urgency.js";
 
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. Not an order. */

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { codeOf, InboxError } from "../util/errors.js";
 import type { Database } from "../db/database.js";
+import { codeOf, InboxError } from "../util/errors.js";
 import { REVISION } from "./definitions.js";
-import { migrationScript } from "./script.sql.js";
 import { MIGRATIONS } from "./migrations/list.js";
+import { migrationScript } from "./script.sql.js";
 
 const UNDEFINED_TABLE = "42P01";
 const BLOCKED = new Set(["55P03", "40P01"]);

@@ -42,7 +42,7 @@ where r.type = 'refresh' and r.task ? 'shows' and follower.type = 'payment'
     select from stripe_inbox._once where key = any (array(
       select stripe_inbox.payment_key(r.livemode, name, r.kind, r.object_id)
       from stripe_inbox._renames renames, unnest(array[renames.handler, former]) as name
-      where renames.livemode = r.livemode and follower.handler in (renames.handler, former)
+      where renames.livemode = r.livemode and follower.handler in (renames.handler, former) and together_at is null
     ) || stripe_inbox.payment_key(r.livemode, follower.handler, r.kind, r.object_id)))
   and (follower."unlessHistory" is not true or not exists (
     select from stripe_inbox._routes route

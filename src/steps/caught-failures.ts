@@ -1,10 +1,9 @@
 import type { Monitor } from "../monitor/monitor.js";
 import { Decision } from "../queue/outcomes.js";
 import type { ClaimedRun } from "../queue/run.js";
-import { codeOf, InboxError } from "../util/errors.js";
+import { codeOf, InboxError, isRunLost } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import type { Failure } from "./started-steps.js";
-import { isRunLost } from "../util/errors.js";
 
 /** The failure that a handler has caught and not passed on, if any. `thrown` is missing if the handler has returned. */
 export function caughtFailure(failures: readonly Failure[], thrown?: { error: unknown }): Failure | undefined {

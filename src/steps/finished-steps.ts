@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ClaimedRun, FinishedStep } from "../queue/run.js";
-import type { StepKey, StepRecord } from "./steps.sql.js";
 import { asUuid } from "../util/text.js";
 import type { HandlerCode } from "./handler-code.js";
+import type { StepKey, StepRecord } from "./steps.sql.js";
 
 /** Steps that run side by side are not asked for in one order, so a new one waits this long for the others. */
 const WAIT_FOR_OTHERS_MS = 3000;

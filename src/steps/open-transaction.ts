@@ -1,9 +1,9 @@
 import pg from "pg";
+import { sendScript } from "../db/pools.js";
 import { InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import type { Execute, Transaction } from "../util/transaction.js";
-import { sendScript } from "../db/pools.js";
 
 /** The usual ways to end a transaction. The guard stops any other commit, and any other rollback is noticed later. */
 const ENDS_TRANSACTION = /^\s*(commit|end|abort|rollback)(\s+(work|transaction))?\s*;?\s*$|;\s*commit\s*;?\s*$/i;

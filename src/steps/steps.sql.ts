@@ -1,6 +1,6 @@
-import { storable } from "../util/text.js";
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
+import { storable } from "../util/text.js";
 
 /** A finished step is recorded under its name within the run, or under the hash of its once key. */
 export type StepKey = { name: string; once: null } | { name: null; once: string };

@@ -1,10 +1,19 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { StepName, StepOptions } from "../routing/context.js";
-import { openTransaction, scope } from "../queue/scope.js";
 import type { Services } from "../app/services.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
+import { Decision } from "../queue/outcomes.js";
+import { openTransaction, scope } from "../queue/scope.js";
 import { endAsDead } from "../queue/settle.sql.js";
+import type { StepName, StepOptions } from "../routing/context.js";
+import { codeOf, InboxError, isRunLost, type ErrorCode } from "../util/errors.js";
+import { at, textAt, toJson } from "../util/json.js";
+import { describeError, digest, storable } from "../util/text.js";
+import type { Transaction, Via } from "../util/transaction.js";
+import { FinishedSteps } from "./finished-steps.js";
+import type { HandlerCode } from "./handler-code.js";
+import { throwIfFailure } from "./returned-failure.js";
+import { StartedSteps } from "./started-steps.js";
 import {
   assertHeld,
   finishFailedStep,
@@ -15,6 +24,7 @@ import {
   type StepKey,
   type StepRecord,
 } from "./steps.sql.js";
+import { subjectOfRun } from "./subject.js";
 import {
   boundsFor,
   commitOnce,
@@ -23,16 +33,6 @@ import {
   type Bounds,
   type TransactionWork,
 } from "./transactions.sql.js";
-import { codeOf, InboxError, isRunLost, type ErrorCode } from "../util/errors.js";
-import { at, textAt, toJson } from "../util/json.js";
-import { describeError, digest, storable } from "../util/text.js";
-import type { Transaction, Via } from "../util/transaction.js";
-import { FinishedSteps } from "./finished-steps.js";
-import type { HandlerCode } from "./handler-code.js";
-import { subjectOfRun } from "./subject.js";
-import { Decision } from "../queue/outcomes.js";
-import { throwIfFailure } from "./returned-failure.js";
-import { StartedSteps } from "./started-steps.js";
 import { WatchedQueries } from "./watched-queries.js";
 
 const MAX_NAME_LENGTH = 500;

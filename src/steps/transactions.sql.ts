@@ -1,15 +1,15 @@
 import pg from "pg";
+import { ChannelBindingClient } from "../db/channel-binding.js";
+import type { Database } from "../db/database.js";
+import { IDLE_TRANSACTION_MS } from "../db/embedded/wire.js";
+import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
+import type { HeldRun } from "../queue/run.js";
 import { within } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import type { Execute, Transaction, Via } from "../util/transaction.js";
-import { ChannelBindingClient } from "../db/channel-binding.js";
-import type { Database } from "../db/database.js";
-import { IDLE_TRANSACTION_MS } from "../db/embedded/wire.js";
 import { endedEarly, isEarlyEnd, OpenTransaction } from "./open-transaction.js";
-import { DATABASE_TIMEOUT_MS } from "../db/pools.js";
-import type { HeldRun } from "../queue/run.js";
 import { assertHeld, type StepRecord } from "./steps.sql.js";
 
 /** Without these bounds, a frozen process would keep the user's rows locked. */

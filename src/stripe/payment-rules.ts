@@ -1,6 +1,6 @@
 import type { Envelope } from "../events/envelope.js";
-import { inBothFormats, snapshotTypeOf } from "./kinds.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
+import { inBothFormats, snapshotTypeOf } from "./kinds.js";
 
 /** The kinds of object in which money moves. */
 export type PaymentKind = "checkout.session" | "invoice" | "payment_intent" | "refund" | "dispute";

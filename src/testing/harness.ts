@@ -1,16 +1,16 @@
 import type pg from "pg";
 import * as z from "zod";
+import { inboxOptions, type InboxOptions } from "../app/options.js";
 import { formatOf } from "../events/patterns.js";
+import { createInbox, type Inbox } from "../inbox.js";
+import { lifecycleOf, servicesOf } from "../lifecycle/internals.js";
+import { makeRunsDue } from "../operate/retry.sql.js";
+import { allRuns, type RunSummary } from "../operate/runs.sql.js";
+import { backdate, type TestDatabase } from "../operate/test-database.js";
+import { isDelay } from "../queue/retry.js";
 import type { RunContext } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
 import { isWorthShowing } from "../routing/refreshes.js";
-import { createInbox, type Inbox } from "../inbox.js";
-import { lifecycleOf, servicesOf } from "../lifecycle/internals.js";
-import { allRuns, type RunSummary } from "../operate/runs.sql.js";
-import { backdate, type TestDatabase } from "../operate/test-database.js";
-import { makeRunsDue } from "../operate/retry.sql.js";
-import { inboxOptions, type InboxOptions } from "../app/options.js";
-import { isDelay } from "../queue/retry.js";
 import { InboxError } from "../util/errors.js";
 import type { FakeStripe } from "./fake/fake-stripe.js";
 

@@ -1,10 +1,10 @@
 import type pg from "pg";
 import * as z from "zod";
+import { inboxOptions } from "../app/options.js";
 import type { AnyEvent } from "../events/patterns.js";
 import type { Inbox } from "../inbox.js";
 import type { RunSummary } from "../operate/runs.sql.js";
 import { openTestDatabase } from "../operate/test-database.js";
-import { inboxOptions } from "../app/options.js";
 import { isKind } from "../stripe/kinds.js";
 import { InboxError } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";

@@ -1,15 +1,15 @@
-import type { Follower, Target } from "../routing/refreshes.js";
 import type { Services } from "../app/services.js";
+import { hasExpansions, isErased, readCopy } from "../copy/objects.sql.js";
+import { queueRefresh } from "../copy/queue.js";
+import { writeCopy } from "../copy/write.sql.js";
+import { toWrite } from "../copy/writes.js";
 import { endChore, readPlace, savePlace } from "../queue/chores.sql.js";
 import { BACKFILL } from "../routing/chores.js";
-import { hasExpansions, isErased, readCopy } from "../copy/objects.sql.js";
-import { writeCopy } from "../copy/write.sql.js";
+import type { Follower, Target } from "../routing/refreshes.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listObjects, listPlace, patientRead } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
-import { queueRefresh } from "../copy/queue.js";
-import { toWrite } from "../copy/writes.js";
 
 export interface Backfill {
   kind: Kind;

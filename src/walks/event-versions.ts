@@ -1,9 +1,9 @@
 import type { Services } from "../app/services.js";
 import type { NewEvent } from "../receive/store.sql.js";
-import { deliveredVersion } from "./known-events.sql.js";
 import { pathOf } from "../stripe/paths.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { releaseOf, SDK_VERSION } from "../stripe/versions.js";
+import { deliveredVersion } from "./known-events.sql.js";
 
 /**
  * Stripe lists events in the account's default API version, and delivers them in the endpoint's. A handler is written

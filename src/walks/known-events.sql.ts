@@ -1,5 +1,5 @@
-import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import type { Database } from "../db/database.js";
+import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import type { Source } from "../receive/store.sql.js";
 
 interface KnownEvent {

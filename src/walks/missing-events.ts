@@ -1,12 +1,12 @@
+import type { Services } from "../app/services.js";
 import { readEnvelope, type Envelope, type Format } from "../events/envelope.js";
 import { formatOf, matches } from "../events/patterns.js";
-import type { Route } from "../routing/routes.js";
-import type { Services } from "../app/services.js";
 import type { NewEvent } from "../receive/store.sql.js";
-import { findKnown } from "./known-events.sql.js";
+import type { Route } from "../routing/routes.js";
 import { listEvents, type Span } from "../stripe/events.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { textAt, type JsonObject } from "../util/json.js";
+import { findKnown } from "./known-events.sql.js";
 
 /** A thin event is made a moment apart from its snapshot counterpart. */
 const COUNTERPART_SECONDS = 60;

@@ -1,13 +1,13 @@
 import { Command } from "@commander-js/extra-typings";
 import { Presets, SingleBar } from "cli-progress";
-import { backfill, type Backfill } from "../../walks/backfill.js";
+import type { Services } from "../../app/services.js";
 import { finishRefreshes } from "../../operate/copy.js";
+import { unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
+import type { Kind } from "../../stripe/kinds.js";
 import { formatAmount } from "../../stripe/money.js";
 import { isPaymentKind } from "../../stripe/payment-rules.js";
-import { unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
-import type { Services } from "../../app/services.js";
-import type { Kind } from "../../stripe/kinds.js";
 import { plural } from "../../util/text.js";
+import { backfill, type Backfill } from "../../walks/backfill.js";
 import { chooseKinds, modeOption } from "../arguments.js";
 import { withInboxOrCreate } from "../config.js";
 import { usageError } from "../exit.js";

@@ -1,8 +1,8 @@
 import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import type { Services } from "../../app/services.js";
 import { servicesOf } from "../../lifecycle/internals.js";
 import { applyChange, planEndpoint, type EndpointChange, type EndpointPlan } from "../../operate/endpoint.js";
 import { listenLines, neededChannels, neededTypes, typesToListenFor } from "../../operate/needed-events.js";
-import type { Services } from "../../app/services.js";
 import { nameOf, type Channel } from "../../stripe/destinations.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";

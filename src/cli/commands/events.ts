@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
+import type { Services } from "../../app/services.js";
 import { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../../operate/events.sql.js";
 import { searchSubject } from "../../operate/subject.sql.js";
-import type { Services } from "../../app/services.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
 import { eventRow, eventSummary, printEvents } from "../event-table.js";

@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { prune, retentionCutoff } from "../../walks/prune.js";
 import { plural } from "../../util/text.js";
+import { prune, retentionCutoff } from "../../walks/prune.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
 import { cellText, report } from "../output.js";

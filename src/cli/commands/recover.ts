@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { recover } from "../../walks/recovery.js";
 import { plural } from "../../util/text.js";
+import { recover } from "../../walks/recovery.js";
 import { modeOption, parseTime } from "../arguments.js";
 import { withInboxOrCreate } from "../config.js";
 import { print } from "../output.js";

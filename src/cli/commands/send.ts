@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { Command } from "@commander-js/extra-typings";
+import { missingToReceive, type Settings } from "../../app/settings.js";
 import { readEnvelope } from "../../events/envelope.js";
 import { isPattern } from "../../events/patterns.js";
 import { signedHeaders } from "../../events/sign.js";
 import { servicesOf } from "../../lifecycle/internals.js";
-import { missingToReceive, type Settings } from "../../app/settings.js";
 import { InboxError } from "../../util/errors.js";
 import { plural } from "../../util/text.js";
 import { loadInboxesOrDefault, type Invocation } from "../config.js";

@@ -1,7 +1,7 @@
 import { Command } from "@commander-js/extra-typings";
-import { relativeTime } from "../../util/time.js";
 import { readStatus } from "../../health/status.js";
 import { plural } from "../../util/text.js";
+import { relativeTime } from "../../util/time.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
 import { EXIT } from "../exit.js";

@@ -1,11 +1,11 @@
 import { Command } from "@commander-js/extra-typings";
-import { isWorthShowing } from "../../routing/refreshes.js";
+import type { Settings } from "../../app/settings.js";
 import { overrideOptions, servicesOf } from "../../lifecycle/internals.js";
 import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
-import { endedWell } from "../../queue/run.js";
-import { dropSchema } from "../../schema/migrate.sql.js";
 import { backdate } from "../../operate/test-database.js";
-import type { Settings } from "../../app/settings.js";
+import { endedWell } from "../../queue/run.js";
+import { isWorthShowing } from "../../routing/refreshes.js";
+import { dropSchema } from "../../schema/migrate.sql.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario } from "../../testing/fake/find-scenario.js";
 import { SCENARIOS } from "../../testing/fake/scenarios.js";

@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
-import { repairAll } from "../../operate/copy.js";
 import { verify, type Drift } from "../../copy/verify.js";
+import { repairAll } from "../../operate/copy.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, jsonOption, modeOption } from "../arguments.js";
 import { withInboxOrCreate } from "../config.js";

@@ -1,6 +1,6 @@
+import type { Services } from "../../app/services.js";
 import { formatOf, matches } from "../../events/patterns.js";
 import { neededPatterns } from "../../operate/needed-events.js";
-import type { Services } from "../../app/services.js";
 import { listDestinations, nameOf, serves, type Destination } from "../../stripe/destinations.js";
 import { SYNCHRONOUS } from "../../stripe/event-types.js";
 import { releaseOf, SDK_RELEASE, SDK_VERSION } from "../../stripe/versions.js";

@@ -1,10 +1,10 @@
-import { relativeTime } from "../../util/time.js";
-import { readSchemaState, schemaProblem } from "../../schema/migrate.sql.js";
-import { serverFacts } from "../../health/status.sql.js";
-import { workerSeenAt } from "../../health/evidence.js";
 import type { Services } from "../../app/services.js";
+import { workerSeenAt } from "../../health/evidence.js";
+import { serverFacts } from "../../health/status.sql.js";
+import { readSchemaState, schemaProblem } from "../../schema/migrate.sql.js";
 import { codeOf } from "../../util/errors.js";
 import { describeError, plural } from "../../util/text.js";
+import { relativeTime } from "../../util/time.js";
 import { checkClock, finding, type Finding } from "./finding.js";
 
 /** A worker shows itself every minute, and a cron route whenever it is called. */

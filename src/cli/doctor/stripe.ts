@@ -1,12 +1,12 @@
 import type { Services } from "../../app/services.js";
+import { neededLists } from "../../operate/needed-lists.js";
 import { SYNCHRONOUS } from "../../stripe/event-types.js";
+import { pathOfList } from "../../stripe/lists.js";
+import { isOrganisationKey, withQuery } from "../../stripe/reader.js";
 import { at, textAt } from "../../util/json.js";
 import { describeError } from "../../util/text.js";
 import { checkEndpoints } from "./endpoints.js";
 import { checkClock, finding, type Finding } from "./finding.js";
-import { neededLists } from "../../operate/needed-lists.js";
-import { pathOfList } from "../../stripe/lists.js";
-import { isOrganisationKey, withQuery } from "../../stripe/reader.js";
 
 /** Stripe names it as in `Prices Read ('plan_read')`. Older messages have `'rak_plan_read'`. */
 const PERMISSION = /(?<=\(')\w+(?='\))|\brak_\w+/;

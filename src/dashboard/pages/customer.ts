@@ -1,11 +1,11 @@
 import { html } from "hono/html";
-import { REFRESH } from "../../routing/refreshes.js";
+import type { StoredEvent } from "../../operate/events.sql.js";
 import { headlineOf, maskedEvent, stateOf, statusOfEvent, statusOfRun } from "../../operate/in-words.js";
-import { endedWell } from "../../queue/run.js";
-import { findSubject, type CopySummary } from "../../operate/subject.sql.js";
 import { lookUpSubject } from "../../operate/lookup.js";
 import type { RunDetail } from "../../operate/runs.sql.js";
-import type { StoredEvent } from "../../operate/events.sql.js";
+import { findSubject, type CopySummary } from "../../operate/subject.sql.js";
+import { endedWell } from "../../queue/run.js";
+import { REFRESH } from "../../routing/refreshes.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";

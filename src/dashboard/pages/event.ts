@@ -1,12 +1,12 @@
 import { html } from "hono/html";
 import { changesOf, type Change } from "../../operate/changes.js";
 import { headlineOf, maskedEvent, statusOfEvent } from "../../operate/in-words.js";
-import { findSubject } from "../../operate/subject.sql.js";
 import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
+import { findSubject } from "../../operate/subject.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
-import { utc } from "../../util/time.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
+import { utc } from "../../util/time.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
 import { badge, card, customerUrl, empty, eventUrl, facts, messagePage, searchLink, stripeLink } from "../pieces.js";

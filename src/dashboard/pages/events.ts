@@ -1,8 +1,8 @@
 import { html } from "hono/html";
 import { EVENT_STATES, findEvents, type StoredEvent } from "../../operate/events.sql.js";
+import { statusOfEvent } from "../../operate/in-words.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
-import { statusOfEvent } from "../../operate/in-words.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
 import { badge, customerUrl, dayIn, empty, eventUrl, exactly } from "../pieces.js";

@@ -1,6 +1,6 @@
 import { html } from "hono/html";
-import { moneyIn, recentPeriod } from "../../operate/payments.js";
 import { readStatus, type Status } from "../../health/status.js";
+import { moneyIn, recentPeriod } from "../../operate/payments.js";
 import { plural } from "../../util/text.js";
 import type { Html, Page, View } from "../layout.js";
 import { moneyTable } from "../money.js";

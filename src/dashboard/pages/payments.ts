@@ -1,9 +1,9 @@
 import { html } from "hono/html";
-import { formatAmount } from "../../stripe/money.js";
+import { readStatus } from "../../health/status.js";
+import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
 import { moneyIn, recentPeriod } from "../../operate/payments.js";
 import { notHandled, paymentsIn, type Period, type RecordedPayment } from "../../payments/reports.sql.js";
-import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
-import { readStatus } from "../../health/status.js";
+import { formatAmount } from "../../stripe/money.js";
 import type { Html, Page, View } from "../layout.js";
 import { moneyTable } from "../money.js";
 import {

@@ -1,9 +1,9 @@
 import type pg from "pg";
 import { fingerprintOf } from "../../copy/writes.js";
-import type { RunContext, StepName, StepOptions } from "../../routing/context.js";
 import type { TestDatabase } from "../../operate/test-database.js";
-import { PAYMENT_RULES } from "../../stripe/payment-rules.js";
 import { retryPolicy } from "../../queue/retry.js";
+import type { RunContext, StepName, StepOptions } from "../../routing/context.js";
+import { PAYMENT_RULES } from "../../stripe/payment-rules.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject, textAt } from "../../util/json.js";
 import { wrapHandlers, type Handlers } from "../harness.js";

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type pg from "pg";
 import * as z from "zod";
-import type { FindUser } from "../../routing/context.js";
-import { openTestDatabase } from "../../operate/test-database.js";
 import { inboxOptions, type InboxOptions } from "../../app/options.js";
+import { openTestDatabase } from "../../operate/test-database.js";
+import type { FindUser } from "../../routing/context.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";

@@ -1,9 +1,9 @@
 import type pg from "pg";
+import type { InboxOptions } from "../../app/options.js";
 import { readEnvelope } from "../../events/envelope.js";
 import { servicesOf } from "../../lifecycle/internals.js";
 import type { RunSummary } from "../../operate/runs.sql.js";
 import type { TestDatabase } from "../../operate/test-database.js";
-import type { InboxOptions } from "../../app/options.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject } from "../../util/json.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
