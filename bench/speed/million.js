@@ -37,15 +37,6 @@ const RUNS = `
   insert into stripe_inbox._attempts (run_id, started_at, number, outcome) select id, received_at, 1, 'done' from old_runs;
   insert into stripe_inbox._steps (run_id, name) select id, 'record' from old_runs`;
 
-/** The same in the tables of an earlier release, for an upgrade. */
-export const HISTORY = `${EVENTS}
-  insert into stripe_inbox._runs (livemode, event_seq, handler, lane, object_id, customer_id, state, ready, attempts, last_error, created_at, finished_at)
-  select false, seq, 'paid', stripe_inbox.lane_of(false, 'lane ' || customer_id), object_id, customer_id,
-    case when seq % 1000 = 0 then 'dead' else 'done' end, false, 1, case when seq % 1000 = 0 then 'No user for ' || customer_id end, received_at, received_at
-  from history;
-  insert into stripe_inbox._attempts (run_id, started_at, number, outcome) select id, created_at, 1, 'done' from stripe_inbox._runs where not ready;
-  insert into stripe_inbox._steps (run_id, name) select id, 'record' from stripe_inbox._runs where not ready`;
-
 export async function million(cluster) {
   const database = await newDatabase(cluster);
   await topUpInbox(database, 1000);
