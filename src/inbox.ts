@@ -56,8 +56,8 @@ export interface Inbox {
   /** How the inbox is doing, by the rules of the dashboard's overview. `ok` is false while there is a problem. */
   status: () => Promise<Status>;
   /**
-   * Tries failed runs again now: those of an event, or with `dead` all that have given up. Finished steps are not
-   * repeated.
+   * Tries failed runs again now: those of an event, a payment or a run by its id, or with `dead` all that have given
+   * up. Finished steps are not repeated.
    */
   retry: (what: string | { eventId?: string; dead?: boolean; handler?: string }) => Promise<{ retried: number }>;
   /**

@@ -2,6 +2,7 @@ import type { Database } from "../db/database.js";
 
 export interface RetryFilter {
   runId?: string;
+  /** Or the id of a payment or of a run, as `dismiss` takes it. */
   eventId?: string;
   handler?: string;
   /** As `failureGroups` names it. */
@@ -21,7 +22,7 @@ export async function retryRuns(
        where livemode = $1 and type <> 'chore'
          and (state = 'dead' or (not $6 and blocked_by is not null and (attempts > 0 or waits_for is not null)))
          and ($2::bigint is null or id = $2)
-         and ($3::text is null or exists (
+         and ($3::text is null or $3 in (r.id::text, r.object_id) or exists (
            select from stripe_inbox._events e
            where e.id = $3 and e.livemode = $1
              and (r.event_seq = e.seq or (r.type <> 'event' and r.object_id = e.object_id))))

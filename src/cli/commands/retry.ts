@@ -8,14 +8,14 @@ import { report } from "../output.js";
 
 export const retryCommand = new Command("retry")
   .description("try failed runs again now; their finished steps are not repeated")
-  .argument("[event]", "the id of an event")
+  .argument("[id]", "the id of an event, a payment or a run")
   .option("--dead", "all dead runs")
   .option("--handler <name>", "only this handler's")
   .addOption(modeOption())
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox retry evt_123\n  stripe-inbox retry --dead --handler orders")
   .action((eventId, { dead, handler, json }, command) => {
-    if (!eventId && !dead) throw usageError("Name an event, or pass --dead.");
+    if (!eventId && !dead) throw usageError("Name an event, a payment or a run, or pass --dead.");
     return withInbox(command, async (services) => {
       const retried = await retryRuns(services.db, { eventId, handler, deadOnly: dead });
       if (retried === 0 && eventId) process.exitCode = EXIT.failed;
