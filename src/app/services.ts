@@ -76,7 +76,7 @@ export function createServices(settings: Settings, host: Host, migrate: (db: Dat
   const register = async (working: boolean): Promise<History> => {
     const routes = await registerRoutes(db, registry.set, registry.routes, working);
     for (const route of routes) if (route.returnedFrom) alertOnReturn(monitor, route.handler, route.returnedFrom);
-    return (history = new History(routes, registry.set.routeKeys));
+    return (history = new History(routes, registry));
   };
   const registered = cacheSuccess(async () => {
     if (settings.noKey) throw settings.noKey;

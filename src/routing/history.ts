@@ -1,12 +1,12 @@
 import { REFRESH } from "./refreshes.js";
-import { isCovered, keyOfRoute, type Route } from "./routes.js";
-import type { KnownRoute } from "./routes.sql.js";
+import { isCovered, keyOfRoute, type HandlerSet, type Route } from "./routes.js";
+import type { DeclaredRoute, KnownRoute } from "./routes.sql.js";
 
 /** Since when each handler has taken what. What came before is history, and is never handled by surprise. */
 export class History {
   constructor(
     readonly routes: readonly KnownRoute[],
-    private readonly ourKeys: readonly string[],
+    private readonly ours: { routes: readonly DeclaredRoute[]; set: HandlerSet },
   ) {}
 
   /** From when on the route gets every event, in Unix milliseconds. Infinity if it has not been seen. */
@@ -31,14 +31,17 @@ export class History {
 
   /**
    * Whether an event that never arrived is for this route: it happened after the route was first seen, or in the time
-   * of a handler that has since gone. This may be that handler's new name, and nobody else would take the event.
+   * of a handler that has since gone. This may be that handler's new name, and nobody else would take the event. A
+   * handler whose new name is declared, and takes the event, has not gone.
    */
   owes(route: Route, created: Date, topicsOfEvent: string[]): boolean {
+    const takes = (one: Route): boolean => topicsOfEvent.some((topic) => topic.startsWith(one.topic));
+    const renamed = this.ours.routes
+      .filter((one) => one.handler !== route.handler && takes(one))
+      .flatMap(({ formerly = [] }) => formerly);
     const gone = this.routes.filter(
       (known) =>
-        known.handler !== REFRESH &&
-        !isCovered(known, this.ourKeys) &&
-        topicsOfEvent.some((topic) => topic.startsWith(known.topic)),
+        takes(known) && ![REFRESH, ...renamed].includes(known.handler) && !isCovered(known, this.ours.set.routeKeys),
     );
     return inSeconds([...this.#covering(route), ...gone].map(startOf)) * 1000 <= created.getTime();
   }

@@ -83,6 +83,7 @@ export async function recover(services: Services, since?: Date): Promise<number>
       if (codeOf(error) !== "account_revoked") failures.push(error);
     }
   }
+  alertOnRecovered(services, recovered);
   if (failures.length > 0) throw failures[0];
   return recovered;
 }
@@ -150,7 +151,9 @@ async function* sweep(
       // First it tries what lies before the crowd. If that is crowded too, it halves.
       length = Math.max(0, Math.floor((missing.crowdedFrom - 1 - from) / (crowded ? 2 : 1)));
     } else {
-      found += await store(services, await inDeliveredVersion(services, missing.events, read));
+      const stored = await store(services, await inDeliveredVersion(services, missing.events, read));
+      if (!how.byHand) alertOnRecovered(services, stored);
+      found += stored;
       // This machine's clock may be ahead of Stripe's. A pass that began after the last one's end proves nothing.
       if ((how.since ?? 0) <= unswept) through = Math.max(through ?? 0, Math.min(span.through, now, reader.answeredAt));
       from = span.through + 1;
@@ -198,9 +201,12 @@ async function store({ db, monitor, newRuns, registry }: Services, events: NewEv
     }
     newRuns.ring();
   }
+  return count;
+}
+
+function alertOnRecovered({ monitor }: Services, count: number): void {
   const message =
     `Recovered ${plural(count, "event")} that never arrived. ` +
     "The endpoint is missing deliveries: run `stripe-inbox doctor`.";
   if (count > 0) monitor.alerts.raise({ kind: "events_recovered", message, count });
-  return count;
 }

@@ -157,9 +157,10 @@ describe("a chore", () => {
   });
 
   test("is late an hour after it was due, if a worker that does not take it has been there", async () => {
-    const t = await shop(handlers);
+    const same = { it: on("invoice.paid", nothing) };
+    const t = await shop(same);
     await cron(t);
-    const keyless = await open({ schema: t.schema, worker: false });
+    const keyless = await open({ schema: t.schema, worker: false, handlers: same });
     await moveClock(HOUR);
     await cron(keyless);
     expect(await problemsOf(t)).toEqual([]);

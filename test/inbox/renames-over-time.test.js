@@ -275,3 +275,34 @@ test("an order of a seller who disconnects before it is read is a problem", asyn
   await v.all[0].handle(snapshot("account.application.deauthorized", { object: "application" }, { account }));
   expect(await v.all[0].inbox.status()).toMatchObject({ ok: false, stuckPayments: [{ why: "dead", amount: 4200 }] });
 });
+
+test("an event that a renamed handler missed goes to its new name, and not to a handler that is added beside it", async () => {
+  const { done, note } = ledger();
+  const v = await versions({ orders: on(COMPLETED, note("old")) });
+  await moveClock(MINUTE);
+  v.order();
+  await v.sendTo(v.all[0], { drop: 1 });
+  await moveClock(5 * MINUTE);
+  const next = await v.deploy({
+    fulfil: on(COMPLETED, note("fulfil"), { formerly }),
+    added: on(COMPLETED, note("added")),
+  });
+  await round(next);
+  expect(done).toEqual(["fulfil"]);
+});
+
+test("retry takes the id of one payment or of one run, also where no event came", async () => {
+  let down = true;
+  const v = await versions({ orders: onCheckoutPaid(({ giveUp }) => down && giveUp("down")) });
+  const [t] = v.all;
+  await moveClock(MINUTE);
+  const [first, second] = [v.order(false), v.order(false), v.order(false)];
+  await moveClock(DAY + HOUR);
+  await round(t);
+  expect(await dead(t)).toHaveLength(3);
+  down = false;
+  const [run] = await t.sql("select id::text from $s.runs where handler = 'orders' and object_id = $1", [second]);
+  expect([await t.inbox.retry(first), await t.inbox.retry(run.id)]).toEqual([{ retried: 1 }, { retried: 1 }]);
+  await t.inbox.drain();
+  expect(await outcomes(t)).toEqual(["orders dead", "orders done", "orders done"]);
+});
