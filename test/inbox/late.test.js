@@ -215,6 +215,10 @@ test("any run that is not finished, for any cause, is finished or a problem once
     t.stripe.afterDelivery = () => works && t.inbox.drain({ timeoutMs: 300 });
     t.refund(t.order(null), 4200);
     await t.stripe.deliver();
+    // An attempt that outlasts the drain would end at some moment of the checks below.
+    const hangs = cause === "a handler that hangs" ? "it" : "";
+    const running = () => t.sql("select from $s.runs where state = 'running' and handler <> $1", [hangs]);
+    await expect.poll(running).toHaveLength(0);
 
     await moveClock(minutes * MINUTE);
     const later = await openWithStripe(
