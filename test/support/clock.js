@@ -13,6 +13,8 @@
  * Timers and `performance.now()` do not follow. After a move, call `drain()` or the cron handler, or wait for a
  * started worker's next poll. A move while a handler runs can end its lease, as a frozen process does.
  *
+ * While its clock is ahead, PostgreSQL's own timers never fire: it finds no deadlock, and ends no statement on a timeout.
+ *
  * The clock belongs to the whole file, so a test that moves it cannot be `concurrent`. Where PostgreSQL's clock cannot
  * be moved, `moveClock` skips the test, and `leftOut` in available.js says so.
  */

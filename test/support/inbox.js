@@ -73,9 +73,10 @@ export async function open(options = {}) {
   onTestFinished(async () => {
     await inbox.stop({ timeoutMs: 100 });
     await draining;
-    // A check that nobody waits for may still be reading, and can meet the first try in a deadlock.
+    // A check that nobody waits for may still be reading, and can meet the first try in a deadlock. The file's own
+    // server would never end that deadlock while its clock is ahead. It is thrown away whole, so it needs no drop.
     const drop = () => sql("drop schema $s cascade");
-    if (!options.schema) await drop().catch(drop);
+    if (!options.schema && (folder || process.env.TEST_DATABASE_URL)) await drop().catch(drop);
   });
 
   const deliver = async (event, how) => {
@@ -94,7 +95,7 @@ export async function open(options = {}) {
       for (const event of events) await deliver(event);
       await inbox.drain();
     },
-    /** Works while the test goes on. The schema is kept until that has ended. */
+    /** Works while the test goes on. The test ends when that has ended. */
     drainAside: () => void (draining = inbox.drain()),
     runs: () => sql("select * from $s.runs where handler not like 'stripe-inbox:%' order by id"),
     attempts: async () =>
