@@ -185,6 +185,32 @@ CREATE TABLE stripe_inbox._migrations (
   CONSTRAINT _migrations_pkey PRIMARY KEY (version)
 );
 
+CREATE TABLE stripe_inbox._money (
+  id text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  payment_id text COLLATE "C" NOT NULL,
+  position integer NOT NULL,
+  cause_id text COLLATE "C",
+  cash bigint NOT NULL,
+  worth bigint NOT NULL,
+  amount bigint NOT NULL,
+  currency text,
+  moved_at timestamp with time zone NOT NULL,
+  customer_id text COLLATE "C",
+  shared boolean NOT NULL DEFAULT false,
+  revision integer NOT NULL DEFAULT 0,
+  fate text,
+  data jsonb,
+  CONSTRAINT _money_pkey PRIMARY KEY (id, livemode, account),
+  CONSTRAINT a_fate_is_known CHECK ((fate = ANY (ARRAY['begun'::text, 'returned'::text]))),
+  CONSTRAINT a_movement_has_a_cause CHECK ((("position" = 0) = (cause_id IS NULL)))
+);
+CREATE INDEX money_by_customer ON stripe_inbox._money USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE UNIQUE INDEX money_by_payment ON stripe_inbox._money USING btree (payment_id, "position", livemode, account);
+CREATE INDEX money_by_time ON stripe_inbox._money USING btree (livemode, moved_at);
+
 CREATE TABLE stripe_inbox._objects (
   id text COLLATE "C" NOT NULL,
   kind text COLLATE "C" NOT NULL,
@@ -247,10 +273,13 @@ CREATE TABLE stripe_inbox._payments (
   reason text,
   user_id text COLLATE "C",
   skipped_by text,
+  payment_id text COLLATE "C",
+  passed_over boolean NOT NULL DEFAULT false,
   CONSTRAINT _payments_pkey PRIMARY KEY (id, kind, livemode, account, handler)
 );
 CREATE INDEX payments_by_customer ON stripe_inbox._payments USING btree (customer_id) WHERE (customer_id IS NOT NULL);
 CREATE INDEX payments_by_intent ON stripe_inbox._payments USING btree (payment_intent_id) WHERE (payment_intent_id IS NOT NULL);
+CREATE INDEX payments_by_payment ON stripe_inbox._payments USING btree (payment_id) WHERE (payment_id IS NOT NULL);
 CREATE INDEX payments_by_run ON stripe_inbox._payments USING btree (run_id) WHERE (run_id IS NOT NULL);
 CREATE INDEX payments_by_time ON stripe_inbox._payments USING btree (livemode, paid_at);
 CREATE INDEX payments_by_user ON stripe_inbox._payments USING btree (user_id) WHERE (user_id IS NOT NULL);
@@ -270,7 +299,7 @@ CREATE TABLE stripe_inbox._progress (
   redone jsonb,
   keys_of text[],
   CONSTRAINT _progress_pkey PRIMARY KEY (run_id),
-  CONSTRAINT a_question_is_known CHECK ((question = ANY (ARRAY['renamed'::text, 'steps_changed'::text, 'first_sight'::text, 'error_caught'::text]))),
+  CONSTRAINT a_question_is_known CHECK ((question = ANY (ARRAY['renamed'::text, 'steps_changed'::text, 'first_sight'::text, 'error_caught'::text, 'shared_money'::text, 'came_again'::text, 'bought_nothing'::text, 'reversed'::text]))),
   CONSTRAINT a_wait_is_known CHECK ((waits_for = ANY (ARRAY['user'::text, 'purchase'::text, 'refresh'::text])))
 );
 
@@ -306,7 +335,7 @@ END),
 CASE type
     WHEN 'event'::text THEN ((kind = ''::text) AND (event_seq IS NOT NULL))
     WHEN 'chore'::text THEN ((kind <> ''::text) AND (merge_key IS NOT NULL))
-    ELSE ((type = ANY (ARRAY['refresh'::text, 'change'::text, 'payment'::text])) AND (kind <> ''::text) AND (object_id IS NOT NULL))
+    ELSE ((type = ANY (ARRAY['refresh'::text, 'change'::text, 'payment'::text, 'notice'::text])) AND (kind <> ''::text) AND (object_id IS NOT NULL))
 END),
   CONSTRAINT a_running_run_is_not_blocked CHECK (((token IS NULL) OR (blocked_by IS NULL))),
   CONSTRAINT other_blocks_end_by_themselves CHECK (((due_at = 'infinity'::timestamp with time zone) = ((blocked_by = ANY (ARRAY['pause'::text, 'person'::text])) IS TRUE)))
@@ -376,6 +405,15 @@ CREATE TABLE stripe_inbox._steps (
   code text,
   error text,
   CONSTRAINT _steps_pkey PRIMARY KEY (run_id, name)
+);
+
+CREATE TABLE stripe_inbox._under_way (
+  id text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  kind text COLLATE "C" NOT NULL,
+  seen_at timestamp with time zone NOT NULL DEFAULT now(),
+  CONSTRAINT _under_way_pkey PRIMARY KEY (id, livemode, account)
 );
 
 CREATE TABLE stripe_inbox._waits (

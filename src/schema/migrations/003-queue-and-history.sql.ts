@@ -28,7 +28,7 @@ create table stripe_inbox._queue (
   constraint a_run_fits_its_type check (case type
     when 'event' then kind = '' and event_seq is not null
     when 'chore' then kind <> '' and merge_key is not null
-    else type in ('refresh', 'change', 'payment') and kind <> '' and object_id is not null end),
+    else type in ('refresh', 'change', 'payment', 'notice') and kind <> '' and object_id is not null end),
   constraint a_block_fits_the_type check (case blocked_by
     when 'purchase' then type = 'payment'
     when 'page' then type = 'refresh'
@@ -68,7 +68,8 @@ create table stripe_inbox._progress (
   -- What its last attempt found missing. It stays while the run looks again.
   waits_for text constraint a_wait_is_known check (waits_for in ('user', 'purchase', 'refresh')),
   question text constraint a_question_is_known
-    check (question in ('renamed', 'steps_changed', 'first_sight', 'error_caught')),
+    check (question in ('renamed', 'steps_changed', 'first_sight', 'error_caught',
+      'shared_money', 'came_again', 'bought_nothing', 'reversed')),
   -- By question, when a person answered it with a retry.
   answers jsonb,
   -- How often each step has been redone by a replay, which is part of its idempotency key.
@@ -137,6 +138,58 @@ alter table stripe_inbox._routes
 alter table stripe_inbox._payments add skipped_by text;
 update stripe_inbox._payments set skipped_by = case when reason ^@ 'Dismissed: ' then 'person' else 'other_name' end
 where state = 'skipped' and (reason ^@ 'Dismissed: ' or reason like '"%" took it in other code, and may be the same%');
+
+alter table stripe_inbox._payments
+  -- The payment that the row is about, or that it takes money back from. Null while that is not known.
+  add payment_id text collate "C",
+  -- A movement's handler did nothing, because no handler had the payment. If one gets it after all, it runs again.
+  add passed_over boolean not null default false;
+create index payments_by_payment on stripe_inbox._payments (payment_id) where payment_id is not null;
+
+-- One row for each payment and each of its movements. Amounts and times are written once.
+create table stripe_inbox._money (
+  id text collate "C",
+  livemode boolean,
+  account text collate "C",
+  -- Of the payment's own object, or of the movement's cause.
+  kind text collate "C" not null,
+  payment_id text collate "C" not null,
+  -- 0 for the payment. Its movements count from 1.
+  position integer not null,
+  cause_id text collate "C",
+  -- What has really reached Stripe's balance, or left it if negative.
+  cash bigint not null,
+  -- A payment's total. For a movement: how much more its cause takes back than before.
+  worth bigint not null,
+  -- What the handlers get. For a movement it is cut, so that the sum is never more than the payment's total.
+  amount bigint not null,
+  currency text,
+  moved_at timestamptz not null,
+  customer_id text collate "C",
+  -- A movement's money has paid for more than this payment.
+  shared boolean not null default false,
+  -- How often a payment's movements have been compared with Stripe.
+  revision integer not null default 0,
+  -- Whether an onPayment handler has begun to act, or the payment had gone back in full before one did.
+  fate text constraint a_fate_is_known check (fate in ('begun', 'returned')),
+  -- The payment as handlers get it, or the movement's cause. Null once its customer is erased.
+  data jsonb,
+  primary key (id, livemode, account),
+  constraint a_movement_has_a_cause check ((position = 0) = (cause_id is null))
+);
+create unique index money_by_payment on stripe_inbox._money (payment_id, position, livemode, account);
+create index money_by_time on stripe_inbox._money (livemode, moved_at);
+create index money_by_customer on stripe_inbox._money (customer_id) where customer_id is not null;
+
+-- What a list has shown as unfinished: an open session or invoice, a debit, a hold, a pending refund, an open dispute.
+create table stripe_inbox._under_way (
+  id text collate "C",
+  livemode boolean,
+  account text collate "C",
+  kind text collate "C" not null,
+  seen_at timestamptz not null default now(),
+  primary key (id, livemode, account)
+);
 
 -- Catch-up also makes sets, by joining two. No version of the application had those.
 alter table stripe_inbox._handler_sets add deployed boolean not null default false;
