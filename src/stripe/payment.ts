@@ -7,7 +7,7 @@ export interface PaymentItem {
   product: string | null;
   lookupKey: string | null;
   quantity: number;
-  /** In the currency's smallest unit. */
+  /** Before discounts and added tax, in the currency's smallest unit. */
   amount: number;
   /**
    * How much service it buys for each unit of `quantity`, whatever was paid: 1 for a month, 12 for a year, about 0.5
