@@ -1,4 +1,5 @@
 // What a business's customers do at the fake Stripe, with the objects and events that Stripe makes for it.
+// These acts raise only the events that report a payment. merchant.js has all of them, and many more acts.
 
 /** `raises` decides for each event whether Stripe raises it at all. */
 export function business(stripe, { raises = () => true, account } = {}) {
@@ -11,21 +12,37 @@ export function business(stripe, { raises = () => true, account } = {}) {
       customer,
       amount,
       metadata,
+      amount_received: 0,
       capture_method: "automatic",
       status: "processing",
       ...fields,
     });
+    const isHeld = intent.capture_method === "manual";
+    const captured = () => ({
+      captured: true,
+      amount_captured: amount,
+      balance_transaction: { id: stripe.newId("txn"), object: "balance_transaction", amount, created: stripe.now() },
+    });
     const charge = create(
       "charge",
-      { customer, amount, payment_intent: intent.id, status: "succeeded" },
+      {
+        customer,
+        amount,
+        payment_intent: intent.id,
+        status: "succeeded",
+        paid: true,
+        amount_refunded: 0,
+        disputed: false,
+        payment_method_details: { type: "card" },
+        ...(isHeld ? { captured: false, amount_captured: 0, balance_transaction: null } : captured()),
+      },
       "charge.succeeded",
     );
-    const settle = () =>
-      update(
-        intent.id,
-        { status: "succeeded", amount_received: amount, latest_charge: charge.id },
-        "payment_intent.succeeded",
-      );
+    function settle() {
+      if (isHeld) update(charge.id, captured());
+      const paid = { status: "succeeded", amount_received: amount, latest_charge: charge.id };
+      return update(intent.id, paid, "payment_intent.succeeded");
+    }
     return { intent: intent.id, charge: charge.id, amount, settle };
   }
 
@@ -37,6 +54,8 @@ export function business(stripe, { raises = () => true, account } = {}) {
       parent,
       billing_reason: reason,
       status: "open",
+      total: amount,
+      amount_due: amount,
       payment_intent: payment.intent,
       ...fields,
     });

@@ -1,6 +1,7 @@
 import Stripe from "stripe";
 import { expect, onTestFinished, test } from "vitest";
 import { fakeStripe } from "../../src/testing/index.js";
+import { merchant } from "../support/merchant.js";
 
 async function start(options) {
   const fake = await fakeStripe(options);
@@ -67,4 +68,60 @@ test("the SDK accepts its deliveries in both formats, and a seed repeats them", 
   const first = await play();
   expect(first.length).toBeGreaterThan(20);
   expect(await play()).toEqual(first);
+});
+
+const ACACIA = { apiVersion: "2025-02-24.acacia" };
+
+test("an invoice shows its payments when they are expanded, and only since basil", async () => {
+  const { fake, sdk } = await start();
+  const m = merchant(fake);
+  const invoice = m.invoice("cus_1", 900, { open: true });
+  const part = invoice.payPart(300);
+  invoice.payOutside({ record: true });
+  const simple = fake.create("invoice", { status: "paid", amount_paid: 500, payment_intent: "pi_1" });
+
+  expect(await sdk.v1.invoices.retrieve(invoice.id)).not.toHaveProperty("payments");
+  const { data } = await sdk.v1.invoices.list({ status: "paid", expand: ["data.payments"] });
+  expect(data.map(({ payments }) => payments.data)).toMatchObject([
+    [{ invoice: simple.id, status: "paid", amount_paid: 500, payment: { payment_intent: "pi_1" } }],
+    [
+      { status: "canceled", amount_paid: null, is_default: true },
+      { status: "paid", amount_paid: 300, payment: { type: "payment_intent", payment_intent: part.intent } },
+      { status: "paid", amount_paid: 600, payment: { type: "payment_record" } },
+    ],
+  ]);
+  const payment = { type: "payment_intent", payment_intent: part.intent };
+  expect((await sdk.v1.invoicePayments.list({ payment })).data).toMatchObject([{ invoice: invoice.id }]);
+  await expect(sdk.v1.invoices.retrieve(invoice.id, { expand: ["payments"] }, ACACIA)).rejects.toThrow("expanded");
+});
+
+test("before basil, an invoice and its money name each other, and a line has its price", async () => {
+  const { fake, sdk } = await start();
+  const m = merchant(fake);
+  const { id, first } = m.subscribe("ann", { price: m.price({ interval: "year" }) });
+  expect(await sdk.v1.invoices.retrieve(first.id, { expand: ["charge"] }, ACACIA)).toMatchObject({
+    subscription: id,
+    payment_intent: first.intent,
+    charge: { id: first.charge, invoice: first.id },
+    paid_out_of_band: false,
+    lines: { data: [{ type: "subscription", proration: false, price: { recurring: { interval: "year" } } }] },
+  });
+  expect(await sdk.v1.paymentIntents.retrieve(first.intent, {}, ACACIA)).toMatchObject({ invoice: first.id });
+  expect(await sdk.v1.paymentIntents.retrieve(first.intent)).not.toHaveProperty("invoice");
+});
+
+test("a charge follows its refunds and disputes, and an invoice its credit notes", async () => {
+  const { fake, sdk } = await start();
+  const m = merchant(fake);
+  const invoice = m.invoice("cus_1", 900);
+  m.refund(invoice, 100).fail();
+  m.creditNote(invoice, 50).void();
+  m.creditNote(invoice, 300, { refund: 200 });
+  m.dispute(invoice);
+  await sdk.v1.refunds.create({ payment_intent: invoice.intent, amount: 10 });
+  expect(fake.get(invoice.id).post_payment_credit_notes_amount).toBe(300);
+  const { data } = await sdk.v1.refunds.list({ charge: invoice.charge, expand: ["data.charge.balance_transaction"] });
+  expect(data[0].charge).toMatchObject({ amount_refunded: 210, disputed: true, balance_transaction: { amount: 900 } });
+  const tooDeep = { expand: ["data.charge.payment_intent.latest_charge.balance_transaction"] };
+  await expect(sdk.v1.refunds.list(tooDeep)).rejects.toThrow("4 levels");
 });

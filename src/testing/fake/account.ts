@@ -4,6 +4,7 @@ import { ENTITLEMENTS, KINDS, parseKind, type Kind } from "../../stripe/kinds.js
 import type { JsonObject } from "../../util/json.js";
 import type { Entry, Ledger } from "./ledger.js";
 import type { FakeEvent, FakeObject } from "./render.js";
+import { updateTotals } from "./totals.js";
 
 export interface Change {
   /** The connected account that the object belongs to. */
@@ -35,13 +36,19 @@ export abstract class FakeAccount {
     return this.ledger.happenings.flatMap((happening) => this.#formats.flatMap((format) => happening[format] ?? []));
   }
 
+  /** Its clock, in Unix seconds. */
+  now(): number {
+    return this.ledger.now();
+  }
+
   newId(prefix: string): string {
     return this.ledger.newId(prefix);
   }
 
   /**
    * An object has the fields that it is given, and few others.
-   * Give `items`, `lines` or `line_items` as an array, and an invoice its `payment_intent`.
+   * Give `items`, `lines` or `line_items` as an array, and an invoice its `payment_intent`. An invoice that is paid
+   * in parts takes `payments: [{ payment_intent, amount, status }]`, with `charge` or `payment_record` as other types.
    */
   create(kind: Kind, fields: JsonObject = {}, { account, event }: Change = {}): FakeObject {
     const entry = this.ledger.add(parseKind(kind), fields, account ?? null);
@@ -79,6 +86,7 @@ export abstract class FakeAccount {
   }
 
   #raise(entry: Entry, type: string | false, before?: FakeObject): FakeObject {
+    updateTotals(this.ledger, entry);
     const happening = type && this.ledger.record(type, entry, before);
     if (happening) this.pending.push(...this.#formats.flatMap((format) => happening[format] ?? []));
     return structuredClone(entry.object);

@@ -1,13 +1,14 @@
 import { isKind, KINDS, type Kind } from "../../stripe/kinds.js";
 import { MAX_EXPAND_DEPTH } from "../../stripe/listing.js";
 import { isObject, textAt, type JsonObject } from "../../util/json.js";
+import { isBeforeBasil } from "./api-versions.js";
 import { readDestinations } from "./destinations.js";
 import { readEvents } from "./events-api.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { readList } from "./lists.js";
 import { page } from "./pages.js";
 import { Refusal, unknownPath } from "./refusal.js";
-import { embeddedList, inVersion, isBeforeBasil, render } from "./render.js";
+import { embeddedList, render } from "./render.js";
 
 /** Answers a GET as Stripe would, or throws a `Refusal`. */
 export function read(ledger: Ledger, url: URL, account: string | null, apiVersion: string): JsonObject {
@@ -20,7 +21,7 @@ export function read(ledger: Ledger, url: URL, account: string | null, apiVersio
   if (expand.some((path) => path.length > MAX_EXPAND_DEPTH))
     throw new Refusal(400, "You cannot expand more than 4 levels of a property.");
   const show = (value: unknown, paths: string[][]): JsonObject =>
-    inVersion(Object(expanded(ledger, account, value, paths)), apiVersion);
+    Object(expanded({ ledger, account, apiVersion }, value, paths));
   const pageOf = (items: JsonObject[]): JsonObject => page(url, items, (item) => show(item, below(expand, "data")));
   const find = (kind: Kind, id: string): Entry => {
     const entry = ledger.entries.get(`${account} ${id}`);
@@ -58,16 +59,24 @@ function readWritten({ others }: Ledger, url: URL, account: string | null): Json
   return found;
 }
 
+interface Reading {
+  ledger: Ledger;
+  account: string | null;
+  apiVersion: string;
+}
+
 /** Renders a value, with the objects in place of the ids at these paths. An id that the fake does not know stays. */
-function expanded(ledger: Ledger, account: string | null, value: unknown, paths: string[][]): unknown {
-  if (Array.isArray(value)) return value.map((item) => expanded(ledger, account, item, paths));
+function expanded(reading: Reading, value: unknown, paths: string[][]): unknown {
+  const { ledger, account, apiVersion } = reading;
+  if (Array.isArray(value)) return value.map((item) => expanded(reading, item, paths));
   const stored = ledger.entries.get(`${account} ${typeof value === "string" ? value : textAt(value, "id")}`)?.object;
   const fields = [...new Set(paths.flatMap((path) => path.slice(0, 1)))];
-  const shown =
-    stored && (stored === value || typeof value === "string") ? render(stored, fields) : structuredClone(value);
-  if (isObject(shown))
-    for (const field of fields)
-      if (field in shown) shown[field] = expanded(ledger, account, shown[field], below(paths, field));
+  const rendered = stored && (stored === value || typeof value === "string") ? render(stored, fields) : value;
+  if (!isObject(rendered)) return rendered;
+  if (rendered.object === "invoice" && fields.includes("payments") && isBeforeBasil(apiVersion))
+    throw new Refusal(400, "This property cannot be expanded (payments).");
+  const shown = ledger.inVersion(rendered, apiVersion, account);
+  for (const field of fields) if (field in shown) shown[field] = expanded(reading, shown[field], below(paths, field));
   return shown;
 }
 

@@ -4,7 +4,6 @@ import { textAt, type JsonObject } from "../../util/json.js";
 import type { Happening, Ledger } from "./ledger.js";
 import { limitOf, page } from "./pages.js";
 import { Refusal } from "./refusal.js";
-import { inVersion } from "./render.js";
 
 /** Answers a read of events, or returns undefined for any other path. */
 export function readEvents(ledger: Ledger, url: URL, account: string | null): JsonObject | undefined {
@@ -20,11 +19,12 @@ export function readEvents(ledger: Ledger, url: URL, account: string | null): Js
 }
 
 /** The API gives an event in the account's default version, whichever the request asks for. */
-function asListed({ defaultApiVersion }: Ledger, { snapshot, rendered }: Happening): JsonObject {
+function asListed(ledger: Ledger, { snapshot, rendered, account }: Happening): JsonObject {
+  const { defaultApiVersion } = ledger;
   return {
     ...snapshot,
     api_version: defaultApiVersion,
-    data: { ...Object(snapshot?.data), object: inVersion(rendered, defaultApiVersion) },
+    data: { ...Object(snapshot?.data), object: ledger.inVersion(rendered, defaultApiVersion, account) },
   };
 }
 

@@ -12,7 +12,7 @@ import { FakeAccount } from "./account.js";
 import { assertAccess, read } from "./api.js";
 import { findScenario, type StoredScenario } from "./find-scenario.js";
 import { Ledger } from "./ledger.js";
-import { inVersion, type FakeEvent } from "./render.js";
+import type { FakeEvent } from "./render.js";
 import type { FakeRequest, Fault } from "./request.js";
 import { startServer } from "./server.js";
 import type { ScenarioValues } from "./values.js";
@@ -105,7 +105,7 @@ export class FakeStripe extends FakeAccount {
       perform: (request, apiVersion) =>
         request.method === "GET"
           ? read(fake.ledger, new URL(request.path, "http://127.0.0.1"), request.account, apiVersion)
-          : inVersion(fake.#write(request), apiVersion),
+          : fake.ledger.inVersion(fake.#write(request), apiVersion, request.account),
     });
     fake.options.stripeConfig.port = server.port;
     fake.#close = () => server.close();

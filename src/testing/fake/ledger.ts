@@ -5,7 +5,8 @@ import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
 import { at, type JsonObject } from "../../util/json.js";
 import type { Random } from "../random.js";
-import { inVersion, render, type FakeEvent, type FakeObject } from "./render.js";
+import { inVersion } from "./api-versions.js";
+import { render, type FakeEvent, type FakeObject } from "./render.js";
 
 export interface Entry {
   account: string | null;
@@ -108,6 +109,13 @@ export class Ledger {
     return entry;
   }
 
+  inVersion(shown: JsonObject, apiVersion: string, account: string | null): JsonObject {
+    return inVersion(shown, apiVersion, {
+      get: (id) => this.entries.get(`${account} ${id}`)?.object,
+      invoices: () => this.all("invoice", account),
+    });
+  }
+
   /** Stripe lists a thin event's snapshot counterpart too. `alone` says that the export does not have that. */
   recordAgain({ id, type, format, account, objectId, event }: Envelope, alone: boolean): FakeEvent {
     const created = this.now();
@@ -123,7 +131,8 @@ export class Ledger {
     const account = object.object === "account" ? object.id : owner;
     const created = this.now();
     const rendered = render(object);
-    const [shown, before] = [inVersion(rendered, SDK_VERSION), previous && inVersion(render(previous), SDK_VERSION)];
+    const shown = this.inVersion(rendered, SDK_VERSION, owner);
+    const before = previous && this.inVersion(render(previous), SDK_VERSION, owner);
     const changed = before && Object.keys(shown).filter((field) => !isDeepStrictEqual(shown[field], before[field]));
     const snapshot = {
       id: this.newId("evt"),

@@ -1,6 +1,7 @@
 import { ENTITLEMENTS, isKind } from "../../stripe/kinds.js";
 import { pathOfList, type ListName, type ListParams } from "../../stripe/lists.js";
 import { at, isObject, textAt, type JsonObject } from "../../util/json.js";
+import { paymentsOf } from "./invoice-payments.js";
 import type { Ledger } from "./ledger.js";
 import { Refusal } from "./refusal.js";
 import { listAt } from "./render.js";
@@ -116,15 +117,5 @@ function itemsOf(ledger: Ledger, name: Listed, account: string | null): JsonObje
       object: "test_helpers.test_clock",
     }));
   }
-  return ledger
-    .all("invoice", account)
-    .filter((invoice) => invoice.payment_intent)
-    .map((invoice) => ({
-      id: `inpay_${invoice.id}`,
-      object: "invoice_payment",
-      created: invoice.created,
-      invoice: invoice.id,
-      status: invoice.status === "paid" ? "paid" : "open",
-      payment: { type: "payment_intent", payment_intent: invoice.payment_intent },
-    }));
+  return ledger.all("invoice", account).flatMap((invoice) => paymentsOf(invoice).reverse());
 }

@@ -12,7 +12,7 @@ export const SCENARIOS = {
     const orders = [true, false].map((paid, nth) => {
       const shop = new Shop(stripe, values, nth);
       const session = shop.openCheckout(shop.price("Teapot", 4200));
-      const payment = shop.startPayment(session.amount_total);
+      const payment = shop.startPayment(session.amount_total, { payment_method_types: ["sepa_debit"] });
       stripe.update(payment.id, { status: "processing" }, { event: "payment_intent.processing" });
       shop.completeCheckout(session, { payment_status: "unpaid", payment_intent: payment.id });
       return { shop, session, payment, paid };
@@ -52,7 +52,7 @@ export const SCENARIOS = {
       if (!captured) stripe.update(payment.id, { status: "canceled" }, { event: "payment_intent.canceled" });
       else {
         stripe.update(session.id, { payment_status: "paid" }, { event: false });
-        shop.pay(payment, stripe.update(charge.id, { captured }, { event: "charge.captured" }));
+        shop.pay(payment, stripe.update(charge.id, shop.captured(payment.amount), { event: "charge.captured" }));
       }
     }
   },
@@ -83,7 +83,7 @@ export const SCENARIOS = {
   },
 
   /**
-   * A free trial, a paid month, two more seats with a proration, another month, half of it refunded,
+   * A free trial, a paid month, two more seats for half of it, another month, half of it refunded,
    * and a cancellation.
    */
   async "subscription-trial"(stripe, values) {
@@ -94,8 +94,7 @@ export const SCENARIOS = {
     subscriber.pay(subscriber.renew());
     await stripe.deliver();
 
-    subscriber.change({ quantity: values.quantity + 2 });
-    subscriber.pay(subscriber.bill("subscription_update", 3));
+    subscriber.pay(subscriber.changeHalfway({ quantity: values.quantity + 2 }));
     await stripe.deliver();
 
     const charge = subscriber.pay(subscriber.renew());
@@ -135,19 +134,48 @@ export const SCENARIOS = {
     }
     await stripe.deliver();
 
-    stripe.update(charge.id, { disputed: true }, { event: false });
-    const dispute = stripe.create("dispute", {
-      charge: charge.id,
-      payment_intent: charge.payment_intent,
-      currency: shop.currency,
-      amount: Number(charge.amount) - 2 * part,
-      reason: "product_not_received",
-      status: "needs_response",
-    });
-    stripe.update(dispute.id, {}, { event: "charge.dispute.funds_withdrawn" });
+    const dispute = shop.dispute(charge, Number(charge.amount) - 2 * part);
     await stripe.deliver();
 
     stripe.update(dispute.id, { status: "lost" }, { event: "charge.dispute.closed" });
+  },
+
+  /**
+   * Half of a subscription's first payment is refunded, and the refund fails. A dispute is lost, and then won after
+   * all. A credit note puts a third of the payment on the customer's balance.
+   */
+  async "money-back-reversed"(stripe, values) {
+    const shop = new Shop(stripe, values);
+    const { invoice, charge } = new Subscriber(shop, shop.price("Basic", 900, true), 0).first;
+    if (!charge) return;
+    const amount = Number(charge.amount);
+    await stripe.deliver();
+
+    const refund = shop.refund(charge, Math.ceil(amount / 2));
+    await stripe.deliver();
+
+    stripe.update(refund.id, { status: "failed", failure_reason: "expired_or_canceled_card" });
+    stripe.update(refund.id, {}, { event: "refund.failed" });
+    const dispute = shop.dispute(charge, amount);
+    for (const status of ["lost", "won"]) {
+      await stripe.deliver();
+      stripe.update(dispute.id, { status }, { event: "charge.dispute.closed" });
+    }
+    await stripe.deliver();
+
+    const third = Math.ceil(amount / 3);
+    stripe.create("credit_note", {
+      invoice: invoice.id,
+      customer: shop.customer.id,
+      currency: shop.currency,
+      status: "issued",
+      type: "post_payment",
+      amount: third,
+      total: third,
+      pre_payment_amount: 0,
+      post_payment_amount: third,
+      refunds: [],
+    });
   },
 
   /** A seller finishes signing up, and gets two payouts. The bank sends the second one back after it has been paid. */

@@ -22,7 +22,7 @@ export class Shop {
   }
 
   /** The catalogue is older than the scenario, so it raises no events. */
-  price(name: string, amount: number, monthly = false, own = this.values.price): FakeObject {
+  price(name: string, amount: number, recurring = false, own = this.values.price): FakeObject {
     const product = this.stripe.create(
       "product",
       { ...(own.product && { id: own.product }), name, active: true },
@@ -36,8 +36,9 @@ export class Shop {
       unit_amount: own.amount ?? amount,
       currency: this.currency,
       active: true,
-      recurring: monthly ? { interval: "month", interval_count: 1 } : null,
-      type: monthly ? "recurring" : "one_time",
+      billing_scheme: "per_unit",
+      recurring: recurring ? { interval: own.interval ?? "month", interval_count: 1, usage_type: "licensed" } : null,
+      type: recurring ? "recurring" : "one_time",
     };
     return this.stripe.create("price", fields, { event: false });
   }
@@ -88,6 +89,8 @@ export class Shop {
       currency: this.currency,
       status: "requires_payment_method",
       latest_charge: null,
+      payment_method_types: ["card"],
+      setup_future_usage: null,
       metadata: invoice ? {} : this.values.metadata,
       client_secret: this.stripe.newId(`${id}_secret`),
       ...fields,
@@ -95,15 +98,19 @@ export class Shop {
   }
 
   /** Only the charge. Its PaymentIntent is left as it is. */
-  charge({ id, amount }: FakeObject, paid: boolean, captured = paid): FakeObject {
+  charge({ id, amount, payment_method_types }: FakeObject, paid: boolean, captured = paid): FakeObject {
     const fields = {
       customer: this.customer.id,
       payment_intent: id,
       amount,
+      amount_captured: 0,
       amount_refunded: 0,
+      balance_transaction: null,
+      payment_method_details: { type: String(payment_method_types) },
       currency: this.currency,
       paid,
       captured,
+      ...(captured && this.captured(amount)),
       refunded: false,
       disputed: false,
       status: paid ? "succeeded" : "failed",
@@ -111,6 +118,13 @@ export class Shop {
       billing_details: { email: this.values.email },
     };
     return this.stripe.create("charge", fields, { event: paid ? "charge.succeeded" : "charge.failed" });
+  }
+
+  /** What a charge has once its money is taken. */
+  captured(amount: unknown): JsonObject {
+    const transaction = { id: this.stripe.newId("txn"), object: "balance_transaction", created: this.stripe.now() };
+    const balance_transaction = { ...transaction, amount, currency: this.currency };
+    return { captured: true, amount_captured: amount, balance_transaction };
   }
 
   /** Returns the charge. */
@@ -139,9 +153,18 @@ export class Shop {
     return charge;
   }
 
-  refund({ id, payment_intent }: FakeObject, amount: number): void {
-    const refunded = Number(this.stripe.get(id).amount_refunded) + amount;
-    this.stripe.create("refund", { charge: id, payment_intent, currency: this.currency, amount, status: "succeeded" });
-    this.stripe.update(id, { amount_refunded: refunded }, { event: "charge.refunded" });
+  /** Returns the refund. */
+  refund({ id, payment_intent }: FakeObject, amount: number): FakeObject {
+    const amount_refunded = Number(this.stripe.get(id).amount_refunded) + amount;
+    this.stripe.update(id, { amount_refunded }, { event: "charge.refunded" });
+    const fields = { charge: id, payment_intent, currency: this.currency, amount, status: "succeeded" };
+    return this.stripe.create("refund", fields);
+  }
+
+  /** Returns the open dispute. */
+  dispute({ id, payment_intent }: FakeObject, amount: number): FakeObject {
+    const fields = { charge: id, payment_intent, currency: this.currency, amount, status: "needs_response" };
+    const dispute = this.stripe.create("dispute", { ...fields, reason: "product_not_received" });
+    return this.stripe.update(dispute.id, {}, { event: "charge.dispute.funds_withdrawn" });
   }
 }

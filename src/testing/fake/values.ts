@@ -3,7 +3,15 @@ import { optionsObject, validate } from "../../util/validate.js";
 
 /** A price of yours. Its id alone is often enough. */
 export type PriceValues =
-  string | { id?: string; amount?: number; currency?: string; lookupKey?: string; product?: string };
+  | string
+  | {
+      id?: string;
+      amount?: number;
+      currency?: string;
+      lookupKey?: string;
+      product?: string;
+      interval?: "month" | "year";
+    };
 
 /** What a scenario uses in place of its own values, so that your handlers recognise it. */
 export interface ScenarioValues {
@@ -34,6 +42,7 @@ const price = z.preprocess(
     currency: z.string().length(3).toLowerCase().optional(),
     lookupKey: text.optional(),
     product: text.optional(),
+    interval: z.enum(["month", "year"]).optional(),
   }),
 );
 
