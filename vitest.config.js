@@ -25,7 +25,7 @@ const onOlderSdk = (major) => ({
   resolve: { alias: { stripe: `stripe-${major}` } },
 });
 
-const quick = [project("unit", "unit"), project(engines[0], "inbox")];
+const quick = [project("unit", "unit"), project("contract", "contract"), project(engines[0], "inbox")];
 const long = [
   project("processes", "processes"),
   project("rehearsals", "rehearsals"),
@@ -33,11 +33,12 @@ const long = [
   ...["17", "18"].map(onOlderSdk),
 ];
 
-// `npm test` is the mode "quick", and `npm run test:long` the mode "long". With no mode, every project can be named.
+// `npm test` is the mode "quick", `npm run test:long` is "long", and `npm run test:contract` is "sandbox".
+// With no mode, every project of the first two can be named.
 export default defineConfig(({ mode }) => ({
   test: {
     globalSetup: "test/support/setup.js",
     maxWorkers: 3,
-    projects: { quick, long }[mode] ?? [...quick, ...long],
+    projects: { quick, long, sandbox: [project("sandbox", "contract")] }[mode] ?? [...quick, ...long],
   },
 }));

@@ -124,7 +124,7 @@ export class Subscriber {
   }
 
   /** A trial's line has no flag: only its unit amount is 0. A proration has no unit amount. */
-  #line(unitAmount: number | null): JsonObject {
+  #line(unitAmount: number | null, credited_items: JsonObject | null = null): JsonObject {
     return {
       id: this.shop.stripe.newId("il"),
       object: "line_item",
@@ -140,7 +140,11 @@ export class Subscriber {
       },
       parent: {
         type: "subscription_item_details",
-        subscription_item_details: { subscription: this.id, proration: unitAmount === null },
+        subscription_item_details: {
+          subscription: this.id,
+          proration: unitAmount === null,
+          proration_details: { credited_items },
+        },
       },
     };
   }
@@ -148,7 +152,9 @@ export class Subscriber {
   #prorationLine(sign: 1 | -1): JsonObject {
     const { start, end } = this.#period;
     const amount = sign * Math.round(this.shop.totalOf(this.price, this.#quantity) / 2);
-    return { ...this.#line(null), amount, period: { start: (start + end) / 2, end } };
+    const credited =
+      sign < 0 ? { invoice: this.shop.stripe.get(this.id).latest_invoice, invoice_line_items: [] } : null;
+    return { ...this.#line(null, credited), amount, period: { start: (start + end) / 2, end } };
   }
 
   /** A period that begins on the 31st ends on the last day of a shorter month. */
