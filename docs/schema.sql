@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 20138a7e.
+-- Version 3. Functions and views: revision 2, digest dd5b0240.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1121,6 +1121,29 @@ begin
   );
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.moved_at(p_livemode boolean, p_timing jsonb, p_after timestamp with time zone)
+ RETURNS timestamp with time zone
+ LANGUAGE plpgsql
+ STABLE
+AS $function$
+declare
+  v_earliest timestamptz := to_timestamp(floor((p_timing -> 'earliest')::float8));
+  v_ids text[] := array(select jsonb_array_elements_text(p_timing -> 'ids'));
+begin
+  if p_timing ->> 'pace' = 'exact' then return v_earliest; end if;
+  return coalesce(
+    (select max(created_at) from "stripe_inbox"._events
+     where object_id = any (v_ids) and (livemode = p_livemode and created_at > p_after) is true
+       and p_timing -> 'types' ? regexp_replace(type, '^v1[.]', '')),
+    greatest(v_earliest, case
+      when exists (select from "stripe_inbox"._under_way where id = any (v_ids) and livemode = p_livemode)
+        or (p_timing ->> 'pace' = 'slow' and exists (
+          select from "stripe_inbox"._routes
+          where livemode = p_livemode and topic like '%payment %' and not handler ^@ 'stripe-inbox:'
+            and date_trunc('second', first_seen_at) <= v_earliest))
+      then date_trunc('second', now()) end));
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.names_of(p_livemode boolean, p_handler text, p_merged boolean DEFAULT false)
  RETURNS text[]
  LANGUAGE plpgsql
@@ -1260,10 +1283,18 @@ declare
   v_handler text := p_follower ->> 'handler';
   v_intent text := p_follower ->> 'paymentIntentId';
   v_time float8 := p_follower -> 'time';
-  v_is_news boolean := not p_follower @> '{"unlessHistory": true}';
-  v_standing text := case when v_is_news then 'owed' else
-    "stripe_inbox".standing_of_payment(p_copy.livemode, v_handler, p_copy.account, p_copy.kind, p_copy.id, v_time) end;
+  v_other_kind text := p_follower #>> '{other,kind}';
+  v_other_id text := p_follower #>> '{other,id}';
+  v_standing text := 'owed';
 begin
+  p_copy.kind := coalesce(p_follower ->> 'kind', p_copy.kind);
+  p_copy.id := coalesce(p_follower ->> 'objectId', p_copy.id);
+  if p_follower @> '{"unlessHistory": true}' then
+    select standing into v_standing
+    from unnest(array[p_copy.kind, v_other_kind], array[p_copy.id, v_other_id]) as one (kind, id),
+      "stripe_inbox".standing_of_payment(p_copy.livemode, v_handler, p_copy.account, kind, id, v_time) as standing
+    where id is not null order by array_position(array['owed', 'unsure'], standing) limit 1;
+  end if;
   if v_standing = 'history'
     or "stripe_inbox".has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
   then return; end if;
@@ -1271,18 +1302,28 @@ begin
   values ("stripe_inbox".payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
   if not found then return; end if;
 
-  -- These two know only when they were made. The event that reports the payment knows better.
-  if v_is_news and p_copy.kind in ('checkout.session', 'payment_intent') then
-    v_time := greatest(v_time,
-      (select extract(epoch from created_at) from "stripe_inbox"._events where seq = p_refresh.event_seq));
+  if v_other_id is not null then
+    -- If another of its names took this kind, each had its own part. The run then finds out whether both were done.
+    if "stripe_inbox".has_had_payment(p_copy.livemode, v_handler, v_other_kind, v_other_id, null) and not exists (
+      select from "stripe_inbox"._routes
+      where livemode = p_copy.livemode and handler <> v_handler and topic = p_follower ->> 'topic'
+        and handler = any ("stripe_inbox".names_of(p_copy.livemode, v_handler, true)))
+    then return; end if;
+    insert into "stripe_inbox"._once (key, finished_at)
+    values ("stripe_inbox".payment_key(p_copy.livemode, v_handler, v_other_kind, v_other_id), now())
+    on conflict do nothing;
   end if;
-  insert into "stripe_inbox"._payments
-    (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
+
+  insert into "stripe_inbox"._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, payment_id,
+    amount, currency, paid_at, run_id)
   values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
-    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
-    "stripe_inbox".queue_follower(p_copy, p_refresh, p_follower,
-      jsonb_build_object('paidAt', v_time, 'unsure', nullif(v_standing = 'unsure', false))))
-  on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
+    p_follower ->> 'paymentId', (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    "stripe_inbox".queue_follower(p_copy, p_refresh, p_follower, jsonb_build_object(
+      'paidAt', v_time, 'paymentId', p_follower -> 'paymentId', 'causeId', p_follower -> 'causeId',
+      'unsure', nullif(v_standing = 'unsure', false))))
+  on conflict (id, kind, livemode, account, handler) do update
+  set run_id = excluded.run_id, state = null, passed_over = false, payment_id = excluded.payment_id,
+    amount = excluded.amount, paid_at = excluded.paid_at;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.queue_runs(p_livemode boolean, p_events bigint[], p_runs json[])
@@ -1332,6 +1373,22 @@ begin
   )
   select v_ids || array(select id from hurried) into v_ids;
   return v_ids;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.read_payment(p_livemode boolean, p_account text, p_id text)
+ RETURNS json
+ LANGUAGE plpgsql
+AS $function$
+begin
+  return (
+    select json_build_object('id', id, 'kind', kind, 'amount', amount, 'total', worth, 'currency', currency,
+      'paidAt', extract(epoch from moved_at), 'revision', revision, 'fate', fate, 'data', data, 'movements', (
+        select coalesce(json_agg(json_build_object('id', id, 'kind', kind, 'causeId', cause_id, 'worth', worth,
+          'amount', amount, 'shared', shared, 'movedAt', extract(epoch from moved_at), 'cause', data)
+          order by position), '[]')
+        from "stripe_inbox"._money
+        where payment_id = p_id and position > 0 and livemode = p_livemode and account = p_account))
+    from "stripe_inbox"._money where id = p_id and livemode = p_livemode and account = p_account and position = 0);
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.register_handlers(p_livemode boolean, p_set uuid, p_keys text[], p_routes json, p_working boolean)
@@ -1766,8 +1823,10 @@ begin
   end if;
   -- Money that moves after an erasure is new data, and its order must not be lost.
   if "stripe_inbox".is_erased(p_livemode, v_copy.data) and not exists (
-    select from jsonb_to_recordset(p_followers) as f (type text, handler text, "time" float8, "unlessHistory" boolean)
-    where f.type = 'payment' and not "stripe_inbox".has_had_payment(p_livemode, f.handler, v_copy.kind, v_copy.id, null)
+    select from jsonb_to_recordset(p_followers)
+      as f (type text, handler text, kind text, "objectId" text, "time" float8, "unlessHistory" boolean)
+    where f.type = 'payment' and not "stripe_inbox".has_had_payment(
+        p_livemode, f.handler, coalesce(f.kind, v_copy.kind), coalesce(f."objectId", v_copy.id), null)
       and ((v_refresh.event_seq is not null and f."unlessHistory" is not true)
         or not "stripe_inbox".is_erased(p_livemode, v_copy.data || jsonb_build_object('created', f.time)))
   ) then return false; end if;
@@ -1872,6 +1931,53 @@ begin
       from json_to_recordset(p_events) as (customer_id text, object_id text)));
   end if;
   return query select * from unnest(v_ids, v_answers);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.store_movements(p_livemode boolean, p_account text, p_payment text, p_revision integer, p_movements jsonb)
+ RETURNS json
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_payment "stripe_inbox"._money;
+  v record;
+begin
+  update "stripe_inbox"._money set revision = revision + 1
+  where id = p_payment and livemode = p_livemode and account = p_account and revision = p_revision
+  returning * into v_payment;
+  if not found then return null; end if;
+
+  for v in select * from jsonb_to_recordset(p_movements)
+    as (id text, kind text, "causeId" text, worth bigint, amount bigint, shared boolean, cause jsonb, timing jsonb)
+  loop
+    insert into "stripe_inbox"._money (id, livemode, account, kind, payment_id, position, cause_id, cash, worth, amount,
+      currency, moved_at, customer_id, shared, data)
+    select v.id, p_livemode, p_account, v.kind, p_payment, max(position) + 1, v."causeId",
+      case v.kind when 'credit_note' then 0 else -v.worth end, v.worth, v.amount, v_payment.currency,
+      "stripe_inbox".moved_at(p_livemode, v.timing,
+        coalesce(max(moved_at) filter (where cause_id = v."causeId"), '-infinity')),
+      v_payment.customer_id, v.shared, case when v_payment.data is not null then v.cause end
+    from "stripe_inbox"._money where payment_id = p_payment and livemode = p_livemode and account = p_account;
+  end loop;
+  return "stripe_inbox".read_payment(p_livemode, p_account, p_payment);
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.store_payment(p_livemode boolean, p_account text, p_new jsonb)
+ RETURNS json
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_time timestamptz := "stripe_inbox".moved_at(p_livemode, p_new -> 'timing', '-infinity');
+begin
+  if "stripe_inbox".is_erased(p_livemode, jsonb_build_object('id', p_new -> 'id', 'customer', p_new -> 'customerId',
+    'created', extract(epoch from v_time))) then p_new := p_new - 'data' - 'customerId'; end if;
+  insert into "stripe_inbox"._money as m
+    (id, livemode, account, kind, payment_id, position, cash, worth, amount, currency, moved_at, customer_id, data)
+  values (p_new ->> 'id', p_livemode, p_account, p_new ->> 'kind', p_new ->> 'id', 0, (p_new -> 'cash')::numeric,
+    (p_new -> 'total')::numeric, (p_new -> 'amount')::numeric, p_new ->> 'currency', v_time, p_new ->> 'customerId',
+    p_new -> 'data')
+  on conflict (id, livemode, account) do update set data = excluded.data
+  where m.fate is distinct from 'begun' and m.data <> excluded.data;
+  return "stripe_inbox".read_payment(p_livemode, p_account, p_new ->> 'id');
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.take_over(p_run bigint, p_token uuid, p_other bigint, p_keys_of text[], p_reason text)

@@ -3,7 +3,15 @@ export { createInbox, type Inbox } from "./inbox.js";
 export { forward } from "./relays/forward.js";
 export { on } from "./routing/on.js";
 export { onChange } from "./routing/on-change.js";
-export { onCheckoutPaid, onDisputeLost, onInvoicePaid, onPaymentSucceeded, onRefund } from "./routing/on-payment.js";
+export {
+  onCheckoutPaid,
+  onDisputeLost,
+  onInvoicePaid,
+  onMoneyBack,
+  onPayment,
+  onPaymentSucceeded,
+  onRefund,
+} from "./routing/on-payment.js";
 export { InboxError, type ErrorCode } from "./util/errors.js";
 
 export type { CronOptions } from "./adapters/cron.js";
@@ -16,6 +24,7 @@ export type {
   CheckoutContext,
   DisputeContext,
   InvoiceContext,
+  MoneyBackContext,
   PaymentContext,
   PaymentHandler,
   PaymentIntentContext,
@@ -35,6 +44,7 @@ export type { Erasure } from "./operate/erase.js";
 export type { Status } from "./health/status.js";
 export type { InboxOptions, StripeConfig } from "./app/options.js";
 export type { PaymentProgress } from "./payments/progress.js";
+export type { Payment, PaymentItem } from "./stripe/payment.js";
 export type { PaymentKind } from "./stripe/payment-rules.js";
 export type { ForwardOptions } from "./relays/forward.js";
 export type { RelayOptions } from "./relays/relay.js";

@@ -24,7 +24,7 @@ export async function readLinks<Value>(
   return new Map(rows.map((row) => [row.id, row.value]));
 }
 
-/** It keeps nothing of a customer who has been erased, and never forgets a Checkout Session. */
+/** It keeps nothing of a customer who has been erased, and never forgets what has made an object. */
 export async function writeLinks(db: Database, account: string | null, links: Link[]): Promise<void> {
   if (links.length === 0) return;
   await db.query(
@@ -34,7 +34,8 @@ export async function writeLinks(db: Database, account: string | null, links: Li
      where not stripe_inbox.is_erased($1, jsonb_build_object('id', id, 'customer', "customerId"))
      order by id, name
      on conflict (id, name, livemode, account) do update set value = excluded.value
-     where known.value ->> 'sessionId' is null or excluded.value ->> 'sessionId' is not null`,
+     where excluded.value ->> 'sessionId' is not null
+       or (known.value ->> 'sessionId' is null and excluded.value -> 'invoiceIds' is distinct from '[]')`,
     [db.livemode, account ?? "", storableJson(links)],
   );
 }

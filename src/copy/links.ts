@@ -2,8 +2,9 @@ import type { Services } from "../app/services.js";
 import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
-import { fetchObject } from "../stripe/objects.js";
+import { fetchObject, notFound } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { SDK_VERSION } from "../stripe/versions.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
 import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
 import { hasExpansions, readCopy } from "./objects.sql.js";
@@ -22,6 +23,21 @@ export interface Origin {
 export interface Source {
   sessionId: string | null;
   invoiceIds: string[];
+  /** A subscription's Checkout Session has made it, and has no invoice yet. */
+  isSignUp?: boolean;
+}
+
+/** What a page has brought for one invoice, beside the invoice itself. */
+export interface Brought {
+  payments?: JsonObject[];
+  intents: JsonObject[];
+}
+
+/** One that is `final` cannot change, and is kept. */
+interface Answer<Value> {
+  value: Value;
+  customerId: string | null;
+  final: boolean;
 }
 
 /** What a payment bought. The first is the purchase. */
@@ -38,6 +54,38 @@ export class PaymentLinks {
     private readonly services: Services,
     private readonly read: ReadOptions,
   ) {}
+
+  get account(): string | null {
+    return this.read.account;
+  }
+
+  /** The same without the answers so far. */
+  again(): PaymentLinks {
+    return new PaymentLinks(this.services, this.read);
+  }
+
+  /** Takes what a page has brought as answers. */
+  learn(invoice: string, { payments, intents }: Brought): void {
+    if (payments) this.#asked.set(`payments ${invoice}`, Promise.resolve(payments));
+    for (const intent of intents) this.#asked.set(`paid ${String(intent.id)}`, Promise.resolve([intent]));
+  }
+
+  /** As Stripe has it now, with its charge and that one's balance transaction. */
+  intent(id: string): Promise<JsonObject> {
+    return this.#paidWith("payment_intent", id, "latest_charge.balance_transaction");
+  }
+
+  charge(id: string): Promise<JsonObject> {
+    return this.#paidWith("charge", id, "balance_transaction");
+  }
+
+  async #paidWith(kind: Kind, id: string, expand: string): Promise<JsonObject> {
+    const [object] = await this.#ask(`paid ${id}`, async () =>
+      [(await fetchObject(this.services.reader, kind, id, this.read, [expand])) ?? []].flat(),
+    );
+    if (!object) throw notFound(kind, id);
+    return object;
+  }
 
   /** The copy, where events keep one current and `fresh` is false. Otherwise what Stripe has now. */
   async object(kind: Kind, id: string, fresh = false): Promise<JsonObject | null> {
@@ -78,20 +126,59 @@ export class PaymentLinks {
 
   /** `final` says that a PaymentIntent which nothing has made yet will stay that way. */
   sourceOf(intentId: string, customerId: string | null, final: boolean): Promise<Source> {
-    return this.#remembered<Source>(intentId, "source", async () => {
-      const [session] = await this.#list("checkout.session", { payment_intent: intentId });
-      if (session)
-        return {
-          value: sourceFrom(session),
-          customerId: customerOf(null, session),
-          final: session.status === "complete",
-        };
-      const payments = await this.#list("invoice_payment", {
-        payment: { type: "payment_intent", payment_intent: intentId },
-      });
-      const invoiceIds = payments.flatMap((payment) => referenceAt(payment, "invoice") ?? []).reverse();
-      return { value: { sessionId: null, invoiceIds }, customerId, final: invoiceIds.length > 0 || final };
+    return this.#remembered<Source>(intentId, "source", () => this.#askSource(intentId, customerId, final));
+  }
+
+  /** The same, but it asks again about one that nothing had made: an invoice can have come since. */
+  async sourceNow(intentId: string, customerId: string | null, final: boolean): Promise<Source> {
+    return (
+      (await this.knownMakerOf(intentId)) ??
+      this.#remember(intentId, "source", await this.#askSource(intentId, customerId, final))
+    );
+  }
+
+  /** The Checkout Session or the invoices that are known to have made a PaymentIntent. It asks nothing of Stripe. */
+  async knownMakerOf(intentId: string): Promise<Source | null> {
+    const source = (await readLinks<Source>(this.services.db, this.read.account, "source", [intentId])).get(intentId);
+    return source && (source.sessionId || source.invoiceIds.length > 0) ? source : null;
+  }
+
+  async #askSource(intentId: string, customerId: string | null, final: boolean): Promise<Answer<Source>> {
+    const [session] = await this.list("checkout.session", { payment_intent: intentId });
+    if (session && session.mode !== "subscription")
+      return {
+        value: sourceFrom(session),
+        customerId: customerOf(null, session),
+        final: session.status === "complete",
+      };
+    const invoiceIds = await this.invoicesOf(intentId);
+    const isSignUp = session && invoiceIds.length === 0 ? true : undefined;
+    return {
+      value: { sessionId: null, invoiceIds, isSignUp },
+      customerId,
+      final: invoiceIds.length > 0 || (final && !session),
+    };
+  }
+
+  /** The invoices that a PaymentIntent pays now, oldest first. */
+  async invoicesOf(intentId: string): Promise<string[]> {
+    const payments = await this.list("invoice_payment", {
+      payment: { type: "payment_intent", payment_intent: intentId },
     });
+    return payments.flatMap((one) => (one.status !== "canceled" && referenceAt(one, "invoice")) || []).reverse();
+  }
+
+  /** The Checkout Sessions that were open at this time, and still are. */
+  sessionsOpenAt(time: number): Promise<JsonObject[]> {
+    return this.list("checkout.session", { status: "open", created: { gte: time - CHECKOUT_SECONDS, lte: time } });
+  }
+
+  /** Whether a free order, which has no PaymentIntent to find it by, may be about to name this invoice. */
+  async mayBeOfFreeOrder(invoice: JsonObject): Promise<boolean> {
+    return (await this.#sessionsBefore(invoice)).some(
+      (session) =>
+        session.status === "open" && session.amount_total === 0 && at(session, "invoice_creation", "enabled") === true,
+    );
   }
 
   /** The Checkout Session that made a subscription or a one-off invoice. */
@@ -109,8 +196,8 @@ export class PaymentLinks {
       }
       const [session] =
         object.object === "subscription"
-          ? await this.#list("checkout.session", { subscription: id })
-          : await this.#sessionsOfInvoice(id);
+          ? await this.list("checkout.session", { subscription: id })
+          : await this.#sessionsOfInvoice(object);
       const final = session !== undefined || Number(object.created) < Date.now() / 1000 - CHECKOUT_SECONDS;
       return { value: originFrom(session), customerId: customerOf(null, object), final };
     });
@@ -119,7 +206,7 @@ export class PaymentLinks {
   /** Whether a Checkout Session with a reference has just made this subscription, or may be about to name it. */
   async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
     const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
-    return (await this.#list("checkout.session", { customer, created })).some(
+    return (await this.list("checkout.session", { customer, created })).some(
       (session) =>
         session.client_reference_id &&
         session.mode === "subscription" &&
@@ -160,32 +247,44 @@ export class PaymentLinks {
   }
 
   paymentsOf(invoice: string): Promise<JsonObject[]> {
-    return this.#list("invoice_payment", { invoice });
+    // An older SDK reads this list in another API version than its own, which no handler may see.
+    const expand = SDK_VERSION < "2025-03-31" ? [] : ["data.payment.payment_intent.latest_charge"];
+    const ask = (params: object) =>
+      listWhole(this.services.reader, "invoice_payment", { invoice, ...params }, this.read);
+    return this.#ask(`payments ${invoice}`, () =>
+      ask({ expand }).catch((error: unknown) => (at(error, "statusCode") === 403 ? ask({}) : Promise.reject(error))),
+    );
   }
 
   async refundsOf(charge: string): Promise<string[]> {
-    return (await this.#list("refund", { charge })).map(({ id }) => String(id));
+    return (await this.list("refund", { charge })).map(({ id }) => String(id));
   }
 
-  async #sessionsOfInvoice(invoice: string): Promise<JsonObject[]> {
-    const [intentId] = await this.intentsOf(invoice);
-    return intentId ? this.#list("checkout.session", { payment_intent: intentId }) : [];
+  async #sessionsOfInvoice(invoice: JsonObject): Promise<JsonObject[]> {
+    const [intentId] = await this.intentsOf(String(invoice.id));
+    if (intentId) return this.list("checkout.session", { payment_intent: intentId });
+    return (await this.#sessionsBefore(invoice)).filter((session) => referenceAt(session, "invoice") === invoice.id);
   }
 
-  async #remembered<Value>(
-    id: string,
-    name: Link["name"],
-    ask: () => Promise<{ value: Value; customerId: string | null; final: boolean }>,
-  ): Promise<Value> {
+  /** For an invoice that asks for nothing: its customer's sessions that can have made it. */
+  async #sessionsBefore(invoice: JsonObject): Promise<JsonObject[]> {
+    const [customer, time] = [referenceAt(invoice, "customer"), Number(invoice.created)];
+    if (!customer || invoice.total !== 0) return [];
+    return this.list("checkout.session", { customer, created: { gte: time - CHECKOUT_SECONDS, lte: time } });
+  }
+
+  async #remembered<Value>(id: string, name: Link["name"], ask: () => Promise<Answer<Value>>): Promise<Value> {
+    const known = (await readLinks<Value>(this.services.db, this.read.account, name, [id])).get(id);
+    return known ?? this.#remember(id, name, await ask());
+  }
+
+  async #remember<Value>(id: string, name: Link["name"], { value, customerId, final }: Answer<Value>): Promise<Value> {
     const { db, reader } = this.services;
-    const known = (await readLinks<Value>(db, this.read.account, name, [id])).get(id);
-    if (known) return known;
-    const { value, customerId, final } = await ask();
     if (final && reader.hasKey) await writeLinks(db, this.read.account, [{ id, name, customerId, value }]);
     return value;
   }
 
-  #list<Name extends ListName>(name: Name, params: ListParams[Name]): Promise<JsonObject[]> {
+  list<Name extends ListName>(name: Name, params: ListParams[Name]): Promise<JsonObject[]> {
     return this.#ask(JSON.stringify([name, params]), () => listWhole(this.services.reader, name, params, this.read));
   }
 
@@ -205,7 +304,7 @@ export function linksOfSession(session: JsonObject): Link[] {
     return id ? [{ id, name, value, customerId: customerOf(null, session) }] : [];
   };
   return [
-    ...link("payment_intent", "source", sourceFrom(session)),
+    ...(session.mode === "subscription" ? [] : link("payment_intent", "source", sourceFrom(session))),
     ...link("subscription", "session", originFrom(session)),
     ...link("invoice", "session", originFrom(session)),
   ];

@@ -51,3 +51,17 @@ export function eventRunsAbout(
     [db.livemode, account, objectIds, types],
   );
 }
+
+/** Whether the refresh of one of this customer's invoices is under way, or soon will be. */
+export async function refreshesInvoiceOf(db: Database, customerId: string): Promise<boolean> {
+  const { found } = await db.one<{ found: boolean }>(
+    `select exists (
+       select from stripe_inbox._queue
+       where event_seq = any (array(
+           select seq from stripe_inbox._events where customer_id = $2 and livemode = $1 order by seq desc limit 50))
+         and (type = 'refresh' and kind = 'invoice' and coalesce(blocked_by, 'page') in ('page', 'budget')) is true
+     ) as found`,
+    [db.livemode, customerId],
+  );
+  return found;
+}

@@ -1,18 +1,30 @@
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
 import type { Follower } from "../routing/refreshes.js";
+import type { Kind } from "../stripe/kinds.js";
 import { storableJson } from "../util/text.js";
 import type { Copy, ObjectKey } from "./objects.sql.js";
 
 export interface FollowerRun extends Follower {
   topic: string;
   lane: string;
-  /** When the object was paid or last known to change, in Unix seconds. */
+  /** When the money moved, or the object was last known to change, in Unix seconds. */
   time: number;
-  /** For a payment handler: what was paid. */
-  amount?: number;
-  currency?: string | null;
-  paymentIntentId?: string | null;
+}
+
+/** The run that a payment handler may be owed. */
+export interface PaymentRun extends Omit<FollowerRun, "topic" | "lane"> {
+  /** What the run is about. Default: the refreshed object. */
+  kind?: Kind;
+  objectId?: string;
+  /** Another object of the same payment, which an older handler may have had in its place. */
+  other?: { kind: Kind; id: string };
+  paymentId?: string;
+  causeId?: string;
+  customerId?: string | null;
+  paymentIntentId: string | null;
+  amount: number;
+  currency: string | null;
 }
 
 export interface CopyWrite extends ObjectKey, Copy {
@@ -115,8 +127,10 @@ begin
   end if;
   -- Money that moves after an erasure is new data, and its order must not be lost.
   if stripe_inbox.is_erased(p_livemode, v_copy.data) and not exists (
-    select from jsonb_to_recordset(p_followers) as f (type text, handler text, "time" float8, "unlessHistory" boolean)
-    where f.type = 'payment' and not stripe_inbox.has_had_payment(p_livemode, f.handler, v_copy.kind, v_copy.id, null)
+    select from jsonb_to_recordset(p_followers)
+      as f (type text, handler text, kind text, "objectId" text, "time" float8, "unlessHistory" boolean)
+    where f.type = 'payment' and not stripe_inbox.has_had_payment(
+        p_livemode, f.handler, coalesce(f.kind, v_copy.kind), coalesce(f."objectId", v_copy.id), null)
       and ((v_refresh.event_seq is not null and f."unlessHistory" is not true)
         or not stripe_inbox.is_erased(p_livemode, v_copy.data || jsonb_build_object('created', f.time)))
   ) then return false; end if;

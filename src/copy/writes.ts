@@ -2,12 +2,12 @@ import { stringify } from "safe-stable-stringify";
 import type { Services } from "../app/services.js";
 import { customerOf, defaultLane, emailOf, paymentOf } from "../events/envelope.js";
 import { routeOfFollower, type Follower, type Target } from "../routing/refreshes.js";
-import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { isPaymentKind, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";
 import { PaymentLinks } from "./links.js";
-import type { CopyWrite, FollowerRun } from "./write.sql.js";
+import type { CopyWrite, FollowerRun, PaymentRun } from "./write.sql.js";
 
 /** Stripe signs these links afresh for each read. */
 const VOLATILE = new Set(["hosted_invoice_url", "invoice_pdf", "receipt_url", "pdf"]);
@@ -26,7 +26,9 @@ export function lastKnownChange({ created, canceled_at, ended_at }: JsonObject):
 interface Reading {
   read: ReadOptions;
   deleted?: boolean;
+  /** Those that follow changes get a run. The runs of payment handlers must be given. */
   followers?: Follower[];
+  paymentRuns?: PaymentRun[];
   /** Default: what this code expands. */
   expanded?: string[];
 }
@@ -35,21 +37,17 @@ interface Reading {
 export async function toWrite(services: Services, target: Target, data: JsonObject, how: Reading): Promise<CopyWrite> {
   const { reader } = services;
   const { kind, id } = target;
-  const { deleted = false, followers = [], expanded = reader.expansionsOf(kind) } = how;
+  const { deleted = false, followers = [], paymentRuns = [], expanded = reader.expansionsOf(kind) } = how;
   const links = new PaymentLinks(services, how.read);
   const moneyBack = isPaymentKind(kind) && PAYMENT_RULES[kind].direction === "back";
-  const customerId = customerOf(kind, data) ?? (moneyBack ? await links.payerOf(data) : null);
+  const payer = paymentRuns.find((run) => run.customerId)?.customerId;
+  const customerId = customerOf(kind, data) ?? payer ?? (moneyBack ? await links.payerOf(data) : null);
   const lane = `lane ${defaultLane({ customerId, paymentIntentId: paymentOf(kind, data), objectId: id })}`;
 
-  const runs: FollowerRun[] = [];
-  for (const follower of followers) {
-    const run = { ...follower, ...routeOfFollower(follower, target), lane };
-    if (follower.type === "change") runs.push({ ...run, time: lastKnownChange(data) });
-    else if (!deleted && isPaymentKind(kind) && (await isPayment(links, kind, data))) {
-      const time = follower.paidAt ?? paidAtOf(data);
-      runs.push({ ...run, ...moneyOf(kind, data), paymentIntentId: paymentOf(kind, data), time });
-    }
-  }
+  const changes = followers.filter(({ type }) => type === "change");
+  const runs = [...changes.map((follower) => ({ ...follower, kind, time: lastKnownChange(data) })), ...paymentRuns].map(
+    (run): FollowerRun => ({ ...run, ...routeOfFollower(run, { ...target, kind: run.kind ?? kind }), lane }),
+  );
   const fingerprint = fingerprintOf(deleted ? { deleted } : data);
   const { keyDigest } = reader;
   return {
@@ -63,12 +61,4 @@ export async function toWrite(services: Services, target: Target, data: JsonObje
     email: emailOf(data),
     followers: runs,
   };
-}
-
-/** The PaymentIntent of a Checkout Session or an invoice is not a payment of its own. */
-async function isPayment(links: PaymentLinks, kind: PaymentKind, data: JsonObject): Promise<boolean> {
-  if (!PAYMENT_RULES[kind].isPaid(data)) return false;
-  if (kind !== "payment_intent") return true;
-  const { sessionId, invoiceIds } = await links.sourceOf(String(data.id), customerOf(kind, data), true);
-  return sessionId === null && invoiceIds.length === 0;
 }

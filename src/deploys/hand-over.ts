@@ -5,9 +5,10 @@ import { objectsOfPayment } from "../payments/same-payment.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { ClaimedRun, NewRun } from "../queue/run.js";
-import type { Handler } from "../routing/handler.js";
+import { followerOf, kindsOf, type Handler } from "../routing/handler.js";
+import { goesIn } from "../routing/on-payment.js";
 import { isKind } from "../stripe/kinds.js";
-import { isPaymentKind, PAYMENT_RULES, paymentShownBy, showsMoneyMoved } from "../stripe/payment-rules.js";
+import { paymentShownBy, showsMoneyMoved } from "../stripe/payment-rules.js";
 import { findSuccessor, reopenTakenOver } from "./renames.sql.js";
 import { moneyOf, objectOfRun } from "./same-work.js";
 
@@ -59,15 +60,20 @@ async function refreshesFor(
 ): Promise<NewRun[]> {
   const { account } = run;
   if (handler.trigger === "event" || !services.registry.takes(name, account)) return [];
-  const { kind, trigger: type } = handler;
+  const kinds = kindsOf(handler);
   const links = new PaymentLinks(services, { account, patienceMs: 30_000, signal });
   const known = await objectOfRun(services, run);
   const object = isKind(known?.object) ? await links.object(known.object, String(known.id)) : null;
-  const isPayment =
-    moneyOf(run) === "in" && type === "payment" && isPaymentKind(kind) && PAYMENT_RULES[kind].direction === "in";
+  const isPayment = moneyOf(run) === "in" && handler.trigger === "payment" && goesIn(handler);
   const all = object && isPayment ? await objectsOfPayment(links, object) : [];
-  const ids = object?.object === kind ? [String(object.id)] : all.flatMap((one) => (one.kind === kind ? one.id : []));
+  if (object && isKind(object.object)) all.push({ kind: object.object, id: String(object.id) });
+  const isAtHand = kinds.length === 1 && object?.object === kinds[0];
+  const targets = new Map(
+    all
+      .filter(({ kind, id }) => kinds.includes(kind) && (!isAtHand || id === object?.id))
+      .map(({ kind, id }) => [id, kind]),
+  );
   const envelope = isPayment && readEnvelope(run.body ?? "");
-  const task = { followers: [{ handler: name, type }], shows: envelope ? paymentShownBy(envelope) : undefined };
-  return [...new Set(ids)].map((id) => services.registry.refreshRun({ kind, id, account }, task));
+  const task = { followers: [followerOf(name, handler)], shows: envelope ? paymentShownBy(envelope) : undefined };
+  return [...targets].map(([id, kind]) => services.registry.refreshRun({ kind, id, account }, task));
 }

@@ -148,8 +148,9 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
      left join stripe_inbox._events e on e.seq = o.event_seq
      where (o.handler, o.topic) <> (we.handler, we.topic)
        and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.created_at))
-       -- Two topics that one handler took in one version are two pieces of work.
-       and not (o.handler = any (names) and o.topic <> we.topic and exists (
+       -- Two topics that one handler took in one version are two pieces of work, unless it takes whole payments.
+       and not (o.handler = any (names) and o.topic <> we.topic and not 'payment' = all (array[o.type, we.type])
+       and exists (
          select from unnest(names) as name
          where stripe_inbox.were_together($1, name || ': ' || o.topic, array[name], we.topic)))
        and (o.handler = any (names) or not (key ^@ any ($6) or exists (

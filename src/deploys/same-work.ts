@@ -56,7 +56,8 @@ export async function findSameWork(
     if (other.handler !== name && isCovered(other, ourKeys) && !stoodFor(other, run)) return false;
     if (hasSameSubject(run, other)) return true;
     // Where our handler takes that topic too, what the other run is about gets a run of its own.
-    if (isCovered({ handler: name, topic: other.topic }, ourKeys)) return false;
+    const areBothPayments = run.type === "payment" && other.type === "payment";
+    if (!areBothPayments && isCovered({ handler: name, topic: other.topic }, ourKeys)) return false;
     const sameObject = other.objectId === run.objectId;
     // Nobody knows what an `onChange` handler made of a paid object.
     if (run.type === "payment" && other.type === "change")
@@ -122,10 +123,11 @@ export function envelopeOf({ type, body }: AnyRun): Envelope | null {
   return type === "event" ? readEnvelope(body ?? "") : null;
 }
 
-/** The snapshot or the copy. Of a thin event there is only the kind and the id. */
+/** The snapshot or the copy. Without either, there is only the kind and the id. */
 export async function objectOfRun({ db }: Services, run: ClaimedRun): Promise<JsonObject | undefined> {
   const envelope = envelopeOf(run);
-  if (!envelope) return (await readCopy(db, { ...run, id: run.objectId ?? "" }))?.data;
+  const id = run.objectId ?? "";
+  if (!envelope) return (await readCopy(db, { ...run, id }))?.data ?? { object: run.kind, id };
   const snapshot = at(envelope.event, "data", "object");
   return isObject(snapshot) ? snapshot : { object: envelope.kind, id: envelope.objectId };
 }
@@ -138,7 +140,7 @@ function hasSameSubject(run: ClaimedRun, other: OtherRun): boolean {
 
 /** Stripe is asked only if a rival takes another of the payment's objects, and may have seen them. */
 async function idsOfPayment(links: PaymentLinks, object: JsonObject, rivals: Rival[]): Promise<string[]> {
-  const kinds = kindsOf("in").filter((kind) => kind !== object.object);
+  const kinds = kindsOf("in").filter((kind) => kind !== object.object && kind !== "charge");
   const types = kindsOf("in")
     .flatMap(eventsAboutPayment)
     .filter((type) => !snapshotTypeOf(type).startsWith(`${String(object.object)}.`));

@@ -1,13 +1,18 @@
 import type { Services } from "../app/services.js";
+import { PaymentLinks } from "../copy/links.js";
 import { objectsOf } from "../copy/objects.js";
-import { alertIfRefundedFirst, awaitPurchase } from "../payments/purchase.js";
+import { followWithMovements } from "../payments/fate.js";
+import { isRecord } from "../payments/follow.js";
+import { boughtNothing, noticeBoughtNothing } from "../payments/notices.js";
+import { paymentOfRecord } from "../payments/record.js";
 import { userFinder } from "../payments/user.js";
 import { Decision } from "../queue/outcomes.js";
-import type { PaymentHandler } from "../routing/on-payment.js";
+import { goesIn, type PaymentHandler } from "../routing/on-payment.js";
 import type { CallHandler } from "../steps/perform.js";
-import { PAYMENT_RULES } from "../stripe/payment-rules.js";
+import { InboxError } from "../util/errors.js";
 import { at } from "../util/json.js";
-import { copyForRun } from "./copy-for-run.js";
+import { describeError } from "../util/text.js";
+import { prepareMovement, prepareObject, preparePayment } from "./prepare-payment.js";
 
 const FIRST_SIGHT =
   "It was paid after the inbox's last sign of life, and before this handler was first seen, or in the time of 0.1.0. " +
@@ -16,23 +21,37 @@ const FIRST_SIGHT =
 
 export function callPaymentHandler(services: Services, name: string, handler: PaymentHandler): CallHandler {
   const userFor = userFinder(services);
-  const rule = PAYMENT_RULES[handler.kind];
+  const prepare = !handler.whole ? prepareObject : goesIn(handler) ? preparePayment : prepareMovement;
   return async (run, context, control) => {
-    const { decide, whenFinished } = control;
+    const { account } = run;
     if (run.task?.unsure && !run.answers?.first_sight)
-      decide(new Decision("ask", FIRST_SIGHT, 0, { question: "first_sight" }));
-    const { target, copy } = await copyForRun(services, name, run, decide);
-    const { data } = copy;
+      control.decide(new Decision("ask", FIRST_SIGHT, 0, { question: "first_sight" }));
+    const links = new PaymentLinks(services, { account, patienceMs: 30_000, signal: context.signal });
+    const { record, given, subject } = await prepare({ services, name, run, context, control, links });
+    const user = await userFor(run, context, control, subject);
+    const whole = Object.assign(context, given, { objects: objectsOf(services, account), user });
 
-    const moneyBack = rule.direction === "back";
-    if (moneyBack && !run.steps && !rule.isPaid(data))
-      context.skip(`Its status has become "${String(data.status)}" while the run waited.`);
-    const purchase = moneyBack && { purchase: await awaitPurchase(services, run, data, context.signal, decide) };
-    if (!moneyBack) whenFinished(() => alertIfRefundedFirst(services, run, target.id));
+    if (!isRecord(record)) {
+      const why = typeof record === "string" ? "It is not complete at Stripe." : describeError(record.unreadable);
+      const get = (): never => {
+        throw new InboxError("not_fetchable", `The payment of ${run.objectId} cannot be read. ${why}`);
+      };
+      return handler.handle(
+        Object.defineProperty(Object.assign(whole, { payment: Object() }), "payment", { get, enumerable: false }),
+      );
+    }
 
-    const user = await userFor(run, context, control, async () => data);
-    const lineItems = handler.kind === "checkout.session" && { lineItems: at(data, "line_items", "data") ?? [] };
-    const objects = objectsOf(services, run.account);
-    return handler.handle(Object.assign(context, { objects, user, [rule.name]: data }, lineItems, purchase));
+    const payment = paymentOfRecord(record);
+    const isInVain =
+      run.kind === "invoice" &&
+      (await boughtNothing(links, payment).catch(
+        (error: unknown) => at(error, "statusCode") !== 403 && Promise.reject(error),
+      ));
+    if (goesIn(handler))
+      control.whenFinished(async (done) => {
+        if (done && isInVain) await noticeBoughtNothing(services, account, paymentOfRecord(record));
+        if (done && record.movements.length > 0) await followWithMovements(services, run, record);
+      });
+    return handler.handle(Object.assign(whole, { payment }));
   };
 }

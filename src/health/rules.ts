@@ -1,5 +1,6 @@
 import type { AlertKind, Occurrence } from "../monitor/alerts.js";
 import type { StuckSum } from "../payments/reports.sql.js";
+import { NOTICE } from "../routing/chores.js";
 import { formatAmount } from "../stripe/money.js";
 import { plural } from "../util/text.js";
 import { relativeTime } from "../util/time.js";
@@ -198,6 +199,10 @@ const ANSWERS = {
     "These payments are older than the handler, and may have been missed. Give it `since`, " +
     "or `retry` those that it should handle and `dismiss` the others.",
   error_caught: "It went on after a failure. Check that nothing would be done twice, then retry.",
+  shared_money: "One PaymentIntent has paid for more than one thing. `show` the run, then `retry` or `dismiss` it.",
+  came_again: "A payment had gone back in full, and its money has come again. `retry` to handle it, or `dismiss` it.",
+  bought_nothing: "An invoice was paid after its subscription had ended, and has bought no access.",
+  reversed: "A refund or dispute that was handled has been reversed, and there is no onMoneyBack to give back.",
   steps_changed: "Its steps have changed. Check that none would be done twice, then retry.",
 };
 
@@ -213,7 +218,11 @@ export function findingOfDead(dead: DeadRuns): Finding {
   const { handler, question, cause, count, untold, diedAt, eventId, lastError } = dead;
   const runs = plural(count, "run") + (eventId ? `, the latest for ${eventId}` : "");
   const next = question ? ANSWERS[question] : "Fix the cause, then retry.";
-  return problem(cause, `The handler "${handler}" has given up on ${runs}. ${next}`, "failures", {
+  const message =
+    handler === NOTICE
+      ? `${next} Put ${plural(count, "case")} right by hand, then \`dismiss\` each.`
+      : `The handler "${handler}" has given up on ${runs}. ${next}`;
+  return problem(cause, message, "failures", {
     kind: question === "renamed" ? "handler_replaced" : "run_dead",
     grewAt: diedAt,
     // A reminder stands for all of them.

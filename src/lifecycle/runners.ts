@@ -1,13 +1,14 @@
 import type { Services } from "../app/services.js";
-import { performRefresh } from "../copy/refresh.js";
 import { handOver } from "../deploys/hand-over.js";
 import { checkOtherNames } from "../deploys/renames.js";
 import { callChangeHandler } from "../execute/change-runs.js";
 import { callEventHandler } from "../execute/event-runs.js";
 import { callPaymentHandler } from "../execute/payment-runs.js";
+import { performRefresh } from "../execute/refresh-runs.js";
+import { performNotice } from "../payments/notices.js";
 import type { Runner } from "../queue/attempt.js";
 import { retryPolicy } from "../queue/retry.js";
-import { PAGER, PRUNING, RECONCILIATION, RECOVERY } from "../routing/chores.js";
+import { NOTICE, PAGER, PRUNING, RECONCILIATION, RECOVERY } from "../routing/chores.js";
 import type { Handler } from "../routing/handler.js";
 import { REFRESH } from "../routing/refreshes.js";
 import { isCovered } from "../routing/routes.js";
@@ -52,6 +53,7 @@ export function runnersOf(services: Services): Map<string, Runner> {
       perform: (attempt) => performChore(services, walk, attempt),
     });
   addChore(PRUNING, "chores", walkPruning);
+  runners.set(NOTICE, { pool: "reads", timeoutMs, retry: retryPolicy(settings.retry), perform: performNotice });
   if (!reader.hasKey) return runners;
   addChore(RECOVERY, "chores", whileConnected(walkEvents));
   addChore(RECONCILIATION, "chores", whileConnected(walkRound));

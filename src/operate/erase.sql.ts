@@ -26,6 +26,7 @@ export async function findTraces(
        union select id from stripe_inbox._links where livemode = $1 and customer_id = any ($2)
        union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects
          where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
+       union select id from stripe_inbox._money where livemode = $1 and customer_id = any ($2)
      ), ids (id) as (
        -- Refunds and disputes name no customer, but a payment.
        select id from own where id is not null
@@ -34,6 +35,9 @@ export async function findTraces(
            and payment_intent_id = any (array(select id from own))
        union select id from stripe_inbox._objects
          where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
+       union select id from stripe_inbox._money where livemode = $1 and payment_id = any (array(
+         select id from own
+         union select payment_id from stripe_inbox._payments where id = any (array(select id from own))))
      ), events as (
        select seq from stripe_inbox._events
        where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any (array(select id from ids)))
@@ -71,7 +75,12 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
        where run_id = any ($3) or owner = any (array(
          select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $4::text) as name))
      ), payments as (
-       delete from stripe_inbox._payments where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+       update stripe_inbox._payments set customer_id = null, user_id = null, payment_intent_id = null,
+         state = case state when 'done' then state else 'skipped' end,
+         reason = case when state <> 'done' then 'Its customer has been erased.' end
+       where livemode = $1 and (id = any ($2) or customer_id = any ($2))
+     ), money as (
+       update stripe_inbox._money set customer_id = null, data = null where livemode = $1 and id = any ($2)
      ), links as (
        delete from stripe_inbox._links where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), states as (

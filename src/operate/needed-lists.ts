@@ -10,8 +10,10 @@ const ALSO_READ: Record<PaymentKind, ListName[]> = {
   "checkout.session": ["payment_intent", "charge", "invoice", "balance_transaction"],
   invoice: ["checkout.session", "invoice_payment", "subscription"],
   payment_intent: [...PURCHASES, "balance_transaction"],
+  charge: [...PURCHASES, "balance_transaction", "price"],
   refund: [...PURCHASES, "subscription"],
   dispute: [...PURCHASES, "subscription"],
+  credit_note: [...PURCHASES, "subscription", "balance_transaction", "price"],
 };
 
 /** The lists at Stripe that the handlers depend on. */
@@ -19,7 +21,9 @@ export function neededLists(registry: Registry): Set<ListName> {
   const handlers = [...registry.handlers.values()];
   return new Set<ListName>([
     ...registry.mirrored,
-    ...handlers.flatMap((handler) => (handler.trigger === "payment" ? ALSO_READ[handler.kind] : [])),
+    ...handlers.flatMap((handler) =>
+      handler.trigger === "payment" ? handler.kinds.flatMap((kind) => ALSO_READ[kind]) : [],
+    ),
     // `user()` looks for the Checkout Session that made a subscription.
     ...(handlers.some((handler) => handler.trigger === "change" && handler.kind === "subscription")
       ? ["checkout.session" as const]

@@ -5,6 +5,7 @@ import { readEnvelope } from "../events/envelope.js";
 import type { Period } from "../payments/reports.sql.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
+import { followerOf } from "../routing/handler.js";
 import { REFRESH, type Target } from "../routing/refreshes.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
@@ -109,7 +110,7 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
       const asked = { replayed: true, notRenamed: isWarnedOf(one) };
       if (one.run) events.push({ seq: one.eventSeq, runs: [{ ...one.run, task: asked }] });
       if (one.target && handler.trigger !== "event")
-        await queueRefresh(services, one.target, { followers: [{ handler: name, type: handler.trigger, ...asked }] });
+        await queueRefresh(services, one.target, { followers: [{ ...followerOf(name, handler), ...asked }] });
     }
     await queueMissingRuns(db, events);
   }

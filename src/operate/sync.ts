@@ -146,7 +146,7 @@ export class Syncer {
   /** `skipsHistory` picks the handlers that an object from before their time must not reach. */
   async #begin(target: Target, deadline: number, skipsHistory: (follower: Follower) => boolean): Promise<Part | null> {
     const { db, registry } = this.services;
-    const mirrored = registry.mirrored.has(target.kind);
+    const mirrored = registry.followed.has(target.kind);
     // An unknown id is looked up first, so that it leaves no row behind.
     const found = (mirrored && (await readCopy(db, target))) || (await this.#lookUp(target, deadline));
     if (!found || !mirrored) return found && { target, found };

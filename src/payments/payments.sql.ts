@@ -99,6 +99,9 @@ begin
 end $$;
 
 -- Spends the payment's key for a handler and queues its run, unless it has had it, or it is history.
+--
+-- A sign-up is also a Checkout Session, and an order can be an invoice. A handler of whole payments may have had that
+-- other object, when it was of an older sort, so it looks at both keys and spends both.
 create or replace function stripe_inbox.queue_payment(
   p_copy stripe_inbox._objects, p_refresh stripe_inbox._queue, p_follower jsonb)
 returns void language plpgsql as $$
@@ -106,10 +109,18 @@ declare
   v_handler text := p_follower ->> 'handler';
   v_intent text := p_follower ->> 'paymentIntentId';
   v_time float8 := p_follower -> 'time';
-  v_is_news boolean := not p_follower @> '{"unlessHistory": true}';
-  v_standing text := case when v_is_news then 'owed' else
-    stripe_inbox.standing_of_payment(p_copy.livemode, v_handler, p_copy.account, p_copy.kind, p_copy.id, v_time) end;
+  v_other_kind text := p_follower #>> '{other,kind}';
+  v_other_id text := p_follower #>> '{other,id}';
+  v_standing text := 'owed';
 begin
+  p_copy.kind := coalesce(p_follower ->> 'kind', p_copy.kind);
+  p_copy.id := coalesce(p_follower ->> 'objectId', p_copy.id);
+  if p_follower @> '{"unlessHistory": true}' then
+    select standing into v_standing
+    from unnest(array[p_copy.kind, v_other_kind], array[p_copy.id, v_other_id]) as one (kind, id),
+      stripe_inbox.standing_of_payment(p_copy.livemode, v_handler, p_copy.account, kind, id, v_time) as standing
+    where id is not null order by array_position(array['owed', 'unsure'], standing) limit 1;
+  end if;
   if v_standing = 'history'
     or stripe_inbox.has_had_payment(p_copy.livemode, v_handler, p_copy.kind, p_copy.id, v_intent)
   then return; end if;
@@ -117,18 +128,28 @@ begin
   values (stripe_inbox.payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
   if not found then return; end if;
 
-  -- These two know only when they were made. The event that reports the payment knows better.
-  if v_is_news and p_copy.kind in ('checkout.session', 'payment_intent') then
-    v_time := greatest(v_time,
-      (select extract(epoch from created_at) from stripe_inbox._events where seq = p_refresh.event_seq));
+  if v_other_id is not null then
+    -- If another of its names took this kind, each had its own part. The run then finds out whether both were done.
+    if stripe_inbox.has_had_payment(p_copy.livemode, v_handler, v_other_kind, v_other_id, null) and not exists (
+      select from stripe_inbox._routes
+      where livemode = p_copy.livemode and handler <> v_handler and topic = p_follower ->> 'topic'
+        and handler = any (stripe_inbox.names_of(p_copy.livemode, v_handler, true)))
+    then return; end if;
+    insert into stripe_inbox._once (key, finished_at)
+    values (stripe_inbox.payment_key(p_copy.livemode, v_handler, v_other_kind, v_other_id), now())
+    on conflict do nothing;
   end if;
-  insert into stripe_inbox._payments
-    (id, kind, livemode, account, handler, customer_id, payment_intent_id, amount, currency, paid_at, run_id)
+
+  insert into stripe_inbox._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, payment_id,
+    amount, currency, paid_at, run_id)
   values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
-    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
-    stripe_inbox.queue_follower(p_copy, p_refresh, p_follower,
-      jsonb_build_object('paidAt', v_time, 'unsure', nullif(v_standing = 'unsure', false))))
-  on conflict (id, kind, livemode, account, handler) do update set run_id = excluded.run_id, state = null;
+    p_follower ->> 'paymentId', (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    stripe_inbox.queue_follower(p_copy, p_refresh, p_follower, jsonb_build_object(
+      'paidAt', v_time, 'paymentId', p_follower -> 'paymentId', 'causeId', p_follower -> 'causeId',
+      'unsure', nullif(v_standing = 'unsure', false))))
+  on conflict (id, kind, livemode, account, handler) do update
+  set run_id = excluded.run_id, state = null, passed_over = false, payment_id = excluded.payment_id,
+    amount = excluded.amount, paid_at = excluded.paid_at;
 end $$;
 `;
 
@@ -180,24 +201,5 @@ export async function noteMissing(db: Database, payments: (PaymentOfHandler & { 
        amount bigint, currency text, "paidAt" timestamptz)
      on conflict do nothing`,
     [db.livemode, storableJson(payments)],
-  );
-}
-
-/** The refunds and lost disputes of this purchase whose runs are done. */
-export function finishedMoneyBack(
-  db: Database,
-  purchaseId: string,
-  customerId: string | null,
-): Promise<{ id: string; handler: string }[]> {
-  return db.query(
-    `select back.id, back.handler from stripe_inbox._payments back
-     left join stripe_inbox._history r on r.id = back.run_id
-     left join stripe_inbox._links made
-       on made.id = back.payment_intent_id and made.name = 'source' and made.livemode = $1
-     where back.livemode = $1 and back.kind in ('refund', 'dispute') and coalesce(r.state, back.state) = 'done'
-       and (back.customer_id = $3 or back.payment_intent_id = any (array(
-         select payment_intent_id from stripe_inbox._payments where id = $2)))
-       and ($2 in (back.payment_intent_id, made.value ->> 'sessionId') or made.value -> 'invoiceIds' ? $2)`,
-    [db.livemode, purchaseId, customerId],
   );
 }

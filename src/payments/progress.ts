@@ -19,7 +19,7 @@ export async function progressOf(
   read: ReadOptions,
 ): Promise<PaymentProgress | null> {
   const kind = object.object;
-  if (!isPaymentKind(kind) || PAYMENT_RULES[kind].direction === "back") return null;
+  if (!isPaymentKind(kind) || kind === "charge" || PAYMENT_RULES[kind].direction === "back") return null;
   if (PAYMENT_RULES[kind].isPaid(object)) return "paid";
   if (kind === "payment_intent") return progressOfIntent(object);
   if (kind === "checkout.session" && (object.status !== "complete" || object.mode === "setup")) return "none";

@@ -28,7 +28,9 @@ const LISTS: { [K in PaymentKind]: { lookBack: number; params: ListParams[K] } }
   },
   invoice: { lookBack: Infinity, params: { status: "paid" } },
   payment_intent: { lookBack: 90 * DAY, params: { expand: [`data.${PAYMENT_TIME}`] } },
+  charge: { lookBack: 90 * DAY, params: {} },
   refund: { lookBack: 90 * DAY, params: {} },
+  credit_note: { lookBack: Infinity, params: {} },
   dispute: { lookBack: Infinity, params: {} },
 };
 

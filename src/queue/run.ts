@@ -1,7 +1,10 @@
 import type { JsonObject } from "../util/json.js";
 
-/** A refresh reads one object. A change or payment run follows a refresh. A chore is work that no event asks for. */
-export type RunType = "event" | "refresh" | "change" | "payment" | "chore";
+/**
+ * A refresh reads one object. A change or payment run follows a refresh. A chore is work that no event asks for, and
+ * a notice is work for a person.
+ */
+export type RunType = "event" | "refresh" | "change" | "payment" | "chore" | "notice";
 
 export type RunState = "pending" | "running" | "done" | "skipped" | "dead";
 
@@ -17,7 +20,15 @@ export type BlockedBy =
   | "person"; // It is dead.
 
 /** What a dead run asks. A person's `retry` answers "go on", and `dismiss` answers "do not". */
-export type Question = "renamed" | "steps_changed" | "first_sight" | "error_caught";
+export type Question =
+  | "renamed"
+  | "steps_changed"
+  | "first_sight"
+  | "error_caught"
+  | "shared_money"
+  | "came_again"
+  | "bought_nothing"
+  | "reversed";
 
 /** Who has skipped a run, if its handler has not. */
 export type SkippedBy = "person" | "newer_run" | "other_name";

@@ -7,6 +7,9 @@ export const PAGER = "stripe-inbox:pages";
 export const BACKFILL = "stripe-inbox:backfill";
 export const SURVEY = "stripe-inbox:survey";
 
+/** The name of the built-in handler whose runs tell a person of something, and are dead until they are dismissed. */
+export const NOTICE = "stripe-inbox:notice";
+
 export const SCHEDULED = [RECOVERY, RECONCILIATION, PRUNING];
 
 /** The topic of a chore that any code may execute. */

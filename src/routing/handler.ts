@@ -1,9 +1,25 @@
+import type { Kind } from "../stripe/kinds.js";
 import type { ChangeHandler } from "./on-change.js";
 import type { PaymentHandler } from "./on-payment.js";
 import type { EventHandler } from "./on.js";
+import type { Follower } from "./refreshes.js";
 
 /** A handler that follows the copy, and not the events. */
 export type CopyHandler = ChangeHandler | PaymentHandler;
 
 /** What `on`, `onChange` and the payment handlers return. */
 export type Handler = EventHandler | CopyHandler;
+
+/** The kinds of object after whose refresh the handler runs. */
+export function kindsOf(handler: Handler): Kind[] {
+  return handler.trigger === "event" ? [] : handler.trigger === "change" ? [handler.kind] : handler.kinds;
+}
+
+export function followerOf(name: string, handler: CopyHandler): Follower {
+  return { handler: name, type: handler.trigger, ...(isWhole(handler) && { whole: true }) };
+}
+
+/** Whether it is `onPayment` or `onMoneyBack`. */
+export function isWhole(handler: Handler | undefined): boolean {
+  return handler?.trigger === "payment" && handler.whole;
+}

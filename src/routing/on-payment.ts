@@ -1,5 +1,6 @@
 import type Stripe from "stripe";
-import type { PaymentKind } from "../stripe/payment-rules.js";
+import { kindsGoing, type PaymentKind } from "../stripe/payment-rules.js";
+import type { Payment } from "../stripe/payment.js";
 import type { RunContext } from "./context.js";
 import type { Objects } from "./objects.js";
 import { checkHandler, type HandlerOptions } from "./options.js";
@@ -7,6 +8,21 @@ import { checkHandler, type HandlerOptions } from "./options.js";
 export interface PaymentContext extends RunContext {
   /** The copy, for the payment's account. */
   objects: Objects;
+  payment: Payment;
+}
+
+export interface MoneyBackContext extends PaymentContext {
+  /** The movement's own. It derives from its cause, so it is the same after a restore. */
+  id: string;
+  /** What went back this time. The sum is never more than `payment.total`. It is negative when money comes again. */
+  amount: number;
+  /** That sum so far. */
+  returned: number;
+  /** The same as a share of `payment.total`, from 0 to 1. */
+  share: number;
+  cause: Stripe.Refund | Stripe.Dispute | Stripe.CreditNote;
+  /** True if no payment handler has had this payment, because it is older than they are. */
+  history: boolean;
 }
 
 export interface CheckoutContext extends PaymentContext {
@@ -39,8 +55,49 @@ export interface DisputeContext extends PaymentContext {
 
 export interface PaymentHandler extends HandlerOptions {
   trigger: "payment";
-  kind: PaymentKind;
+  /** The kinds of object that it follows. They all go in one direction. */
+  kinds: PaymentKind[];
+  /** It runs once for each payment or movement, and not for each object. */
+  whole: boolean;
   handle: (context: PaymentContext) => unknown;
+}
+
+/** Whether it handles money that comes in, and not money that goes back. */
+export function goesIn({ kinds }: PaymentHandler): boolean {
+  return kinds.some((kind) => kindsGoing("in").includes(kind));
+}
+
+function following(kinds: PaymentKind[], where: string, handler: unknown, options: unknown): PaymentHandler {
+  return { trigger: "payment", kinds, whole: kinds.length > 1, ...checkHandler(where, handler, options) };
+}
+
+/**
+ * A handler that runs once for each payment, whether Checkout, an invoice or Elements took it.
+ *
+ * @example
+ * onPayment(async ({ payment, step }) => {
+ *   await step("ship", ({ idempotencyKey }) => warehouse.ship(payment.items, { idempotencyKey }));
+ * });
+ */
+export function onPayment(handler: (context: PaymentContext) => unknown, options: HandlerOptions = {}): PaymentHandler {
+  return following(kindsGoing("in"), "onPayment()", handler, options);
+}
+
+/**
+ * A handler that runs once for each refund, lost dispute and credit note, and again if one is reversed. It runs in
+ * order, after the handlers of the payment.
+ *
+ * @example
+ * onMoneyBack(async ({ payment, returned, transaction }) => {
+ *   const values = [payment.id, returned];
+ *   await transaction("book", (db) => db.query("update orders set returned = $2 where id = $1", values));
+ * });
+ */
+export function onMoneyBack(
+  handler: (context: MoneyBackContext) => unknown,
+  options: HandlerOptions = {},
+): PaymentHandler {
+  return following(kindsGoing("back"), "onMoneyBack()", handler, options);
 }
 
 /**
@@ -55,7 +112,7 @@ export function onCheckoutPaid(
   handler: (context: CheckoutContext) => unknown,
   options: HandlerOptions = {},
 ): PaymentHandler {
-  return { trigger: "payment", kind: "checkout.session", ...checkHandler("onCheckoutPaid()", handler, options) };
+  return following(["checkout.session"], "onCheckoutPaid()", handler, options);
 }
 
 /**
@@ -71,7 +128,7 @@ export function onInvoicePaid(
   handler: (context: InvoiceContext) => unknown,
   options: HandlerOptions = {},
 ): PaymentHandler {
-  return { trigger: "payment", kind: "invoice", ...checkHandler("onInvoicePaid()", handler, options) };
+  return following(["invoice"], "onInvoicePaid()", handler, options);
 }
 
 /**
@@ -86,7 +143,7 @@ export function onPaymentSucceeded(
   handler: (context: PaymentIntentContext) => unknown,
   options: HandlerOptions = {},
 ): PaymentHandler {
-  return { trigger: "payment", kind: "payment_intent", ...checkHandler("onPaymentSucceeded()", handler, options) };
+  return following(["payment_intent"], "onPaymentSucceeded()", handler, options);
 }
 
 /**
@@ -99,7 +156,7 @@ export function onPaymentSucceeded(
  * });
  */
 export function onRefund(handler: (context: RefundContext) => unknown, options: HandlerOptions = {}): PaymentHandler {
-  return { trigger: "payment", kind: "refund", ...checkHandler("onRefund()", handler, options) };
+  return following(["refund"], "onRefund()", handler, options);
 }
 
 /**
@@ -114,5 +171,5 @@ export function onDisputeLost(
   handler: (context: DisputeContext) => unknown,
   options: HandlerOptions = {},
 ): PaymentHandler {
-  return { trigger: "payment", kind: "dispute", ...checkHandler("onDisputeLost()", handler, options) };
+  return following(["dispute"], "onDisputeLost()", handler, options);
 }

@@ -12,6 +12,8 @@ export interface Target {
 export interface Follower {
   handler: string;
   type: "change" | "payment";
+  /** It takes whole payments or their movements, whichever of their objects this is. */
+  whole?: boolean;
   /** Not if it was paid, or last changed, before the handler was first seen. */
   unlessHistory?: boolean;
   /** When it was paid, in Unix seconds, where that is known better than the object tells. */

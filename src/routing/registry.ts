@@ -1,22 +1,25 @@
-import type { Envelope } from "../events/envelope.js";
+import { referenceAt, type Envelope } from "../events/envelope.js";
 import { formatOf, matches } from "../events/patterns.js";
 import type { Logger } from "../monitor/logger.js";
 import type { NewRun } from "../queue/run.js";
 import { changedBy, eventsNeededFor } from "../stripe/changes.js";
-import { isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
+import { inBothFormats, isKind, KINDS, snapshotTypeOf, type Kind } from "../stripe/kinds.js";
 import { isDeletable } from "../stripe/paths.js";
 import {
   eventsAboutPayment,
   isPaymentKind,
+  kindsGoing,
   mayBeEarly,
   PAYMENT_RULES,
   paymentShownBy,
   reportsPayment,
+  type PaymentKind,
 } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
+import { at } from "../util/json.js";
 import { digest } from "../util/text.js";
-import { ANY_CODE, choreTopic, PAGER, SCHEDULED } from "./chores.js";
-import type { Handler } from "./handler.js";
+import { ANY_CODE, choreTopic, NOTICE, PAGER, SCHEDULED } from "./chores.js";
+import { followerOf, isWhole, kindsOf, type Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
 import { REFRESH, routeOfFollower, unlessHistory, type Follower, type RefreshTask, type Target } from "./refreshes.js";
 import {
@@ -51,7 +54,10 @@ export interface Declared {
 /** The handlers of this code, and the runs that an event gets from them. */
 export class Registry {
   readonly handlers: ReadonlyMap<string, Handler>;
+  /** The kinds whose copy every event keeps current. */
   readonly mirrored: ReadonlySet<Kind>;
+  /** Those, and the kinds that are refreshed only when an event reports their payment. */
+  readonly followed: ReadonlySet<Kind>;
   /** The events that each handler needs, the refresh included. Whatever follows the copy is served by either format. */
   readonly patterns = new Map<string, string[]>();
   readonly routes: DeclaredRoute[] = [];
@@ -67,25 +73,20 @@ export class Registry {
     const { handlers, mirror, mode, apiKey, retentionDays } = declared;
     const keptSince = new Date(Math.max(0, Date.now() - (retentionDays - DAYS_FOR_FIRST_ROUND) * 86_400_000));
     this.handlers = new Map(Object.entries(handlers));
-    this.mirrored = new Set([
-      ...mirror,
-      ...Object.values(handlers).flatMap((handler) => (handler.trigger === "event" ? [] : handler.kind)),
-    ]);
+    this.mirrored = new Set([...mirror, ...Object.values(handlers).flatMap(mirroredFor)]);
+    this.followed = new Set([...this.mirrored, ...Object.values(handlers).flatMap(kindsOf)]);
     for (const [name, handler] of this.handlers) {
       // A connected account's own object belongs to its platform.
       const ofAccounts = handler.trigger === "change" && handler.kind === "account";
       const scopes = scopesFor(ofAccounts ? "all" : handler.accounts, isOrganisationKey(apiKey));
       this.#scopes.set(name, scopes);
-      this.patterns.set(name, handler.trigger === "event" ? handler.patterns : eventsNeededFor(handler.kind));
+      this.patterns.set(name, patternsOf(handler));
       const { formerly, since } = handler;
-      for (const scope of scopes) {
-        const inherits = formerly && { formerly, alike: topicsAlike(handler, scope), keptSince };
-        for (const topic of topicsOfHandler(handler, scope))
-          this.routes.push({ handler: name, topic, since, ...inherits });
-      }
+      for (const { topic, alike } of scopes.flatMap((scope) => topicsOfHandler(handler, scope)))
+        this.routes.push({ handler: name, topic, since, ...(formerly && { formerly, alike, keptSince }) });
     }
     if (this.mirrored.size > 0) this.patterns.set(REFRESH, [...this.mirrored].flatMap(eventsNeededFor));
-    this.routes.push(...[...this.mirrored].map(refreshRoute));
+    this.routes.push(...[...this.followed].map(refreshRoute));
     const starts = [...this.handlers].flatMap(([name, { formerly, since }]) =>
       formerly || since ? JSON.stringify([name, formerly, since]) : [],
     );
@@ -95,7 +96,7 @@ export class Registry {
       ...[...this.handlers].flatMap(([name, handler]) => formerRoutes(name, handler)),
       ...Object.keys(KINDS).filter(isKind).map(refreshRoute),
       ...SCHEDULED.map((handler) => ({ handler, topic: choreTopic(this.set.id) })),
-      { handler: PAGER, topic: ANY_CODE },
+      ...[PAGER, NOTICE].map((handler) => ({ handler, topic: ANY_CODE })),
     ].map(keyOfRoute);
   }
 
@@ -122,7 +123,9 @@ export class Registry {
 
   refreshesFor(envelope: Envelope): { target: Target; task: RefreshTask }[] {
     if (this.mirrored.size === 0) return [];
-    return changedBy(envelope, (kind) => this.mirrored.has(kind)).map(({ kind, id }) => {
+    const wanted = (kind: Kind): boolean =>
+      this.mirrored.has(kind) || (this.followed.has(kind) && mayBeOwnPayment(kind, envelope));
+    return changedBy(envelope, wanted).map(({ kind, id }) => {
       const account = kind === "account" ? platformOf(envelope.account, this.declared.apiKey) : envelope.account;
       // An invoice that was paid last year must not be handled because its description has changed.
       const isNews = isPaymentKind(kind) && reportsPayment(kind, envelope);
@@ -161,8 +164,8 @@ export class Registry {
   /** The handlers that follow this kind in this account. */
   followers(kind: Kind, account: string | null): Follower[] {
     return [...this.handlers].flatMap(([name, handler]) =>
-      handler.trigger !== "event" && handler.kind === kind && this.takes(name, account)
-        ? { handler: name, type: handler.trigger }
+      handler.trigger !== "event" && kindsOf(handler).includes(kind) && this.takes(name, account)
+        ? followerOf(name, handler)
         : [],
     );
   }
@@ -171,13 +174,21 @@ export class Registry {
     return this.followers(kind, account).filter(({ type }) => type === "payment");
   }
 
+  /** Whether the refunds, disputes or credit notes of this account are compared with the stored movements. */
+  compares(kind: Kind, account: string | null): boolean {
+    return [...this.handlers].some(
+      ([name, handler]) =>
+        handler.trigger === "payment" && mirroredFor(handler).includes(kind) && this.takes(name, account),
+    );
+  }
+
   /** The handlers that miss this event only because they have not said whose events they take. */
   undecidedFor(envelope: Envelope): string[] {
     if (envelope.account === null) return [];
     const wants = (handler: Handler): boolean =>
       handler.trigger === "event"
         ? matches(handler.patterns, envelope)
-        : changedBy(envelope, (kind) => kind === handler.kind).some(({ id }) => id);
+        : changedBy(envelope, (kind) => kindsOf(handler).includes(kind)).some(({ id }) => id);
     return [...this.handlers].flatMap(([name, handler]) =>
       !handler.accounts && !this.takes(name, envelope.account) && wants(handler) ? name : [],
     );
@@ -199,16 +210,45 @@ export function topicsOf(envelope: Envelope): string[] {
   return [eventTopic(scope, envelope.type), ...ofObjects];
 }
 
-function topicsOfHandler(handler: Handler, scope: Scope): string[] {
-  if (handler.trigger !== "event") return [objectTopic(scope, handler.trigger, handler.kind)];
-  return [...new Set(handler.patterns)].map((pattern) => eventTopic(scope, pattern));
+/** Every renewal has a PaymentIntent and a charge, whose copies `onPayment` does not need. */
+const SELDOM_OWN: Kind[] = ["payment_intent", "charge"];
+
+/** `onPayment` must know whether the money has gone back, and whether it has come again. */
+function mirroredFor(handler: Handler): Kind[] {
+  if (!isWhole(handler)) return kindsOf(handler);
+  return [...new Set([...kindsOf(handler), ...kindsGoing("back")])].filter((kind) => !SELDOM_OWN.includes(kind));
+}
+
+function patternsOf(handler: Handler): string[] {
+  if (handler.trigger === "event") return handler.patterns;
+  const mirrored = mirroredFor(handler);
+  const others = kindsOf(handler).filter((kind) => !mirrored.includes(kind));
+  // A thin event would cost a read to learn that its charge has a PaymentIntent. The daily round finds those with none.
+  const news = others.filter(isPaymentKind).flatMap((kind) => {
+    const { events } = PAYMENT_RULES[kind];
+    return kind === "charge" ? events : inBothFormats(events);
+  });
+  return [...new Set([...mirrored.flatMap(eventsNeededFor), ...news])];
+}
+
+function mayBeOwnPayment(kind: Kind, envelope: Envelope): boolean {
+  const intent = referenceAt(at(envelope.event, "data", "object"), "payment_intent");
+  return isPaymentKind(kind) && reportsPayment(kind, envelope) && intent === null;
+}
+
+function topicsOfHandler(handler: Handler, scope: Scope): Pick<DeclaredRoute, "topic" | "alike">[] {
+  if (handler.trigger === "event")
+    return [...new Set(handler.patterns)].map((pattern) => ({ topic: eventTopic(scope, pattern), alike: [] }));
+  return kindsOf(handler).map((kind) => ({
+    topic: objectTopic(scope, handler.trigger, kind),
+    alike: handler.trigger === "payment" && isPaymentKind(kind) ? topicsAlike(kind, scope) : [],
+  }));
 }
 
 /** The events by which an `on` handler has had the same work, and whose runs tell for certain which. */
-function topicsAlike(handler: Handler, scope: Scope): string[] {
-  if (handler.trigger !== "payment") return [];
+function topicsAlike(kind: PaymentKind, scope: Scope): string[] {
   const kinds =
-    PAYMENT_RULES[handler.kind].direction === "in" ? [handler.kind, "payment_intent" as const] : [handler.kind];
+    PAYMENT_RULES[kind].direction === "in" && kind !== "charge" ? [kind, "payment_intent" as const] : [kind];
   const types = kinds.flatMap(eventsAboutPayment).filter((type) => formatOf(type) === "snapshot" || !mayBeEarly(type));
   return types.map((type) => eventTopic(scope, type));
 }

@@ -5,6 +5,7 @@ import { COPY_FUNCTIONS } from "../copy/write.sql.js";
 import { RENAME_FUNCTIONS } from "../deploys/renames.sql.js";
 import { FAILURE_FUNCTIONS } from "../health/error-groups.sql.js";
 import { PAYMENT_FUNCTIONS } from "../payments/payments.sql.js";
+import { RECORD_FUNCTIONS } from "../payments/record.sql.js";
 import { CHOOSE_FUNCTIONS } from "../queue/choose.sql.js";
 import { CLAIM_FUNCTIONS } from "../queue/claim.sql.js";
 import { QUEUE_FUNCTIONS } from "../queue/queue.sql.js";
@@ -37,6 +38,7 @@ export const DEFINITIONS = [
   ACCOUNT_FUNCTIONS,
   COPY_FUNCTIONS,
   PAYMENT_FUNCTIONS,
+  RECORD_FUNCTIONS,
   RENAME_FUNCTIONS,
   RETENTION_FUNCTIONS,
   FAILURE_FUNCTIONS,

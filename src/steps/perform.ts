@@ -32,8 +32,10 @@ export interface AttemptControl {
   decide: Decide;
   /** Gives the user that the run has, or else the one that `find` gives. */
   user: (find: () => Promise<string>) => Promise<string>;
-  /** Calls `work` once the handler and all its steps have succeeded, or it has called `skip`. */
-  whenFinished: (work: () => Promise<void>) => void;
+  /** Lets no step or transaction start before `work` has succeeded. */
+  beforeFirstStep: (work: () => Promise<void>) => void;
+  /** Calls `work` once the handler and all its steps have succeeded, or with false once it has called `skip`. */
+  whenFinished: (work: (done: boolean) => Promise<void>) => void;
 }
 
 /** Gets ready what one type of run needs, and calls the user's handler. */
@@ -65,10 +67,11 @@ export async function performHandler(services: Services, performer: Performer, a
 }
 
 async function callAndFinish(services: Services, { call }: Performer, attempt: Attempt, steps: Steps): Promise<void> {
-  let finish = async (): Promise<void> => {};
+  let finish = async (_done: boolean): Promise<void> => {};
   const control: AttemptControl = {
     decide: steps.decide,
     user: (find) => steps.user(find),
+    beforeFirstStep: (work) => (steps.beforeFirst = work),
     whenFinished: (work) => (finish = work),
   };
   let thrown: { error: unknown } | undefined;
@@ -89,7 +92,7 @@ async function callAndFinish(services: Services, { call }: Performer, attempt: A
     const caught = caughtFailure(steps.started.failures, thrown);
     if (caught) throw reportCaught(services.monitor, attempt.run, caught);
   }
-  if (!thrown || decision?.kind === "skip") await finish();
+  if (!thrown || decision?.kind === "skip") await finish(!thrown);
   if (thrown) throw thrown.error;
 }
 

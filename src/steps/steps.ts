@@ -50,6 +50,9 @@ export class Steps {
   readonly started = new StartedSteps();
   /** Set once a conflict has ended this start. What is left of its code can then do and decide nothing. */
   restart: Decision | undefined;
+  /** No step or transaction starts before this has succeeded. */
+  beforeFirst: (() => Promise<void>) | undefined;
+  #first: Promise<void> | undefined;
   readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
   #userIsStored = false;
@@ -213,6 +216,7 @@ export class Steps {
       const json = await this.#storedResultOr(name, async (step, redone) => {
         // This may be in place of a call that has failed, and only this process knows.
         if (this.started.failures.length > 0) await noteCaught(this.services.db, this.attempt.run);
+        if (this.beforeFirst) await (this.#first ??= this.beforeFirst());
         return perform(step, redone);
       });
       return json === null ? undefined : JSON.parse(json);

@@ -3,7 +3,8 @@ import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { inBothFormats, snapshotTypeOf } from "./kinds.js";
 
 /** The kinds of object in which money moves. */
-export type PaymentKind = "checkout.session" | "invoice" | "payment_intent" | "refund" | "dispute";
+export type PaymentKind =
+  "checkout.session" | "invoice" | "payment_intent" | "charge" | "refund" | "dispute" | "credit_note";
 
 interface PaymentRule {
   /** What the handler's context calls the object. */
@@ -11,7 +12,7 @@ interface PaymentRule {
   /** Money that goes back waits for its purchase. */
   direction: "in" | "back";
   /** An allowlist, because Stripe can add statuses. */
-  isPaid(object: JsonObject): boolean;
+  isPaid: (object: JsonObject) => boolean;
   amountField: string;
   /** The events that report the payment. One that arrives is handled, however old the object is. */
   events: string[];
@@ -48,6 +49,14 @@ export const PAYMENT_RULES: Record<PaymentKind, PaymentRule> = {
     events: ["payment_intent.succeeded"],
     alsoReportedBy: ["charge.succeeded", "charge.captured"],
   },
+  charge: {
+    name: "charge",
+    direction: "in",
+    isPaid: ({ status = "succeeded", captured }) => status === "succeeded" && captured !== false,
+    amountField: "amount_captured",
+    events: ["charge.succeeded", "charge.captured"],
+    alsoReportedBy: [],
+  },
   refund: {
     name: "refund",
     direction: "back",
@@ -64,9 +73,21 @@ export const PAYMENT_RULES: Record<PaymentKind, PaymentRule> = {
     events: ["charge.dispute.closed", "charge.dispute.lost"],
     alsoReportedBy: [],
   },
+  credit_note: {
+    name: "creditNote",
+    direction: "back",
+    isPaid: ({ status, type }) => status === "issued" && type !== "pre_payment",
+    amountField: "post_payment_amount",
+    events: ["credit_note.created"],
+    alsoReportedBy: [],
+  },
 };
 
 export const PAYMENT_KINDS = Object.keys(PAYMENT_RULES).filter(isPaymentKind);
+
+export function kindsGoing(direction: PaymentRule["direction"]): PaymentKind[] {
+  return PAYMENT_KINDS.filter((kind) => PAYMENT_RULES[kind].direction === direction);
+}
 
 export function isPaymentKind(kind: unknown): kind is PaymentKind {
   return typeof kind === "string" && Object.hasOwn(PAYMENT_RULES, kind);
@@ -97,7 +118,7 @@ export function mayBeEarly(type: string): boolean {
 export function showsMoneyMoved({ type, event, kind }: Envelope): boolean {
   const object = at(event, "data", "object");
   if (!mayBeEarly(type)) return true;
-  return isObject(object) && (isPaymentKind(kind) ? PAYMENT_RULES[kind].isPaid(object) : object.captured !== false);
+  return isObject(object) && isPaymentKind(kind) && PAYMENT_RULES[kind].isPaid(object);
 }
 
 /** When the money moved, in Unix seconds. Unless its payment is expanded, an object may only know when it was made. */

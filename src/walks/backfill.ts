@@ -1,8 +1,10 @@
 import type { Services } from "../app/services.js";
+import { PaymentLinks } from "../copy/links.js";
 import { hasExpansions, isErased, readCopy } from "../copy/objects.sql.js";
 import { queueRefresh } from "../copy/queue.js";
 import { writeCopy } from "../copy/write.sql.js";
 import { toWrite } from "../copy/writes.js";
+import { paymentRuns } from "../payments/follow.js";
 import { endChore, readPlace, savePlace } from "../queue/chores.sql.js";
 import { BACKFILL } from "../routing/chores.js";
 import type { Follower, Target } from "../routing/refreshes.js";
@@ -48,7 +50,9 @@ async function take(
   how: { read: ReadOptions; followers: Follower[] },
 ): Promise<void> {
   const { db } = services;
-  const write = await toWrite(services, target, object, how);
+  const runs = await paymentRuns(services, new PaymentLinks(services, how.read), object, how.followers);
+  const write = await toWrite(services, target, object, { ...how, paymentRuns: runs === "undecided" ? [] : runs });
+  if (runs === "undecided") await queueRefresh(services, target, { followers: how.followers });
   if ((await writeCopy(db, null, write)) || (await isErased(db, object))) return;
   const copy = await readCopy(db, target);
   const same = copy?.fingerprint === write.fingerprint && hasExpansions(copy, write.expanded ?? []);

@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { Services } from "../app/services.js";
 import { blockForPages, BURST, handOutPage, keepBlocked, stopWaitingForPages, timeNow } from "../copy/pages.sql.js";
 import { isSurveyed, surveyKind } from "../copy/surveys.js";
+import { paymentsOfPages } from "../payments/pages.js";
 import { savePlace } from "../queue/chores.sql.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { parseKind, type Kind } from "../stripe/kinds.js";
@@ -94,6 +95,7 @@ async function* allPages(
   if (left > 0) yield* makeSurveys(services, progress, read);
 
   const expanded = reader.expansionsOf(kind);
+  const payments = paymentsOfPages(services, kind, read);
   // Lists are newest first. A renewal's invoice is new, and its subscription has just begun a period.
   const lists =
     kind === "subscription" ? [{ current_period_start: { gte: Math.floor(progress.since) - 3600 } }, {}] : [{}];
@@ -104,9 +106,10 @@ async function* allPages(
     const listing = progress.listing?.list === list ? progress.listing : { list, credit: fullCredit() };
     progress.listing = listing;
     let askedAt = await timeNow(db);
-    const params = { ...filter, expand: expanded.map((path) => `data.${path}`) };
+    const params = { ...filter, expand: [...expanded, ...payments.expand].map((path) => `data.${path}`) };
     for await (const page of listAll(reader, { kind, read, livemode: db.livemode, params, place: listing.place })) {
-      const served = await handOutPage(db, run, { objects: page.objects, askedAt, expanded });
+      const objects = await payments.bring(page.objects);
+      const served = await handOutPage(db, run, { objects, askedAt, expanded });
       services.newRuns.ring();
       forgetFailures(progress);
       left -= served;

@@ -35,7 +35,7 @@ export const backfillCommand = new Command("backfill")
       const payments = kinds.filter(isPaymentKind).filter((kind) =>
         run.some((name) => {
           const handler = services.registry.handlers.get(name);
-          return handler?.trigger === "payment" && handler.kind === kind;
+          return handler?.trigger === "payment" && handler.kinds.some((one) => one === kind);
         }),
       );
       if (payments.length > 0 && !yes) {

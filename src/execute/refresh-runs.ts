@@ -1,11 +1,13 @@
 import * as z from "zod";
 import type { Services } from "../app/services.js";
-import { readEnvelope } from "../events/envelope.js";
+import { customerOf, readEnvelope } from "../events/envelope.js";
+import { paymentRuns } from "../payments/follow.js";
+import { takeBrought } from "../payments/pages.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
-import { Decision } from "../queue/outcomes.js";
+import { Decision, waiting } from "../queue/outcomes.js";
 import { PRIORITY, type ClaimedRun } from "../queue/run.js";
 import { markAwaited } from "../queue/wake.sql.js";
-import type { Follower, RefreshTask } from "../routing/refreshes.js";
+import type { RefreshTask } from "../routing/refreshes.js";
 import { findChanged } from "../stripe/changes.js";
 import { parseKind } from "../stripe/kinds.js";
 import { completeObject, fetchObject, notFound } from "../stripe/objects.js";
@@ -14,27 +16,29 @@ import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { hasDisconnected } from "./accounts.sql.js";
-import { burstWatcher } from "./bursts.js";
-import { linksOfSession } from "./links.js";
-import { writeLinks } from "./links.sql.js";
-import { readCopy } from "./objects.sql.js";
-import { bringOtherSubscriptions } from "./other-subscriptions.js";
-import { takeListed } from "./pages.sql.js";
-import { queueRefresh } from "./queue.js";
-import { writeCopy } from "./write.sql.js";
-import { toWrite } from "./writes.js";
+import { hasDisconnected } from "../copy/accounts.sql.js";
+import { burstWatcher } from "../copy/bursts.js";
+import { linksOfSession, PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { writeLinks } from "../copy/links.sql.js";
+import { readCopy } from "../copy/objects.sql.js";
+import { bringOtherSubscriptions } from "../copy/other-subscriptions.js";
+import { takeListed } from "../copy/pages.sql.js";
+import { queueRefresh } from "../copy/queue.js";
+import { refreshesInvoiceOf } from "../copy/runs.sql.js";
+import { writeCopy } from "../copy/write.sql.js";
+import { toWrite } from "../copy/writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
-/** Checkout makes a subscription's first invoice after its payment, which until then looks like one of its own. */
-const INVOICE_LAG_MS = 10_000;
+/** A Checkout Session names its subscription a moment after that is made. A sign-up waits this long to have it. */
+const CHECKOUT_LAG_MS = 3000;
 
 const refreshTask = z.object({
   followers: z.array(
     z.object({
       handler: z.string(),
       type: z.enum(["change", "payment"]),
+      whole: z.boolean().optional(),
       unlessHistory: z.boolean().optional(),
       paidAt: z.number().optional(),
       replayed: z.boolean().optional(),
@@ -53,8 +57,9 @@ export function performRefresh(services: Services): (attempt: Attempt) => Promis
   const watchForBurst = burstWatcher(services);
   return async ({ run, signal, decide }) => {
     const task = refreshTask.parse(run.task);
-    if (run.priority < PRIORITY.awaited && !task.pager) await watchForBurst(parseKind(run.kind), run.account);
     const read = { account: run.account, patienceMs: PATIENCE_MS, signal };
+    if (await isLeftToInvoice(services, run, task, read, decide)) return;
+    if (run.priority < PRIORITY.awaited && !task.pager) await watchForBurst(parseKind(run.kind), run.account);
     try {
       await (task.search ? queueChanged(services, run, task, read) : refresh(services, run, task, read, decide));
     } catch (error) {
@@ -83,20 +88,26 @@ async function refresh(
   const how = { read, followers, expanded };
 
   const listed = task.pager ? await takeListed(db, run, target, expanded) : undefined;
+  const links = new PaymentLinks(services, read);
   const fetched = await (listed
-    ? completeObject(reader, kind, listed.data, read, expanded)
+    ? completeObject(reader, kind, takeBrought(links, listed.data), read, expanded)
     : fetchObject(reader, kind, target.id, read, expanded));
   if (fetched && fetched.deleted !== true) {
     if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide);
     if (kind === "checkout.session") {
-      const links = linksOfSession(fetched);
-      await writeLinks(db, run.account, links);
-      const made = links.map(({ id }) => id);
+      const ofSession = linksOfSession(fetched);
+      await writeLinks(db, run.account, ofSession);
+      const made = ofSession.map(({ id }) => id);
       if (run.priority === PRIORITY.awaited && fetched.mode === "subscription") await markAwaited(db, [], made);
     }
-    if (mayPrecedeItsInvoice(run, fetched, followers))
-      decide(new Decision("defer", "Its invoice may not be there yet.", INVOICE_LAG_MS - run.ageMs));
-    const write = await toWrite(services, target, fetched, how);
+    if (followers.some(({ whole }) => whole) && run.ageMs < CHECKOUT_LAG_MS && (await lacksSession(links, fetched)))
+      decide(new Decision("defer", "Its Checkout Session may be about to complete.", 250));
+    const runs = await paymentRuns(services, links, fetched, followers, run.eventSeq !== null);
+    if (runs === "undecided") {
+      const wait = { for: "refresh" as const, about: [customerOf(kind, fetched) ?? target.id] };
+      return decide(waiting(run, wait, "An open Checkout Session may have made it, and has yet to say so."));
+    }
+    const write = await toWrite(services, target, fetched, { ...how, paymentRuns: runs });
     if (!(await writeCopy(db, run, { ...write, fetchedAt: listed?.askedAt })))
       decide(new Decision("skip", "Its customer has been erased."));
     return;
@@ -122,13 +133,35 @@ async function queueChanged(services: Services, run: ClaimedRun, task: RefreshTa
     await queueRefresh(services, { kind, id, account: run.account }, { ...task, search: false }, run.eventSeq);
 }
 
-function mayPrecedeItsInvoice(run: ClaimedRun, object: JsonObject, followers: Follower[]): boolean {
-  const likeASignUp =
-    object.object === "payment_intent" && object.status === "succeeded" && object.setup_future_usage === "off_session";
-  return (
-    likeASignUp &&
-    run.eventId !== null &&
-    run.ageMs < INVOICE_LAG_MS &&
-    followers.some(({ type }) => type === "payment")
+/**
+ * Most PaymentIntents pay an invoice, and are then no payment of their own and no order's. The invoice's refresh finds
+ * that out anyway, so a renewal's PaymentIntent costs no read unless its copy is wanted.
+ */
+async function isLeftToInvoice(
+  services: Services,
+  run: ClaimedRun,
+  { search, followers }: RefreshTask,
+  read: ReadOptions,
+  decide: Decide,
+): Promise<boolean> {
+  const isForPayment = followers.length > 0 && followers.every(({ whole }) => whole);
+  const isOfIntent = run.kind === (search ? "checkout.session" : "payment_intent");
+  if (!isForPayment || !isOfIntent || services.registry.mirrored.has("payment_intent") || !run.objectId) return false;
+  const maker = await new PaymentLinks(services, read).knownMakerOf(run.objectId);
+  if (maker) return !search || !maker.sessionId;
+
+  const { customerId, priority } = run;
+  if (customerId && priority === PRIORITY.usual && (await refreshesInvoiceOf(services.db, customerId)))
+    decide(waiting(run, { for: "refresh", about: [customerId] }, "It waits for its customer's invoice to be read."));
+  return false;
+}
+
+/** Whether this is a sign-up's paid invoice, whose customer has a Checkout Session that may be about to name it. */
+async function lacksSession(links: PaymentLinks, invoice: JsonObject): Promise<boolean> {
+  const customer = customerOf(null, invoice);
+  if (!customer || invoice.status !== "paid" || invoice.billing_reason !== "subscription_create") return false;
+  if (!subscriptionOf(invoice) || (await links.signUpOf(invoice)).length > 0) return false;
+  return (await links.list("checkout.session", { customer, status: "open" })).some(
+    ({ mode }) => mode === "subscription",
   );
 }

@@ -1,0 +1,110 @@
+import type { Services } from "../app/services.js";
+import type { PaymentLinks } from "../copy/links.js";
+import type { PaymentRun } from "../copy/write.sql.js";
+import { paymentOf, referenceAt } from "../events/envelope.js";
+import type { Follower } from "../routing/refreshes.js";
+import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { codeOf } from "../util/errors.js";
+import { at, textAt, type JsonObject } from "../util/json.js";
+import { askIfItCameAgain } from "./fate.js";
+import { PaymentFinder } from "./find.js";
+import { takenBackBy } from "./movements.js";
+import { noticeReversal } from "./notices.js";
+import { intentIdsOfRecord, objectsOfRecord, recordPayment, type PaymentRecord } from "./record.js";
+import { noteUnderWay, readPayment } from "./record.sql.js";
+
+export type Recorded = Awaited<ReturnType<typeof recordPayment>> | { unreadable: unknown };
+
+/**
+ * Records the payment of an object that has just been read, and gives the runs that its payment handlers may be owed.
+ * With `trustsRecord`, an invoice that is on record costs no further read.
+ */
+export async function paymentRuns(
+  services: Services,
+  links: PaymentLinks,
+  object: JsonObject,
+  all: Follower[],
+  trustsRecord = false,
+): Promise<PaymentRun[] | "undecided"> {
+  const [kind, id] = [object.object, String(object.id)];
+  const followers = all.filter(({ type }) => type === "payment");
+  if (!isPaymentKind(kind)) return [];
+  const { direction, isPaid } = PAYMENT_RULES[kind];
+  const isCompared = direction === "back" && services.registry.compares(kind, links.account);
+  if ((followers.length === 0 && !isCompared) || (direction === "in" && !isPaid(object))) return [];
+  if (direction === "back" && !isPaid(object)) await noticeReversal(services, links.account, kind, object);
+
+  const stored = trustsRecord && kind === "invoice" ? await readPayment(services.db, links.account, id) : null;
+  const isNeeded = followers.length === 0 || followers.some(({ whole }) => whole);
+  const record = stored?.data
+    ? { ...stored, data: stored.data }
+    : await tryToRecord(services, links, kind, object, isNeeded);
+  if (record === "undecided") return record;
+  if (isRecord(record)) {
+    if (direction === "back") await askIfItCameAgain(services, links.account, record);
+    return followers.flatMap((follower) => runsOfRecord(follower, kind, object, record));
+  }
+
+  if (!isPaid(object)) return [];
+  if (direction === "back" && record === "under way") {
+    await noteUnderWay(services.db, links.account, kind, id);
+    return [];
+  }
+  const hasRun = await countsWithoutRecord(services, links, kind, object, record);
+  if (hasRun === "undecided") return hasRun;
+  const money = { ...moneyOf(kind, object), paymentIntentId: paymentOf(kind, object) };
+  return followers.flatMap((follower) =>
+    hasRun && (!follower.whole || direction === "back")
+      ? { ...follower, ...money, time: follower.paidAt ?? paidAtOf(object) }
+      : [],
+  );
+}
+
+/** The five older handlers work without a record, since a restricted key may not be able to read all of it. */
+export function tryToRecord(
+  services: Services,
+  links: PaymentLinks,
+  kind: PaymentKind,
+  object: JsonObject,
+  isNeeded: boolean,
+): Promise<Recorded> {
+  return recordPayment(services, links, kind, object).catch((error: unknown) =>
+    !isNeeded && (at(error, "statusCode") === 403 || codeOf(error) === "not_found")
+      ? { unreadable: error }
+      : Promise.reject(error),
+  );
+}
+
+export function isRecord(recorded: Recorded): recorded is PaymentRecord {
+  return typeof recorded === "object" && "id" in recorded;
+}
+
+function runsOfRecord(follower: Follower, kind: PaymentKind, object: JsonObject, record: PaymentRecord): PaymentRun[] {
+  const { id: paymentId, currency } = record;
+  const paymentIntentId = intentIdsOfRecord(record).at(-1) ?? paymentOf(kind, object);
+  const run = { ...follower, paymentId, currency, paymentIntentId, customerId: textAt(record.data, "customerId") };
+  if (PAYMENT_RULES[kind].direction === "in") {
+    const whole = follower.whole && { kind: record.kind, objectId: paymentId, other: objectsOfRecord(record)[1] };
+    return [{ ...run, ...whole, amount: record.amount, time: record.paidAt }];
+  }
+  const isTaken = PAYMENT_RULES[kind].isPaid(object);
+  return record.movements
+    .filter(({ id, causeId }) => causeId === object.id && (follower.whole || (id === causeId && isTaken)))
+    .map(({ id, causeId, worth, movedAt }) => ({ ...run, objectId: id, causeId, amount: worth, time: movedAt }));
+}
+
+/** A PaymentIntent that a Checkout Session or an invoice made does not, and neither does a released hold. */
+async function countsWithoutRecord(
+  services: Services,
+  links: PaymentLinks,
+  kind: PaymentKind,
+  object: JsonObject,
+  why: Recorded,
+): Promise<boolean | "undecided"> {
+  if (kind === "payment_intent") {
+    const maker = why !== "none" && (await new PaymentFinder(services, links).makerOf(object));
+    return maker === "undecided" ? maker : maker === "nothing";
+  }
+  const chargeId = why === "none" && kind === "refund" && referenceAt(object, "charge");
+  return !chargeId || takenBackBy(object, { charge: await links.charge(chargeId) }) !== 0;
+}
