@@ -50,7 +50,17 @@ const LISTS = {
     },
     { status, "payment[type]": ({ payment }, value) => payment.type === value },
   ],
-  "/v1/checkout/sessions": ["checkout.session", { ...dated, customer, status, payment_intent, subscription }],
+  "/v1/checkout/sessions": [
+    "checkout.session",
+    {
+      ...dated,
+      customer,
+      status,
+      payment_intent,
+      subscription,
+      "created[lte]": ({ created }, value) => created <= Number(value),
+    },
+  ],
   "/v1/payment_intents": ["payment_intent", { ...dated, customer }],
   "/v1/charges": ["charge", dated],
   "/v1/refunds": ["refund", { ...dated, charge, payment_intent }],

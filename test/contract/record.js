@@ -80,6 +80,7 @@ const aboutAccount = (created) => [
   ...DATED.map((name) => [`/v1/${name}`, { created }]),
   ...["draft", "open", "paid", "uncollectible"].map((status) => ["/v1/invoices", { created, status }]),
   ...["open", "complete"].map((status) => ["/v1/checkout/sessions", { created, status }]),
+  ["/v1/checkout/sessions", { status: "open", created: { ...created, lte: created.gte + 3600 } }],
   ["/v1/subscriptions", { status: "all", current_period_start: created }],
   ["/v1/invoice_payments", { created, expand: ["data.invoice"] }],
   ["/v1/checkout/sessions", { created, expand: ["data.payment_intent.latest_charge.balance_transaction"] }],
