@@ -80,7 +80,7 @@ test("a subscriber is exported by the application's user id, and plays in testIn
   });
   onTestFinished(t.close);
   await t.stripe.play(file);
-  expect(seen.sort()).toEqual(["refund of invoice", "u5 0", "u5 2700", "u5 3", "u5 900"]);
+  expect(seen.sort()).toEqual(["refund of invoice", "u5 0", "u5 2700", "u5 900", "u5 900"]);
   expect(await run(["export", "cus_nobody"])).toMatchObject({ code: 1, stdout: "" });
   await expect(t.stripe.play({ id: "evt_1" })).rejects.toThrow("use `send`");
 });

@@ -32,7 +32,7 @@ describe.skipIf(!available.chromium || !available.postgres)("the dashboard", () 
     const ended = await t.see("/customers/cus_1", "customer");
     expect(ended).toContain(`Plan 5 × Pro, $29.00 a month Ended on ${dayOf(now())}`);
     expect(ended).toMatch(
-      /Subscription ended.*Plan changed from 5 × Basic, \$9.00 a month to 5 × Pro.*Renewed until \d{4}.*from incomplete to active.*Subscription started/,
+      /Subscription ended.*Plan changed from 5 × Basic, \$9.00 a month to 5 × Pro.*Renewed until \d{4}.*Subscription started/,
     );
     expect([ended.includes("Period ends"), ended.includes(`${dayOf(now())} `)]).toEqual([false, true]);
     await t.onPhone();

@@ -129,11 +129,11 @@ describe("a rehearsal catches", () => {
       code: "rehearsal_failed",
       seed: "tuesday",
       schedule: [
-        "customer.subscription.created (event 1, incomplete) arrives after customer.subscription.deleted (event 5, canceled).",
+        "customer.subscription.created (event 1, active) arrives after customer.subscription.deleted (event 5, canceled).",
       ],
     });
     expect(error.message).toMatch(
-      /seed 'tuesday'[^]*arrives after[^]*\+ +status: 'incomplete'\n- +status: 'canceled'[^]*onChange/,
+      /seed 'tuesday'[^]*arrives after[^]*\+ +status: 'active'\n- +status: 'canceled'[^]*onChange/,
     );
   });
 
@@ -214,10 +214,7 @@ describe("a rehearsal catches", () => {
         if (newest.rowCount > 0) await savePlan(db, data.object);
       }),
     );
-    expect((await failure({ plans })).schedule).toEqual([
-      expect.stringMatching(/incomplete.*after.*active/),
-      "The scenario stops after event 2.",
-    ]);
+    expect((await failure({ plans })).schedule).toEqual([expect.stringMatching(/active.*after.*canceled/)]);
   });
 
   test("an effect in only the last run of an onChange handler", async () => {

@@ -79,6 +79,8 @@ export const SCENARIOS = {
     subscriber.change({ price: shop.price("Pro", 2900, true, values.nextPrice) });
     await stripe.deliver();
 
+    // Two events of one second, with different statuses: their times cannot order them.
+    stripe.update(subscriber.id, { cancellation_details: { feedback: "unused" } });
     stripe.delete(subscriber.id);
   },
 
