@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest dd5b0240.
+-- Version 3. Functions and views: revision 2, digest 7ff89e54.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -423,6 +423,74 @@ CREATE TABLE stripe_inbox._waits (
 );
 CREATE INDEX waits_by_run ON stripe_inbox._waits USING btree (run_id);
 
+CREATE VIEW stripe_inbox._money_rows AS
+ SELECT id,
+    kind,
+    payment_id,
+    livemode,
+    account,
+    customer_id,
+    amount,
+    total,
+    currency,
+    moved_at,
+    subject
+   FROM ( SELECT _money.id,
+            _money.kind,
+            _money.payment_id,
+            _money.livemode,
+            _money.account,
+            _money.customer_id,
+            _money.cash AS amount,
+                CASE
+                    WHEN _money."position" = 0 THEN _money.worth
+                    ELSE - _money.amount
+                END AS total,
+            _money.currency,
+            _money.moved_at,
+            _money.id AS subject,
+            _money."position" > 0 AND _money.worth = 0 AS repeats,
+            NULL::text COLLATE "C" AS handler
+           FROM stripe_inbox._money
+        UNION ALL
+         SELECT _payments.id,
+            _payments.kind,
+            _payments.payment_id,
+            _payments.livemode,
+            _payments.account,
+            _payments.customer_id,
+                CASE
+                    WHEN _payments.kind = ANY (ARRAY['refund'::text, 'dispute'::text]) THEN - _payments.amount
+                    WHEN _payments.kind = 'credit_note'::text THEN 0::bigint
+                    ELSE _payments.amount
+                END AS amount,
+                CASE
+                    WHEN _payments.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN - _payments.amount
+                    ELSE _payments.amount
+                END AS amount,
+            _payments.currency,
+            _payments.paid_at,
+                CASE
+                    WHEN _payments.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN _payments.id
+                    ELSE COALESCE(_payments.payment_id, _payments.id)
+                END AS "coalesce",
+            false,
+            _payments.handler
+           FROM stripe_inbox._payments) r
+  WHERE
+        CASE
+            WHEN handler IS NULL THEN NOT repeats
+            ELSE NOT (EXISTS ( SELECT
+               FROM stripe_inbox._money m
+              WHERE m.id = r.subject AND m.livemode = r.livemode
+             OFFSET 0)) AND ((id, handler) = ( SELECT p.id,
+                p.handler
+               FROM stripe_inbox._payments p
+              WHERE p.livemode = r.livemode AND ((p.id = ANY (ARRAY[r.id, r.subject])) OR p.payment_id = r.subject AND (p.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text])))
+              ORDER BY (p.id <> r.subject), p.id, p.handler
+             LIMIT 1))
+        END;
+
 CREATE VIEW stripe_inbox._runs AS
  SELECT _unfinished.id,
     _unfinished.livemode,
@@ -483,6 +551,46 @@ UNION ALL
     NULL::timestamp with time zone AS lease_until
    FROM stripe_inbox._history;
 
+CREATE VIEW stripe_inbox._shown_money AS
+ SELECT DISTINCT ON (subject) kind,
+    id,
+    livemode,
+    account,
+    customer_id,
+    handler,
+    run_id,
+    state,
+    last_error,
+    amount,
+    currency,
+    paid_at,
+    payment_id,
+    back,
+    subject,
+    awaits_invoice
+   FROM ( SELECT _shown_payments.kind,
+            _shown_payments.id,
+            _shown_payments.livemode,
+            _shown_payments.account,
+            _shown_payments.customer_id,
+            _shown_payments.handler,
+            _shown_payments.run_id,
+            _shown_payments.state,
+            _shown_payments.last_error,
+            _shown_payments.amount,
+            _shown_payments.currency,
+            _shown_payments.paid_at,
+            _shown_payments.payment_id,
+            _shown_payments.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) AS back,
+                CASE
+                    WHEN _shown_payments.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN _shown_payments.id
+                    ELSE _shown_payments.payment_id
+                END AS subject,
+            _shown_payments.customer_id IS NOT NULL AND bool_or(_shown_payments.kind = 'invoice'::text) OVER (PARTITION BY _shown_payments.customer_id) AS awaits_invoice
+           FROM stripe_inbox._shown_payments) shown
+  WHERE NOT (awaits_invoice AND subject ^@ 'pi_'::text)
+  ORDER BY subject, (state <> 'dead'::text), (id <> subject), run_id;
+
 CREATE VIEW stripe_inbox._shown_payments AS
  SELECT DISTINCT ON (r.object_id, r.kind, r.livemode, r.account, follower.handler) r.kind,
     r.object_id AS id,
@@ -495,9 +603,18 @@ CREATE VIEW stripe_inbox._shown_payments AS
     r.last_error,
     shows.amount,
     shows.currency,
-    to_timestamp(shows."paidAt") AS paid_at
+    to_timestamp(shows."paidAt") AS paid_at,
+    COALESCE(( SELECT min(_payments.payment_id) AS min
+           FROM stripe_inbox._payments
+          WHERE r.object_id = _payments.id OR r.object_id = _payments.payment_intent_id), shows."paymentId", ( SELECT min(_events.object_id) AS min
+           FROM stripe_inbox._events
+          WHERE _events.payment_intent_id = r.object_id AND (_events.type ~ '^(checkout.session|invoice)[.]'::text) IS TRUE),
+        CASE
+            WHEN r.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN r.object_id
+            ELSE NULL::text
+        END) COLLATE "C" AS payment_id
    FROM stripe_inbox._unfinished r,
-    LATERAL jsonb_to_record(r.task -> 'shows'::text) shows(amount bigint, currency text, "paidAt" double precision),
+    LATERAL jsonb_to_record(r.task -> 'shows'::text) shows(amount bigint, currency text, "paidAt" double precision, "paymentId" text),
     LATERAL jsonb_to_recordset(r.task -> 'followers'::text) follower(handler text, type text, "unlessHistory" boolean)
   WHERE r.type = 'refresh'::text AND r.task ? 'shows'::text AND follower.type = 'payment'::text AND NOT (EXISTS ( SELECT
            FROM stripe_inbox._once
@@ -513,6 +630,26 @@ CREATE VIEW stripe_inbox._shown_payments AS
                     ELSE 'account '::text
                 END || 'payment '::text) || r.kind) || ';'::text) AND shows."paidAt" < floor(EXTRACT(epoch FROM COALESCE(route.unsure_since, route.first_seen_at)))::double precision)))
   ORDER BY r.object_id, r.kind, r.livemode, r.account, follower.handler, (r.state <> 'dead'::text);
+
+CREATE VIEW stripe_inbox._stored_payments AS
+ SELECT p.kind,
+    p.id,
+    p.livemode,
+    p.account,
+    p.customer_id,
+    COALESCE(u.user_id, p.user_id) AS user_id,
+    p.amount,
+    p.currency,
+    p.paid_at,
+    p.handler,
+    p.run_id,
+    COALESCE(waiting.state, finished.state, p.state) AS state,
+    COALESCE(waiting.last_error, finished.reason, p.reason) AS reason,
+    p.payment_id
+   FROM stripe_inbox._payments p
+     LEFT JOIN stripe_inbox._unfinished waiting ON waiting.id = p.run_id
+     LEFT JOIN stripe_inbox._history finished ON finished.id = p.run_id
+     LEFT JOIN stripe_inbox._run_users u ON u.run_id = p.run_id;
 
 CREATE VIEW stripe_inbox._unfinished AS
  SELECT q.id,
@@ -570,7 +707,8 @@ CREATE VIEW stripe_inbox._unhandled_payments AS
     payments.handler,
     payments.run_id,
     payments.status,
-    payments.reason
+    payments.reason,
+    payments.payment_id
    FROM stripe_inbox.payments
   WHERE payments.run_id = ANY ((ARRAY( SELECT _queue.id
            FROM stripe_inbox._queue
@@ -588,7 +726,8 @@ UNION ALL
     payments.handler,
     payments.run_id,
     payments.status,
-    payments.reason
+    payments.reason,
+    payments.payment_id
    FROM stripe_inbox.payments
   WHERE payments.status = 'missing'::text AND (payments.id = ANY ((ARRAY( SELECT _payments.id
            FROM stripe_inbox._payments
@@ -634,6 +773,118 @@ CREATE VIEW stripe_inbox.events AS
    FROM stripe_inbox._events e
      JOIN stripe_inbox._bodies b ON b.event_seq = e.seq;
 
+CREATE VIEW stripe_inbox.money AS
+ SELECT r.id,
+    r.kind,
+    r.payment_id,
+    r.livemode,
+    NULLIF(r.account, ''::text) AS account,
+    r.customer_id,
+    r.user_id,
+    r.amount,
+    r.total,
+    r.currency,
+    r.moved_at,
+        CASE
+            WHEN worst.state = 'done'::text THEN 'handled'::text
+            WHEN worst.state = ANY (ARRAY['pending'::text, 'running'::text]) THEN 'waiting'::text
+            ELSE COALESCE(worst.state, 'before'::text)
+        END AS status,
+    worst.handler,
+    worst.run_id,
+    worst.reason
+   FROM ( SELECT r_1.id,
+            r_1.kind,
+            r_1.payment_id,
+            r_1.livemode,
+            r_1.account,
+            r_1.customer_id,
+            r_1.amount,
+            r_1.total,
+            r_1.currency,
+            r_1.moved_at,
+            r_1.subject,
+            u.user_id
+           FROM stripe_inbox._money_rows r_1
+             JOIN stripe_inbox._payments p ON p.payment_id = r_1.payment_id
+             JOIN stripe_inbox._run_users u ON u.run_id = p.run_id
+          WHERE NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._payments
+                     JOIN stripe_inbox._run_users USING (run_id)
+                  WHERE _payments.payment_id = p.payment_id AND _payments.run_id < p.run_id
+                 OFFSET 0))
+        UNION ALL
+         SELECT r_1.id,
+            r_1.kind,
+            r_1.payment_id,
+            r_1.livemode,
+            r_1.account,
+            r_1.customer_id,
+            r_1.amount,
+            r_1.total,
+            r_1.currency,
+            r_1.moved_at,
+            r_1.subject,
+            p.user_id
+           FROM stripe_inbox._money_rows r_1
+             LEFT JOIN stripe_inbox._payments p ON p.payment_id = r_1.payment_id AND p.user_id IS NOT NULL AND NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._payments
+                  WHERE _payments.payment_id = p.payment_id AND _payments.user_id IS NOT NULL AND ((ROW(_payments.paid_at, _payments.id, _payments.handler) < ROW(p.paid_at, p.id, p.handler)))
+                 OFFSET 0))
+          WHERE NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._payments
+                     JOIN stripe_inbox._run_users USING (run_id)
+                  WHERE _payments.payment_id = r_1.payment_id
+                 OFFSET 0))
+        UNION ALL
+         SELECT shown.id,
+            shown.kind,
+            shown.payment_id,
+            shown.livemode,
+            shown.account,
+            shown.customer_id,
+                CASE
+                    WHEN shown.kind = 'credit_note'::text THEN 0::bigint
+                    WHEN shown.back THEN - shown.amount
+                    ELSE shown.amount
+                END AS amount,
+                CASE
+                    WHEN shown.back THEN - shown.amount
+                    ELSE shown.amount
+                END AS amount,
+            shown.currency,
+            shown.paid_at,
+            shown.subject,
+            NULL::text
+           FROM stripe_inbox._shown_money shown
+          WHERE NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._money
+                  WHERE _money.id = shown.subject
+                 OFFSET 0)) AND NOT (EXISTS ( SELECT
+                   FROM stripe_inbox._payments
+                  WHERE _payments.id = shown.subject OR _payments.payment_id = shown.subject AND (_payments.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]))
+                 OFFSET 0))) r
+     LEFT JOIN LATERAL ( SELECT handlers.state,
+            handlers.handler,
+            handlers.run_id,
+            handlers.reason
+           FROM ( SELECT p.state,
+                    p.handler,
+                    p.run_id,
+                    p.reason
+                   FROM stripe_inbox._stored_payments p
+                  WHERE p.livemode = r.livemode AND (p.id = r.id OR p.payment_id = r.subject AND (p.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text])))
+                UNION ALL
+                 SELECT shown.shown ->> 0,
+                    shown.shown ->> 1,
+                    (shown.shown ->> 2)::bigint AS int8,
+                    shown.shown ->> 3
+                   FROM jsonb_extract_path(( SELECT jsonb_object_agg(_shown_money.subject, jsonb_build_array(_shown_money.state, _shown_money.handler, _shown_money.run_id, _shown_money.last_error)) AS jsonb_object_agg
+                           FROM stripe_inbox._shown_money), VARIADIC ARRAY[r.subject]) shown(shown)
+                  WHERE shown.shown IS NOT NULL) handlers
+          ORDER BY (array_position(ARRAY['missing'::text, 'dead'::text, 'pending'::text, 'running'::text, 'done'::text, 'skipped'::text], handlers.state)), handlers.run_id, handlers.handler
+         LIMIT 1) worst ON true;
+
 CREATE VIEW stripe_inbox.objects AS
  SELECT kind,
     id,
@@ -663,24 +914,23 @@ CREATE VIEW stripe_inbox.payments AS
             WHEN 'running'::text THEN 'waiting'::text
             ELSE state
         END AS status,
-    reason
-   FROM ( SELECT p.kind,
-            p.id,
-            p.livemode,
-            NULLIF(p.account, ''::text) AS account,
-            p.customer_id,
-            COALESCE(u.user_id, p.user_id) AS user_id,
-            p.amount,
-            p.currency,
-            p.paid_at,
-            p.handler,
-            p.run_id,
-            COALESCE(waiting.state, finished.state, p.state) AS state,
-            COALESCE(waiting.last_error, finished.reason, p.reason) AS reason
-           FROM stripe_inbox._payments p
-             LEFT JOIN stripe_inbox._unfinished waiting ON waiting.id = p.run_id
-             LEFT JOIN stripe_inbox._history finished ON finished.id = p.run_id
-             LEFT JOIN stripe_inbox._run_users u ON u.run_id = p.run_id
+    reason,
+    payment_id
+   FROM ( SELECT _stored_payments.kind,
+            _stored_payments.id,
+            _stored_payments.livemode,
+            NULLIF(_stored_payments.account, ''::text) AS account,
+            _stored_payments.customer_id,
+            _stored_payments.user_id,
+            _stored_payments.amount,
+            _stored_payments.currency,
+            _stored_payments.paid_at,
+            _stored_payments.handler,
+            _stored_payments.run_id,
+            _stored_payments.state,
+            _stored_payments.reason,
+            _stored_payments.payment_id
+           FROM stripe_inbox._stored_payments
         UNION ALL
          SELECT shown.kind,
             shown.id,
@@ -694,7 +944,8 @@ CREATE VIEW stripe_inbox.payments AS
             shown.handler,
             shown.run_id,
             shown.state,
-            shown.last_error
+            shown.last_error,
+            shown.payment_id
            FROM stripe_inbox._shown_payments shown
           WHERE NOT (EXISTS ( SELECT
                    FROM stripe_inbox._payments p
@@ -1121,6 +1372,15 @@ begin
   );
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.money_between(p_livemode boolean, p_since timestamp with time zone, p_until timestamp with time zone)
+ RETURNS SETOF stripe_inbox.money
+ LANGUAGE sql
+ STABLE
+ SET jit TO 'off'
+AS $function$
+  select * from "stripe_inbox".money where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
+$function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.moved_at(p_livemode boolean, p_timing jsonb, p_after timestamp with time zone)
  RETURNS timestamp with time zone
  LANGUAGE plpgsql
@@ -1317,7 +1577,10 @@ begin
   insert into "stripe_inbox"._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, payment_id,
     amount, currency, paid_at, run_id)
   values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
-    p_follower ->> 'paymentId', (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    coalesce(p_follower ->> 'paymentId', case when p_copy.data ->> 'mode' = 'subscription'
+      then coalesce(p_copy.data #>> '{invoice,id}', p_copy.data ->> 'invoice') end,
+      case when p_copy.kind not in ('refund', 'dispute', 'credit_note') then p_copy.id end),
+    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
     "stripe_inbox".queue_follower(p_copy, p_refresh, p_follower, jsonb_build_object(
       'paidAt', v_time, 'paymentId', p_follower -> 'paymentId', 'causeId', p_follower -> 'causeId',
       'unsure', nullif(v_standing = 'unsure', false))))

@@ -28,7 +28,10 @@ const METRICS: Metric[] = [
     name: "stuck_amount",
     help: "The payments that are missing, dead or late, or wait for their user, in the currency's smallest unit.",
     samples: ({ stuckPayments }) =>
-      stuckPayments.map(({ why, currency, amount }) => [{ why, currency: currency ?? "" }, amount]),
+      stuckPayments.map(({ why, back, currency, amount }) => [
+        { why, direction: back ? "back" : "in", currency: currency ?? "" },
+        amount,
+      ]),
   },
   {
     name: "deliveries_total",

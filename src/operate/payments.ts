@@ -7,15 +7,19 @@ export interface MoneySum {
   currency: string | null;
   in: number;
   back: number;
+  /** What a balance, a credit note or a payment outside Stripe adds to those two. */
+  inWithoutCash: number;
+  backWithoutCash: number;
   count: number;
   /** Of that count. The rest is missing, dead or waiting. */
   handled: number;
   skipped: number;
-  /** The amount of that rest. */
+  before: number;
+  /** The amount of that rest, whichever way it went. */
   open: number;
 }
 
-/** What the payment handlers have been given, as the inbox has recorded it. It asks nothing of Stripe. */
+/** The sums of the view `money`. It asks nothing of Stripe. */
 export async function moneyIn({ db }: Services, period: Period): Promise<{ days: MoneySum[]; totals: MoneySum[] }> {
   const sums = await sumsByDay(db, period);
   return {
@@ -32,22 +36,26 @@ export function recentPeriod(): Period {
 
 function addUp(sums: DaySum[]): MoneySum[] {
   const added = new Map<string, MoneySum>();
-  for (const { day, currency, back, status, count, amount } of sums) {
+  for (const { day, currency, back, status, count, amount, withoutCash } of sums) {
     const sum = added.get(day + currency) ?? {
       day,
       currency,
       in: 0,
       back: 0,
+      inWithoutCash: 0,
+      backWithoutCash: 0,
       count: 0,
       handled: 0,
       skipped: 0,
+      before: 0,
       open: 0,
     };
     added.set(day + currency, sum);
     sum[back ? "back" : "in"] += amount;
+    sum[back ? "backWithoutCash" : "inWithoutCash"] += withoutCash;
     sum.count += count;
-    if (status === "handled" || status === "skipped") sum[status] += count;
-    else sum.open += amount;
+    if (status === "handled" || status === "skipped" || status === "before") sum[status] += count;
+    else sum.open += Math.abs(amount);
   }
   return [...added.values()];
 }

@@ -143,7 +143,10 @@ begin
   insert into stripe_inbox._payments (id, kind, livemode, account, handler, customer_id, payment_intent_id, payment_id,
     amount, currency, paid_at, run_id)
   values (p_copy.id, p_copy.kind, p_copy.livemode, p_copy.account, v_handler, p_copy.customer_id, v_intent,
-    p_follower ->> 'paymentId', (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
+    coalesce(p_follower ->> 'paymentId', case when p_copy.data ->> 'mode' = 'subscription'
+      then coalesce(p_copy.data #>> '{invoice,id}', p_copy.data ->> 'invoice') end,
+      case when p_copy.kind not in ('refund', 'dispute', 'credit_note') then p_copy.id end),
+    (p_follower ->> 'amount')::numeric, p_follower ->> 'currency', to_timestamp(v_time),
     stripe_inbox.queue_follower(p_copy, p_refresh, p_follower, jsonb_build_object(
       'paidAt', v_time, 'paymentId', p_follower -> 'paymentId', 'causeId', p_follower -> 'causeId',
       'unsure', nullif(v_standing = 'unsure', false))))

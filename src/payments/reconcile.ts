@@ -10,6 +10,7 @@ import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../str
 import { type ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
+import type { ReconciledPayment as Reported } from "./reports.sql.js";
 import { paymentRow } from "./rows.js";
 
 const DAY = 24 * 3600;
@@ -34,14 +35,8 @@ const LISTS: { [K in PaymentKind]: { lookBack: number; params: ListParams[K] } }
   dispute: { lookBack: Infinity, params: {} },
 };
 
-/** `"before"` is from before the handler was first seen. */
-export type PaymentStatus = "handled" | "skipped" | "waiting" | "dead" | "missing" | "before";
-
-/** What became of one payment, refund or lost dispute, for one handler. */
-export interface ReconciledPayment extends PaymentOfHandler {
-  kind: PaymentKind;
-  status: PaymentStatus;
-}
+export type { PaymentStatus } from "./reports.sql.js";
+export type ReconciledPayment = Reported & PaymentOfHandler;
 
 /** One kind in one account. Times are in Unix seconds, and `until` is not included. */
 export interface PaymentList {
@@ -123,7 +118,11 @@ async function judge(
     const trace = traces[index];
     if (!trace) return [];
     const { id, handler, customerId, amount, currency, paidAt } = row;
+    const isBack = PAYMENT_RULES[kind].direction === "back";
     const found = {
+      paymentId: isBack ? null : id,
+      cash: isBack ? -amount : amount,
+      total: isBack ? -amount : amount,
       kind,
       id,
       account,

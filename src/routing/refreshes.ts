@@ -30,6 +30,8 @@ export interface ShownPayment {
   currency: string | null;
   /** In Unix seconds. */
   paidAt: number;
+  /** Of the payment that the object belongs to, if that is known to be another object. */
+  paymentId?: string;
 }
 
 /** What a refresh is stored with. */

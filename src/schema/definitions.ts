@@ -4,6 +4,7 @@ import { ACCOUNT_FUNCTIONS } from "../copy/accounts.sql.js";
 import { COPY_FUNCTIONS } from "../copy/write.sql.js";
 import { RENAME_FUNCTIONS } from "../deploys/renames.sql.js";
 import { FAILURE_FUNCTIONS } from "../health/error-groups.sql.js";
+import { MONEY_VIEWS } from "../payments/money-view.sql.js";
 import { PAYMENT_FUNCTIONS } from "../payments/payments.sql.js";
 import { RECORD_FUNCTIONS } from "../payments/record.sql.js";
 import { CHOOSE_FUNCTIONS } from "../queue/choose.sql.js";
@@ -43,4 +44,5 @@ export const DEFINITIONS = [
   RETENTION_FUNCTIONS,
   FAILURE_FUNCTIONS,
   VIEWS,
+  MONEY_VIEWS,
 ].join("");

@@ -33,9 +33,15 @@ from stripe_inbox._history;
 create or replace view stripe_inbox._shown_payments as
 select distinct on (r.object_id, r.kind, r.livemode, r.account, follower.handler)
   r.kind, r.object_id as id, r.livemode, r.account, r.customer_id, follower.handler collate "C", r.id as run_id,
-  r.state, r.last_error, shows.amount, shows.currency, to_timestamp(shows."paidAt") as paid_at
+  r.state, r.last_error, shows.amount, shows.currency, to_timestamp(shows."paidAt") as paid_at,
+  coalesce(
+    (select min(payment_id) from stripe_inbox._payments where r.object_id in (id, payment_intent_id)),
+    shows."paymentId",
+    (select min(object_id) from stripe_inbox._events
+     where payment_intent_id = r.object_id and (type ~ '^(checkout.session|invoice)[.]') is true),
+    case when r.kind not in ('refund', 'dispute', 'credit_note') then r.object_id end) collate "C" as payment_id
 from stripe_inbox._unfinished r,
-  jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8),
+  jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8, "paymentId" text),
   jsonb_to_recordset(r.task -> 'followers') as follower (handler text, type text, "unlessHistory" boolean)
 where r.type = 'refresh' and r.task ? 'shows' and follower.type = 'payment'
   and not exists (
@@ -95,22 +101,27 @@ from stripe_inbox.objects, lateral (
   from jsonb_path_query(data, '$.items.data[*]') as item) items
 where kind = 'subscription' and not deleted;
 
+create or replace view stripe_inbox._stored_payments as
+select p.kind, p.id, p.livemode, p.account, p.customer_id, coalesce(u.user_id, p.user_id) as user_id, p.amount,
+  p.currency, p.paid_at, p.handler, p.run_id, coalesce(waiting.state, finished.state, p.state) as state,
+  coalesce(waiting.last_error, finished.reason, p.reason) as reason, p.payment_id
+from stripe_inbox._payments p
+left join stripe_inbox._unfinished waiting on waiting.id = p.run_id
+left join stripe_inbox._history finished on finished.id = p.run_id
+left join stripe_inbox._run_users u on u.run_id = p.run_id;
+
 create or replace view stripe_inbox.payments as
 select kind, id, livemode, account, customer_id, user_id, amount, currency, paid_at, handler, run_id,
   case state when 'done' then 'handled' when 'pending' then 'waiting' when 'running' then 'waiting' else state end
     as status,
-  reason
+  reason, payment_id
 from (
-  select p.kind, p.id, p.livemode, nullif(p.account, '') as account, p.customer_id,
-    coalesce(u.user_id, p.user_id) as user_id, p.amount, p.currency, p.paid_at, p.handler, p.run_id,
-    coalesce(waiting.state, finished.state, p.state) as state,
-    coalesce(waiting.last_error, finished.reason, p.reason) as reason
-  from stripe_inbox._payments p
-  left join stripe_inbox._unfinished waiting on waiting.id = p.run_id
-  left join stripe_inbox._history finished on finished.id = p.run_id
-  left join stripe_inbox._run_users u on u.run_id = p.run_id
+  select kind, id, livemode, nullif(account, '') as account, customer_id, user_id, amount, currency, paid_at, handler,
+    run_id, state, reason, payment_id
+  from stripe_inbox._stored_payments
   union all
-  select kind, id, livemode, account, customer_id, null, amount, currency, paid_at, handler, run_id, state, last_error
+  select kind, id, livemode, account, customer_id, null, amount, currency, paid_at, handler, run_id, state, last_error,
+    payment_id
   from stripe_inbox._shown_payments shown
   where not exists (
     select from stripe_inbox._payments p

@@ -1,4 +1,4 @@
-import type { Envelope } from "../events/envelope.js";
+import { referenceAt, type Envelope } from "../events/envelope.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { inBothFormats, snapshotTypeOf } from "./kinds.js";
 
@@ -146,5 +146,11 @@ export function paymentShownBy({ event, created }: Envelope) {
   const object = at(event, "data", "object");
   const paidAt = created.getTime() / 1000;
   if (!isObject(object) || !isPaymentKind(object.object)) return { amount: 0, currency: null, paidAt };
-  return PAYMENT_RULES[object.object].isPaid(object) ? { ...moneyOf(object.object, object), paidAt } : undefined;
+  if (!PAYMENT_RULES[object.object].isPaid(object)) return undefined;
+  return { ...moneyOf(object.object, object), paidAt, paymentId: signUpInvoiceOf(object) ?? undefined };
+}
+
+/** A sign-up's payment has the id of its first invoice, and not of its Checkout Session. */
+export function signUpInvoiceOf(object: JsonObject): string | null {
+  return object.mode === "subscription" ? referenceAt(object, "invoice") : null;
 }

@@ -124,7 +124,9 @@ describe("a payment whose refresh is dead", () => {
 
   test("counts as a payment, and once dismissed is never fulfilled", async () => {
     const { t, id, shipped, everythingLater } = await stuck((acts) => acts.order("ann"));
-    expect((await t.inbox.status()).stuckPayments).toEqual([{ why: "dead", currency: "usd", count: 1, amount: 4200 }]);
+    expect((await t.inbox.status()).stuckPayments).toEqual([
+      { why: "dead", back: false, currency: "usd", count: 1, amount: 4200 },
+    ]);
     expect(await t.inbox.dismiss(id, { reason: "Sent by hand" })).toEqual({ dismissed: 1 });
     await everythingLater(id);
     expect([shipped, await t.sql("select status, reason from $s.payments"), (await t.inbox.status()).ok]).toEqual([

@@ -2,7 +2,7 @@ import { html } from "hono/html";
 import { readStatus } from "../../health/status.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
 import { moneyIn, recentPeriod } from "../../operate/payments.js";
-import { notHandled, paymentsIn, type Period, type RecordedPayment } from "../../payments/reports.sql.js";
+import { moneyRows, notHandled, type Period, type RecordedPayment } from "../../payments/reports.sql.js";
 import { formatAmount } from "../../stripe/money.js";
 import type { Html, Page, View } from "../layout.js";
 import { moneyTable } from "../money.js";
@@ -26,8 +26,10 @@ const KINDS: Record<string, string> = {
   "checkout.session": "Checkout",
   invoice: "Invoice",
   payment_intent: "Payment",
+  charge: "Charge",
   refund: "Refund",
   dispute: "Lost dispute",
+  credit_note: "Credit note",
 };
 
 export async function paymentsPage(view: View): Promise<Page> {
@@ -42,7 +44,7 @@ export async function paymentsPage(view: View): Promise<Page> {
   const none = empty(
     "No payments in these days",
     html`This page shows what reaches a payment handler,
-      such as <code>onCheckoutPaid</code> or <code>onInvoicePaid</code>.`,
+      such as <code>onPayment</code> or <code>onMoneyBack</code>.`,
   );
   const compared = reconciliation?.endedAt
     ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
@@ -53,7 +55,7 @@ export async function paymentsPage(view: View): Promise<Page> {
 
   const content = html`
     <div><h1>Payments</h1><p class="muted">
-      The payments, refunds and lost disputes that your handlers are for, before Stripe's fees. ${compared}
+      Each payment, and each time that money went back, with the cash that Stripe moved, before its fees. ${compared}
     </p></div>
     <form class="row filters" action="${base}/payments">
       <label><small>Paid from (UTC)</small><input type="date" name="from" value="${from}"></label>
@@ -71,7 +73,7 @@ export async function paymentsPage(view: View): Promise<Page> {
 export async function paymentsCsv(view: View, headers: Record<string, string>): Promise<Response> {
   const period = periodOf(view);
   const parts = [CSV_HEADER];
-  for await (const payments of paymentsIn(view.inbox.db, period)) parts.push(payments.map(csvLine).join(""));
+  for await (const rows of moneyRows(view.inbox.db, period)) parts.push(rows.map(csvLine).join(""));
   const { from, to } = daysOf(period);
   const file = {
     "content-type": "text/csv; charset=utf-8",
@@ -85,12 +87,13 @@ function item(
   { status, kind, id, amount, currency, paidAt, customerId, userId, handler, reason, runId }: RecordedPayment,
 ): Html {
   const back = "payments";
+  const what = `${KINDS[kind]} of ${formatAmount(Math.abs(amount), currency)}${amount < 0 ? ", reversed" : ""}`;
   const waitsForUser = status === "waiting" && reason?.startsWith("No user is known");
   const canRetry = status === "dead" || waitsForUser;
   const repair = html`<small>No event brought it. <code>stripe-inbox reconcile --repair</code> queues it.</small>`;
   return html`<li class="stack tight">
     <div class="row">
-      ${badge(status)}<span class="strong">${KINDS[kind]} of ${formatAmount(amount, currency)}</span>
+      ${badge(status)}<span class="strong">${what}</span>
       <small>for ${handler}, ${exactly(paidAt)}</small>
       <div class="row end">
         ${(status === "dead" || status === "missing" || waitsForUser) && dismissLink(view, { id, handler, back })}

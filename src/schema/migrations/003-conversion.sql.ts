@@ -143,6 +143,28 @@ from (select livemode, max(added_at) as added_at from stripe_inbox._routes group
 
 update stripe_inbox._links set name = 'source' where name = 'makers';
 
+-- The payment of each row: an order's Checkout Session, else the invoice, else the PaymentIntent, else the charge.
+update stripe_inbox._payments p set payment_id = case
+  when p.kind = 'checkout.session' then coalesce(
+    (select coalesce(data #>> '{invoice,id}', data ->> 'invoice') from stripe_inbox._objects
+     where id = p.id and livemode = p.livemode and data ->> 'mode' = 'subscription' limit 1), p.id)
+  when p.kind = 'payment_intent' then p.id
+  when p.kind = 'invoice' then coalesce(
+    (select value ->> 'sessionId' from stripe_inbox._links
+     where id = p.id and name = 'session' and livemode = p.livemode and not exists (
+       select from stripe_inbox._objects
+       where id in (p.id, value ->> 'sessionId')
+         and (data ->> 'mode' = 'subscription' or data ->> 'billing_reason' ^@ 'subscription')) limit 1), p.id)
+  when p.payment_intent_id is null then
+    (select coalesce(data #>> '{charge,id}', data ->> 'charge') from stripe_inbox._objects
+     where id = p.id and livemode = p.livemode limit 1)
+  else (
+    select case when exists (
+        select from stripe_inbox._objects where id = value ->> 'sessionId' and data ->> 'mode' = 'subscription')
+      then coalesce(value #>> '{invoiceIds,0}', value ->> 'sessionId')
+      else coalesce(value ->> 'sessionId', value #>> '{invoiceIds,0}', id) end
+    from stripe_inbox._links where id = p.payment_intent_id and name = 'source' and livemode = p.livemode limit 1) end;
+
 -- Format 1 did not keep what an onChange handler had finished with, nor a customer's second id.
 insert into stripe_inbox._finished_states (id, kind, livemode, account, handler, data)
 select id, kind, livemode, account, name, data
