@@ -101,6 +101,7 @@ async function countsWithoutRecord(
   object: JsonObject,
   why: Recorded,
 ): Promise<boolean | "undecided"> {
+  if (kind === "charge") return false;
   if (kind === "payment_intent") {
     const maker = why !== "none" && (await new PaymentFinder(services, links).makerOf(object));
     return maker === "undecided" ? maker : maker === "nothing";

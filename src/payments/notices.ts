@@ -40,17 +40,13 @@ export async function boughtNothing(links: PaymentLinks, payment: Payment): Prom
   const { invoice, subscriptionId, items, paidAt, total } = payment;
   const buysTime = items.some(({ months, period }) => months > 0 && period && period.end > paidAt);
   if (!invoice || !subscriptionId || !buysTime || total === 0) return false;
+  const timeOf = (field: string): number => numberAt(invoice, "status_transitions", field);
+  const [paidSecond, wasWrittenOff] = [paidAt.getTime() / 1000, timeOf("marked_uncollectible_at") > 0];
   // What the first attempt collected at once was never open while a subscription could end. That saves a read.
-  const openFor =
-    paidAt.getTime() / 1000 - (numberAt(invoice, "status_transitions", "finalized_at") || invoice.created);
-  if (
-    openFor < 60 &&
-    invoice.attempt_count === 1 &&
-    !numberAt(invoice, "status_transitions", "marked_uncollectible_at")
-  )
-    return false;
-  const endedAt = numberAt(await links.object("subscription", subscriptionId, true), "ended_at");
-  return endedAt > 0 && endedAt * 1000 <= paidAt.getTime();
+  const openFor = paidSecond - (timeOf("finalized_at") || invoice.created);
+  if (openFor < 60 && invoice.attempt_count === 1 && !wasWrittenOff) return false;
+  const endedAt = numberAt(await links.object("subscription", subscriptionId, true), "ended_at") || Infinity;
+  return endedAt < paidSecond || (endedAt === paidSecond && (wasWrittenOff || invoice.attempt_count > 1));
 }
 
 export function noticeBoughtNothing(services: Services, account: string | null, payment: Payment): Promise<void> {

@@ -165,7 +165,8 @@ export async function amountsGiven(db: Database, causeIds: string[]): Promise<Ma
   const rows = await db.query<{ id: string; amount: number }>(
     `select p.id, p.amount::float8 from stripe_inbox._payments p left join stripe_inbox._runs r on r.id = p.run_id
      where p.id = any ($2) and p.livemode = $1
-       and (coalesce(r.state, p.state) not in ('missing', 'skipped') or coalesce(r.skipped_by, p.skipped_by) is not null)`,
+       and (coalesce(r.state, p.state) not in ('missing', 'skipped')
+         or coalesce(r.skipped_by, p.skipped_by) is not null)`,
     [db.livemode, causeIds],
   );
   return new Map(rows.map(({ id, amount }) => [id, amount]));
