@@ -224,7 +224,7 @@ describe("a payment", () => {
     expect((await pageOf(t, "/payments")).replace(/<[^>]+>|\s+/g, " ").replace(/ +/g, " ")).toContain(
       "USD $9.00 $4.00 2 of 2 None",
     );
-    expect((await pageOf(t, "/payments.csv")).trim().split("\r\n")).toHaveLength(4);
+    expect((await pageOf(t, "/payments.csv")).trim().split("\r\n")).toHaveLength(3);
   });
 });
 
