@@ -21,6 +21,8 @@ export interface PaymentRun extends Omit<FollowerRun, "topic" | "lane"> {
   other?: { kind: Kind; id: string };
   paymentId?: string;
   causeId?: string;
+  /** Only `onMoneyBack` can take it. */
+  wholeOnly?: boolean;
   customerId?: string | null;
   paymentIntentId: string | null;
   amount: number;

@@ -1,7 +1,7 @@
 import { stringify } from "safe-stable-stringify";
 import type { Services } from "../app/services.js";
 import { customerOf, defaultLane, emailOf, paymentOf } from "../events/envelope.js";
-import { routeOfFollower, type Follower, type Target } from "../routing/refreshes.js";
+import { routeOfFollower, WHOLE_ONLY, type Follower, type Target } from "../routing/refreshes.js";
 import { isPaymentKind, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
@@ -45,9 +45,14 @@ export async function toWrite(services: Services, target: Target, data: JsonObje
   const lane = `lane ${defaultLane({ customerId, paymentIntentId: paymentOf(kind, data), objectId: id })}`;
 
   const changes = followers.filter(({ type }) => type === "change");
-  const runs = [...changes.map((follower) => ({ ...follower, kind, time: lastKnownChange(data) })), ...paymentRuns].map(
-    (run): FollowerRun => ({ ...run, ...routeOfFollower(run, { ...target, kind: run.kind ?? kind }), lane }),
-  );
+  const asked: Omit<FollowerRun & Partial<PaymentRun>, "topic" | "lane">[] = [
+    ...changes.map((follower) => ({ ...follower, time: lastKnownChange(data) })),
+    ...paymentRuns,
+  ];
+  const runs = asked.map((run): FollowerRun => {
+    const route = routeOfFollower(run, { ...target, kind: run.wholeOnly ? WHOLE_ONLY : (run.kind ?? kind) });
+    return { ...run, ...route, lane };
+  });
   const fingerprint = fingerprintOf(deleted ? { deleted } : data);
   const { keyDigest } = reader;
   return {

@@ -1,12 +1,13 @@
 import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import { isWrittenOff } from "../payments/facts.js";
-import { GONE_BACK, isReturnedUntouched } from "../payments/fate.js";
-import { handlingsOf, markBegun, markPassedOver } from "../payments/fate.sql.js";
+import { followFate, GONE_BACK, idsOf, isReturnedUntouched } from "../payments/fate.js";
+import { handlingsOf, markBegun, markPassedOver, oweAgain } from "../payments/fate.sql.js";
 import { isRecord, tryToRecord, type Recorded } from "../payments/follow.js";
-import { sum } from "../payments/movements.js";
+import { idOfMovement, sum } from "../payments/movements.js";
+import { endNotice } from "../payments/notices.sql.js";
 import { awaitEarlier, purchaseOfCause, purchaseOfRecord } from "../payments/purchase.js";
-import { intentIdsOfRecord, objectsOfRecord, type PaymentRecord } from "../payments/record.js";
+import { intentIdsOfRecord, objectsOfRecord, refreshCauses, type PaymentRecord } from "../payments/record.js";
 import { readPayment } from "../payments/record.sql.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun, Question } from "../queue/run.js";
@@ -44,6 +45,10 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
   const isLate = run.attempts > 1 || run.waitsFor !== null || (run.ageMs > 60_000 && run.priority > 0);
   const record = await wholeRecord(preparing, (stored) => isLate && stored.fate !== "begun");
   if (record === "none") return context.skip("It is no payment of its own.");
+  // Code in which the handler was of an older sort can have queued it for another of the payment's objects.
+  const ofPayment = run.objectId === record.id ? [] : await handlingsOf(services.db, [record.id]);
+  if (ofPayment.some(({ handler, gaveWay }) => handler === run.handler && !gaveWay))
+    control.decide(new Decision("skip", `It is handled as ${record.id}.`, 0, { skippedBy: "other_name" }));
   if (isWrittenOff(record.data.invoice)) context.skip("A credit note has written it off.");
   if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record);
   if (record.fate === "returned")
@@ -61,7 +66,7 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
 /** For `onMoneyBack`. */
 export async function prepareMovement(preparing: Preparing): Promise<Prepared> {
   const { services, name, run, context, control, links } = preparing;
-  const { account } = run;
+  const [{ db }, { account }] = [services, run];
   const stored = await wholeRecord(preparing);
   const position = stored === "none" ? -1 : stored.movements.findIndex(({ id }) => id === run.objectId);
   const movement = stored !== "none" && stored.movements[position];
@@ -80,30 +85,34 @@ export async function prepareMovement(preparing: Preparing): Promise<Prepared> {
   }));
   const had = await awaitEarlier(services, run, cause, [...purchase, ...before], control.decide);
   // A run of the payment may have ended since it was read.
-  const record = { ...stored, fate: (await readPayment(services.db, account, stored.id))?.fate ?? null };
-  if (record.fate === "returned" && !run.steps) await passOver(preparing, record);
+  const record = { ...stored, ...(await readPayment(db, account, stored.id)), data: stored.data };
+  if (record.fate === "returned" && !run.steps) {
+    await followFate(services, account, record);
+    await passOver(preparing, record);
+  }
   if (movement.shared)
     ask(preparing, "shared_money", `Its PaymentIntent has paid several invoices. It would count against ${record.id}.`);
 
-  const handlings = await handlingsOf(
-    services.db,
-    objectsOfRecord(record).map((object) => object.id),
-  );
+  const handlings = await handlingsOf(db, idsOf(objectsOfRecord(record)));
   run.userId ??= handlings.find(({ userId }) => userId)?.userId;
   const history =
     handlings.length === 0 &&
     purchase.some(({ followers }) => followers.length > 0) &&
     !purchase.some((object) => had.includes(object.id));
-  if (history && !run.steps) {
-    let hasBegun = false;
-    control.beforeFirstStep(() => {
-      hasBegun = true;
-      return markPassedOver(services.db, run, record.id, false);
-    });
-    control.whenFinished(async () => {
-      if (!hasBegun) await markPassedOver(services.db, run, record.id);
-    });
+  // The amounts add up only if the handler gets them all.
+  if (!history && position > 0 && (await oweAgain(db, { account, id: record.id }, [name])).length > 0) {
+    await refreshCauses(services, account, record.movements);
+    control.decide(new Decision("defer", "Its earlier movements come first."));
   }
+  if (id === idOfMovement(causeId, 2) && (await endNotice(db, kind, causeId, `"${name}" gives it back.`)))
+    context.skip("A person has given it back by hand.");
+
+  let hasBegun = Boolean(run.steps);
+  await markPassedOver(db, run, record.id, false);
+  control.beforeFirstStep(async () => void (hasBegun = true));
+  control.whenFinished(async () => {
+    if (history && !hasBegun) await markPassedOver(db, run, record.id);
+  });
   const returned = sum(record.movements.slice(0, position + 1), "amount");
   const given = { id, amount, returned, share: record.total > 0 ? returned / record.total : 0, cause, history };
   return { record, given, subject: () => ownObjectOf(links, record) };
@@ -115,8 +124,11 @@ export async function prepareObject(preparing: Preparing): Promise<Prepared> {
   const kind = kindOf(run);
   const rule = PAYMENT_RULES[kind];
   const { data } = (await copyForRun(services, name, run, control.decide)).copy;
-  if (rule.direction === "back" && !run.steps && !rule.isPaid(data))
+  if (rule.direction === "back" && !run.steps && !rule.isPaid(data)) {
+    const paymentId = textAt(run.task, "paymentId");
+    if (paymentId) await markPassedOver(services.db, run, paymentId);
     context.skip(`Its status has become "${String(data.status)}" while the run waited.`);
+  }
   const record = (await storedRecord(preparing)) ?? (await tryToRecord(services, links, kind, data, false));
   const given = {
     [rule.name]: data,

@@ -47,22 +47,43 @@ export async function markPassedOver(db: Database, run: HeldRun, paymentId: stri
   ]);
 }
 
+/** The runs of these handlers that are dead, or wait for their user. One that has asked a question is left out. */
+export async function findStuck(db: Database, objectIds: string[], handlers: string[]): Promise<string[]> {
+  const runs = await db.query<{ id: string }>(
+    `select r.id::text from stripe_inbox._payments p join stripe_inbox._unfinished r on r.id = p.run_id,
+       unnest($3::text[]) as one
+     where p.id = any ($2) and p.livemode = $1 and p.handler = any (stripe_inbox.names_of($1, one, true))
+       and (r.state = 'dead' or r.waits_for = 'user') and r.question is null`,
+    [db.livemode, objectIds, handlers],
+  );
+  return runs.map(({ id }) => id);
+}
+
+export async function passOverRuns(db: Database, runIds: string[], paymentId: string, reason: string): Promise<void> {
+  await db.query(
+    `with marked as (update stripe_inbox._payments set passed_over = true, payment_id = $2 where run_id = any ($1))
+     select stripe_inbox.skip_runs($1, null, $3)`,
+    [runIds, paymentId, reason],
+  );
+}
+
 /**
- * Gives back the keys of the runs that were passed over for these kinds of the payment, and of its other objects. They
- * count as missing until they are queued again. Resolves to their handlers.
+ * Forgets what these handlers have passed over of a payment, under any of their names, and gives back the keys of that
+ * and of the payment's other objects. Resolves to the handlers that had passed something over.
  */
 export async function oweAgain(
   db: Database,
   { account, id }: PaymentKey,
-  kinds: PaymentKind[],
+  handlers: string[],
   others: { kind: PaymentKind; id: string }[] = [],
 ): Promise<string[]> {
-  const rows = await db.query<{ handler: string }>(
+  const rows = await db.query<{ name: string }>(
     `with owed as (
-       update stripe_inbox._payments p set run_id = null, state = 'missing', reason = null
-       where payment_id = $3 and livemode = $1 and account = $2 and passed_over and kind = any ($4)
+       delete from stripe_inbox._payments p using unnest($4::text[]) as name
+       where payment_id = $3 and livemode = $1 and account = $2 and passed_over
+         and handler = any (stripe_inbox.names_of($1, name))
          and not exists (select from stripe_inbox._queue where id = p.run_id)
-       returning handler, kind, id
+       returning name, handler, kind, id
      ), keys as (
        delete from stripe_inbox._once where key = any (array(
          select stripe_inbox.payment_key($1, handler, kind, id) from owed
@@ -70,10 +91,10 @@ export async function oweAgain(
          select stripe_inbox.payment_key($1, handler, other.kind, other.id)
          from owed, json_to_recordset($5) as other (kind text, id text)))
      )
-     select distinct handler from owed`,
-    [db.livemode, account ?? "", id, kinds, storableJson(others)],
+     select distinct name from owed`,
+    [db.livemode, account ?? "", id, handlers, storableJson(others)],
   );
-  return rows.map(({ handler }) => handler);
+  return rows.map(({ name }) => name);
 }
 
 /** What one handler has made of a payment's object, or of one of its movements. */
@@ -86,6 +107,8 @@ export interface Handling {
   acted: boolean;
   /** Its handler, or the inbox, has skipped it. */
   skipped: boolean;
+  /** Another run has taken its place. */
+  gaveWay: boolean;
 }
 
 /** Oldest first. What is missing is left out. */
@@ -95,7 +118,8 @@ export function handlingsOf(db: Database, ids: string[]): Promise<Handling[]> {
        coalesce((select user_id from stripe_inbox._run_users where run_id = p.run_id), p.user_id) as "userId",
        not passed_over and (p.state = 'done'
          or exists (select from stripe_inbox._attempts where run_id = p.run_id and outcome = 'done')) is true as acted,
-       (coalesce(h.state, p.state) = 'skipped' and coalesce(h.skipped_by, p.skipped_by) is null) is true as skipped
+       (coalesce(h.state, p.state) = 'skipped' and coalesce(h.skipped_by, p.skipped_by) is null) is true as skipped,
+       coalesce(h.skipped_by, p.skipped_by) is not distinct from 'other_name' as "gaveWay"
      from stripe_inbox._payments p left join stripe_inbox._history h on h.id = p.run_id
      where p.id = any ($2) and p.livemode = $1 and p.state is distinct from 'missing' order by p.run_id nulls first`,
     [db.livemode, ids],

@@ -2,9 +2,9 @@ import type { Services } from "../app/services.js";
 import { queueRefresh } from "../copy/queue.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { isWhole } from "../routing/handler.js";
-import { unlessHistory } from "../routing/refreshes.js";
-import { kindsGoing } from "../stripe/payment-rules.js";
-import { handlingsOf, markBegun, markReturned, oweAgain } from "./fate.sql.js";
+import { unlessHistory, type Follower } from "../routing/refreshes.js";
+import type { PaymentKind } from "../stripe/payment-rules.js";
+import { findStuck, handlingsOf, markBegun, markReturned, oweAgain, passOverRuns } from "./fate.sql.js";
 import { repeatOf, sum } from "./movements.js";
 import { objectsOfRecord, refreshCauses, type PaymentRecord } from "./record.js";
 import { readPayment, storeMovements, type StoredPayment } from "./record.sql.js";
@@ -15,29 +15,31 @@ export const GONE_BACK = "The payment had gone back in full before any handler b
 
 /** Whether the payment has gone back in full before any `onPayment` handler began. It keeps that answer. */
 export async function isReturnedUntouched(
-  { db, registry }: Services,
+  services: Services,
   account: string | null,
   record: PaymentRecord,
 ): Promise<boolean> {
   if (!hasGoneBack(record)) return false;
-  const handlers = registry
-    .paymentFollowers(record.kind, account)
-    .flatMap(({ handler, whole }) => (whole ? handler : []));
-  const objectIds = objectsOfRecord(record).map(({ id }) => id);
-  return markReturned(db, { account, id: record.id }, objectIds, handlers);
+  const handlers = namesOf(wholeFollowers(services, record.kind, account));
+  return markReturned(services.db, { account, id: record.id }, idsOf(objectsOfRecord(record)), handlers);
 }
 
-/** Queues the skipped runs of such a payment again, if its money has come again. They then ask. */
-export async function askIfItCameAgain(
-  services: Services,
-  account: string | null,
-  record: PaymentRecord,
-): Promise<void> {
-  if (record.fate !== "returned" || hasGoneBack(record)) return;
-  const { id, kind } = record;
-  if ((await oweAgain(services.db, { account, id }, [kind], objectsOfRecord(record))).length === 0) return;
-  const followers = services.registry.paymentFollowers(kind, account).filter(({ whole }) => whole);
-  await queueRefresh(services, { kind, id, account }, { followers });
+/**
+ * Skips the stuck runs of such a payment. If its money has come again, it queues the skipped runs anew, and they ask.
+ */
+export async function followFate(services: Services, account: string | null, record: PaymentRecord): Promise<void> {
+  const { db } = services;
+  const { id, kind, fate } = record;
+  const followers = wholeFollowers(services, kind, account);
+  if (fate === "begun" || followers.length === 0) return;
+  if (hasGoneBack(record)) {
+    const stuck = await findStuck(db, idsOf(objectsOfRecord(record)), namesOf(followers));
+    if (stuck.length > 0 && (await isReturnedUntouched(services, account, record)))
+      await passOverRuns(db, stuck, id, GONE_BACK);
+  } else if (fate === "returned") {
+    await oweAgain(db, { account, id }, namesOf(followers), objectsOfRecord(record));
+    await queueRefresh(services, { kind, id, account }, { followers });
+  }
 }
 
 /**
@@ -49,20 +51,12 @@ export async function followWithMovements(services: Services, run: ClaimedRun, r
   const { account } = run;
   const key = { account, id: record.id };
   if (isWhole(registry.handlers.get(run.names?.[0] ?? run.handler))) await markBegun(db, key);
-  const [ofPayment, ofMovements] = await Promise.all(
-    [objectsOfRecord(record), record.movements].map((all) =>
-      handlingsOf(
-        db,
-        all.map(({ id }) => id),
-      ),
-    ),
-  );
-  const isFirst = !ofPayment?.some(({ acted }) => acted);
-  const early = ofMovements?.filter(({ acted }) => acted) ?? [];
-  const owed = await oweAgain(db, key, kindsGoing("back"));
+  const isFirst = !(await handlingsOf(db, idsOf(objectsOfRecord(record)))).some(({ acted }) => acted);
+  const early = (await handlingsOf(db, idsOf(record.movements))).filter(({ acted }) => acted);
+  const takers = namesOf(wholeFollowers(services, "refund", account));
+  const owed = await oweAgain(db, key, takers);
 
-  if (early.length > 0 && registry.paymentFollowers("refund", account).some(({ whole }) => whole))
-    await addRepeat(services, account, record);
+  if (early.length > 0 && takers.length > 0) await addRepeat(services, account, record);
   await refreshCauses(services, account, record.movements, (follower) =>
     follower.whole && (isFirst || owed.includes(follower.handler)) ? follower : unlessHistory(follower),
   );
@@ -87,4 +81,16 @@ async function addRepeat({ db }: Services, account: string | null, { id }: Store
 /** Money that has paid for several things cannot be said to have gone back for this one. */
 function hasGoneBack({ total, movements }: StoredPayment): boolean {
   return total > 0 && sum(movements, "amount") >= total && !movements.some(({ shared }) => shared);
+}
+
+function wholeFollowers({ registry }: Services, kind: PaymentKind, account: string | null): Follower[] {
+  return registry.paymentFollowers(kind, account).filter(({ whole }) => whole);
+}
+
+function namesOf(followers: Follower[]): string[] {
+  return followers.map(({ handler }) => handler);
+}
+
+export function idsOf(all: { id: string }[]): string[] {
+  return all.map(({ id }) => id);
 }

@@ -2,11 +2,13 @@ import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import type { PaymentRun } from "../copy/write.sql.js";
 import { paymentOf, referenceAt } from "../events/envelope.js";
+import { isWhole } from "../routing/handler.js";
 import type { Follower } from "../routing/refreshes.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import { codeOf } from "../util/errors.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
-import { askIfItCameAgain } from "./fate.js";
+import { followFate } from "./fate.js";
+import { handlingsOf } from "./fate.sql.js";
 import { PaymentFinder } from "./find.js";
 import { takenBackBy } from "./movements.js";
 import { noticeReversal } from "./notices.js";
@@ -17,7 +19,7 @@ export type Recorded = Awaited<ReturnType<typeof recordPayment>> | { unreadable:
 
 /**
  * Records the payment of an object that has just been read, and gives the runs that its payment handlers may be owed.
- * With `trustsRecord`, an invoice that is on record costs no further read.
+ * With `trustsRecord`, an invoice that has had a run costs no further read.
  */
 export async function paymentRuns(
   services: Services,
@@ -27,21 +29,25 @@ export async function paymentRuns(
   trustsRecord = false,
 ): Promise<PaymentRun[] | "undecided"> {
   const [kind, id] = [object.object, String(object.id)];
-  const followers = all.filter(({ type }) => type === "payment");
   if (!isPaymentKind(kind)) return [];
   const { direction, isPaid } = PAYMENT_RULES[kind];
+  const followers = all
+    .filter(({ type }) => type === "payment")
+    .map((one) => (direction === "back" && hasBecomeWhole(services, one) ? { ...one, whole: true } : one));
   const isCompared = direction === "back" && services.registry.compares(kind, links.account);
   if ((followers.length === 0 && !isCompared) || (direction === "in" && !isPaid(object))) return [];
   if (direction === "back" && !isPaid(object)) await noticeReversal(services, links.account, kind, object);
 
-  const stored = trustsRecord && kind === "invoice" ? await readPayment(services.db, links.account, id) : null;
+  // Without a run, the attempt that stored the record may have failed before it had found the movements.
+  const isKnown = trustsRecord && kind === "invoice" && (await handlingsOf(services.db, [id])).length > 0;
+  const stored = isKnown ? await readPayment(services.db, links.account, id) : null;
   const isNeeded = followers.length === 0 || followers.some(({ whole }) => whole);
   const record = stored?.data
     ? { ...stored, data: stored.data }
     : await tryToRecord(services, links, kind, object, isNeeded);
   if (record === "undecided") return record;
   if (isRecord(record)) {
-    if (direction === "back") await askIfItCameAgain(services, links.account, record);
+    if (direction === "back") await followFate(services, links.account, record);
     return followers.flatMap((follower) => runsOfRecord(follower, kind, object, record));
   }
 
@@ -88,9 +94,18 @@ function runsOfRecord(follower: Follower, kind: PaymentKind, object: JsonObject,
     return [{ ...run, ...whole, amount: record.amount, time: record.paidAt }];
   }
   const isTaken = PAYMENT_RULES[kind].isPaid(object);
-  return record.movements
-    .filter(({ id, causeId }) => causeId === object.id && (follower.whole || (id === causeId && isTaken)))
-    .map(({ id, causeId, worth, movedAt }) => ({ ...run, objectId: id, causeId, amount: worth, time: movedAt }));
+  return record.movements.flatMap(({ id, causeId, worth, movedAt }) => {
+    const wholeOnly = id !== causeId || !isTaken;
+    if (causeId !== object.id || (wholeOnly && !follower.whole)) return [];
+    return { ...run, objectId: id, causeId, amount: worth, time: movedAt, wholeOnly };
+  });
+}
+
+/** Older code may have stored the refresh, in which this handler was `onRefund` or `onDisputeLost`. */
+function hasBecomeWhole({ registry }: Services, { handler }: Follower): boolean {
+  return [...registry.handlers].some(
+    ([name, one]) => isWhole(one) && [name, ...(one.formerly ?? [])].includes(handler),
+  );
 }
 
 /** A PaymentIntent that a Checkout Session or an invoice made does not, and neither does a released hold. */

@@ -60,7 +60,7 @@ export function newMovements(total: number, stored: Movement[], causes: Cause[])
     const worth = takesBack - sum(own, "worth");
     if (worth === 0) return;
     const amount = Math.min(total, sum(all, "worth") + worth) - sum(all, "amount");
-    const id = own.length === 0 ? causeId : `${causeId}-${own.length + 1}`;
+    const id = idOfMovement(causeId, own.length + 1);
     const movement = { id, kind, causeId, worth, amount, shared, cause: object, timing: timingOf(kind, object, own) };
     all.push(movement);
     added.push(movement);
@@ -73,6 +73,11 @@ export function newMovements(total: number, stored: Movement[], causes: Cause[])
     if (Number(cause.takesBack) > sum(taken(cause), "worth")) add(cause, Number(cause.takesBack));
   for (const cause of oldestFirst) if (cause.takesBack !== null) add(cause, cause.takesBack);
   return added;
+}
+
+/** A cause's second movement reverses its first. */
+export function idOfMovement(causeId: string, nth: number): string {
+  return nth === 1 ? causeId : `${causeId}-${nth}`;
 }
 
 /** A movement of nothing. It lets a handler that writes `share` write it again. */

@@ -46,6 +46,12 @@ export interface RefreshTask {
   expand?: string[];
 }
 
+/**
+ * Only `onMoneyBack` has the route of this kind. So it also carries what `onRefund` and `onDisputeLost` do not know,
+ * such as a reversal: in a deploy, older code can have one of these under the same name.
+ */
+export const WHOLE_ONLY = "credit_note";
+
 export function routeOfFollower(
   { handler, type }: Follower,
   { kind, account }: Pick<Target, "kind" | "account">,

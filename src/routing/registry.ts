@@ -21,7 +21,15 @@ import { digest } from "../util/text.js";
 import { ANY_CODE, choreTopic, NOTICE, PAGER, SCHEDULED } from "./chores.js";
 import { followerOf, isWhole, kindsOf, type Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
-import { REFRESH, routeOfFollower, unlessHistory, type Follower, type RefreshTask, type Target } from "./refreshes.js";
+import {
+  REFRESH,
+  routeOfFollower,
+  unlessHistory,
+  WHOLE_ONLY,
+  type Follower,
+  type RefreshTask,
+  type Target,
+} from "./refreshes.js";
 import {
   eventTopic,
   handlerSetOf,
@@ -113,7 +121,12 @@ export class Registry {
       runs.push({ type: "event", ...route, lane, priority, account, objectId, customerId });
     }
     for (const { target, task } of this.refreshesFor(envelope)) {
-      const followers = task.followers.filter((follower) => applies(routeOfFollower(follower, target)));
+      const isBack = kindsGoing("back").some((kind) => kind === target.kind);
+      const followers = task.followers.filter(
+        (follower) =>
+          applies(routeOfFollower(follower, target)) ||
+          (isBack && follower.whole && applies(routeOfFollower(follower, { ...target, kind: WHOLE_ONLY }))),
+      );
       if (followers.length === 0 && !applies(refreshRoute(target.kind))) continue;
       const run = { ...this.refreshRun(target, { ...task, followers }), priority, customerId };
       runs.push(target.kind === "checkout.session" ? run : { ...run, blockedBy: "budget", delayMs: GATHER_MS });

@@ -1,0 +1,239 @@
+import { describe, expect, test } from "vitest";
+import { onCheckoutPaid, onDisputeLost, onInvoicePaid, onMoneyBack, onPayment, onRefund } from "../../src/index.js";
+import { HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { merchant } from "../support/merchant.js";
+import { versions } from "../support/versions.js";
+
+/** An application that books what comes in and what goes back. `fails` makes its payment handlers throw. */
+function books() {
+  const app = { booked: [], fails: null };
+  const book = (amountOf) => async (context) => {
+    const amount = amountOf(context);
+    if (app.fails === "early" && context.cause === undefined) context.giveUp("The shop is closed.");
+    if (context.history) return;
+    await context.step("book", () => {
+      if (app.fails === "in its step" && context.cause === undefined) throw new Error("The warehouse is closed.");
+      app.booked.push(amount);
+    });
+  };
+  const [give, take] = [book(({ payment }) => payment.total), book(({ amount }) => -amount)];
+  const takeObject = book(({ refund, dispute }) => -(refund ?? dispute).amount);
+  return Object.assign(app, {
+    whole: { give: onPayment(give), take: onMoneyBack(take) },
+    checkout: onCheckoutPaid(give),
+    invoice: onInvoicePaid(give),
+    refund: onRefund(takeObject),
+    dispute: onDisputeLost(takeObject),
+  });
+}
+
+async function shop(...handlerSets) {
+  const v = await versions(...handlerSets);
+  const [first] = v.all;
+  const lost = new Set();
+  return {
+    ...v,
+    lost,
+    m: merchant(v.stripe, { raises: (type) => !lost.has(type) && !lost.has("*") }),
+    /** Works until nothing is left, also of what looks again by itself. */
+    async settle(...inOrder) {
+      await v.sendTo(inOrder[0]);
+      for (let round = 0; round < 3; round++) {
+        for (const { inbox } of inOrder) await inbox.drain();
+        await moveClock(MINUTE);
+      }
+    },
+    unfinished: async () =>
+      (await first.sql("select handler, state from $s.runs where state not in ('done', 'skipped') order by id"))
+        .filter(({ handler }) => !/recovery|reconciliation|pruning/.test(handler))
+        .map(({ handler, state }) => `${handler} ${state}`),
+  };
+}
+
+describe("onRefund or onDisputeLost becomes onMoneyBack under its name", () => {
+  async function refunded() {
+    const app = books();
+    const older = { ...app.whole, take: app.refund };
+    const t = await shop(older);
+    const [old] = t.all;
+    const order = t.m.order("ann", { amount: 1000 });
+    await t.settle(old);
+    const refund = t.m.refund(order, 300);
+    await t.settle(old);
+    return { ...t, app, old, order, refund };
+  }
+
+  test.each([
+    ["old", "new"],
+    ["old", "old"],
+    ["new", "old"],
+  ])("a failed refund is given back once, if %s code receives it and %s code works first", async (receiver, worker) => {
+    const t = await refunded();
+    const code = { old: t.old, new: await t.deploy(t.app.whole) };
+    t.refund.fail();
+    await t.sendTo(code[receiver]);
+    await t.settle(code[worker]);
+    await t.settle(code.new);
+    expect(t.app.booked).toEqual([1000, -300, 300]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+
+  test("what a person has given back by hand is not given again", async () => {
+    const t = await refunded();
+    t.refund.fail();
+    await t.settle(t.old);
+    expect(await t.old.inbox.dismiss(t.refund.id, { reason: "Given back by hand" })).toEqual({ dismissed: 1 });
+    const next = await t.deploy(t.app.whole);
+    t.m.refund(t.order, 100);
+    await t.settle(next);
+    expect(t.app.booked).toEqual([1000, -300, -100]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+
+  test("after a rollback, nobody is told to give back what has been given", async () => {
+    const t = await refunded();
+    t.refund.fail();
+    await t.settle(await t.deploy(t.app.whole));
+    t.stripe.update(t.refund.id, { metadata: { seen: "yes" } }, { event: "refund.updated" });
+    await t.settle(t.old);
+    expect(t.app.booked).toEqual([1000, -300, 300]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+
+  test("a refund that failed before onRefund had taken it adds up to nothing", async () => {
+    const app = books();
+    const t = await shop({ ...app.whole, take: app.refund });
+    const [old] = t.all;
+    app.fails = "early";
+    const order = t.m.order("ann", { amount: 1000 });
+    const refund = t.m.refund(order, 300);
+    await t.settle(old);
+    refund.fail();
+    await t.settle(old);
+    app.fails = null;
+    await old.inbox.retry({ dead: true });
+    await t.settle(old);
+    t.m.refund(order, 100);
+    await t.settle(await t.deploy(app.whole));
+    expect(app.booked).toEqual([1000, -300, 300, -100]);
+  });
+
+  test.each(["old", "new"])("a prevented dispute that %s code receives is left to the new code", async (receiver) => {
+    const app = books();
+    const t = await shop({ ...app.whole, take: app.dispute }, app.whole);
+    const [old, next] = t.all;
+    const order = t.m.order("ann", { amount: 1000 });
+    await t.settle(old);
+    t.m.preventDispute(order);
+    await t.sendTo({ old, new: next }[receiver]);
+    await t.settle(old);
+    await t.settle(next);
+    expect(app.booked).toEqual([1000, -1000]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+});
+
+describe("onCheckoutPaid becomes onPayment under its name", () => {
+  test("a sign-up is handled once, if old code receives a session that completes late", async () => {
+    const app = books();
+    const t = await shop({ give: app.checkout }, app.whole);
+    const [old, next] = t.all;
+    t.lost.add("checkout.session.completed");
+    const { session, id, first } = t.m.subscribe("ann");
+    t.stripe.update(session, { status: "open", subscription: null, invoice: null }, { event: false });
+    await t.settle(next);
+    const complete = { status: "complete", subscription: id, invoice: first.id };
+    t.stripe.update(session, complete, { event: "checkout.session.completed" });
+    await t.sendTo(old);
+    await t.settle(next, old);
+    expect(app.booked).toEqual([900]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+
+  test("a sign-up that old code had queued, and that went back in full, asks when its money comes again", async () => {
+    const app = books();
+    const t = await shop({ give: app.checkout });
+    const [old] = t.all;
+    app.fails = "early";
+    const { session, first } = t.m.subscribe("ann");
+    await t.settle(old);
+    const next = await t.deploy(app.whole);
+    const refund = t.m.refund(first);
+    await t.settle(next);
+    app.fails = null;
+    await next.inbox.retry({ dead: true });
+    await t.settle(next);
+    refund.fail();
+    await t.settle(next);
+    expect(await t.unfinished()).toContain("give dead");
+    await next.inbox.retry({ dead: true });
+    await t.settle(next);
+    expect(app.booked).toEqual([900, -900, 900]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+});
+
+describe("a stuck order that is refunded in full", () => {
+  async function stuck() {
+    const app = books();
+    const t = await shop(app.whole);
+    const [code] = t.all;
+    app.fails = "early";
+    const order = t.m.order("ann", { amount: 1000 });
+    await t.settle(code);
+    return { ...t, app, code, order };
+  }
+
+  test("has nothing taken back when it is dismissed afterwards", async () => {
+    const t = await stuck();
+    t.m.refund(t.order);
+    await t.settle(t.code);
+    await t.code.inbox.dismiss(t.order.id, { reason: "Refunded" });
+    await t.settle(t.code);
+    expect(t.app.booked).toEqual([]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+
+  test("is taken back if a person had done it by hand before", async () => {
+    const t = await stuck();
+    await t.code.inbox.dismiss(t.order.id, { reason: "Booked by hand" });
+    t.m.refund(t.order);
+    await t.settle(t.code);
+    expect(t.app.booked).toEqual([-1000]);
+  });
+
+  test("is not given twice when the refund fails, and a person finishes it by hand", async () => {
+    const t = await stuck();
+    const refund = t.m.refund(t.order);
+    await t.settle(t.code);
+    await t.code.inbox.retry({ dead: true });
+    await t.settle(t.code);
+    refund.fail();
+    await t.settle(t.code);
+    t.app.fails = "in its step";
+    await t.code.inbox.retry({ dead: true });
+    await t.settle(t.code);
+    expect(await t.code.inbox.dismiss(t.order.id, { reason: "Booked by hand" })).toEqual({ dismissed: 1 });
+    await t.settle(t.code);
+    expect(t.app.booked).toEqual([-1000, 1000]);
+    expect(await t.unfinished()).toEqual([]);
+  });
+});
+
+test("an early part's refund follows its invoice, though Stripe fails just after that was recorded", async () => {
+  const app = books();
+  const t = await shop(app.whole);
+  const [code] = t.all;
+  const invoice = t.m.invoice(t.stripe.create("customer", {}).id, 1000, { open: true });
+  t.m.refund(invoice.payPart(400));
+  await t.settle(code);
+  invoice.pay();
+  t.stripe.intercept = ({ path }) => path.startsWith("/v1/disputes") && { status: 500 };
+  await t.sendTo(code);
+  await code.inbox.drain();
+  t.stripe.intercept = () => {};
+  await code.inbox.retry({ dead: true });
+  await moveClock(HOUR);
+  await t.settle(code);
+  expect(app.booked).toEqual([1000, -400]);
+});
