@@ -155,7 +155,7 @@ describe("onCheckoutPaid becomes onPayment under its name", () => {
     const t = await shop({ give: app.checkout });
     const [old] = t.all;
     app.fails = "early";
-    const { session, first } = t.m.subscribe("ann");
+    const { first } = t.m.subscribe("ann");
     await t.settle(old);
     const next = await t.deploy(app.whole);
     const refund = t.m.refund(first);
