@@ -1,10 +1,10 @@
 import { defineConfig } from "vitest/config";
 import { available } from "./test/support/available.js";
 
-const project = (name, folder) => ({
+const project = (name, folder, files = "*") => ({
   test: {
     name,
-    include: [`test/${folder}/*.test.js`],
+    include: [`test/${folder}/${files}.test.js`],
     provide: { engine: name },
     setupFiles: ["test/support/environment.js", "test/support/clock-setup.js"],
     testTimeout: 90_000,
@@ -20,8 +20,8 @@ const engines = [
   ...(available.pgbouncer ? ["pgbouncer", "pool-of-one"] : []),
 ];
 
-const onOlderSdk = (major) => ({
-  ...project(`stripe-${major}`, "inbox"),
+const onOlderSdk = (major, files) => ({
+  ...project(`stripe-${major}`, "inbox", files),
   resolve: { alias: { stripe: `stripe-${major}` } },
 });
 
@@ -30,7 +30,8 @@ const long = [
   project("processes", "processes"),
   project("rehearsals", "rehearsals"),
   ...engines.slice(1).map((engine) => project(engine, "inbox")),
-  ...["17", "18"].map(onOlderSdk),
+  ...["17", "18"].map((major) => onOlderSdk(major)),
+  ...["11", "14"].map((major) => onOlderSdk(major, "any-sdk")),
 ];
 
 // `npm test` is the mode "quick", `npm run test:long` is "long", and `npm run test:contract` is "sandbox".

@@ -11,7 +11,7 @@ import { at, isObject } from "../util/json.js";
 import { isPool } from "../util/pg-pools.js";
 import { aFunction, milliseconds, optionsObject } from "../util/validate.js";
 
-export interface StripeConfig extends Stripe.StripeConfig {}
+export interface StripeConfig extends Partial<Stripe.StripeConfig> {}
 
 export interface InboxOptions {
   /** The endpoint's signing secret, or several. Default: `STRIPE_WEBHOOK_SECRET`, comma-separated. */
@@ -20,7 +20,7 @@ export interface InboxOptions {
   apiKey?: string;
   /** Default: the key's mode, or `"test"` on the embedded database. Required with a database and no key. */
   mode?: "live" | "test";
-  /** Passed to `new Stripe`. Default: a timeout of 10 s. */
+  /** Passed to `new Stripe`. Default: a timeout of 10 s, and two retries. */
   stripeConfig?: StripeConfig;
   /**
    * How often all processes together read from Stripe: in a sandbox in all, and live for each endpoint. Default: 12.

@@ -39,10 +39,10 @@ export type EventOf<Pattern extends EventPattern> = Pattern extends "*"
       : Matching<Pattern>
     : Matching<Pattern>;
 
-type Matching<Pattern> = Extract<
-  AnyEvent,
-  { type: Pattern extends `${infer Prefix}*` ? `${Prefix}${string}` : Pattern }
->;
+/** Before 13.11, the SDK has one type for all events. */
+type Matching<Pattern> = [Extract<Stripe.Event, { type: "invoice.paid" }>] extends [never]
+  ? Stripe.Event
+  : Extract<AnyEvent, { type: Pattern extends `${infer Prefix}*` ? `${Prefix}${string}` : Pattern }>;
 
 /** The object that an event is about. */
 export type ObjectOfEvent<Event> = Event extends { data: { object: infer Snapshot } }

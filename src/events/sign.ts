@@ -1,9 +1,8 @@
-import Stripe from "stripe";
+import { createHmac } from "node:crypto";
 
 /** The headers with which Stripe would post this body now. */
-export async function signedHeaders(body: string, secret: string): Promise<Record<string, string>> {
-  return {
-    "content-type": "application/json; charset=utf-8",
-    "stripe-signature": await Stripe.webhooks.generateTestHeaderStringAsync({ payload: body, secret }),
-  };
+export function signedHeaders(body: string, secret: string): Record<string, string> {
+  const now = Math.floor(Date.now() / 1000);
+  const signature = createHmac("sha256", secret).update(`${now}.${body}`).digest("hex");
+  return { "content-type": "application/json; charset=utf-8", "stripe-signature": `t=${now},v1=${signature}` };
 }

@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import Stripe from "stripe";
+import { sdkSignature } from "../stripe/versions.js";
 
 const TOLERANCE_SECONDS = 300;
 const MAX_INDENTED_LENGTH = 4e6;
@@ -33,15 +34,13 @@ export async function checkSignature(
   // The SDK gets only what can be a signature. Whatever else it then throws is the runtime's fault, and not the
   // sender's.
   const signatures = [`t=${signedAt}`, ...header.split(",").filter((part) => /^v1=[0-9a-f]{64}$/.test(part))].join(",");
-  const signedByAny = async (text: string, receivedAt: number): Promise<boolean> => {
-    for (const secret of secrets) if (await verifies(text, signatures, secret, receivedAt)) return true;
+  const signedByAny = async (text: string): Promise<boolean> => {
+    for (const secret of secrets) if (await verifies(text, signatures, secret)) return true;
     return false;
   };
-  const now = Date.now();
-  if (await signedByAny(body, now)) return null;
-
-  const skew = Math.floor(now / 1000) - signedAt;
-  if (skew > TOLERANCE_SECONDS && (await signedByAny(body, signedAt * 1000))) {
+  const skew = Math.floor(Date.now() / 1000) - signedAt;
+  if (await signedByAny(body)) {
+    if (skew <= TOLERANCE_SECONDS) return null;
     return rejection(
       "signature_stale",
       `Its timestamp is stale: ${skew} s behind this machine's clock, where ${TOLERANCE_SECONDS} s are allowed. ` +
@@ -53,7 +52,7 @@ export async function checkSignature(
     reason: "signature_mismatch",
     async explain() {
       let altered = contradictsChecksum(body, header);
-      for (const original of likelyOriginals(body)) altered ||= await signedByAny(original, signedAt * 1000);
+      for (const original of likelyOriginals(body)) altered ||= await signedByAny(original);
       return altered
         ? "Its body was altered on the way. Pass the inbox the raw bytes, and check for a proxy that rewrites JSON."
         : "The likely cause is a wrong secret: each endpoint, each mode and `stripe listen` has its own. " +
@@ -62,19 +61,10 @@ export async function checkSignature(
   };
 }
 
-/** The SDK's refusal is dropped unread: its message can reveal part of the secret. */
-async function verifies(body: string, header: string, secret: string, receivedAt: number): Promise<boolean> {
+/** At any age. The SDK's refusal is dropped unread: its message can reveal part of the secret. */
+async function verifies(body: string, header: string, secret: string): Promise<boolean> {
   try {
-    return (
-      (await Stripe.webhooks.signature?.verifyHeaderAsync(
-        body,
-        header,
-        secret,
-        TOLERANCE_SECONDS,
-        undefined,
-        receivedAt,
-      )) === true
-    );
+    return (await sdkSignature?.verifyHeaderAsync(body, header, secret, Infinity)) === true;
   } catch (error) {
     if (error instanceof Stripe.errors.StripeSignatureVerificationError) return false;
     throw error;

@@ -37,7 +37,7 @@ export function forward(url: string, { secret, ...options }: ForwardOptions = {}
       );
 
     const headers = {
-      ...(await signedHeaders(body, signingSecret)),
+      ...signedHeaders(body, signingSecret),
       ...authorization,
       "idempotency-key": encodeURIComponent(event.id),
     };

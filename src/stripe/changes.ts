@@ -5,7 +5,7 @@ import { ENTITLEMENTS, inBothFormats, isId, KINDS, snapshotTypeOf, subjectOfEven
 import { listWhole } from "./lists.js";
 import { pathOf } from "./paths.js";
 import type { Reader, ReadOptions } from "./reader.js";
-import { SDK_VERSION } from "./versions.js";
+import { CHARGES_REPORT_REFUNDS } from "./versions.js";
 
 /** That events of some types can change another object than their own, which may raise no event itself. */
 interface Change {
@@ -31,14 +31,18 @@ const CHANGES: Change[] = [
     needed: ["payment_intent.succeeded"],
     unless: isCapturedAtOnce,
   },
-  { on: REFUNDS, kind: "charge", find: "charge", needed: ["refund.failed"] },
+  {
+    on: REFUNDS,
+    kind: "charge",
+    find: "charge",
+    needed: ["refund.failed", ...(CHARGES_REPORT_REFUNDS ? ["charge.refund.updated"] : [])],
+  },
   { on: ["charge.dispute.*"], kind: "charge", find: "charge", needed: ["charge.dispute.created"] },
-  // In the first acacia version, a charge's refund has no event of its own.
   {
     on: ["charge.refunded"],
     kind: "refund",
     find: refundsOfCharge,
-    needed: SDK_VERSION < "2024-10-28" ? ["charge.refunded"] : [],
+    needed: CHARGES_REPORT_REFUNDS ? ["charge.refunded", "charge.refund.updated"] : [],
   },
   { on: ["review.*"], kind: "charge", find: "charge" },
   { on: ["review.*"], kind: "payment_intent", find: "payment_intent" },

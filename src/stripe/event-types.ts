@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { formatOf, matches } from "../events/patterns.js";
 
-/** Where each SDK since 17 declares its events, from the folder of its main file. */
+/** Where each SDK declares its events, from the folder of its main file. Before 13 it does not. */
 const DECLARATIONS = [
   "resources/Events.d.ts",
   "resources/V2/Core/Events.d.ts",

@@ -2,6 +2,7 @@ import type Stripe from "stripe";
 import type { Envelope } from "../events/envelope.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
+import type { ObjectIn } from "./versions.js";
 
 /** The kinds of object that the inbox can keep a copy of. */
 export interface ObjectOf {
@@ -22,7 +23,7 @@ export interface ObjectOf {
   transfer: Stripe.Transfer;
   payment_method: Stripe.PaymentMethod;
   /** All that a customer is entitled to. Its id is the customer's. */
-  "entitlements.active_entitlement_summary": Stripe.Entitlements.ActiveEntitlementSummary & { id: string };
+  "entitlements.active_entitlement_summary": ObjectIn<`${typeof ENTITLEMENTS}.updated`> & { id: string };
 }
 
 export type Kind = keyof ObjectOf;

@@ -3,6 +3,7 @@ import { codeOf } from "../util/errors.js";
 import type { JsonObject } from "../util/json.js";
 import { isKind, KINDS } from "./kinds.js";
 import type { Reader, ReadOptions } from "./reader.js";
+import type { ListParamsAt } from "./versions.js";
 
 /** The parameters of each list, as the SDK types them. The fake Stripe uses these too, so neither can invent one. */
 export interface ListParams {
@@ -22,12 +23,12 @@ export interface ListParams {
   payout: Stripe.PayoutListParams;
   transfer: Stripe.TransferListParams;
   payment_method: Stripe.PaymentMethodListParams;
-  "entitlements.active_entitlement_summary": Stripe.Entitlements.ActiveEntitlementListParams;
-  invoice_payment: Stripe.InvoicePaymentListParams;
+  "entitlements.active_entitlement_summary": ListParamsAt<["entitlements", "activeEntitlements"]>;
+  invoice_payment: ListParamsAt<["invoicePayments"]>;
   balance_transaction: Stripe.BalanceTransactionListParams;
   test_clock: Stripe.TestHelpers.TestClockListParams;
   event: Stripe.EventListParams;
-  thin_event: Stripe.V2.Core.EventListParams;
+  thin_event: ListParamsAt<["v2", "core", "events"]>;
 }
 
 export type ListName = keyof ListParams;

@@ -1,10 +1,10 @@
-import Stripe from "stripe";
+import type Stripe from "stripe";
 import { codeOf, InboxError } from "../util/errors.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { digest } from "../util/text.js";
 import { Budget, type ReadPriority } from "./budget.js";
 import { KINDS, type Kind } from "./kinds.js";
-import { SDK_MAJOR, SDK_VERSION, versionFor } from "./versions.js";
+import { CLIENT_TAKES_CONTEXT, newClient, rawRequest, SDK_VERSION, versionFor } from "./versions.js";
 
 const ANY_ORIGIN = "https://stripe.invalid";
 
@@ -55,13 +55,12 @@ export class Reader {
   /** A client that acts as `account`. Without a key, it throws when it is used. */
   client(account: string | null): Stripe {
     if (!this.apiKey) return refusingClient(missingKey("The stripe client"));
-    // An older client would leave the context out, and act on the wrong account.
-    if (account && SDK_MAJOR < 19 && "stripeContext" in this.#scope(account))
+    if (account && !CLIENT_TAKES_CONTEXT && "stripeContext" in this.#scope(account))
       return refusingClient(new InboxError("missing_setting", `A client for ${account} needs stripe 19 or later.`));
     const config = { timeout: 10_000, ...this.config };
     return account
-      ? new Stripe(this.apiKey, { ...config, ...this.#scope(account) })
-      : (this.#client ??= new Stripe(this.apiKey, config));
+      ? newClient(this.apiKey, { ...config, ...this.#scope(account) })
+      : (this.#client ??= newClient(this.apiKey, config));
   }
 
   requireKey(what: string): void {
@@ -84,7 +83,9 @@ export class Reader {
       signal?.throwIfAborted();
       await budget.take({ name, priority: priority ?? priorityOfCaller(), deadline, signal });
       try {
-        const answer: unknown = await this.client(null).rawRequest("GET", path, undefined, {
+        const answer = await rawRequest(this.client(null), {
+          method: "GET",
+          path,
           ...(account && this.#scope(account, path)),
           apiVersion: versionFor(path, apiVersion ?? this.config.apiVersion ?? SDK_VERSION),
         });
@@ -105,7 +106,7 @@ export class Reader {
   /** The only write that the inbox makes: to the account's endpoints, when a person asks for it. */
   async post(path: string, params: JsonObject): Promise<JsonObject> {
     const apiVersion = versionFor(path, SDK_VERSION);
-    const answer: unknown = await this.client(null).rawRequest("POST", path, params, { apiVersion });
+    const answer = await rawRequest(this.client(null), { method: "POST", path, params, apiVersion });
     if (!isObject(answer) || !answer.id) throw unexpectedAnswer(path, "POST");
     return answer;
   }

@@ -108,6 +108,15 @@ test.skipIf(!available.postgres)(
   },
 );
 
+test("doctor names the SDK's API version, and refuses one that is too old", async () => {
+  const sdkWith = async (stripeConfig) => {
+    const app = await project(`export default createInbox(${JSON.stringify({ stripeConfig })});`);
+    return JSON.parse((await app.run(["doctor", "--json"])).stdout).find(({ check }) => check === "sdk");
+  };
+  expect(await sdkWith({})).toMatchObject({ level: "ok", message: expect.stringContaining(SDK_VERSION) });
+  expect(await sdkWith({ apiVersion: "2020-08-27" })).toMatchObject({ level: "problem" });
+});
+
 describe("doctor finds a problem in", () => {
   const refusing = (path, message, code) => (request) =>
     request.path.startsWith(path) && { status: 403, body: { error: { message, code } } };

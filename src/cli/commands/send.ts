@@ -60,7 +60,7 @@ async function chooseSettings(command: Invocation, to = ""): Promise<Settings> {
 }
 
 async function post(url: string, body: string, secret: string): Promise<Response> {
-  const headers = await signedHeaders(body, secret);
+  const headers = signedHeaders(body, secret);
   return fetch(url, { method: "POST", body, headers, redirect: "manual", signal: AbortSignal.timeout(30_000) }).catch(
     (cause: unknown) => {
       throw new InboxError("unreachable", `No server answered at ${url}`, { cause });

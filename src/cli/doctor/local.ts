@@ -2,6 +2,7 @@ import type { Services } from "../../app/services.js";
 import { workerSeenAt } from "../../health/evidence.js";
 import { serverFacts } from "../../health/status.sql.js";
 import { readSchemaState, schemaProblem } from "../../schema/migrate.sql.js";
+import { OLDEST_API_VERSION, OLDEST_SDK_MAJOR, SDK_MAJOR, SDK_VERSION } from "../../stripe/versions.js";
 import { codeOf } from "../../util/errors.js";
 import { describeError, plural } from "../../util/text.js";
 import { relativeTime } from "../../util/time.js";
@@ -18,6 +19,7 @@ export function checkSettings({ settings, db }: Services): Finding[] {
     "Set STRIPE_WEBHOOK_SECRET to the whsec_ value of the endpoint, or to the one that `stripe listen` prints.";
   const setKey = "Set STRIPE_SECRET_KEY. A restricted key with read access is enough.";
   return [
+    checkSdk(settings.stripeConfig?.apiVersion ?? SDK_VERSION),
     secrets.length === 0
       ? finding("secret", "problem", "The signing secret is not set.", whereSecret)
       : secrets.every((secret) => /^whsec_\S+$/.test(secret))
@@ -40,6 +42,13 @@ export function checkSettings({ settings, db }: Services): Finding[] {
           "Set onAlert, for example to toSlack(url) from stripe-inbox/alerts.",
         ),
   ];
+}
+
+function checkSdk(apiVersion: string): Finding {
+  const message = `stripe ${SDK_MAJOR} reads in API version ${apiVersion}.`;
+  if (SDK_MAJOR >= OLDEST_SDK_MAJOR && apiVersion >= OLDEST_API_VERSION) return finding("sdk", "ok", message);
+  const fix = `Use stripe ${OLDEST_SDK_MAJOR} or later, and no stripeConfig.apiVersion before ${OLDEST_API_VERSION}.`;
+  return finding("sdk", "problem", message, fix);
 }
 
 export async function checkDatabase(services: Services): Promise<Finding[]> {

@@ -25,7 +25,7 @@ export interface Delivered {
 
 export async function post(endpoint: Endpoint, event: object, secret: string): Promise<number | null> {
   const body = JSON.stringify(event, null, 2);
-  const init = { method: "POST", body, headers: await signedHeaders(body, secret) };
+  const init = { method: "POST", body, headers: signedHeaders(body, secret) };
   if (typeof endpoint !== "string") return (await endpoint.fetch(new Request("http://127.0.0.1/", init))).status;
   try {
     const response = await fetch(endpoint, { ...init, redirect: "manual", signal: AbortSignal.timeout(20_000) });
