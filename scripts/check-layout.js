@@ -4,8 +4,8 @@ import { posix } from "node:path";
 import { parseAst } from "rolldown/parseAst";
 
 /** The top level of src/, from low to high. Each imports only from those before it, so there is no circle. */
-const ORDER = `util events stripe db monitor queue routing app receive steps copy payments deploys walks execute health
-  schema operate lifecycle dashboard inbox adapters orms relays index testing cli`.split(/\s+/);
+const ORDER = `util events stripe db monitor queue routing app receive steps copy payments subscribers deploys walks
+  execute health schema operate lifecycle dashboard inbox adapters orms relays index testing cli`.split(/\s+/);
 
 /** These build a script, or name a role, a setting or a database, which no parameter can do. */
 const BUILDS_SQL = [

@@ -15,8 +15,10 @@ import { retryRuns } from "./operate/retry.sql.js";
 import { Syncer, type Synced, type SyncOptions } from "./operate/sync.js";
 import { fromRequest, toResponse } from "./receive/fetch.js";
 import type { Objects } from "./routing/objects.js";
+import type { Subscriber } from "./routing/on-subscriber.js";
 import { migrate } from "./schema/migrate.sql.js";
 import type { Kind, ObjectOf } from "./stripe/kinds.js";
+import { readSubscriber } from "./subscribers/read.js";
 import { isObject } from "./util/json.js";
 import { aFunction, optionsObject, validate } from "./util/validate.js";
 import { recover } from "./walks/recovery.js";
@@ -40,6 +42,14 @@ export interface Inbox {
    * const order = await inbox.sync("checkout.session", searchParams.get("session_id"));
    */
   sync: <K extends Kind>(kind: K, id: unknown, options?: SyncOptions) => Promise<Synced<ObjectOf[K]> | null>;
+  /**
+   * What a user has now, from the copy. It needs an `onSubscriber` handler, or `mirror: ["subscriber"]`. It throws
+   * rather than say "nothing" while the inbox has not yet read the subscriptions that Stripe has.
+   *
+   * @example
+   * const { subscription } = await inbox.subscriber(user.id);
+   */
+  subscriber: (userId: string | number, options?: { account?: string | null }) => Promise<Subscriber>;
   /**
    * Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into
    * history.
@@ -105,6 +115,7 @@ const someone = z.union(
   [z.string().trim().min(1), z.number()],
   "expected a customer id, a user id or an email address",
 );
+const aUser = z.union([z.string().min(1), z.int(), z.bigint()], "expected a user's id");
 const recoverOptions = optionsObject({ since: z.date().optional() });
 
 /**
@@ -136,6 +147,10 @@ export function createInbox(options: InboxOptions = {}): Inbox {
       return { drained: await lifecycle.drain(validate("drain()", waitOptions, how).timeoutMs ?? 30_000) };
     },
     sync: async (kind, id, how = {}) => syncer.sync(kind, id, validate("sync()", syncOptions, how)),
+    async subscriber(userId, how = {}) {
+      const { account = null } = validate("subscriber()", optionsObject({ account: z.string().nullish() }), how);
+      return readSubscriber(services, String(validate("subscriber()", aUser, userId)), account);
+    },
     async recover(how = {}) {
       return { recovered: await recover(services, validate("recover()", recoverOptions, how).since) };
     },

@@ -12,13 +12,22 @@ export {
   onPaymentSucceeded,
   onRefund,
 } from "./routing/on-payment.js";
+export { onSubscriber } from "./routing/on-subscriber.js";
 export { InboxError, type ErrorCode } from "./util/errors.js";
 
 export type { CronOptions } from "./adapters/cron.js";
 export type { SyncOptions, Synced } from "./operate/sync.js";
 export type { DashboardOptions } from "./dashboard/access.js";
 export type { AnyEvent, EventOf, EventPattern, ObjectOfEvent, ThinEvent } from "./events/patterns.js";
-export type { FindUser, FoundUser, RunContext, StepName, StepOptions, UserClues } from "./routing/context.js";
+export type {
+  FindUser,
+  FoundUser,
+  RunContext,
+  StepName,
+  StepOptions,
+  UserClues,
+  UserPlace,
+} from "./routing/context.js";
 export type { ChangeContext, ChangeHandler } from "./routing/on-change.js";
 export type {
   CheckoutContext,
@@ -31,6 +40,13 @@ export type {
   Purchase,
   RefundContext,
 } from "./routing/on-payment.js";
+export type {
+  GivesAccess,
+  Subscriber,
+  SubscriberContext,
+  SubscriberHandler,
+  SubscriberItem,
+} from "./routing/on-subscriber.js";
 export type { Handler } from "./routing/handler.js";
 export type { InAccount, Objects } from "./routing/objects.js";
 export type { EventContext, EventHandler, EventHandlerOptions } from "./routing/on.js";

@@ -3,8 +3,9 @@ import type Stripe from "stripe";
 import * as z from "zod";
 import type { OnAlert } from "../monitor/alerts.js";
 import type { Logger } from "../monitor/logger.js";
-import type { FindUser } from "../routing/context.js";
+import type { FindUser, UserPlace } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
+import type { GivesAccess } from "../routing/on-subscriber.js";
 import { handlerName, NAME_RULE, retryOptions, type RetryOptions } from "../routing/options.js";
 import { isKind, whyNotAKind, type Kind } from "../stripe/kinds.js";
 import { at, isObject } from "../util/json.js";
@@ -35,15 +36,23 @@ export interface InboxOptions {
   schema?: string;
   /** Each key is the handler's stored name. When you rename one, give it the option `formerly`. */
   handlers?: Record<string, Handler>;
-  /** Kinds of object to keep a copy of, beyond those that the handlers follow. It needs the API key. */
-  mirror?: readonly Kind[];
+  /** Kinds of object to keep a copy of, beyond those that the handlers follow, or `"subscriber"`. It needs the API key. */
+  mirror?: readonly (Kind | "subscriber")[];
   /**
    * By kind, the fields to expand in the copy and in what handlers get:
    * `{ "checkout.session": ["line_items.data.price.product"] }`.
    */
   expand?: Partial<Record<Kind, readonly string[]>>;
-  /** Gives `user()` your own id for whoever an event or object is about. Default: the `reference`. */
-  findUser?: FindUser;
+  /**
+   * Gives your own id for whoever an event or object is about: a function, or the places to look in, in order.
+   * Default: `["reference"]`.
+   */
+  findUser?: FindUser | readonly UserPlace[];
+  /**
+   * Whether a subscription counts for `onSubscriber`. Default: it is `trialing`, `active` or `past_due`, has no
+   * `pause_collection`, and its first payment has not failed.
+   */
+  givesAccess?: GivesAccess;
   /** `false`: this process only receives, and another runs the handlers. Default: `true`. */
   worker?: boolean;
   /**
@@ -70,6 +79,10 @@ export interface InboxOptions {
 
 const hasMethods = (value: unknown, ...names: string[]): boolean =>
   names.every((name) => typeof Reflect.get(Object(value), name) === "function");
+
+export function isUserPlace(place: unknown): place is UserPlace {
+  return typeof place === "string" && /^(reference|customer|email|(customer\.)?metadata\.\S.*)$/.test(place);
+}
 
 /** The work of a former name can go to one handler only. */
 function checkFormerNames(handlers: Record<string, Handler>, context: z.RefinementCtx): void {
@@ -98,7 +111,7 @@ export const inboxOptions = optionsObject({
       handlerName,
       z.custom<Handler>(
         (value) => at(value, "trigger") !== undefined,
-        "expected a handler, made by on(), onChange() or a payment handler such as onCheckoutPaid()",
+        "expected a handler, made by onPayment(), onSubscriber(), on() or the like",
       ),
       {
         error: (issue) => (issue.code === "invalid_key" ? NAME_RULE : undefined),
@@ -106,7 +119,13 @@ export const inboxOptions = optionsObject({
     )
     .superRefine(checkFormerNames)
     .default({}),
-  mirror: z.array(z.custom<Kind>(isKind, { error: ({ input }) => whyNotAKind(input) })).default([]),
+  mirror: z
+    .array(
+      z.custom<Kind | "subscriber">((one) => one === "subscriber" || isKind(one), {
+        error: ({ input }) => whyNotAKind(input),
+      }),
+    )
+    .default([]),
   expand: z
     .record(
       z.string(),
@@ -120,7 +139,14 @@ export const inboxOptions = optionsObject({
       for (const kind of Object.keys(expand)) if (!isKind(kind)) context.addIssue(whyNotAKind(kind));
     })
     .default({}),
-  findUser: aFunction<FindUser>().optional(),
+  findUser: z
+    .custom<FindUser | readonly UserPlace[]>(
+      (value) => typeof value === "function" || (Array.isArray(value) && value.length > 0 && value.every(isUserPlace)),
+      "expected a function, or a list of places: " +
+        '"reference", "metadata.<key>", "customer.metadata.<key>", "customer" or "email"',
+    )
+    .optional(),
+  givesAccess: aFunction<GivesAccess>().optional(),
   worker: z.boolean().default(true),
   serverless: z.boolean().optional(),
   concurrency: z.int().positive().max(1000).default(10),

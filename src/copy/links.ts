@@ -17,6 +17,8 @@ const CHECKOUT_SECONDS = 25 * 3600;
 export interface Origin {
   sessionId: string | null;
   reference: string | null;
+  /** Missing in what 0.2.0 stored. */
+  metadata?: Record<string, string>;
 }
 
 /** What made a PaymentIntent. One can pay several invoices. */
@@ -52,7 +54,7 @@ export class PaymentLinks {
 
   constructor(
     private readonly services: Services,
-    private readonly read: ReadOptions,
+    readonly read: ReadOptions,
   ) {}
 
   get account(): string | null {
@@ -62,6 +64,16 @@ export class PaymentLinks {
   /** The same without the answers so far. */
   again(): PaymentLinks {
     return new PaymentLinks(this.services, this.read);
+  }
+
+  /** Takes an object that came with another as an answer. */
+  know(kind: Kind, object: JsonObject): void {
+    this.#asked.set(`${kind} ${String(object.id)}`, Promise.resolve([object]));
+  }
+
+  /** The object, if that costs no read. */
+  async atHand(kind: Kind, id: string): Promise<JsonObject | null> {
+    return (await this.#asked.get(`${kind} ${id}`))?.[0] ?? this.copy(kind, id);
   }
 
   /** Takes what a page has brought as answers. */
@@ -203,14 +215,18 @@ export class PaymentLinks {
     });
   }
 
-  /** Whether a Checkout Session with a reference has just made this subscription, or may be about to name it. */
+  /** Whether a Checkout Session with a reference or metadata has just made this subscription, or may be about to name it. */
   async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
     const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
-    return (await this.list("checkout.session", { customer, created })).some(
-      (session) =>
-        session.client_reference_id &&
-        session.mode === "subscription" &&
-        (session.status === "open" || referenceAt(session, "subscription") === subscriptionId),
+    return (
+      !(await this.originOf({ id: subscriptionId, object: "subscription", customer, created: Date.now() / 1000 }))
+        .sessionId &&
+      (await this.list("checkout.session", { customer, created })).some(
+        (session) =>
+          (session.client_reference_id || Object.keys(Object(session.metadata)).length > 0) &&
+          session.mode === "subscription" &&
+          (session.status === "open" || referenceAt(session, "subscription") === subscriptionId),
+      )
     );
   }
 
@@ -322,5 +338,9 @@ function sourceFrom(session: JsonObject): Source {
 }
 
 function originFrom(session: JsonObject | undefined): Origin {
-  return { sessionId: textAt(session, "id"), reference: textAt(session, "client_reference_id") };
+  return {
+    sessionId: textAt(session, "id"),
+    reference: textAt(session, "client_reference_id"),
+    metadata: Object(session?.metadata),
+  };
 }

@@ -1,14 +1,14 @@
 import type { Services } from "../app/services.js";
 import type { HandlerOptions } from "../routing/options.js";
 import { unlessHistory, routeOfFollower, type Target } from "../routing/refreshes.js";
-import { isKind, type Kind } from "../stripe/kinds.js";
+import type { Kind } from "../stripe/kinds.js";
 import { listObjects, patientRead } from "../stripe/listing.js";
 import { fetchObject } from "../stripe/objects.js";
 import { isDeletable } from "../stripe/paths.js";
-import { isObject, type JsonObject } from "../util/json.js";
+import type { JsonObject } from "../util/json.js";
 import { hasExpansions, isErased, listCopiedIds, readCopies, readCopy, type StoredCopy } from "./objects.sql.js";
 import { queueRefresh } from "./queue.js";
-import { fingerprintOf, lastKnownChange } from "./writes.js";
+import { fingerprintOf, lastKnownChange, ownStateOf } from "./writes.js";
 
 export interface Drift extends Target {
   /**
@@ -90,7 +90,7 @@ async function problemOf(
 ): Promise<Drift["problem"] | null> {
   if (!copy) return "missing";
   const same =
-    !copy.deleted && (copy.fingerprint === fingerprintOf(object) || ownState(copy.data) === ownState(object));
+    !copy.deleted && (copy.fingerprint === fingerprintOf(object) || ownStateOf(copy.data) === ownStateOf(object));
   if (!same || !hasExpansions(copy, services.settings.expand[target.kind] ?? [])) return "stale";
 
   const history = await services.ready();
@@ -109,13 +109,4 @@ async function problemOf(
 export function queuedVersionOf(copy: StoredCopy, name: string, handler?: HandlerOptions): number | undefined {
   const versions = [name, ...(handler?.formerly ?? [])].flatMap((one) => copy.queuedVersions[one] ?? []);
   return versions.length > 0 ? Math.max(...versions) : undefined;
-}
-
-/** An object that is embedded in another, as a price is in a subscription, changes with no event of the outer one. */
-function ownState(object: JsonObject): string {
-  const isEmbedded = (value: unknown): value is JsonObject =>
-    value !== object && isObject(value) && (isKind(value.object) || value.object === "plan");
-  return fingerprintOf(
-    JSON.parse(JSON.stringify(object, (_, value: unknown) => (isEmbedded(value) ? value.id : value))),
-  );
 }

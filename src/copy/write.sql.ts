@@ -33,6 +33,8 @@ export interface CopyWrite extends ObjectKey, Copy {
   customerId: string | null;
   email: string | null;
   followers: FollowerRun[];
+  /** It differs from the copy only in what is expanded, and no event has reported a change. */
+  onlyExpanded?: boolean;
   /** If it comes from a page: when that was asked for. */
   fetchedAt?: string;
 }
@@ -49,7 +51,8 @@ begin
       'customerId', p_copy.customer_id,
       'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
       'task', jsonb_strip_nulls(p_task || jsonb_build_object(
-        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed'))))]))[1];
+        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed',
+        'forces', p_follower -> 'forces'))))]))[1];
 end $$;
 
 -- Queues the run of an onChange handler if it has not had this version, in place of any older one that is not running.
@@ -113,6 +116,7 @@ declare
   v_old stripe_inbox._objects;
   v_refresh stripe_inbox._queue;
   v_follower jsonb;
+  v_has_changed boolean;
 begin
   if p_run is not null then
     perform stripe_inbox.hold_run(p_run, p_token);
@@ -139,6 +143,7 @@ begin
 
   select * into v_old from stripe_inbox._objects
   where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
+  v_has_changed := v_old.fingerprint <> v_copy.fingerprint and not p_copy @> '{"onlyExpanded": true}';
   insert into stripe_inbox._objects as o
     (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data,
@@ -146,8 +151,8 @@ begin
   on conflict (id, kind, livemode, account) do update set
     customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
     fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded,
-    fetched_at = excluded.fetched_at, version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
-    changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
+    fetched_at = excluded.fetched_at, version = o.version + coalesce(v_has_changed, true)::integer,
+    changed_at = case when coalesce(v_has_changed, true) then now() else o.changed_at end
   where p_run is not null
   returning * into v_copy;
   if not found then return false; end if;

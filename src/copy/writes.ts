@@ -2,20 +2,32 @@ import { stringify } from "safe-stable-stringify";
 import type { Services } from "../app/services.js";
 import { customerOf, defaultLane, emailOf, paymentOf } from "../events/envelope.js";
 import { routeOfFollower, WHOLE_ONLY, type Follower, type Target } from "../routing/refreshes.js";
+import { isKind } from "../stripe/kinds.js";
 import { isPaymentKind, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import type { JsonObject } from "../util/json.js";
+import { isObject, type JsonObject } from "../util/json.js";
 import { asUuid, digest } from "../util/text.js";
 import { PaymentLinks } from "./links.js";
 import type { CopyWrite, FollowerRun, PaymentRun } from "./write.sql.js";
 
-/** Stripe signs these links afresh for each read. */
+/** Stripe signs these links afresh for each read, also in an expanded object. */
 const VOLATILE = new Set(["hosted_invoice_url", "invoice_pdf", "receipt_url", "pdf"]);
 
 /** Equal for two reads of an object that has not changed. */
 export function fingerprintOf(object: JsonObject): string {
-  const steady = Object.entries(object).filter(([field]) => !VOLATILE.has(field));
-  return asUuid(digest(stringify(Object.fromEntries(steady)) ?? ""));
+  function steady(this: JsonObject, field: string, value: unknown): unknown {
+    return VOLATILE.has(field) && (this === object || "object" in this) ? undefined : value;
+  }
+  return asUuid(digest(stringify(object, steady) ?? ""));
+}
+
+/** An object that is embedded in another, as a price is in a subscription, changes with no event of the outer one. */
+export function ownStateOf(object: JsonObject): string {
+  const isEmbedded = (value: unknown): value is JsonObject =>
+    value !== object && isObject(value) && (isKind(value.object) || value.object === "plan");
+  return fingerprintOf(
+    JSON.parse(JSON.stringify(object, (_, value: unknown) => (isEmbedded(value) ? value.id : value))),
+  );
 }
 
 /** The last time at which an object itself says that something happened to it, in Unix seconds. */

@@ -1,11 +1,12 @@
 import type { Services } from "../app/services.js";
 import { PaymentLinks } from "../copy/links.js";
+import { queueRefresh } from "../copy/queue.js";
 import { readEnvelope } from "../events/envelope.js";
 import { objectsOfPayment } from "../payments/same-payment.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { ClaimedRun, NewRun } from "../queue/run.js";
-import { followerOf, kindsOf, type Handler } from "../routing/handler.js";
+import { followerOf, followsCopy, kindsOf, type Handler } from "../routing/handler.js";
 import { goesIn } from "../routing/on-payment.js";
 import { isKind } from "../stripe/kinds.js";
 import { paymentShownBy, showsMoneyMoved } from "../stripe/payment-rules.js";
@@ -24,6 +25,12 @@ export async function handOver(
 ): Promise<Decision> {
   const { db, registry, newRuns } = services;
   const envelope = readEnvelope(run.body ?? "");
+  const handedOver = new Decision("skip", `It has been handed over to "${name}".`, 0, { skippedBy: "other_name" });
+  if (handler.trigger === "subscriber" && (envelope?.kind ?? run.kind) === "subscription") {
+    const followers = registry.followersToRun("subscription", run.account, [name]);
+    await queueRefresh(services, { kind: "subscription", id: run.objectId ?? "", account: run.account }, { followers });
+    return handedOver;
+  }
   const runs = await refreshesFor(services, [name, handler], run, signal);
   if (envelope && runs.length === 0)
     runs.push(...registry.runsFor(envelope, run.body ?? "", (route) => route.handler === name));
@@ -40,7 +47,6 @@ export async function handOver(
     await reopenTakenOver(db, run.eventSeq, search);
     newRuns.ring();
   }
-  const handedOver = new Decision("skip", `It has been handed over to "${name}".`, 0, { skippedBy: "other_name" });
   if (handler.trigger === "event") return handedOver;
 
   // Only the refresh can tell whether the handler takes the object. One that is not paid yet gets its run when it is.
@@ -59,7 +65,7 @@ async function refreshesFor(
   signal: AbortSignal,
 ): Promise<NewRun[]> {
   const { account } = run;
-  if (handler.trigger === "event" || !services.registry.takes(name, account)) return [];
+  if (!followsCopy(handler) || !services.registry.takes(name, account)) return [];
   const kinds = kindsOf(handler);
   const links = new PaymentLinks(services, { account, patienceMs: 30_000, signal });
   const known = await objectOfRun(services, run);

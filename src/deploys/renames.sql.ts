@@ -146,7 +146,7 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
      cross join concat(o.handler, ': ', o.topic) as key
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
-     where (o.handler, o.topic) <> (we.handler, we.topic)
+     where (o.handler, o.topic) <> (we.handler, we.topic) and not o.handler ^@ 'stripe-inbox:'
        and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.created_at))
        -- Two topics that one handler took in one version are two pieces of work, unless it takes whole payments.
        and not (o.handler = any (names) and o.topic <> we.topic and not 'payment' = all (array[o.type, we.type])

@@ -26,7 +26,7 @@ import { takeListed } from "../copy/pages.sql.js";
 import { queueRefresh } from "../copy/queue.js";
 import { refreshesInvoiceOf } from "../copy/runs.sql.js";
 import { writeCopy } from "../copy/write.sql.js";
-import { toWrite } from "../copy/writes.js";
+import { ownStateOf, toWrite } from "../copy/writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
@@ -42,6 +42,7 @@ const refreshTask = z.object({
       unlessHistory: z.boolean().optional(),
       paidAt: z.number().optional(),
       replayed: z.boolean().optional(),
+      forces: z.array(z.string()).optional(),
       notRenamed: z.boolean().optional(),
     }),
   ),
@@ -108,7 +109,10 @@ async function refresh(
       return decide(waiting(run, wait, "An open Checkout Session may have made it, and has yet to say so."));
     }
     const write = await toWrite(services, target, fetched, { ...how, paymentRuns: runs });
-    if (!(await writeCopy(db, run, { ...write, fetchedAt: listed?.askedAt })))
+    const isRoutine = task.expand.length > 0 && run.eventSeq === null && followers.every((one) => one.unlessHistory);
+    const copy = isRoutine && (await readCopy(db, target));
+    const onlyExpanded = !!copy && !copy.deleted && ownStateOf(copy.data) === ownStateOf(fetched);
+    if (!(await writeCopy(db, run, { ...write, onlyExpanded, fetchedAt: listed?.askedAt })))
       decide(new Decision("skip", "Its customer has been erased."));
     return;
   }

@@ -5,6 +5,8 @@ import { findLackingSets } from "../deploys/catch-up.sql.js";
 import { readRefusals } from "../monitor/counts.sql.js";
 import { stuckSums } from "../payments/reports.sql.js";
 import { STATUS } from "../receive/answers.js";
+import { TRACKER } from "../routing/subscribers.js";
+import { countOwnerless } from "../subscribers/subscribers.sql.js";
 import { choreReports } from "../walks/chores.sql.js";
 import { deadRuns, handlerLoads, lateRuns } from "./runs.sql.js";
 import { readPast, recentCounts, type RecentCount } from "./status.sql.js";
@@ -42,6 +44,7 @@ export async function readEvidence({ db, registry, monitor, reader }: Services) 
     recovers: recovery !== undefined || (reader.hasKey && registry.patterns.size > 0),
     catchUpFrom: (await findLackingSets(db, registry.set.routeKeys))[0]?.sinceAt,
     stuckPayments,
+    ownerless: registry.patterns.has(TRACKER) ? await countOwnerless(db) : 0,
     refused,
     refusals: REFUSALS.map((reason) => ({ reason, count: sumOf(counts, [reason]) })).filter(({ count }) => count > 0),
     recovered: sumOf(counts, ["recovered"]),

@@ -88,6 +88,15 @@ const RULES = {
     ),
   ],
 
+  subscribers_unknown: ({ ownerless }): Finding[] =>
+    ownerless > 0
+      ? [
+          warning(
+            `No user is known for ${plural(ownerless, "subscription")} with access. \`stripe-inbox adopt\` says where to look.`,
+          ),
+        ]
+      : [],
+
   runs_dead: ({ dead }): Finding[] => dead.filter(({ question }) => question !== "renamed").map(findingOfDead),
 
   handler_replaced: ({ dead }): Finding[] => dead.filter(({ question }) => question === "renamed").map(findingOfDead),

@@ -5,20 +5,24 @@ import { callChangeHandler } from "../execute/change-runs.js";
 import { callEventHandler } from "../execute/event-runs.js";
 import { callPaymentHandler } from "../execute/payment-runs.js";
 import { performRefresh } from "../execute/refresh-runs.js";
+import { callSubscriberHandler } from "../execute/subscriber-runs.js";
 import { performNotice } from "../payments/notices.js";
 import type { Runner } from "../queue/attempt.js";
 import { retryPolicy } from "../queue/retry.js";
-import { NOTICE, PAGER, PRUNING, RECONCILIATION, RECOVERY } from "../routing/chores.js";
+import { NOTICE, PAGER, PRUNING, RECONCILIATION, RECOVERY, SUBSCRIBERS } from "../routing/chores.js";
 import type { Handler } from "../routing/handler.js";
 import { REFRESH } from "../routing/refreshes.js";
 import { isCovered } from "../routing/routes.js";
+import { INVOICE_TRACKER, TRACKER } from "../routing/subscribers.js";
 import { HandlerCode, textOfHandler } from "../steps/handler-code.js";
 import { performHandler, type CallHandler } from "../steps/perform.js";
+import { trackInvoice, trackSubscription } from "../subscribers/track.js";
 import { performChore, whileConnected, type Walk } from "../walks/chore.js";
 import { walkRound } from "../walks/daily-round.js";
 import { walkPages } from "../walks/pager.js";
 import { walkPruning } from "../walks/prune.js";
 import { walkEvents } from "../walks/recovery.js";
+import { walkSubscribers } from "../walks/subscribers.js";
 
 export const HANDLER_TIMEOUT_MS = 5 * 60_000;
 
@@ -58,9 +62,18 @@ export function runnersOf(services: Services): Map<string, Runner> {
   addChore(RECOVERY, "chores", whileConnected(walkEvents));
   addChore(RECONCILIATION, "chores", whileConnected(walkRound));
   addChore(PAGER, "reads", walkPages);
+  addChore(SUBSCRIBERS, "chores", whileConnected(walkSubscribers));
+  const retry = retryPolicy(settings.retry);
+  for (const [name, track] of [
+    [TRACKER, trackSubscription],
+    [INVOICE_TRACKER, trackInvoice],
+  ] as const) {
+    const perform: Runner["perform"] = (attempt) => Promise.race([attempt.interrupted, track(services, attempt)]);
+    runners.set(name, { pool: "handlers", timeoutMs, retry, perform });
+  }
   const refresh = performRefresh(services);
   const perform: Runner["perform"] = (attempt) => Promise.race([attempt.interrupted, refresh(attempt)]);
-  return runners.set(REFRESH, { pool: "reads", timeoutMs, retry: retryPolicy(settings.retry), perform });
+  return runners.set(REFRESH, { pool: "reads", timeoutMs, retry, perform });
 }
 
 function callOf(services: Services, name: string, handler: Handler): CallHandler {
@@ -69,7 +82,9 @@ function callOf(services: Services, name: string, handler: Handler): CallHandler
       ? callEventHandler(services, handler)
       : handler.trigger === "change"
         ? callChangeHandler(services, name, handler)
-        : callPaymentHandler(services, name, handler);
+        : handler.trigger === "subscriber"
+          ? callSubscriberHandler(services, name, handler)
+          : callPaymentHandler(services, name, handler);
   return async (run, context, control) => {
     if (handler.formerly) run.names = [name, ...handler.formerly];
     const isOfThisKind = isCovered({ handler: name, topic: run.topic }, services.registry.set.routeKeys);

@@ -35,6 +35,9 @@ export async function findTraces(
            and payment_intent_id = any (array(select id from own))
        union select id from stripe_inbox._objects
          where livemode = $1 and kind in ('refund', 'dispute') and data ->> 'payment_intent' in (select id from own)
+       -- What a user has is stored under the user's id.
+       union select user_id from stripe_inbox._subscribers
+         where livemode = $1 and user_id is not null and id = any (array(select id from own))
        union select id from stripe_inbox._money where livemode = $1 and payment_id = any (array(
          select id from own
          union select payment_id from stripe_inbox._payments where id = any (array(select id from own))))
@@ -81,6 +84,8 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
        where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), money as (
        update stripe_inbox._money set customer_id = null, data = null where livemode = $1 and id = any ($2)
+     ), subscribers as (
+       delete from stripe_inbox._subscribers where livemode = $1 and id = any ($2)
      ), links as (
        delete from stripe_inbox._links where livemode = $1 and (id = any ($2) or customer_id = any ($2))
      ), states as (

@@ -2,10 +2,11 @@ import type { Format } from "../events/envelope.js";
 import { formatOf } from "../events/patterns.js";
 import type { Handler } from "../routing/handler.js";
 import type { Registry } from "../routing/registry.js";
+import { INVOICE_EVENTS } from "../routing/subscribers.js";
 import { eventsNeededFor } from "../stripe/changes.js";
 import type { Channel } from "../stripe/destinations.js";
 import { typesMatching } from "../stripe/event-types.js";
-import { inBothFormats } from "../stripe/kinds.js";
+import { inBothFormats, type Kind } from "../stripe/kinds.js";
 
 const MAX_LISTED = 100;
 /** An account that is a connected one under any kind of key. */
@@ -30,7 +31,7 @@ export function neededPatterns(registry: Registry, connect: boolean): string[][]
   const ofHandlers = Object.entries(handlers).flatMap(([name, handler]) =>
     needs(name, handler) ? [registry.patterns.get(name) ?? []] : [],
   );
-  const ofMirror = mirror.filter((kind) => (kind === "account") === connect).flatMap(eventsNeededFor);
+  const ofMirror = mirror.filter((kind) => (kind === "account") === connect).flatMap(eventsToMirror);
   return ofMirror.length > 0 ? [...ofHandlers, ofMirror] : ofHandlers;
 }
 
@@ -42,7 +43,7 @@ export function neededTypes(registry: Registry, { format, connect }: Channel): s
   const takers = [...registry.handlers.keys()].filter((name) => registry.takes(name, CONNECTED));
   const taken = inFormat([
     ...takers.flatMap((name) => registry.patterns.get(name) ?? []),
-    ...registry.declared.mirror.flatMap(eventsNeededFor),
+    ...registry.declared.mirror.flatMap(eventsToMirror),
   ]);
   return typesMatching(taken.length > 0 ? [...taken, ...inFormat(CONNECTING)] : []);
 }
@@ -79,6 +80,10 @@ export function listenLines(types: Record<Format, string[]>, url: string, live =
     const events = all ? `--all-${format}` : `--events ${listed.includes("[") ? `'${listed}'` : listed}`;
     return `stripe listen ${live ? "--live " : ""}${events} --forward-to ${url}`;
   });
+}
+
+function eventsToMirror(kind: Kind | "subscriber"): string[] {
+  return kind === "subscriber" ? [...eventsNeededFor("subscription"), ...INVOICE_EVENTS] : eventsNeededFor(kind);
 }
 
 function formatsOf(patterns: string[], preferred: Format): Format[] {

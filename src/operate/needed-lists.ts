@@ -1,4 +1,5 @@
 import type { Registry } from "../routing/registry.js";
+import { TRACKER } from "../routing/subscribers.js";
 import type { ListName } from "../stripe/lists.js";
 import type { PaymentKind } from "../stripe/payment-rules.js";
 import { neededChannels } from "./needed-events.js";
@@ -24,6 +25,7 @@ export function neededLists(registry: Registry): Set<ListName> {
     ...handlers.flatMap((handler) =>
       handler.trigger === "payment" ? handler.kinds.flatMap((kind) => ALSO_READ[kind]) : [],
     ),
+    ...(registry.patterns.has(TRACKER) ? (["checkout.session", "invoice"] as const) : []),
     // `user()` looks for the Checkout Session that made a subscription.
     ...(handlers.some((handler) => handler.trigger === "change" && handler.kind === "subscription")
       ? ["checkout.session" as const]

@@ -5,7 +5,7 @@ import { readEnvelope } from "../events/envelope.js";
 import type { Period } from "../payments/reports.sql.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
-import { followerOf } from "../routing/handler.js";
+import { followerOf, followsCopy } from "../routing/handler.js";
 import { REFRESH, type Target } from "../routing/refreshes.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
@@ -109,7 +109,7 @@ async function walk(services: Services, replay: Replay, act: boolean): Promise<R
     for (const one of first) {
       const asked = { replayed: true, notRenamed: isWarnedOf(one) };
       if (one.run) events.push({ seq: one.eventSeq, runs: [{ ...one.run, task: asked }] });
-      if (one.target && handler.trigger !== "event")
+      if (one.target && followsCopy(handler))
         await queueRefresh(services, one.target, { followers: [{ ...followerOf(name, handler), ...asked }] });
     }
     await queueMissingRuns(db, events);

@@ -12,11 +12,13 @@ import { openTransaction, scope } from "../queue/scope.js";
 import { markAwaited } from "../queue/wake.sql.js";
 import type { Worker } from "../queue/worker.js";
 import { unlessHistory, REFRESH, type Follower, type Target } from "../routing/refreshes.js";
+import { SUBSCRIBER, TRACKER } from "../routing/subscribers.js";
 import { Budget } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { readStandings } from "../subscribers/subscribers.sql.js";
 import { codeOf, InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
@@ -137,7 +139,9 @@ export class Syncer {
       deleted: main.found.deleted,
       subscription: subscription && asTyped(subscription.found.data),
       payment,
-      runs: runs.map(({ handler, objectId, state }) => ({ handler, objectId, state })),
+      runs: runs.flatMap(({ handler, objectId, state }) =>
+        handler.startsWith("stripe-inbox:") ? [] : { handler, objectId, state },
+      ),
       settled:
         refreshed && (payment ?? "paid") === "paid" && runs.length > 0 && runs.every(({ state }) => endedWell(state)),
     };
@@ -192,7 +196,8 @@ export class Syncer {
     const finished = async (): Promise<boolean> => {
       const before = JSON.stringify(runs);
       runs = ids.length > 0 ? await eventRunsAbout(db, parts[0]?.target.account ?? null, ids) : [];
-      for (const { target, refresh } of parts) runs.push(...(await runsAbout(db, target, refresh)));
+      for (const { target, refresh } of parts)
+        runs.push(...(await runsAbout(db, target, refresh)), ...(await this.#runsOfOwner(target)));
       const awaited = runs.filter((run) => run.imminent && run.lane !== ownLane && awaits(run));
       const fresh = awaited.flatMap((run) => (hurried.has(run.id) ? [] : run.id));
       if (fresh.length > 0) await markAwaited(db, fresh);
@@ -210,6 +215,14 @@ export class Syncer {
     await this.worker.workUntil(finished, deadline - Date.now(), { lanes, waitingLane: ownLane });
     for (const part of parts) if (part.refresh) part.found = (await readCopy(db, part.target)) ?? part.found;
     return runs;
+  }
+
+  /** Those of `onSubscriber`, for a subscription's user. */
+  async #runsOfOwner({ kind, id, account }: Target): Promise<ObjectRun[]> {
+    const { db, registry } = this.services;
+    if (kind !== "subscription" || !registry.takes(TRACKER, account)) return [];
+    const userId = (await readStandings(db, account, [id])).get(id)?.userId;
+    return userId ? runsAbout(db, { kind: SUBSCRIBER, id: userId, account }) : [];
   }
 
   /** A payment that was handled long ago has no run left to show it. */

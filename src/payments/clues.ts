@@ -5,7 +5,7 @@ import { at, textAt, type JsonObject } from "../util/json.js";
 
 type Clues = Omit<UserClues, "account">;
 
-const NO_CLUES: Clues = { customerId: null, reference: null, metadata: {}, email: null };
+const NO_CLUES: Clues = { customerId: null, reference: null, metadata: {}, email: null, prices: [], products: [] };
 
 /**
  * What an object, and the objects that it came from, tell of its user. It follows only the object's own references:
@@ -14,7 +14,16 @@ const NO_CLUES: Clues = { customerId: null, reference: null, metadata: {}, email
 export async function cluesOf(links: PaymentLinks, object: JsonObject | null, fresh: boolean): Promise<Clues> {
   if (!object) return NO_CLUES;
   const inherited = await inheritedClues(links, object, fresh);
+  const lines = ["line_items", "lines", "items"].flatMap((field) => at(object, field, "data") ?? []);
+  // Since the basil release of the API, an invoice's line has `pricing` in place of `price`.
+  const ofLines = (field: string, inPrice: string): string[] =>
+    lines.flatMap(
+      (line) =>
+        referenceAt(at(line, "pricing", "price_details"), field) ?? referenceAt(at(line, "price"), inPrice) ?? [],
+    );
   return {
+    prices: [...new Set([...ofLines("price", "id"), ...inherited.prices])],
+    products: [...new Set([...ofLines("product", "product"), ...inherited.products])],
     customerId: customerOf(textAt(object, "object"), object) ?? inherited.customerId,
     reference: textAt(object, "client_reference_id") ?? inherited.reference,
     metadata: { ...inherited.metadata, ...Object(object.metadata) },
@@ -32,8 +41,11 @@ async function inheritedClues(links: PaymentLinks, object: JsonObject, fresh: bo
       : links.copy("subscription", subscriptionId));
     return cluesOf(links, subscription ?? subscriptionAsBilled(object, subscriptionId), fresh);
   }
-  if (object.object === "subscription" || object.object === "invoice")
-    return { ...NO_CLUES, reference: (await links.originOf(object)).reference };
+  if (object.object === "subscription" || object.object === "invoice") {
+    const { sessionId, reference, metadata } = await links.originOf(object);
+    const session = sessionId && !metadata && fresh ? await links.object("checkout.session", sessionId) : null;
+    return { ...NO_CLUES, reference, metadata: Object(metadata ?? session?.metadata) };
+  }
 
   const invoiceId = referenceAt(object, "invoice");
   const [parent] = invoiceId ? [{ kind: "invoice" as const, id: invoiceId }] : await links.boughtBy(object);

@@ -8,11 +8,12 @@ import type { ClaimedRun } from "../queue/run.js";
 import { openTransaction } from "../queue/scope.js";
 import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
 import type { AttemptControl, BaseContext } from "../steps/perform.js";
-import { isId, isKind } from "../stripe/kinds.js";
+import { isId, isKind, KINDS } from "../stripe/kinds.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { storable } from "../util/text.js";
 import { cluesOf } from "./clues.js";
+import { lookInPlaces } from "./places.js";
 
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 /** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
@@ -37,9 +38,12 @@ type UserFor = (
 export function userFinder(services: Services): UserFor {
   let asksInTransaction = false;
   return async (run, context, { decide, user }, load) => {
+    const read = { account: run.account, patienceMs: 30_000, signal: context.signal };
     let answer: Promise<Answer> | undefined;
     const ask = (): Promise<Answer> =>
-      (answer ??= load().then((object) => findUser(services, run, context.signal, object)));
+      (answer ??= load().then((object) =>
+        findUser(services, new PaymentLinks(services, read), object, run.waitsFor === "user"),
+      ));
     if (asksInTransaction && !run.userId) await ask().catch(() => {});
 
     const find = async (): Promise<string> => {
@@ -54,49 +58,60 @@ export function userFinder(services: Services): UserFor {
           : Promise.reject(error),
       );
       if (found === false) return context.skip("findUser says that it is not ours.");
-      return isFound(found) ? asUserId(found) : decide(waitForUser(run, clues));
+      return isFound(found) ? asUserId(found) : decide(waitForUser(run, clues.customerId));
     };
     return () => user(find);
   };
 }
 
 /** Asks with what is at hand. If that finds nobody, it asks again with what Stripe has now. */
-async function findUser(
+export async function findUser(
   services: Services,
-  run: ClaimedRun,
-  signal: AbortSignal,
-  object: JsonObject | null,
+  given: PaymentLinks,
+  subject: JsonObject | null,
+  hasWaited = false,
 ): Promise<Answer> {
-  const { settings } = services;
-  const { account } = run;
-  const newLinks = (): PaymentLinks => new PaymentLinks(services, { account, patienceMs: 30_000, signal });
-  let links = newLinks();
+  const { findUser: how } = services.settings;
+  let links = given;
+  const ask = async (clues: UserClues): Promise<FoundUser> =>
+    typeof how === "function" ? how(clues) : lookInPlaces(links, how ?? [], clues);
   const gather = async (about: JsonObject | null, fresh: boolean): Promise<UserClues> => {
-    const clues = { ...(await cluesOf(links, about, fresh)), account };
+    const clues = { ...(await cluesOf(links, about, fresh)), account: links.account };
     const { customerId, email } = clues;
-    if (!settings.findUser || email || !customerId) return clues;
+    if (!(typeof how === "function" || how?.includes("email")) || email || !customerId) return clues;
     return { ...clues, email: emailOf(await links.object("customer", customerId).catch(noneIfRefused)) };
   };
 
+  const object = typeof how === "function" ? await withAllLines(links, subject) : subject;
   const clues = await gather(object, false);
-  if (!settings.findUser) return { found: clues.reference, clues };
-  // Without its reference, findUser could fall back on the customer, and find another of their teams.
+  if (!how) return { found: clues.reference, clues };
+  // Without its Checkout Session, findUser could fall back on the customer, and find another of their teams.
   const unnamed = clues.reference === null && newSubscriptionOf(object);
   if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId)))
     return { found: null, clues };
-  const found = await settings.findUser(clues);
+  const found = await ask(clues);
   if (isFound(found)) return { found, clues };
 
   const justMade = Number(object?.created) * 1000 > Date.now() - 5 * CHECKOUT_LAG_MS;
   if (found === false && unnamed && justMade) {
-    await sleep(CHECKOUT_LAG_MS, undefined, { signal });
-    links = newLinks();
+    await sleep(CHECKOUT_LAG_MS, undefined, { signal: links.read.signal });
+    links = links.again();
   }
   const kind = object?.object;
-  const newer =
-    run.waitsFor === "user" && isKind(kind) && isId(object?.id) ? await links.object(kind, object.id, true) : null;
+  const newer = hasWaited && isKind(kind) && isId(object?.id) ? await links.object(kind, object.id, true) : null;
   const fresh = await gather(newer ?? object, true);
-  return { found: isDeepStrictEqual(fresh, clues) ? found : await settings.findUser(fresh), clues: fresh };
+  return { found: isDeepStrictEqual(fresh, clues) ? found : await ask(fresh), clues: fresh };
+}
+
+/** An event's snapshot has only the first lines, or none. With too few prices, `findUser` could say "not ours". */
+async function withAllLines(links: PaymentLinks, object: JsonObject | null): Promise<JsonObject | null> {
+  const kind = object?.object;
+  const field = isKind(kind) ? KINDS[kind].embedded?.field : undefined;
+  if (!object || !isKind(kind) || !field || !isId(object.id)) return object;
+  const isWhole =
+    kind === "checkout.session" ? object[field] && !at(object, field, "has_more") : !at(object, field, "has_more");
+  if (isWhole || object.mode === "setup") return object;
+  return { ...object, [field]: (await links.object(kind, object.id).catch(noneIfRefused))?.[field] ?? object[field] };
 }
 
 /** The id of a subscription that was made within the last minute, from itself or from its first invoice. */
@@ -106,7 +121,7 @@ function newSubscriptionOf(object: JsonObject | null): string | null {
   return object.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
 }
 
-function waitForUser(run: ClaimedRun, { customerId }: UserClues): Decision {
+export function waitForUser(run: ClaimedRun, customerId: string | null): Decision {
   const { eventId, objectId } = run;
   const waitedMs = waitedFor(run, "user");
   const reason = `No user is known for ${customerId ?? objectId ?? eventId}.`;
@@ -115,11 +130,11 @@ function waitForUser(run: ClaimedRun, { customerId }: UserClues): Decision {
   return waiting(run, { for: "user", about }, reason);
 }
 
-function isFound(found: FoundUser): found is string | number {
+export function isFound(found: FoundUser): found is string | number {
   return found !== null && found !== undefined && found !== false;
 }
 
-function asUserId(found: unknown): string {
+export function asUserId(found: unknown): string {
   // A larger number has lost digits, and may be another user's id.
   const id = Number.isSafeInteger(found) || typeof found === "bigint" ? String(found) : found;
   const isText = typeof id === "string";

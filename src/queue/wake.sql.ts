@@ -27,6 +27,10 @@ begin
 end $$;
 `;
 
+export async function wakeRuns(db: Database, about: string[]): Promise<void> {
+  await db.query("select stripe_inbox.wake_runs($1, $2)", [db.livemode, about]);
+}
+
 /** Lets these runs, and those about these objects, go first. Any that waits for a page is fetched singly. */
 export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
   await db.query(

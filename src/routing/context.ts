@@ -18,8 +18,11 @@ export interface UserClues {
   customerId: string | null;
   /** The `client_reference_id` of the Checkout Session that the object came from. */
   reference: string | null;
-  /** The object's own, over that of its subscription or purchase. */
+  /** The object's own, over that of its subscription or purchase, over that of their Checkout Session. */
   metadata: Record<string, string>;
+  /** The ids of what is bought or subscribed to, so that an application on a shared account can say "not ours". */
+  prices: string[];
+  products: string[];
   /** In lower case. */
   email: string | null;
   /** The connected account, or null. */
@@ -29,6 +32,8 @@ export interface UserClues {
 /** The user's id; null for "not yet", which makes the run wait; or false for "not ours", which skips it. */
 export type FoundUser = string | number | null | undefined | false;
 export type FindUser = (clues: UserClues) => FoundUser | Promise<FoundUser>;
+/** Where a user's id can be. `"customer"` is the `cus_` id itself. */
+export type UserPlace = "reference" | "customer" | "email" | `metadata.${string}` | `customer.metadata.${string}`;
 
 /** What every handler gets. */
 export interface RunContext {

@@ -1,18 +1,23 @@
 import type { Kind } from "../stripe/kinds.js";
 import type { ChangeHandler } from "./on-change.js";
 import type { PaymentHandler } from "./on-payment.js";
+import type { SubscriberHandler } from "./on-subscriber.js";
 import type { EventHandler } from "./on.js";
 import type { Follower } from "./refreshes.js";
 
 /** A handler that follows the copy, and not the events. */
 export type CopyHandler = ChangeHandler | PaymentHandler;
 
-/** What `on`, `onChange` and the payment handlers return. */
-export type Handler = EventHandler | CopyHandler;
+/** What `on`, `onChange`, `onSubscriber` and the payment handlers return. */
+export type Handler = EventHandler | CopyHandler | SubscriberHandler;
 
 /** The kinds of object after whose refresh the handler runs. */
 export function kindsOf(handler: Handler): Kind[] {
-  return handler.trigger === "event" ? [] : handler.trigger === "change" ? [handler.kind] : handler.kinds;
+  return handler.trigger === "payment" ? handler.kinds : handler.trigger === "change" ? [handler.kind] : [];
+}
+
+export function followsCopy(handler: Handler): handler is CopyHandler {
+  return handler.trigger === "change" || handler.trigger === "payment";
 }
 
 export function followerOf(name: string, handler: CopyHandler): Follower {

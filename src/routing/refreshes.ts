@@ -20,6 +20,8 @@ export interface Follower {
   paidAt?: number;
   /** A person has asked for it. It runs even if nothing has changed. */
   replayed?: boolean;
+  /** For the tracker of subscriptions: the `onSubscriber` handlers that this person has asked to run. */
+  forces?: string[];
   /** That person was told that another handler has had it, and said that this is no other name of that one. */
   notRenamed?: boolean;
 }

@@ -19,7 +19,7 @@ import { isOrganisationKey } from "../stripe/reader.js";
 import { at } from "../util/json.js";
 import { digest } from "../util/text.js";
 import { ANY_CODE, choreTopic, NOTICE, PAGER, SCHEDULED } from "./chores.js";
-import { followerOf, isWhole, kindsOf, type Handler } from "./handler.js";
+import { followerOf, followsCopy, isWhole, kindsOf, type Handler } from "./handler.js";
 import { laneFor } from "./lane.js";
 import {
   REFRESH,
@@ -42,6 +42,7 @@ import {
   type Scope,
 } from "./routes.js";
 import type { DeclaredRoute } from "./routes.sql.js";
+import { INVOICE_EVENTS, SUBSCRIBER, TRACKER, trackersFor } from "./subscribers.js";
 import { priorityOf } from "./urgency.js";
 
 /** The events of one change come in a burst. A refresh waits this long, so that they share a read. Not an order. */
@@ -52,7 +53,9 @@ const DAYS_FOR_FIRST_ROUND = 3;
 
 export interface Declared {
   handlers: Record<string, Handler>;
-  mirror: readonly Kind[];
+  mirror: readonly (Kind | "subscriber")[];
+  findUser?: unknown;
+  givesAccess?: unknown;
   expand: Partial<Record<Kind, string[]>>;
   mode: string;
   retentionDays: number;
@@ -72,6 +75,8 @@ export class Registry {
   readonly set: HandlerSet;
   /** The runs that this code executes: its handlers', also under their former names, and the inbox's own. */
   readonly executes: string[];
+  /** With the built-in ones that track subscriptions. */
+  readonly #routed: ReadonlyMap<string, Handler>;
   readonly #scopes = new Map<string, Scope[]>();
 
   constructor(
@@ -81,9 +86,11 @@ export class Registry {
     const { handlers, mirror, mode, apiKey, retentionDays } = declared;
     const keptSince = new Date(Math.max(0, Date.now() - (retentionDays - DAYS_FOR_FIRST_ROUND) * 86_400_000));
     this.handlers = new Map(Object.entries(handlers));
-    this.mirrored = new Set([...mirror, ...Object.values(handlers).flatMap(mirroredFor)]);
+    const trackers = trackersFor(Object.values(handlers), mirror.includes(SUBSCRIBER));
+    this.#routed = new Map([...this.handlers, ...trackers]);
+    this.mirrored = new Set([...mirror.filter(isKind), ...[...this.#routed.values()].flatMap(mirroredFor)]);
     this.followed = new Set([...this.mirrored, ...Object.values(handlers).flatMap(kindsOf)]);
-    for (const [name, handler] of this.handlers) {
+    for (const [name, handler] of this.#routed) {
       // A connected account's own object belongs to its platform.
       const ofAccounts = handler.trigger === "change" && handler.kind === "account";
       const scopes = scopesFor(ofAccounts ? "all" : handler.accounts, isOrganisationKey(apiKey));
@@ -98,6 +105,8 @@ export class Registry {
     const starts = [...this.handlers].flatMap(([name, { formerly, since }]) =>
       formerly || since ? JSON.stringify([name, formerly, since]) : [],
     );
+    // A version that finds users or judges access in another way walks the subscriptions at once.
+    if (trackers.length > 0) starts.push(digest(String(declared.findUser), String(declared.givesAccess)));
     this.set = handlerSetOf(mode === "live", this.routes.map(keyOfRoute), starts.sort());
     this.executes = [
       ...this.routes,
@@ -113,7 +122,7 @@ export class Registry {
     const runs: NewRun[] = [];
     const { account, objectId, customerId } = envelope;
     const priority = priorityOf(envelope);
-    for (const [name, handler] of this.handlers) {
+    for (const [name, handler] of this.#routed) {
       if (handler.trigger !== "event" || !matches(handler.patterns, envelope) || !this.takes(name, account)) continue;
       const route = { handler: name, topic: eventTopic(scopeOf(account), envelope.type) };
       if (isBeforeStart(envelope, handler) || !applies(route)) continue;
@@ -176,10 +185,26 @@ export class Registry {
 
   /** The handlers that follow this kind in this account. */
   followers(kind: Kind, account: string | null): Follower[] {
-    return [...this.handlers].flatMap(([name, handler]) =>
-      handler.trigger !== "event" && kindsOf(handler).includes(kind) && this.takes(name, account)
+    return [...this.#routed].flatMap(([name, handler]) =>
+      followsCopy(handler) && kindsOf(handler).includes(kind) && this.takes(name, account)
         ? followerOf(name, handler)
         : [],
+    );
+  }
+
+  /** Those that make these handlers run. A payment handler never runs twice, and any other runs, changed or not. */
+  followersToRun(kind: Kind, account: string | null, names: string[]): Follower[] {
+    const forces = this.subscriberFollowers(account).flatMap(({ handler }) => (names.includes(handler) ? handler : []));
+    return this.followers(kind, account).flatMap((follower) => {
+      if (follower.handler === TRACKER) return forces.length > 0 ? { ...follower, replayed: true, forces } : [];
+      return names.includes(follower.handler) ? { ...follower, replayed: follower.type === "change" } : [];
+    });
+  }
+
+  subscriberFollowers(account: string | null): Route[] {
+    const topic = objectTopic(scopeOf(account), "change", SUBSCRIBER);
+    return [...this.handlers].flatMap(([handler, { trigger }]) =>
+      trigger === "subscriber" && this.takes(handler, account) ? { handler, topic } : [],
     );
   }
 
@@ -201,7 +226,10 @@ export class Registry {
     const wants = (handler: Handler): boolean =>
       handler.trigger === "event"
         ? matches(handler.patterns, envelope)
-        : changedBy(envelope, (kind) => kindsOf(handler).includes(kind)).some(({ id }) => id);
+        : changedBy(
+            envelope,
+            (kind) => kindsOf(handler).includes(kind) || (kind === "subscription" && handler.trigger === "subscriber"),
+          ).some(({ id }) => id);
     return [...this.handlers].flatMap(([name, handler]) =>
       !handler.accounts && !this.takes(name, envelope.account) && wants(handler) ? name : [],
     );
@@ -234,6 +262,7 @@ function mirroredFor(handler: Handler): Kind[] {
 
 function patternsOf(handler: Handler): string[] {
   if (handler.trigger === "event") return handler.patterns;
+  if (handler.trigger === "subscriber") return [...eventsNeededFor("subscription"), ...INVOICE_EVENTS];
   const mirrored = mirroredFor(handler);
   const others = kindsOf(handler).filter((kind) => !mirrored.includes(kind));
   // A thin event would cost a read to learn that its charge has a PaymentIntent. The daily round finds those with none.
@@ -252,6 +281,7 @@ function mayBeOwnPayment(kind: Kind, envelope: Envelope): boolean {
 function topicsOfHandler(handler: Handler, scope: Scope): Pick<DeclaredRoute, "topic" | "alike">[] {
   if (handler.trigger === "event")
     return [...new Set(handler.patterns)].map((pattern) => ({ topic: eventTopic(scope, pattern), alike: [] }));
+  if (handler.trigger === "subscriber") return [{ topic: objectTopic(scope, "change", SUBSCRIBER), alike: [] }];
   return kindsOf(handler).map((kind) => ({
     topic: objectTopic(scope, handler.trigger, kind),
     alike: handler.trigger === "payment" && isPaymentKind(kind) ? topicsAlike(kind, scope) : [],
@@ -268,7 +298,7 @@ function topicsAlike(kind: PaymentKind, scope: Scope): string[] {
 
 /** All topics of a former name. Under its own name, a handler can only have been of the other sort. */
 function formerRoutes(name: string, { formerly = [], trigger }: Handler): Route[] {
-  const otherSort = trigger === "event" ? ["change ", "payment "] : ["snapshot ", "thin "];
+  const otherSort = trigger === "event" ? ["change ", "payment "] : ["snapshot ", "thin ", "change subscription;"];
   const ownTopics = scopesFor("all", false).flatMap((scope) => otherSort.map((start) => scope + start));
   return formerly.flatMap((handler) => (handler === name ? ownTopics : [""]).map((topic) => ({ handler, topic })));
 }

@@ -35,7 +35,7 @@ export function eventTopic(scope: Scope, typeOrPattern: string): string {
   return `${scope}${formatOf(typeOrPattern)} ${type}`;
 }
 
-export function objectTopic(scope: Scope, how: "change" | "payment" | "refresh", kind: Kind): string {
+export function objectTopic(scope: Scope, how: "change" | "payment" | "refresh", kind: Kind | "subscriber"): string {
   return `${scope}${how} ${kind};`;
 }
 

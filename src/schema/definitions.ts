@@ -15,6 +15,7 @@ import { WAKE_FUNCTIONS } from "../queue/wake.sql.js";
 import { EVENT_FUNCTIONS } from "../receive/store.sql.js";
 import { ROUTE_FUNCTIONS } from "../routing/routes.sql.js";
 import { STEP_FUNCTIONS } from "../steps/steps.sql.js";
+import { SUBSCRIBER_FUNCTIONS } from "../subscribers/subscribers.sql.js";
 import { RETENTION_FUNCTIONS } from "../walks/prune.sql.js";
 import { VIEWS } from "./views.sql.js";
 
@@ -40,6 +41,7 @@ export const DEFINITIONS = [
   COPY_FUNCTIONS,
   PAYMENT_FUNCTIONS,
   RECORD_FUNCTIONS,
+  SUBSCRIBER_FUNCTIONS,
   RENAME_FUNCTIONS,
   RETENTION_FUNCTIONS,
   FAILURE_FUNCTIONS,

@@ -84,7 +84,7 @@ where state = 'running' and type <> 'chore';
 
 create or replace view stripe_inbox.objects as
 select kind, id, livemode, nullif(account, '') as account, customer_id, data, deleted, fetched_at
-from stripe_inbox._objects;
+from stripe_inbox._objects where kind <> 'subscriber';
 
 -- Since the basil release of the API, each item has a period of its own. The subscription's ends with the first.
 create or replace view stripe_inbox.subscriptions as
@@ -93,8 +93,13 @@ select id, livemode, account, customer_id, data ->> 'status' as status, items.pr
   (data ->> 'cancel_at_period_end')::boolean as cancel_at_period_end, fetched_at,
   to_timestamp((data ->> 'cancel_at')::bigint) as cancel_at, to_timestamp((data ->> 'ended_at')::bigint) as ended_at,
   to_timestamp((data ->> 'trial_end')::bigint) as trial_end,
-  data ->> 'status' = 'paused' or data ->> 'pause_collection' is not null as paused, items.quantities
-from stripe_inbox.objects, lateral (
+  data ->> 'status' = 'paused' or data ->> 'pause_collection' is not null as paused, items.quantities,
+  tracked.user_id, tracked.access
+from stripe_inbox.objects
+left join lateral (
+  select user_id, access from stripe_inbox._subscribers s
+  where s.id = objects.id and s.livemode = objects.livemode and s.account = coalesce(objects.account, '')
+) tracked on true, lateral (
   select coalesce(array_agg(coalesce(item #>> '{price,id}', item #>> '{plan,id}')), '{}') as prices,
     coalesce(array_agg((item ->> 'quantity')::integer), '{}') as quantities,
     min((item ->> 'current_period_end')::bigint) as period_end

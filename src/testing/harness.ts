@@ -20,7 +20,10 @@ const SETTLE_MS = 30_000;
 const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type Handlers = Record<string, Handler>;
-type InboxParts = Pick<InboxOptions, "handlers" | "mirror" | "expand" | "findUser" | "logger" | "onAlert">;
+type InboxParts = Pick<
+  InboxOptions,
+  "handlers" | "mirror" | "expand" | "findUser" | "givesAccess" | "logger" | "onAlert"
+>;
 
 /** What lets a test run on the application's own clients. */
 export interface OwnClients {

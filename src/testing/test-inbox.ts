@@ -26,8 +26,8 @@ export interface TestInbox {
   close: () => Promise<void>;
 }
 
-const { handlers, mirror, expand, findUser, logger, onAlert } = inboxOptions.shape;
-const testOptions = optionsObject({ handlers, mirror, expand, findUser, logger, onAlert, ...ownClients });
+const { handlers, mirror, expand, findUser, givesAccess, logger, onAlert } = inboxOptions.shape;
+const testOptions = optionsObject({ handlers, mirror, expand, findUser, givesAccess, logger, onAlert, ...ownClients });
 
 /**
  * An inbox for a unit test. A run that throws is retried at once until it is dead, and one that calls `retryLater`

@@ -20,6 +20,7 @@ export type ErrorCode =
   | "not_fetchable"
   | "not_found"
   | "not_mirrored"
+  | "subscribers_not_ready"
   | "outside_transaction"
   | "overloaded"
   | "rate_limited"

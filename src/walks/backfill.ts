@@ -24,11 +24,7 @@ export interface Backfill {
 export async function* backfill(services: Services, job: Backfill): AsyncGenerator<JsonObject[]> {
   const { db, reader, registry } = services;
   const { kind, account, run } = job;
-  const followers = registry
-    .followers(kind, account)
-    .filter(({ handler }) => run.includes(handler))
-    // An `onChange` handler runs on each, changed or not. A payment handler never runs twice.
-    .map((follower) => ({ ...follower, replayed: follower.type === "change" }));
+  const followers = registry.followersToRun(kind, account, run);
   const chore = { handler: BACKFILL, topic: `chore ${JSON.stringify(run)};`, kind, account };
   const place = listPlace.optional().parse((await readPlace(db, chore)).place);
 

@@ -3,7 +3,8 @@ import { learnAccounts } from "../copy/accounts.sql.js";
 import { writeFact } from "../db/facts.sql.js";
 import { runOfChore } from "../queue/chores.sql.js";
 import { queueRuns } from "../queue/queue.sql.js";
-import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED } from "../routing/chores.js";
+import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED, SUBSCRIBERS } from "../routing/chores.js";
+import { TRACKER } from "../routing/subscribers.js";
 import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { resumeAccounts } from "./accounts.sql.js";
@@ -32,5 +33,6 @@ function listsOf({ registry, reader, settings }: Services, account: string | nul
   for (const kind of PAYMENT_KINDS)
     if (registry.paymentFollowers(kind, account).length > 0) lists.push([RECONCILIATION, kind]);
   if (registry.followers("subscription", account).length > 0) lists.push([RECONCILIATION, "subscription"]);
+  if (registry.takes(TRACKER, account)) lists.push([SUBSCRIBERS, "subscription"]);
   return lists;
 }

@@ -181,6 +181,30 @@ create unique index money_by_payment on stripe_inbox._money (payment_id, positio
 create index money_by_time on stripe_inbox._money (livemode, moved_at);
 create index money_by_customer on stripe_inbox._money (customer_id) where customer_id is not null;
 
+-- Whose each subscription is, and whether it gives access. What one user has is a row of _objects.
+create table stripe_inbox._subscribers (
+  id text collate "C",
+  livemode boolean,
+  account text collate "C",
+  customer_id text collate "C",
+  user_id text collate "C",
+  -- False if findUser has said so.
+  ours boolean not null,
+  access boolean not null,
+  ended boolean not null,
+  first_payment text constraint a_first_payment_is_known check (first_payment in ('paid', 'pending', 'failed')),
+  -- Of the copy that this was worked out from.
+  version integer not null,
+  fingerprint uuid not null,
+  created_at timestamptz not null,
+  primary key (id, livemode, account)
+);
+create index subscribers_by_user on stripe_inbox._subscribers (user_id) where user_id is not null;
+create index subscribers_without_user on stripe_inbox._subscribers (created_at)
+  where user_id is null and ours and not ended;
+create index subscribers_who_never_paid on stripe_inbox._subscribers (customer_id)
+  where first_payment = 'failed' and not ended;
+
 -- What a list has shown as unfinished: an open session or invoice, a debit, a hold, a pending refund, an open dispute.
 create table stripe_inbox._under_way (
   id text collate "C",

@@ -3,7 +3,6 @@ import type pg from "pg";
 import * as z from "zod";
 import { inboxOptions, type InboxOptions } from "../../app/options.js";
 import { openTestDatabase } from "../../operate/test-database.js";
-import type { FindUser } from "../../routing/context.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
@@ -20,9 +19,10 @@ import { findUnpaidFulfilment } from "./unpaid.js";
 export interface RehearseOptions extends OwnClients {
   handlers: Handlers;
   /** As in `createInbox`. */
-  mirror?: readonly Kind[];
+  mirror?: InboxOptions["mirror"];
   expand?: InboxOptions["expand"];
-  findUser?: FindUser;
+  findUser?: InboxOptions["findUser"];
+  givesAccess?: InboxOptions["givesAccess"];
   /**
    * A named one, a file that `stripe-inbox export` wrote,
    * or a function that drives the fake Stripe in the same way each time.
@@ -45,6 +45,7 @@ const rehearseOptions = optionsObject({
   mirror: inboxOptions.shape.mirror,
   expand: inboxOptions.shape.expand,
   findUser: inboxOptions.shape.findUser,
+  givesAccess: inboxOptions.shape.givesAccess,
   ...ownClients,
   scenario: z.custom<StoredScenario | Scenario>(Boolean, "expected a scenario's name, an export or a function"),
   values: z.custom<ScenarioValues>().optional(),

@@ -18,7 +18,7 @@ import { arrivals, type CrashPoint, type Mishap, type Schedule } from "./schedul
 const STAGE_MS = 10_000;
 
 /** What all trials of a rehearsal share. */
-export interface Script extends Pick<InboxOptions, "mirror" | "expand" | "findUser"> {
+export interface Script extends Pick<InboxOptions, "mirror" | "expand" | "findUser" | "givesAccess"> {
   handlers: Handlers;
   scenario: Scenario;
   seed: string | number;
@@ -60,7 +60,7 @@ export async function playTrial(
   schedule: Schedule,
   rewrite: Rewrite = (event) => event,
 ): Promise<Trial> {
-  const { database, mirror, expand, findUser, seed } = script;
+  const { database, mirror, expand, findUser, givesAccess, seed } = script;
   await database.empty();
   await script.setup(database.pool);
 
@@ -78,6 +78,7 @@ export async function playTrial(
     mirror,
     expand,
     findUser,
+    givesAccess,
     handlers: withCrashes(script.handlers, database, crashes, passed),
   });
   const events: FakeEvent[] = [];

@@ -1,0 +1,156 @@
+import type { Services } from "../app/services.js";
+import { PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { readCopy } from "../copy/objects.sql.js";
+import { queueRefresh } from "../copy/queue.js";
+import { readEnvelope } from "../events/envelope.js";
+import { waitForUser } from "../payments/user.js";
+import type { Attempt } from "../queue/attempt.js";
+import { Decision } from "../queue/outcomes.js";
+import type { ClaimedRun } from "../queue/run.js";
+import { TRACKER } from "../routing/subscribers.js";
+import { fetchCurrent } from "../stripe/objects.js";
+import type { ReadOptions } from "../stripe/reader.js";
+import { at, isObject, type JsonObject } from "../util/json.js";
+import { hasEnded } from "./access.js";
+import { fillGaps, listedThrough, noteListed, ownerIfValid, trackedSince } from "./fill.js";
+import { accessOf, ownerOf, passesRule } from "./standing.js";
+import {
+  candidatesOf,
+  hasCreatedEvent,
+  hasFailedFirstPayment,
+  readStandings,
+  storeStanding,
+  type NewStanding,
+  type Tracked,
+} from "./subscribers.sql.js";
+
+/** A run waits no longer than this for another subscription's refresh, which may be failing. That alerts by itself. */
+const MAX_WAIT_MS = 60_000;
+
+/** After each change of a subscription: works out whose it is and whether it gives access, and tells the handlers. */
+export async function trackSubscription(services: Services, { run, signal, decide }: Attempt): Promise<void> {
+  const { db, registry } = services;
+  const [id, { account }] = [run.objectId ?? "", run];
+  const [copy, known, since] = await Promise.all([
+    readCopy(db, { kind: "subscription", id, account }),
+    readStandings(db, account, [id]),
+    trackedSince(services, account),
+  ]);
+  if (!copy) return;
+  const data = copy.deleted ? { ...copy.data, status: "canceled" } : copy.data;
+  const [last, ended] = [known.get(id), hasEnded(data)];
+  if (ended && !last && Number(data.ended_at ?? data.canceled_at ?? data.created) < since) return;
+
+  const read = { account, patienceMs: 30_000, signal };
+  const links = new PaymentLinks(services, read);
+  const [owner, access] = await Promise.all([
+    ownerOf(services, links, data, last),
+    accessOf(services, links, data, last),
+  ]);
+  const isOld = Number(data.created) <= since && !(Number(data.created) === since && (await hasCreatedEvent(db, id)));
+  // The application's own tables may still say that an old subscription gives access.
+  const matters = access.access || isOld;
+  const loser = last?.access || isOld ? (last?.userId ?? owner.userId) : null;
+  if (loser && !(access.access && loser === owner.userId) && (await isAnotherLate(services, read, id, loser)))
+    if (run.ageMs < MAX_WAIT_MS) decide(new Decision("defer", "Another subscription is late.", 250 + run.ageMs / 4));
+
+  const { version, fingerprint } = copy;
+  const before = isOld ? await beforeOf(services, run, data, last?.fingerprint === fingerprint || !last) : null;
+  const standing: NewStanding = { ...owner, ...access, id, version, fingerprint, data, ended, matters };
+  // A walk may have stored a new subscription ahead of its event.
+  if (isOld || (last?.fingerprint === fingerprint && !run.task?.replayed)) standing.before = before;
+  const forced = Array.isArray(run.task?.forces) ? run.task.forces : [];
+  const followers = registry
+    .subscriberFollowers(account)
+    .map((one) => ({ ...one, replayed: forced.includes(one.handler) }));
+  await storeStanding(db, account, standing, run, followers);
+  run.userId = owner.userId;
+  if (owner.ours && owner.userId === null && matters) decide(waitForUser(run, run.customerId));
+}
+
+/** For an invoice's event: has its subscription looked at again, if that can have changed its access. */
+export async function trackInvoice(services: Services, { run, signal }: Attempt): Promise<void> {
+  const envelope = readEnvelope(run.body ?? "");
+  if (!envelope || services.settings.givesAccess) return;
+  if (envelope.type.endsWith("invoice.paid") && !(await hasFailedFirstPayment(services.db, run.customerId))) return;
+  const read = { account: run.account, patienceMs: 30_000, signal };
+  const id = subscriptionOf(
+    at(envelope.event, "data", "object") ?? (await fetchCurrent(services.reader, envelope, read)),
+  );
+  const last = id ? (await readStandings(services.db, run.account, [id])).get(id) : undefined;
+  if (id && last?.firstPayment !== "paid") await trackAgain(services, run.account, id, run.eventSeq);
+}
+
+/** Reads a subscription and works out its standing, even if it has not changed. */
+export async function trackAgain(
+  services: Services,
+  account: string | null,
+  id: string,
+  eventSeq: string | null = null,
+): Promise<void> {
+  const followers = services.registry
+    .followers("subscription", account)
+    .map((one) => (one.handler === TRACKER ? { ...one, replayed: true } : { ...one, unlessHistory: true }));
+  await queueRefresh(services, { kind: "subscription", id, account }, { followers }, eventSeq);
+}
+
+/** Asks `findUser` again about a subscription that has no user, by its copy. No handler runs. */
+export async function findMissingOwner(services: Services, links: PaymentLinks, last: Tracked): Promise<void> {
+  const copy = await readCopy(services.db, { kind: "subscription", id: last.id, account: links.account });
+  if (copy?.version !== last.version) return;
+  const owner = await ownerIfValid(services, links, copy.data, last);
+  if (owner.userId === last.userId && owner.ours === last.ours) return;
+  const standing = { ...last, ...owner, data: copy.data, ended: false, onlyOver: last.version };
+  await storeStanding(services.db, links.account, standing);
+}
+
+/**
+ * Before a user is left with nothing: they may have subscribed again, also as a new customer, and that event may be
+ * late or lost. What is new at Stripe is stored at once. Resolves to whether a known subscription has yet to be read.
+ */
+async function isAnotherLate(services: Services, read: ReadOptions, id: string, userId: string): Promise<boolean> {
+  const { db } = services;
+  const { account } = read;
+  const others = async () => (await candidatesOf(db, account, userId)).filter((other) => other.id !== id);
+  const keepsAccess = async (): Promise<boolean> => (await others()).some(({ access, isTheirs }) => access && isTheirs);
+  if (await keepsAccess()) return false;
+
+  const [through, now] = [await listedThrough(services, account), Date.now() / 1000];
+  if (through !== null) {
+    for await (const _ of fillGaps(services, read, through));
+    await noteListed(services, account, now);
+  }
+  const links = new PaymentLinks(services, read);
+  const ownerless = (await others()).flatMap((other) => (other.isTheirs ? [] : other.id));
+  for (const last of (await readStandings(db, account, ownerless)).values())
+    await findMissingOwner(services, links, last);
+  if (await keepsAccess()) return false;
+
+  let isLate = false;
+  for (const other of (await others()).filter(({ isTheirs }) => isTheirs)) {
+    const current = await links.object("subscription", other.id, true);
+    if (!current || !(await accessOf(services, links, current)).access) continue;
+    await trackAgain(services, account, other.id);
+    isLate = true;
+  }
+  return isLate;
+}
+
+/**
+ * An old subscription before the change that the run is for. Undefined where the stored state is that. If that is
+ * not known, or already has the change, the event tells what it was.
+ */
+async function beforeOf(
+  services: Services,
+  run: ClaimedRun,
+  data: JsonObject,
+  isUnknown: boolean,
+): Promise<JsonObject | null | undefined> {
+  if (!isUnknown) return undefined;
+  const event = at(readEnvelope(run.body ?? "")?.event, "data");
+  const [snapshot, changed] = [at(event, "object"), at(event, "previous_attributes")];
+  const isOwn = isObject(snapshot) && snapshot.id === data.id && isObject(changed);
+  if (!isOwn && run.task?.replayed) return undefined;
+  const before = isOwn ? { ...data, ...snapshot, ...changed } : data;
+  return (await passesRule(services, before)) ? before : null;
+}

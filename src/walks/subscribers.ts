@@ -1,0 +1,108 @@
+import * as z from "zod";
+import type { Services } from "../app/services.js";
+import { PaymentLinks } from "../copy/links.js";
+import { readCopies } from "../copy/objects.sql.js";
+import { isSurveyed } from "../copy/surveys.js";
+import { wakeRuns } from "../queue/wake.sql.js";
+import { SUBSCRIBER } from "../routing/subscribers.js";
+import { listPlace, patientRead } from "../stripe/listing.js";
+import type { ReadOptions } from "../stripe/reader.js";
+import { fillGaps, isWalked, listedThrough, noteListed, noteWalked } from "../subscribers/fill.js";
+import { accessOf } from "../subscribers/standing.js";
+import {
+  liveSubscriptionIds,
+  queueMissedChanges,
+  readStandings,
+  storeStanding,
+} from "../subscribers/subscribers.sql.js";
+import { findMissingOwner, trackAgain } from "../subscribers/track.js";
+import { at } from "../util/json.js";
+import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { survey } from "./survey.js";
+
+const EVERY_SECONDS = 22 * 3600;
+
+const walkPlace = z.object({
+  ...passes,
+  /** Of the pass that is under way, in Unix seconds. */
+  beganAt: z.number().optional().transform(unlessFuture),
+  /** Where it is in Stripe's list, and then among the known subscriptions. */
+  place: listPlace.optional(),
+  after: z.string().optional(),
+});
+
+/**
+ * At first sight, for a new version and then daily: stores the subscriptions that are not known, and judges the known
+ * ones again. What a new `givesAccess` or `findUser` changes runs no handler.
+ */
+export const walkSubscribers: Walk = async function* (services, { account }, stored, signal) {
+  const { db, registry } = services;
+  const saved = walkPlace.parse(stored);
+  const { checkedAt, beganAt = Date.now() / 1000 } = saved;
+  const isRuleKnown = await isWalked(services, account);
+  if (saved.beganAt === undefined && isRuleKnown && restMs(saved, EVERY_SECONDS) > 0)
+    return restMs(saved, EVERY_SECONDS);
+
+  const read = patientRead(account, signal);
+  let { after } = saved;
+  let isFirst = false;
+  if (after === undefined) {
+    const through = await listedThrough(services, account);
+    isFirst = through === null;
+    if (isFirst) for await (const _ of surveySessions(services, read)) yield { checkedAt, beganAt };
+    for await (const place of fillGaps(services, read, through, saved.place)) yield { checkedAt, beganAt, place };
+    // What it has just listed, it has judged.
+    if (isFirst) await noteWalked(services, account);
+    await noteListed(services, account, beganAt);
+  }
+  for (after ??= ""; !isFirst;) {
+    const ids = await liveSubscriptionIds(db, account, after);
+    if (ids.length === 0) break;
+    await judgeAgain(services, read, ids, { isRuleKnown, isNewCode: checkedAt === undefined });
+    yield { checkedAt, beganAt, after: (after = ids.at(-1) ?? "") };
+  }
+
+  await noteWalked(services, account);
+  for (const follower of registry.subscriberFollowers(account)) await queueMissedChanges(db, account, follower);
+  await wakeRuns(db, [SUBSCRIBER]);
+  services.newRuns.ring();
+  yield { checkedAt: beganAt };
+  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
+};
+
+/** One list tells the Checkout Session of every subscription. A restricted key need not be able to read it. */
+async function* surveySessions(services: Services, read: ReadOptions): AsyncGenerator<void> {
+  try {
+    if (!(await isSurveyed(services.db, "checkout.session", read.account)))
+      yield* survey(services, "checkout.session", read);
+  } catch (error) {
+    if (at(error, "statusCode") !== 403) throw error;
+  }
+}
+
+/** Under a rule that is not new, access differs because time has passed or an invoice's event was lost. That is news. */
+async function judgeAgain(
+  services: Services,
+  read: ReadOptions,
+  ids: string[],
+  { isRuleKnown, isNewCode }: { isRuleKnown: boolean; isNewCode: boolean },
+): Promise<void> {
+  const { db } = services;
+  const { account } = read;
+  const copies = await readCopies(db, "subscription", account, ids);
+  for (const last of (await readStandings(db, account, ids)).values()) {
+    const copy = copies.get(last.id);
+    // A newer copy has a run of its own.
+    if (copy?.version !== last.version) continue;
+    const links = new PaymentLinks(services, read);
+    const now = await accessOf(services, links, copy.data, last);
+    if (now.access !== last.access && isRuleKnown) await trackAgain(services, account, last.id);
+    else if (now.access !== last.access || now.firstPayment !== last.firstPayment)
+      await storeStanding(
+        db,
+        account,
+        Object.assign(last, now, { data: copy.data, ended: false, onlyOver: last.version }),
+      );
+    if (last.userId === null && (last.ours || isNewCode)) await findMissingOwner(services, links, last);
+  }
+}
