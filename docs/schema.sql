@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 7ff89e54.
+-- Version 3. Functions and views: revision 2, digest df57d11a.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -406,6 +406,26 @@ CREATE TABLE stripe_inbox._steps (
   error text,
   CONSTRAINT _steps_pkey PRIMARY KEY (run_id, name)
 );
+
+CREATE TABLE stripe_inbox._subscribers (
+  id text COLLATE "C" NOT NULL,
+  livemode boolean NOT NULL,
+  account text COLLATE "C" NOT NULL,
+  customer_id text COLLATE "C",
+  user_id text COLLATE "C",
+  ours boolean NOT NULL,
+  access boolean NOT NULL,
+  ended boolean NOT NULL,
+  first_payment text,
+  version integer NOT NULL,
+  fingerprint uuid NOT NULL,
+  created_at timestamp with time zone NOT NULL,
+  CONSTRAINT _subscribers_pkey PRIMARY KEY (id, livemode, account),
+  CONSTRAINT a_first_payment_is_known CHECK ((first_payment = ANY (ARRAY['paid'::text, 'pending'::text, 'failed'::text])))
+);
+CREATE INDEX subscribers_by_user ON stripe_inbox._subscribers USING btree (user_id) WHERE (user_id IS NOT NULL);
+CREATE INDEX subscribers_who_never_paid ON stripe_inbox._subscribers USING btree (customer_id) WHERE ((first_payment = 'failed'::text) AND (NOT ended));
+CREATE INDEX subscribers_without_user ON stripe_inbox._subscribers USING btree (created_at) WHERE ((user_id IS NULL) AND ours AND (NOT ended));
 
 CREATE TABLE stripe_inbox._under_way (
   id text COLLATE "C" NOT NULL,
@@ -894,7 +914,8 @@ CREATE VIEW stripe_inbox.objects AS
     data,
     deleted,
     fetched_at
-   FROM stripe_inbox._objects;
+   FROM stripe_inbox._objects
+  WHERE kind <> 'subscriber'::text;
 
 CREATE VIEW stripe_inbox.payments AS
  SELECT kind,
@@ -988,8 +1009,14 @@ CREATE VIEW stripe_inbox.subscriptions AS
     to_timestamp(((objects.data ->> 'ended_at'::text)::bigint)::double precision) AS ended_at,
     to_timestamp(((objects.data ->> 'trial_end'::text)::bigint)::double precision) AS trial_end,
     (objects.data ->> 'status'::text) = 'paused'::text OR (objects.data ->> 'pause_collection'::text) IS NOT NULL AS paused,
-    items.quantities
-   FROM stripe_inbox.objects,
+    items.quantities,
+    tracked.user_id,
+    tracked.access
+   FROM stripe_inbox.objects
+     LEFT JOIN LATERAL ( SELECT s.user_id,
+            s.access
+           FROM stripe_inbox._subscribers s
+          WHERE s.id = objects.id AND s.livemode = objects.livemode AND s.account = COALESCE(objects.account, ''::text)) tracked ON true,
     LATERAL ( SELECT COALESCE(array_agg(COALESCE(item.item #>> '{price,id}'::text[], item.item #>> '{plan,id}'::text[])), '{}'::text[]) AS prices,
             COALESCE(array_agg((item.item ->> 'quantity'::text)::integer), '{}'::integer[]) AS quantities,
             min((item.item ->> 'current_period_end'::text)::bigint) AS period_end
@@ -1517,7 +1544,8 @@ begin
       'customerId', p_copy.customer_id,
       'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
       'task', jsonb_strip_nulls(p_task || jsonb_build_object(
-        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed'))))]))[1];
+        'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed',
+        'forces', p_follower -> 'forces'))))]))[1];
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.queue_missing_runs(p_livemode boolean, p_events bigint[], p_runs json[])
@@ -1637,6 +1665,14 @@ begin
   select v_ids || array(select id from hurried) into v_ids;
   return v_ids;
 end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.queue_subscriber(p_has stripe_inbox._objects, p_run stripe_inbox._queue, p_follower jsonb)
+ RETURNS void
+ LANGUAGE sql
+AS $function$
+  select "stripe_inbox".queue_change(p_has, p_has, p_run, p_follower || jsonb_build_object(
+    'type', 'change', 'time', 0, 'lane', concat_ws(' ', 'subscriber', p_has.account, p_has.id)))
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.read_payment(p_livemode boolean, p_account text, p_id text)
  RETURNS json
@@ -2070,6 +2106,7 @@ declare
   v_old "stripe_inbox"._objects;
   v_refresh "stripe_inbox"._queue;
   v_follower jsonb;
+  v_has_changed boolean;
 begin
   if p_run is not null then
     perform "stripe_inbox".hold_run(p_run, p_token);
@@ -2096,6 +2133,7 @@ begin
 
   select * into v_old from "stripe_inbox"._objects
   where id = v_copy.id and kind = v_copy.kind and livemode = p_livemode and account = v_copy.account;
+  v_has_changed := v_old.fingerprint <> v_copy.fingerprint and not p_copy @> '{"onlyExpanded": true}';
   insert into "stripe_inbox"._objects as o
     (id, kind, livemode, account, customer_id, email, data, deleted, fingerprint, key_digest, expanded, fetched_at)
   values (v_copy.id, v_copy.kind, p_livemode, v_copy.account, v_copy.customer_id, v_copy.email, v_copy.data,
@@ -2103,8 +2141,8 @@ begin
   on conflict (id, kind, livemode, account) do update set
     customer_id = excluded.customer_id, email = excluded.email, data = excluded.data, deleted = excluded.deleted,
     fingerprint = excluded.fingerprint, key_digest = excluded.key_digest, expanded = excluded.expanded,
-    fetched_at = excluded.fetched_at, version = o.version + (o.fingerprint <> excluded.fingerprint)::integer,
-    changed_at = case when o.fingerprint <> excluded.fingerprint then now() else o.changed_at end
+    fetched_at = excluded.fetched_at, version = o.version + coalesce(v_has_changed, true)::integer,
+    changed_at = case when coalesce(v_has_changed, true) then now() else o.changed_at end
   where p_run is not null
   returning * into v_copy;
   if not found then return false; end if;
@@ -2243,6 +2281,78 @@ begin
   return "stripe_inbox".read_payment(p_livemode, p_account, p_new ->> 'id');
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.store_standing(p_livemode boolean, p_account text, p_new jsonb, p_run bigint, p_token uuid, p_followers jsonb)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_id text := p_new ->> 'id';
+  v_customer text;
+  v_run "stripe_inbox"._queue;
+  v_old "stripe_inbox"._subscribers;
+  v_user text;
+  v_had "stripe_inbox"._objects;
+  v_has "stripe_inbox"._objects;
+  v_fingerprint uuid;
+  v_follower jsonb;
+  v_is_known boolean;
+begin
+  if p_run is not null then
+    perform "stripe_inbox".hold_run(p_run, p_token);
+    select * into v_run from "stripe_inbox"._queue where id = p_run;
+  end if;
+  -- The lock on its copy keeps two writers apart. With no copy, it has been erased.
+  select customer_id into v_customer from "stripe_inbox"._objects
+  where id = v_id and kind = 'subscription' and livemode = p_livemode and account = p_account for no key update;
+  if not found then return false; end if;
+  select * into v_old from "stripe_inbox"._subscribers where id = v_id and livemode = p_livemode and account = p_account;
+  if v_old.version > (p_new -> 'version')::integer
+    or (p_new ? 'onlyOver' and v_old.version is distinct from (p_new ->> 'onlyOver')::integer)
+  then return false; end if;
+
+  insert into "stripe_inbox"._subscribers
+    (id, livemode, account, customer_id, user_id, ours, access, ended, first_payment, version, fingerprint, created_at)
+  values (v_id, p_livemode, p_account, v_customer, p_new ->> 'userId', (p_new -> 'ours')::boolean,
+    (p_new -> 'access')::boolean, (p_new -> 'ended')::boolean, p_new ->> 'firstPayment', (p_new -> 'version')::integer,
+    (p_new ->> 'fingerprint')::uuid, to_timestamp(coalesce((p_new #>> '{data,created}')::float8, 0)))
+  on conflict (id, livemode, account) do update set
+    user_id = excluded.user_id, ours = excluded.ours, access = excluded.access, ended = excluded.ended,
+    first_payment = excluded.first_payment, version = excluded.version, fingerprint = excluded.fingerprint;
+
+  -- Sorted, so that two subscriptions which change hands cannot deadlock.
+  for v_user in
+    select distinct one from unnest(array[v_old.user_id, p_new ->> 'userId']) as one where one is not null order by 1
+  loop
+    insert into "stripe_inbox"._objects as o (id, kind, livemode, account, data, deleted, fingerprint, key_digest)
+    values (v_user, 'subscriber', p_livemode, p_account, '{"subscriptions": []}', false,
+      left(encode(sha256(''), 'hex'), 32)::uuid, '')
+    on conflict (id, kind, livemode, account) do update set deleted = false
+    returning * into v_had;
+    select left(encode(sha256(convert_to(coalesce(string_agg(id || fingerprint, ' ' order by id), ''), 'UTF8')),
+      'hex'), 32)::uuid into v_fingerprint
+    from "stripe_inbox"._subscribers where user_id = v_user and livemode = p_livemode and account = p_account and access;
+    update "stripe_inbox"._objects set fingerprint = v_fingerprint, customer_id = v_customer, fetched_at = now(),
+      data = "stripe_inbox".with_subscription(data, v_id,
+        case when v_user = p_new ->> 'userId' and (p_new -> 'access')::boolean then p_new -> 'data' end),
+      version = version + (fingerprint <> v_fingerprint)::integer,
+      changed_at = case when fingerprint = v_fingerprint then changed_at when p_run is not null then now() end
+    where id = v_user and kind = 'subscriber' and livemode = p_livemode and account = p_account
+    returning * into v_has;
+
+    for v_follower in select jsonb_array_elements(p_followers) loop
+      v_is_known := v_has.queued_versions ?| "stripe_inbox".names_of(p_livemode, v_follower ->> 'handler');
+      continue when not (v_is_known or v_has.version > v_had.version or p_new @> '{"matters": true}');
+      insert into "stripe_inbox"._finished_states (id, kind, livemode, account, handler, data)
+      select v_user, 'subscriber', p_livemode, p_account, v_follower ->> 'handler', case
+        when p_new ? 'before' and v_user = coalesce(v_old.user_id, v_user)
+        then "stripe_inbox".with_subscription(v_had.data, v_id, p_new -> 'before') else v_had.data end
+      where not v_is_known on conflict do nothing;
+      perform "stripe_inbox".queue_subscriber(v_has, v_run, v_follower);
+    end loop;
+  end loop;
+  return true;
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.take_over(p_run bigint, p_token uuid, p_other bigint, p_keys_of text[], p_reason text)
  RETURNS boolean
  LANGUAGE plpgsql
@@ -2324,3 +2434,19 @@ begin
   end loop;
   return p_pool;
 end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.with_subscription(p_data jsonb, p_id text, p_subscription jsonb)
+ RETURNS jsonb
+ LANGUAGE sql
+ IMMUTABLE
+AS $function$
+  select jsonb_build_object('subscriptions', coalesce(jsonb_agg(one order by one -> 'created' desc, n desc), '[]'))
+  from (
+    select one, -n as n
+    from jsonb_array_elements(p_data -> 'subscriptions') with ordinality as old (one, n) where one ->> 'id' <> p_id
+    union all
+    select p_subscription, coalesce((
+      select -n from jsonb_array_elements(p_data -> 'subscriptions') with ordinality as old (one, n)
+      where one ->> 'id' = p_id), 0)
+    where jsonb_typeof(p_subscription) = 'object') kept
+$function$;

@@ -8,6 +8,7 @@ import { Worker } from "../queue/worker.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
 import { timeoutSignal, waitAtMost } from "../util/async.js";
+import { scheduleWalk } from "../walks/schedule.js";
 import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
 
@@ -74,7 +75,8 @@ export class Lifecycle {
   async drain(timeoutMs: number): Promise<boolean> {
     const deadline = Date.now() + timeoutMs;
     await catchUp(this.services, timeoutSignal(timeoutMs));
-    const drained = await this.worker.drain(deadline - Date.now());
+    const walks = await scheduleWalk(this.services);
+    const drained = await this.worker.drain(deadline - Date.now(), [...this.worker.withoutChores, ...walks]);
     await this.#flush();
     return drained;
   }

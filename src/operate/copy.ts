@@ -3,10 +3,11 @@ import { lookAgain, repair, type Drift } from "../copy/verify.js";
 import type { Worker } from "../queue/worker.js";
 import { PAGER } from "../routing/chores.js";
 import { REFRESH } from "../routing/refreshes.js";
+import { TRACKER } from "../routing/subscribers.js";
 
 /** Works on refreshes and on the runs of these handlers. Resolves to false if the time ran out. */
 export function finishRefreshes(worker: Worker, handlers: string[], timeoutMs: number): Promise<boolean> {
-  return worker.drain(timeoutMs, [REFRESH, PAGER, ...handlers]);
+  return worker.drain(timeoutMs, [REFRESH, PAGER, TRACKER, ...handlers]);
 }
 
 /** Refreshes what differs from Stripe, and resolves to how many objects then agree with it. */

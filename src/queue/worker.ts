@@ -25,7 +25,7 @@ const BEATS_PER_LEASE = 10;
 /** Claims runs, attempts them and settles them, for as long as any caller keeps it running. */
 export class Worker {
   readonly allHandlers: string[];
-  readonly #withoutChores: string[];
+  readonly withoutChores: string[];
   readonly #attempts = new Set<Attempt>();
   readonly #callers = new Set<Focus>();
   readonly #alarm: Alarm;
@@ -42,7 +42,7 @@ export class Worker {
     private readonly deaths: { check(): Promise<void>; idle(): Promise<void> },
   ) {
     this.allHandlers = [...runners.keys()];
-    this.#withoutChores = this.allHandlers.filter((name) => runners.get(name)?.pool !== "chores");
+    this.withoutChores = this.allHandlers.filter((name) => runners.get(name)?.pool !== "chores");
     this.#alarm = services.newRuns;
     this.#slots = new Slots(services.settings.concurrency, runners);
   }
@@ -80,7 +80,7 @@ export class Worker {
   }
 
   /** Works until nothing is running or due, here or in another process, and nothing waits for the rate limit. */
-  async drain(timeoutMs: number, handlers = this.#withoutChores): Promise<boolean> {
+  async drain(timeoutMs: number, handlers = this.withoutChores): Promise<boolean> {
     const { db, registry, budget } = this.services;
     const drained = await this.workUntil(
       async () =>
@@ -176,7 +176,7 @@ export class Worker {
     const { db, settings, registry } = this.services;
     this.#alarm.reset(); // This claim sees all that it has rung for so far.
     const [callers, ended] = [[...this.#callers], [...this.#ended]];
-    const { handlers, only } = wantedBy(callers, this.#withoutChores);
+    const { handlers, only } = wantedBy(callers, this.withoutChores);
     const running = [...this.#attempts].flatMap(({ run }) =>
       callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
     );
@@ -196,7 +196,7 @@ export class Worker {
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) void this.deaths.check();
 
-    const wanted = wantedBy([...this.#callers], this.#withoutChores).handlers;
+    const wanted = wantedBy([...this.#callers], this.withoutChores).handlers;
     for (const run of claimed.runs) {
       this.#slots.started(run);
       if (wanted.includes(run.handler)) void this.#attempt(run, claimedAt);

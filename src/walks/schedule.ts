@@ -25,6 +25,15 @@ export async function scheduleChores(services: Services): Promise<void> {
   if ((await queueRuns(db, chores)).length > 0) newRuns.ring();
 }
 
+/** The one chore that runs can wait for. For callers that do no other. Resolves to its name, if it is needed. */
+export async function scheduleWalk(services: Services): Promise<string[]> {
+  const [handler, kind] = listsOf(services, null).find(([chore]) => chore === SUBSCRIBERS) ?? [];
+  if (!handler || !kind) return [];
+  const topic = choreTopic(services.registry.set.id);
+  await queueRuns(services.db, [runOfChore({ handler, topic, kind, account: null })]);
+  return [handler];
+}
+
 function listsOf({ registry, reader, settings }: Services, account: string | null): [chore: string, kind: string][] {
   const lists: [string, string][] = account === null ? [[PRUNING, "event"]] : [];
   // An organisation's key has no account of its own.

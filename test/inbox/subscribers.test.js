@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { createInbox, on, onChange, onInvoicePaid, onPayment, onSubscriber } from "../../src/index.js";
-import { servicesOf } from "../../src/lifecycle/internals.js";
+import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { Random } from "../../src/testing/random.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
@@ -31,7 +31,7 @@ async function app({ before, handlers, start = true, raises, ...options } = {}, 
       (await t.inbox.status()).attention.filter(({ level }) => level === "problem").map(({ message }) => message),
     async nextDay() {
       await moveClock(DAY);
-      await t.inbox.drain();
+      await lifecycleOf(t.inbox).workOnSchedule();
     },
     async backfill(run) {
       for await (const _ of backfill(servicesOf(t.inbox), { kind: "subscription", account: null, run }));
@@ -153,8 +153,10 @@ describe("a user", () => {
     const { id, customer } = t.subscribe(null);
     await t.send();
     await moveClock(20 * MINUTE);
+    await t.inbox.drain();
     expect(await t.problems()).toEqual([expect.stringContaining("No user is known")]);
     users.set(customer, 7);
+    await moveClock(30 * MINUTE);
     await t.inbox.drain();
     expect([t.plans.get("7"), (await t.inbox.subscriber(7)).subscription.id, await t.problems()]).toEqual([id, id, []]);
   });
@@ -221,6 +223,7 @@ describe("subscribers from before the inbox", () => {
     const t = await app({ before: annAndBob });
     t.stripe.update(t.old.bob.id, { status: "past_due" });
     await t.send();
+    await t.inbox.stop();
     const next = await app({ schema: t.schema, givesAccess: ({ status }) => status === "active" }, t.stripe);
     await next.nextDay();
     expect([next.calls, (await next.inbox.subscriber("bob")).subscription]).toEqual([[], null]);
@@ -269,6 +272,7 @@ describe("in a deploy", () => {
     });
     const { id } = t.subscribe("ann");
     await t.send();
+    await t.inbox.stop();
     await moveClock(2 * MINUTE);
     const handlers = (plan) => ({ plan: onSubscriber(plan, { formerly: ["access"] }) });
     const next = await app({ schema: t.schema, handlers }, t.stripe);
