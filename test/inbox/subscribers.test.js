@@ -366,7 +366,10 @@ test.each(SEEDS)(
       (one) => (subscribe(t, one.user), end(one)),
       (one) => (subscribe(t, one.user), end(one)),
       end,
-      (one) => set(one, { pause_collection: (one.paused = !one.paused) ? { behavior: "void" } : null }),
+      (one) => {
+        one.paused = !one.paused;
+        set(one, { pause_collection: one.paused ? { behavior: "void" } : null });
+      },
       (one) => {
         one.user = pick(USERS);
         // Nothing but its event can tell that a subscription has come to a user.

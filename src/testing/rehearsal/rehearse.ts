@@ -3,7 +3,6 @@ import type pg from "pg";
 import * as z from "zod";
 import { inboxOptions, type InboxOptions } from "../../app/options.js";
 import { openTestDatabase } from "../../operate/test-database.js";
-import type { Kind } from "../../stripe/kinds.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import type { Scenario } from "../fake/fake-stripe.js";
