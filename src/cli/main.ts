@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "@commander-js/extra-typings";
 import { VERSION } from "../lifecycle/internals.js";
+import { adoptCommand } from "./commands/adopt.js";
 import { auditCommand } from "./commands/audit.js";
 import { backfillCommand } from "./commands/backfill.js";
 import { dismissCommand } from "./commands/dismiss.js";
@@ -50,7 +51,7 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
   );
 
 const groups = {
-  "Running:": [initCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
+  "Running:": [initCommand, adoptCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
   "Trying:": [sendCommand, triggerCommand, sqlCommand, auditCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
   "Repairing:": [retryCommand, dismissCommand, replayCommand, pauseCommand, resumeCommand],

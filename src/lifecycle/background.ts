@@ -4,6 +4,7 @@ import { catchUp } from "../deploys/catch-up.js";
 import { checkHealth } from "../health/check.js";
 import { noteWorkerAlive } from "../health/evidence.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
+import { eraseLeftovers } from "../operate/leftovers.js";
 import { repeat } from "../util/async.js";
 import { describeError } from "../util/text.js";
 import { scheduleChores } from "../walks/schedule.js";
@@ -28,6 +29,7 @@ const DUTIES = {
     stake: "A second Stripe account may not be noticed.",
     work: ({ db, reader, settings }) => assertOneAccount(db, reader, settings),
   },
+  erasure: { everyMs: 60_000, stake: "What arrives about an erased customer stays.", work: eraseLeftovers },
   heartbeat: { everyMs: 60_000, stake: "The worker looks stopped.", work: ({ db }) => noteWorkerAlive(db) },
   "health check": {
     everyMs: 60_000,
@@ -47,7 +49,7 @@ export type DutyName = keyof typeof DUTIES;
 /** Does every duty in its time, until the returned function is called. */
 export function startBackground(services: Services): () => Promise<void> {
   const stopping = new AbortController();
-  const names: DutyName[] = ["catch-up", "schedule", "account check", "heartbeat", "health check"];
+  const names: DutyName[] = ["catch-up", "schedule", "account check", "erasure", "heartbeat", "health check"];
   // After a long stop, the chores first get time to catch up.
   services.host.memory.dutiesStartedAt.clear();
   services.host.memory.dutiesStartedAt.set("health check", Date.now());

@@ -77,6 +77,7 @@ export class Lifecycle {
     await catchUp(this.services, timeoutSignal(timeoutMs));
     const walks = await scheduleWalk(this.services);
     const drained = await this.worker.drain(deadline - Date.now(), [...this.worker.withoutChores, ...walks]);
+    await doDuty(this.services, "erasure");
     await this.#flush();
     return drained;
   }
@@ -111,6 +112,7 @@ export class Lifecycle {
     this.worker.interruptChores();
     const drained = await this.worker.drain(deadline - Date.now());
     await this.#beforeFreezing({ ...AFTER_ANSWER, drain: false, serverless });
+    await doDuty(this.services, "erasure");
     await doDuty(this.services, "heartbeat");
     await doDuty(this.services, "cron route's health check");
     await this.#flush();

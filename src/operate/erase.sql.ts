@@ -14,6 +14,45 @@ interface Traces {
   email: string | null;
 }
 
+/**
+ * A customer can pay for several users, such as two teams. If the subject is one of those, this gives it without such
+ * customers, and with what is the user's own among their objects.
+ */
+export async function withoutSharedCustomers(db: Database, subject: Subject): Promise<Subject> {
+  const [found] = await db.queryAside<{ shared: string[]; own: string[] }>(
+    `with uses (customer_id, id, user_id) as materialized (
+       select customer_id, id, user_id from stripe_inbox._subscribers where livemode = $1 and id = any (array(
+         select id from stripe_inbox._objects where livemode = $1 and customer_id = any ($3)))
+       union select customer_id, id, user_id from stripe_inbox._payments where livemode = $1 and customer_id = any ($3)
+       union select r.customer_id, r.object_id, u.user_id
+         from stripe_inbox._runs r join stripe_inbox._run_users u on u.run_id = r.id
+         where r.event_seq = any (array(
+           select seq from stripe_inbox._events where livemode = $1 and customer_id = any ($3)))
+     ), shared as (
+       select customer_id from uses where customer_id <> $2 group by 1
+       having bool_or(user_id = $2) and bool_or(user_id <> $2)
+     ), own as (
+       select id from uses where customer_id in (select * from shared) and id <> customer_id
+       group by id having bool_and(user_id = $2)
+     )
+     select array(select * from shared) as shared, array(
+       select id from own
+       union select id from stripe_inbox._objects
+         where livemode = $1 and customer_id in (select * from shared) and (data ->> 'client_reference_id' = $2
+           or coalesce(data #>> '{parent,subscription_details,subscription}', data ->> 'subscription')
+             in (select id from own))
+       union select object_id from stripe_inbox._events
+         where livemode = $1 and customer_id in (select * from shared) and reference = $2
+       union select id from stripe_inbox._links
+         where livemode = $1 and customer_id in (select * from shared) and value ->> 'reference' = $2) as own`,
+    [db.livemode, subject.text, subject.customerIds],
+  );
+  const { shared = [], own = [] } = found ?? {};
+  if (shared.length === 0) return subject;
+  const customerIds = subject.customerIds.filter((id) => !shared.includes(id));
+  return { ...subject, email: null, customerIds, objectIds: [...subject.objectIds, ...own] };
+}
+
 export async function findTraces(
   db: Database,
   { customerIds, objectIds, email }: Subject,
@@ -56,7 +95,7 @@ export async function findTraces(
        (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids))
          as copies,
        (select count(*)::integer from stripe_inbox.subscriptions
-        where livemode = $1 and customer_id = any ($2)
+        where livemode = $1 and (customer_id = any ($2) or id = any ($4))
           and status not in ('canceled', 'incomplete_expired')) as subscriptions,
        $3 as email`,
     [db.livemode, customerIds, email, objectIds],

@@ -1,6 +1,6 @@
 import type { Services } from "../app/services.js";
 import { plural } from "../util/text.js";
-import { eraseTraces, findTraces } from "./erase.sql.js";
+import { eraseTraces, findTraces, withoutSharedCustomers } from "./erase.sql.js";
 import { findSubject } from "./subject.sql.js";
 
 /** What an erasure removes. */
@@ -18,7 +18,7 @@ export interface Erasure {
 
 /** Finds all that is stored about a customer, a user or an email address and, if `act` is true, removes it. */
 export async function erase({ db, monitor }: Services, customer: string, act: boolean): Promise<Erasure> {
-  const subject = await findSubject(db, customer);
+  const subject = await withoutSharedCustomers(db, await findSubject(db, customer));
   const traces =
     (subject.email || subject.customerIds.length + subject.objectIds.length > 0) && (await findTraces(db, subject));
   if (!traces)

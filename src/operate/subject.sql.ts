@@ -22,6 +22,7 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
        select customer_id, object_id from stripe_inbox._runs
        where id = any (array(select run_id from stripe_inbox._run_users where user_id = $2)) and livemode = $1
        union select customer_id, id from stripe_inbox._payments where user_id = $2 and livemode = $1
+       union select customer_id, id from stripe_inbox._subscribers where user_id = $2 and livemode = $1
      ), customers (id) as (
        (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
        union (select customer_id from stripe_inbox._objects where livemode = $1 and customer_id = $2 limit 1)
@@ -91,7 +92,7 @@ export function copiesOf(db: Database, { text, email, customerIds, objectIds }: 
   return db.queryAside<CopySummary>(
     `select kind, id, nullif(account, '') as account, deleted, fetched_at as "fetchedAt", data
       from stripe_inbox._objects
-     where livemode = $1 and (id = any ($2) or email = $3 or customer_id = any ($4))
+     where livemode = $1 and (id = any ($2) or email = $3 or customer_id = any ($4)) and kind <> 'subscriber'
      order by kind <> 'customer', kind <> 'subscription', fetched_at desc limit 20`,
     [db.livemode, [text, ...objectIds], email, customerIds],
   );

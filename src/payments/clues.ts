@@ -14,21 +14,27 @@ const NO_CLUES: Clues = { customerId: null, reference: null, metadata: {}, email
 export async function cluesOf(links: PaymentLinks, object: JsonObject | null, fresh: boolean): Promise<Clues> {
   if (!object) return NO_CLUES;
   const inherited = await inheritedClues(links, object, fresh);
-  const lines = ["line_items", "lines", "items"].flatMap((field) => at(object, field, "data") ?? []);
-  // Since the basil release of the API, an invoice's line has `pricing` in place of `price`.
-  const ofLines = (field: string, inPrice: string): string[] =>
-    lines.flatMap(
-      (line) =>
-        referenceAt(at(line, "pricing", "price_details"), field) ?? referenceAt(at(line, "price"), inPrice) ?? [],
-    );
+  const { prices, products } = boughtIn(object);
   return {
-    prices: [...new Set([...ofLines("price", "id"), ...inherited.prices])],
-    products: [...new Set([...ofLines("product", "product"), ...inherited.products])],
+    prices: [...new Set([...prices, ...inherited.prices])],
+    products: [...new Set([...products, ...inherited.products])],
     customerId: customerOf(textAt(object, "object"), object) ?? inherited.customerId,
     reference: textAt(object, "client_reference_id") ?? inherited.reference,
     metadata: { ...inherited.metadata, ...Object(object.metadata) },
     email: emailOf(object) ?? inherited.email,
   };
+}
+
+/** From the lines of a Checkout Session or an invoice, or a subscription's items. */
+export function boughtIn(object: JsonObject): Pick<Clues, "prices" | "products"> {
+  const lines = ["line_items", "lines", "items"].flatMap((field) => at(object, field, "data") ?? []);
+  // Since the basil release of the API, an invoice's line has `pricing` in place of `price`.
+  const idsOf = (field: string, inPrice: string): string[] =>
+    lines.flatMap(
+      (line) =>
+        referenceAt(at(line, "pricing", "price_details"), field) ?? referenceAt(at(line, "price"), inPrice) ?? [],
+    );
+  return { prices: idsOf("price", "id"), products: idsOf("product", "product") };
 }
 
 async function inheritedClues(links: PaymentLinks, object: JsonObject, fresh: boolean): Promise<Clues> {

@@ -1,23 +1,17 @@
-import type { PaymentLinks } from "../copy/links.js";
 import type { FoundUser, UserClues } from "../routing/context.js";
-import { at } from "../util/json.js";
+import { at, type JsonObject } from "../util/json.js";
 
-/** The value at the first of these places that has one. */
+/** The value at the first of these places that has one. The customer is read only if it comes to that. */
 export async function lookInPlaces(
-  links: PaymentLinks,
   places: readonly string[],
-  clues: UserClues,
+  { reference, customerId, email, metadata }: UserClues,
+  readCustomer: (id: string) => Promise<JsonObject | null>,
 ): Promise<FoundUser> {
   for (const place of places) {
-    const value = await valueAt(links, place, clues);
+    const [, ofCustomer, key] = /^(customer\.)?metadata\.(.+)$/.exec(place) ?? [];
+    const holder = ofCustomer ? customerId && (await readCustomer(customerId))?.metadata : metadata;
+    const value = key === undefined ? at({ reference, customer: customerId, email }, place) : at(holder, key);
     if (typeof value === "string" && value.trim() !== "") return value;
   }
   return null;
-}
-
-async function valueAt(links: PaymentLinks, place: string, clues: UserClues): Promise<unknown> {
-  const { reference, customerId, email, metadata } = clues;
-  const [, ofCustomer, key] = /^(customer\.)?metadata\.(.+)$/.exec(place) ?? [];
-  if (key === undefined) return at({ reference, customer: customerId, email }, place);
-  return at(ofCustomer ? customerId && (await links.object("customer", customerId))?.metadata : metadata, key);
 }

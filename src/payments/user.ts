@@ -74,7 +74,7 @@ export async function findUser(
   const { findUser: how } = services.settings;
   let links = given;
   const ask = async (clues: UserClues): Promise<FoundUser> =>
-    typeof how === "function" ? how(clues) : lookInPlaces(links, how ?? [], clues);
+    typeof how === "function" ? how(clues) : lookInPlaces(how ?? [], clues, (id) => links.object("customer", id));
   const gather = async (about: JsonObject | null, fresh: boolean): Promise<UserClues> => {
     const clues = { ...(await cluesOf(links, about, fresh)), account: links.account };
     const { customerId, email } = clues;

@@ -36,7 +36,7 @@ export async function accessOf(
 }
 
 /** By `givesAccess`, or else by the status alone. */
-export async function passesRule({ settings }: Services, subscription: JsonObject): Promise<boolean> {
+export async function passesRule({ settings }: Pick<Services, "settings">, subscription: JsonObject): Promise<boolean> {
   if (!settings.givesAccess) return isInGoodStanding(subscription);
   const answer: unknown = await settings.givesAccess(asTyped(structuredClone(subscription)));
   // A missing `return` would end everybody's access.

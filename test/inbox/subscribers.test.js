@@ -253,6 +253,59 @@ describe("subscribers from before the inbox", () => {
   });
 });
 
+describe("erasure", () => {
+  async function everythingStored(t) {
+    const tables = await t.sql("select tablename from pg_tables where schemaname = $1", [t.schema]);
+    return JSON.stringify(await Promise.all(tables.map(({ tablename }) => t.sql(`select * from $s.${tablename}`))));
+  }
+
+  test.each(["before", "after"])(
+    "of a user from %s the inbox, whose customer is then deleted, ends quietly",
+    async (when) => {
+      const signUp = (m, { stripe }) =>
+        m.subscribe("user_ann", { customer: stripe.create("customer", { email: "ann@example.com" }).id });
+      let isBroken = true;
+      const handlers = (plan) => ({
+        plan: onSubscriber(plan),
+        gone: on("customer.deleted", ({ retryLater }) => isBroken && retryLater(10 * MINUTE)),
+      });
+      const t = await app({ handlers, before: when === "before" ? signUp : undefined });
+      const { customer, cancel } = t.old ?? signUp(t, t);
+      await t.send();
+      await moveClock(MINUTE);
+      await t.inbox.erase("user_ann");
+      const calls = t.calls.length;
+      cancel();
+      t.stripe.update(customer, {}, { event: "customer.deleted" });
+      await t.send();
+      expect(await everythingStored(t)).toContain("ann@example.com");
+
+      isBroken = false;
+      await moveClock(HOUR);
+      await t.inbox.drain();
+      expect(await everythingStored(t)).not.toMatch(/ann@example.com|user_ann/);
+      t.stripe.update(customer, { name: "Ann" });
+      await t.send();
+      expect(await everythingStored(t)).not.toMatch(/ann@example.com|user_ann/);
+      expect([t.calls.length, await t.problems()]).toEqual([calls, []]);
+    },
+  );
+
+  test("of one of two teams that a customer pays for leaves the other", async () => {
+    const t = await app({ handlers: (plan) => ({ plan: onSubscriber(plan), paid: onPayment(({ user }) => user()) }) });
+    const { customer } = t.subscribe("team_1");
+    const second = t.subscribe("team_2", { customer });
+    await t.send();
+    await moveClock(MINUTE);
+    expect(await t.inbox.erase("team_1")).toMatchObject({ customers: [], subscriptions: 1 });
+    expect(await everythingStored(t)).not.toContain("team_1");
+    expect((await t.inbox.subscriber("team_2")).subscription.id).toBe(second.id);
+    second.cancel();
+    await t.send();
+    expect(t.plans.get("team_2")).toBe(null);
+  });
+});
+
 describe("in a deploy", () => {
   test("a second handler gets the changes that the old code stored without it", async () => {
     const t = await app();

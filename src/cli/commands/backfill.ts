@@ -16,7 +16,7 @@ import { print } from "../output.js";
 export const backfillCommand = new Command("backfill")
   .description("copy the objects that Stripe already has; if interrupted, it resumes")
   .argument("[kinds...]", "default: every kind that the inbox keeps a copy of")
-  .option("--run <handlers...>", "run these onChange or payment handlers on what is found")
+  .option("--run <handlers...>", "run these onSubscriber, onChange or payment handlers on what is found")
   .option("--yes", "run a payment handler on old payments; without this, only the plan is shown")
   .option("--account <id>", "a connected account")
   .addOption(modeOption())
@@ -25,10 +25,9 @@ export const backfillCommand = new Command("backfill")
     withInboxOrCreate(command, async (services, { worker }) => {
       await services.ready();
       const kinds = chooseKinds(services, named);
-      const followers = kinds
-        .flatMap((kind) => services.registry.followers(kind, account))
-        .map(({ handler }) => handler);
-      const stray = run.find((handler) => !followers.includes(handler));
+      const follows = (name: string): boolean =>
+        kinds.some((kind) => services.registry.followersToRun(kind, account, [name]).length > 0);
+      const stray = run.find((name) => !follows(name));
       if (stray)
         throw usageError(`--run takes a handler that follows ${kinds.join(" or ")}, and "${stray}" is not one.`);
 

@@ -2,6 +2,7 @@ import { Command } from "@commander-js/extra-typings";
 import { servicesOf } from "../../lifecycle/internals.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { chooseInbox, loadInboxesOrDefault, using } from "../config.js";
+import { linesOfFindings } from "../doctor/finding.js";
 import { checkDatabase, checkSettings } from "../doctor/local.js";
 import { checkStripe } from "../doctor/stripe.js";
 import { EXIT } from "../exit.js";
@@ -22,11 +23,6 @@ export const doctorCommand = new Command("doctor")
         ...(await checkStripe(services, url)),
       ];
       if (findings.some(({ level }) => level === "problem")) process.exitCode = EXIT.failed;
-      const lines = findings.flatMap(({ level, check, message, fix }) => [
-        `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ` +
-          `${check.padEnd(12)} ${message}`,
-        ...(fix ? [`${"".padEnd(21)} Fix: ${fix}`] : []),
-      ]);
-      report(json, findings, ...lines);
+      report(json, findings, ...linesOfFindings(findings));
     }),
   );

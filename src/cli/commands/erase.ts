@@ -29,7 +29,9 @@ export const eraseCommand = new Command("erase")
           `${plural(runs, "run")} and ${plural(copies, "copy", "copies")} of ${customers.join(", ") || subject}.`,
         ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
         ...(subscriptions > 0
-          ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, which onChange will hear no more of.`]
+          ? [
+              `Still running at Stripe: ${plural(subscriptions, "subscription")}, which no handler of state will hear of again.`,
+            ]
           : []),
         ...(yes ? [] : ["Nothing has changed. Add --yes to do it."]),
       );

@@ -1,6 +1,6 @@
 export interface Finding {
   check: string;
-  /** Only a problem makes `doctor` exit 1. */
+  /** Only a problem makes a command exit 1. */
   level: "ok" | "note" | "warning" | "problem";
   message: string;
   fix?: string;
@@ -8,6 +8,13 @@ export interface Finding {
 
 export function finding(check: string, level: Finding["level"], message: string, fix?: string): Finding {
   return { check, level, message, ...(fix && { fix }) };
+}
+
+export function linesOfFindings(findings: Finding[]): string[] {
+  return findings.flatMap(({ level, check, message, fix }) => [
+    `${(level === "ok" || level === "note" ? level : level.toUpperCase()).padEnd(8)} ${check.padEnd(12)} ${message}`,
+    ...(fix ? [`${"".padEnd(21)} Fix: ${fix}`] : []),
+  ]);
 }
 
 /** A signature is refused once this machine is 300 s ahead, and a wrong clock also shifts what recovery looks at. */

@@ -218,6 +218,9 @@ create table stripe_inbox._under_way (
 -- Catch-up also makes sets, by joining two. No version of the application had those.
 alter table stripe_inbox._handler_sets add deployed boolean not null default false;
 
+-- The customer has been deleted at Stripe too, so whatever else arrives about them is erased.
+alter table stripe_inbox._erased add is_deleted boolean not null default false;
+
 -- Why an optional step failed.
 alter table stripe_inbox._steps add error text;
 
