@@ -90,7 +90,7 @@ describe.each(Object.keys(orms))("%s", (name) => {
     ]);
   });
 
-  test.runIf(name === "drizzle")("a forgotten await in a nested transaction writes nothing", async () => {
+  test.runIf(name.startsWith("drizzle"))("a forgotten await in a nested transaction writes nothing", async () => {
     const database = await withOrders();
     const { via, insert } = orms[name](database.url);
     const book = (tx) =>
@@ -99,6 +99,38 @@ describe.each(Object.keys(orms))("%s", (name) => {
           for (let n = 0; n < 5; n++) await insert(nested, "line");
         }),
       );
+    const t = await open(
+      { handlers: { it: on("*", ({ transaction }) => transaction("record", via, book)) } },
+      database,
+    );
+    await t.handle(snapshot());
+    expect([await t.runs(), await t.sql("select from orders")]).toMatchObject([[{ state: "dead" }], []]);
+  });
+
+  test.runIf(name.startsWith("postgres.js"))("fragments, helpers and savepoints work as usual", async () => {
+    const database = await withOrders();
+    const results = [];
+    const book = async (tx) => {
+      const [_unused, seven] = [tx`deleted_at is null`, tx`3 + ${4}::int`];
+      await tx`insert into ${tx("orders")} ${tx({ id: "a", total: seven })}`;
+      await tx`with made as (${tx`insert into orders values ('b', ${seven}) returning id`}) select from made`;
+      await tx.savepoint((nested) => nested`insert into orders values ('c', 1 / 0)`).catch(() => {});
+      const conditions = [tx`where true `, tx`and total = ${seven}`];
+      results.push(...(await tx`select id from orders ${conditions} order by id`.values()));
+    };
+    const it = on("*", ({ transaction }) => transaction("record", orms[name](database.url).via, book));
+    const t = await open({ handlers: { it } }, database);
+    await t.handle(snapshot());
+    expect([await t.runs(), results]).toMatchObject([[{ state: "done", last_error: null }], [["a"], ["b"]]]);
+  });
+
+  test.runIf(name.startsWith("postgres.js"))("a forgotten await in a savepoint writes nothing", async () => {
+    const database = await withOrders();
+    const { via, insert, build } = orms[name](database.url);
+    const book = async (tx) => {
+      await insert(tx, "order");
+      await tx.savepoint((nested) => void build(nested, "line"));
+    };
     const t = await open(
       { handlers: { it: on("*", ({ transaction }) => transaction("record", via, book)) } },
       database,

@@ -27,3 +27,4 @@ declare function userIdOfCustomer(customerId: string | null): Promise<string | n
 
 declare type Env = { HYPERDRIVE: { connectionString: string } };
 declare function makeInbox(env: Env): import("stripe-inbox").Inbox;
+declare const sql: import("postgres").Sql;

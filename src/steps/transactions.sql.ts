@@ -151,7 +151,7 @@ async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<T
   );
   const [found] = await via
     .transact((_, execute) => execute<{ role: string }>(sql), bounds.statementMs)
-    .catch((error: unknown) => (/does not exist/.test(describeError(error)) ? [] : Promise.reject(error)));
+    .catch((error: unknown) => (lacksTable(error) ? [] : Promise.reject(error)));
   if (!found) {
     throw new InboxError(
       "wrong_database",
@@ -162,6 +162,11 @@ async function checkClient<Tx>(db: Database, { run, bounds }: Commit, via: Via<T
   }
   checkedClients.set(via.client ?? via, { db, role: found.role });
   return found.role;
+}
+
+/** Prisma 6 puts so much of its own source before the reason that `describeError` cuts the reason off. */
+function lacksTable(error: unknown): boolean {
+  return /does not exist/.test(`${describeError(error)} ${String(error).slice(-200)}`);
 }
 
 /** Whether a callback that has thrown had ended its transaction. After a failed query, it has not. */

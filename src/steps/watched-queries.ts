@@ -9,6 +9,8 @@ const PROPERTY_DEPTH = 2;
 
 /** An ORM's methods that begin a write. It is sent only when it is awaited. */
 const WRITES = /^(insert|update|delete|upsert|create|merge|replace|execute|\$executeRaw)/;
+/** The same for a query of postgres.js, which can also be a fragment that is never sent by itself. */
+const WRITING_SQL = /^\s*(insert|update|delete|merge|with|call)\s/i;
 /** These take a query for use in another, or for later. */
 const USES_QUERY = /^(getSQL|toSQL|toOperationNode|compile|prepare|as)$/;
 
@@ -91,11 +93,14 @@ export class WatchedQueries {
       owner,
       args.map((arg) => this.#passOn(arg, name)),
     );
-    if (result instanceof Promise || USES_QUERY.test(name)) this.#unsent.delete(write);
-    if (result instanceof Promise) return this.#count(result);
+    // A query of postgres.js is a promise with a `then` of its own, which sends it.
+    const isLazy = result instanceof Promise && result.then !== Promise.prototype.then;
+    const isSent = result instanceof Promise && !isLazy;
+    if (isSent || USES_QUERY.test(name)) this.#unsent.delete(write);
+    if (isSent) return this.#count(result);
     if (!isObject(result) || (result.constructor === Object && !("then" in result))) return result;
 
-    const begins = !write && depth === 0 && WRITES.test(name);
+    const begins = !write && (isLazy ? WRITING_SQL.test(String(args[0])) : depth === 0 && WRITES.test(name));
     if (begins) this.#unsent.add(result);
     return this.watch(result, { depth: -1, write: begins ? result : write });
   }
@@ -105,7 +110,7 @@ export class WatchedQueries {
     const original = this.#originals.get(Object(arg));
     this.#unsent.delete(original?.write);
     if (original) return original.value;
-    return typeof arg === "function" && /transaction/i.test(method)
+    return typeof arg === "function" && /transaction|savepoint/i.test(method)
       ? (nested: unknown) => arg(this.watch(nested))
       : arg;
   }

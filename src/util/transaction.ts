@@ -12,7 +12,7 @@ export interface Transaction {
   ): Promise<pg.QueryResult<Row>>;
 }
 
-/** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle` and `viaKysely` give it. */
+/** An ORM's way to run a transaction, as `viaPrisma`, `viaDrizzle`, `viaKysely` and `viaPostgres` give it. */
 export interface Via<Tx> {
   /** The ORM's client, so that its database is checked only once. */
   client?: object;
