@@ -54,7 +54,7 @@ export type { HandlerOptions, RetryOptions } from "./routing/options.js";
 export type { Alert, AlertKind, OnAlert } from "./monitor/alerts.js";
 export type { Logger, LogMethod } from "./monitor/logger.js";
 export type { PaymentTotal, ReconcileOptions, Reconciliation } from "./operate/reconcile.js";
-export type { PaymentStatus, ReconciledPayment } from "./payments/reconcile.js";
+export type { PaymentStatus, ReconciledPayment } from "./payments/reports.sql.js";
 export type { Concern } from "./health/rules.js";
 export type { Erasure } from "./operate/erase.js";
 export type { Status } from "./health/status.js";

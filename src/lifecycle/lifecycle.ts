@@ -8,6 +8,8 @@ import { Worker } from "../queue/worker.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
 import { timeoutSignal, waitAtMost } from "../util/async.js";
+import { describeError } from "../util/text.js";
+import { takeFirstLook } from "../walks/daily-round.js";
 import { scheduleWalk } from "../walks/schedule.js";
 import { doDuty, doIfDue, isDue, startBackground } from "./background.js";
 import { HANDLER_TIMEOUT_MS, runnersOf } from "./runners.js";
@@ -21,6 +23,8 @@ const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
 const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
 /** Without a worker or a call of the cron route for this long, deliveries take on the chores. */
 const SCHEDULE_LATE_MS = 15 * 60_000;
+/** How long the first `drain` may list what is under way at Stripe. */
+const FIRST_LOOK_MS = 10_000;
 const RUNNING = Symbol.for("stripe-inbox.running");
 
 /** What an adapter knows of the platform that a request came through. */
@@ -39,6 +43,7 @@ export class Lifecycle {
   #state: "new" | "started" | "stopped" = "new";
   #stops = 0;
   #checking: Promise<unknown> = Promise.resolve();
+  #looking: Promise<void> | undefined;
   #stopDuties = async (): Promise<unknown> => undefined;
 
   constructor(readonly services: Services) {
@@ -78,8 +83,19 @@ export class Lifecycle {
     const walks = await scheduleWalk(this.services);
     const drained = await this.worker.drain(deadline - Date.now(), [...this.worker.withoutChores, ...walks]);
     await doDuty(this.services, "erasure");
+    await this.#lookOnce(Math.min(FIRST_LOOK_MS, deadline - Date.now()));
     await this.#flush();
     return drained;
+  }
+
+  /** What is under way must be known from the first sight on, also where no chore runs yet. A chore does the rest. */
+  async #lookOnce(ms: number): Promise<void> {
+    if (ms <= 0) return;
+    const signal = timeoutSignal(ms);
+    this.#looking ??= takeFirstLook(this.services, signal).catch((error: unknown) =>
+      this.services.monitor.log.info({}, `The first look at what is under way has stopped: ${describeError(error)}`),
+    );
+    await waitAtMost(ms, this.#looking);
   }
 
   /** For runs that a person queues: this process gets to work on them, as it would on a delivery's. */

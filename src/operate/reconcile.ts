@@ -1,24 +1,25 @@
 import type { Services } from "../app/services.js";
-import { noteMissing } from "../payments/payments.sql.js";
-import {
-  listPayments,
-  paymentLists,
-  queuePayment,
-  type PaymentStatus,
-  type ReconciledPayment,
-} from "../payments/reconcile.js";
-import type { PaymentKind } from "../stripe/payment-rules.js";
+import { listAccounts } from "../copy/accounts.sql.js";
+import { EXPANSIONS } from "../payments/listed.js";
+import { comparer, missingOf, queueMissing, WORST_FIRST, type Finding } from "../payments/reconcile.js";
+import { idsInView, noteMissing, readMissing } from "../payments/reconcile.sql.js";
+import { moneyRows, type PaymentStatus, type Period, type ReconciledPayment } from "../payments/reports.sql.js";
+import { listAll, patientRead } from "../stripe/listing.js";
+import { PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import { InboxError } from "../util/errors.js";
+import { LOOK_BACK_SECONDS } from "../walks/under-way.js";
+import { recover } from "../walks/recovery.js";
+import { checkSubscriptions } from "../walks/subscriptions.js";
 
 const DEFAULT_DAYS = 30;
-const WORST_FIRST: PaymentStatus[] = ["missing", "dead", "waiting", "skipped", "handled", "before"];
+const QUEUED = "It was missing, and has been queued.";
 
 export interface ReconcileOptions {
   /** By when the money moved. Default: 30 days before `until`. */
   since?: Date;
   /** Not included. Default: now. */
   until?: Date;
-  /** Queues what is missing. */
+  /** Recovers events, queues all that is known to be missing, however old, and refreshes subscriptions that differ. */
   repair?: boolean;
   /** Gets the payments as they are read. The result's `payments` then stays empty, so memory does not grow. */
   onPage?: (payments: ReconciledPayment[]) => unknown;
@@ -31,6 +32,8 @@ export interface PaymentTotal {
   count: number;
   /** In the currency's smallest unit. */
   amount: number;
+  /** The same, but negative where money went back. These add up. */
+  cash: number;
   statuses: Record<PaymentStatus, number>;
 }
 
@@ -40,84 +43,183 @@ export interface Reconciliation {
   /** No payment is missing or dead. */
   ok: boolean;
   totals: PaymentTotal[];
-  /** One for each payment and handler. */
+  /** One for each payment and movement. */
   payments: ReconciledPayment[];
-  /** How many `repair` has queued. They count as waiting. */
+  /** How many payments and movements `repair` has queued. They count as waiting. */
   queued: number;
+  /** How many events it has recovered, and how many subscriptions it has had refreshed. */
+  recovered: number;
+  refreshed: number;
 }
 
-/** Lists from Stripe what was paid, refunded or lost in a period, and says what became of each. */
+/** Lists from Stripe what was paid or went back in a period, and says what became of each. */
 export async function reconcile(services: Services, options: ReconcileOptions): Promise<Reconciliation> {
   services.reader.requireKey("Reconciliation");
   // Stripe's clock may be a little ahead of ours.
   const { until = new Date(Date.now() + 60_000), since = new Date(until.getTime() - DEFAULT_DAYS * 86_400_000) } =
     options;
   if (since >= until) throw new InboxError("invalid_option", "reconcile: since must be before until.");
-  if (![...services.registry.handlers.values()].some(({ trigger }) => trigger === "payment"))
-    throw new InboxError(
-      "missing_setting",
-      "Reconciliation needs a payment handler, such as onCheckoutPaid or onInvoicePaid.",
-    );
+  const [totals, kept] = [new Map<string, PaymentTotal>(), new Array<ReconciledPayment>()];
+  const { repair = false, onPage = (page) => kept.push(...page) } = options;
+  const handlers = namesOfPaymentHandlers(services);
+  if (handlers.length === 0 && !repair)
+    throw new InboxError("missing_setting", "Reconciliation needs a payment handler, such as onPayment.");
   await services.ready();
 
-  const [totals, kept] = [new Map<string, PaymentTotal>(), new Array<ReconciledPayment>()];
-  const { repair, onPage = (page) => kept.push(...page) } = options;
-  const period = { since: since.getTime() / 1000, until: until.getTime() / 1000 };
-  let queued = 0;
-  for (const one of await paymentLists(services)) {
-    for await (const { payments } of listPayments(services, { ...one, ...period })) {
-      for (const payment of repair ? payments.filter(({ status }) => status === "missing") : []) {
-        await queuePayment(services, payment);
-        Object.assign(payment, { status: "waiting", reason: "It was missing, and has been queued." });
-        queued++;
-      }
-      await noteWhatIsMissing(services, payments);
-      addUp(totals, payments);
-      await onPage(payments);
-    }
+  // What the view lacks, or does not yet know to be missing, and may have by the time that it is read.
+  const unsettled = new Map<string, ReconciledPayment>();
+  async function report(rows: ReconciledPayment[]): Promise<void> {
+    const page = rows.map((row): ReconciledPayment => {
+      const isQueued = repair && row.status === "missing" && (row.handler === null || handlers.includes(row.handler));
+      return isQueued ? { ...row, status: "waiting", reason: QUEUED } : row;
+    });
+    addUp(totals, page);
+    if (page.length > 0) await onPage(page);
   }
+
+  const accounts = await connectedAccounts(services);
+  let queued = 0;
+  for (const account of accounts)
+    for (const kind of PAYMENT_KINDS.filter((one) => isFollowed(services, one, account)))
+      for await (const findings of findingsIn(services, kind, account, { since, until })) {
+        await report(await outsideView(services, findings, unsettled, repair));
+        // A reversal that no handler takes cannot be put on record as missing.
+        for (const one of repair ? findings.filter(({ outcomes }) => !outcomes[0]?.follower) : []) {
+          await queueMissing(services, rowOf(one), []);
+          queued++;
+        }
+      }
+  for await (const rows of moneyRows(services.db, { since, until }))
+    await report(rows.filter((row) => !unsettled.has(subjectOf(row))));
+  await report([...unsettled.values()]);
+
+  const repaired = repair ? await repairAll(services, accounts, handlers) : { queued: 0, recovered: 0, refreshed: 0 };
   const sorted = [...totals].sort(([a], [b]) => a.localeCompare(b)).map(([, total]) => total);
   const ok = sorted.every(({ statuses }) => statuses.missing + statuses.dead === 0);
-  return { since, until, ok, totals: sorted, payments: kept, queued };
+  return { since, until, ok, totals: sorted, payments: kept, ...repaired, queued: queued + repaired.queued };
 }
 
-/** So that the dashboard and `status` know of it too. The newest payments are left to their deliveries. */
-function noteWhatIsMissing({ db }: Services, page: ReconciledPayment[]): Promise<void> {
-  const missing = page.filter(({ status, paidAt }) => status === "missing" && paidAt.getTime() < Date.now() - 60_000);
-  return noteMissing(db, missing);
-}
-
-/** What a handler would get if it were run on all of a kind's history. */
+/** What these handlers would get if they were run on all history. Each payment counts once among the kinds. */
 export async function unhandledPayments(
   services: Services,
-  job: { kind: PaymentKind; account: string | null; run: string[] },
+  { kinds, account, run }: { kinds: PaymentKind[]; account: string | null; run: string[] },
 ): Promise<PaymentTotal[]> {
-  const totals = new Map<string, PaymentTotal>();
-  for await (const { payments } of listPayments(services, { ...job, since: 0, until: Date.now() / 1000 + 60 })) {
-    const unhandled = payments.filter(({ status }) => status === "missing" || status === "before");
-    const chosen = unhandled.filter(({ handler }) => job.run.includes(handler));
-    addUp(totals, chosen);
-  }
+  const [totals, counted] = [new Map<string, PaymentTotal>(), new Set<string>()];
+  const always = { since: new Date(0), until: new Date(Date.now() + 60_000) };
+  for (const kind of PAYMENT_KINDS.filter((one) => kinds.includes(one)))
+    for await (const findings of findingsIn(services, kind, account, always))
+      for (const finding of findings) {
+        const isOwed = finding.outcomes.some(
+          ({ follower, status }) => run.includes(follower?.handler ?? "") && ["missing", "before"].includes(status),
+        );
+        const row = rowOf(finding);
+        if (isOwed && !counted.has(row.id)) addUp(totals, [{ ...row, kind }]);
+        if (isOwed && finding.other) counted.add(row.id);
+      }
   return [...totals.values()];
 }
 
-function addUp(totals: Map<string, PaymentTotal>, page: ReconciledPayment[]): void {
-  const counted = new Set<string>();
-  const worstFirst = page.toSorted((a, b) => WORST_FIRST.indexOf(a.status) - WORST_FIRST.indexOf(b.status));
-  for (const { id, currency, kind, amount, status } of worstFirst) {
-    if (counted.has(id)) continue;
-    counted.add(id);
+/** Stripe lists by when an object was made, and not by when its money moved. */
+async function* findingsIn(
+  services: Services,
+  kind: PaymentKind,
+  account: string | null,
+  period: Period,
+): AsyncGenerator<Finding[]> {
+  const [since, until] = [period.since.getTime() / 1000, period.until.getTime() / 1000];
+  const created = { gte: Math.floor(Math.max(0, since - LOOK_BACK_SECONDS[kind])), lt: Math.ceil(until) };
+  const read = patientRead(account);
+  const compare = comparer(services, { kind, read, created, wants: (_, time) => time >= since && time < until });
+  const expand = EXPANSIONS[kind].map((path) => `data.${path}`);
+  const params = { created, expand, ...(kind === "invoice" && { status: "paid" as const }) };
+  for await (const { objects } of listAll(services.reader, { kind, read, livemode: services.db.livemode, params }))
+    yield (await compare(objects)).findings;
+}
+
+/** Puts what is missing on record, and gives the rows that the view `money` will not have. */
+async function outsideView(
+  services: Services,
+  findings: Finding[],
+  unsettled: Map<string, ReconciledPayment>,
+  repair: boolean,
+): Promise<ReconciledPayment[]> {
+  // The newest are left to their deliveries. A reversal cannot tell how new it is.
+  const isNoted = ({ timing, amount, outcomes }: Finding): boolean =>
+    outcomes[0]?.follower !== null && (repair || amount < 0 || timing.earliest < Date.now() / 1000 - 60);
+  await noteMissing(services.db, findings.filter(isNoted).flatMap(missingOf));
+  const ids = findings.flatMap(({ id, other }) => [id, other?.id ?? []].flat());
+  const inView = ids.length > 0 ? await idsInView(services.db, ids) : new Set();
+
+  return findings.flatMap((finding) => {
+    const row = rowOf(finding);
+    if (inView.has(row.id) && (row.status !== "missing" || isNoted(finding))) return [];
+    const rank = ({ status }: ReconciledPayment): number => WORST_FIRST.indexOf(status);
+    const known = unsettled.get(row.id);
+    if (["missing", "dead", "waiting"].includes(row.status) && !(known && rank(known) <= rank(row)))
+      unsettled.set(row.id, row);
+    // A payment of two objects is reported with the second, since the first list cannot know what that one finds.
+    const isLeftToInvoice = finding.other?.kind === "invoice" && isFollowed(services, "invoice", finding.account);
+    return unsettled.has(row.id) || isLeftToInvoice ? [] : row;
+  });
+}
+
+/** Events come first, since they tell when a debit succeeded. */
+async function repairAll(services: Services, accounts: (string | null)[], handlers: string[]) {
+  const [recovery] = await Promise.allSettled([recover(services)]);
+  const queued = new Set<string>();
+  for (let page = await readMissing(services.db, handlers, ""); page.length > 0; ) {
+    for (const missing of page.filter(({ kind, account }) => isFollowed(services, kind, account))) {
+      await queueMissing(services, missing, handlers);
+      queued.add(subjectOf(missing));
+    }
+    page = await readMissing(services.db, handlers, page.at(-1)?.id ?? "");
+  }
+  let refreshed = 0;
+  for (const account of accounts.filter((one) => services.registry.followers("subscription", one).length > 0))
+    for await (const page of checkSubscriptions(services, patientRead(account))) refreshed += page.refreshed;
+  if (recovery.status === "rejected") throw recovery.reason;
+  return { queued: queued.size, recovered: recovery.value, refreshed };
+}
+
+function rowOf(finding: Finding): ReconciledPayment {
+  const { other, paymentId, account, customerId, currency, time, outcomes } = finding;
+  const { kind, id } = other?.id === paymentId ? other : finding;
+  const { follower = null, status = "before", reason = null, userId = null } = outcomes[0] ?? {};
+  const signed = (amount: number): number => (PAYMENT_RULES[kind].direction === "in" ? amount : 0 - amount);
+  const amount = kind === "credit_note" ? 0 : finding.amount;
+  const money = { amount, cash: signed(amount), total: signed(finding.total), currency, paidAt: new Date(time * 1000) };
+  const handler = status === "before" ? null : (follower?.handler ?? null);
+  return { kind, id, paymentId, account, customerId, userId, ...money, handler, status, reason };
+}
+
+function subjectOf({ kind, id, paymentId }: Pick<ReconciledPayment, "kind" | "id" | "paymentId">): string {
+  return PAYMENT_RULES[kind].direction === "in" ? (paymentId ?? id) : id;
+}
+
+/** With their former names. */
+function namesOfPaymentHandlers({ registry }: Services): string[] {
+  return [...registry.handlers].flatMap(([name, { trigger, formerly = [] }]) =>
+    trigger === "payment" ? [name, ...formerly] : [],
+  );
+}
+
+async function connectedAccounts({ db, settings }: Services): Promise<(string | null)[]> {
+  return (await listAccounts(db, settings.apiKey)).flatMap(({ account, disconnected }) => (disconnected ? [] : [account]));
+}
+
+function isFollowed({ registry }: Services, kind: PaymentKind, account: string | null): boolean {
+  return registry.paymentFollowers(kind, account).length > 0;
+}
+
+function addUp(totals: Map<string, PaymentTotal>, rows: ReconciledPayment[]): void {
+  for (const { currency, kind, amount, cash, status } of rows) {
     const key = `${currency} ${kind}`;
-    const total = totals.get(key) ?? {
-      currency,
-      kind,
-      count: 0,
-      amount: 0,
-      statuses: { handled: 0, skipped: 0, waiting: 0, dead: 0, missing: 0, before: 0 },
-    };
+    const statuses = { handled: 0, skipped: 0, waiting: 0, dead: 0, missing: 0, before: 0 };
+    const total = totals.get(key) ?? { currency, kind, count: 0, amount: 0, cash: 0, statuses };
     totals.set(key, total);
     total.count++;
     total.amount += amount;
+    total.cash += cash;
     total.statuses[status]++;
   }
 }

@@ -192,17 +192,3 @@ export function tracePayments(
     [db.livemode, kind, account ?? "", storableJson(payments)],
   );
 }
-
-/** Puts payments that have no run on record. */
-export async function noteMissing(db: Database, payments: (PaymentOfHandler & { kind: string })[]): Promise<void> {
-  if (payments.length === 0) return;
-  await db.query(
-    `insert into stripe_inbox._payments
-       (livemode, kind, account, id, handler, customer_id, amount, currency, paid_at, state)
-     select $1, kind, coalesce(account, ''), id, handler, "customerId", amount, currency, "paidAt", 'missing'
-     from json_to_recordset($2) as (kind text, account text, id text, handler text, "customerId" text,
-       amount bigint, currency text, "paidAt" timestamptz)
-     on conflict do nothing`,
-    [db.livemode, storableJson(payments)],
-  );
-}

@@ -1,221 +1,185 @@
 import type { Services } from "../app/services.js";
-import { listAccounts } from "../copy/accounts.sql.js";
-import { linksOfSession, PaymentLinks, type Source } from "../copy/links.js";
-import { readLinks, writeLinks, type Link } from "../copy/links.sql.js";
+import { PaymentLinks } from "../copy/links.js";
 import { queueRefresh } from "../copy/queue.js";
-import { customerOf, referenceAt } from "../events/envelope.js";
-import { listAll, patientRead, type ListPlace } from "../stripe/listing.js";
-import { list, type ListParams } from "../stripe/lists.js";
-import { paidAtOf, PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
-import { type ReadOptions } from "../stripe/reader.js";
-import type { JsonObject } from "../util/json.js";
-import { tracePayments, type PaymentOfHandler, type PaymentTrace } from "./payments.sql.js";
-import type { ReconciledPayment as Reported } from "./reports.sql.js";
-import { paymentRow } from "./rows.js";
+import { paymentOf } from "../events/envelope.js";
+import { unlessHistory, type Follower } from "../routing/refreshes.js";
+import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import type { ReadOptions } from "../stripe/reader.js";
+import { codeOf } from "../util/errors.js";
+import { at, type JsonObject } from "../util/json.js";
+import { factsOf } from "./facts.js";
+import { PaymentFinder, type Found } from "./find.js";
+import { listedMovements, listedPayments, type Listed, type Named } from "./listed.js";
+import { makersOfIntents } from "./own-intents.js";
+import { tracePayments, type PaymentTrace } from "./payments.sql.js";
+import { forgetMissing, timesOf, type MissingPayment } from "./reconcile.sql.js";
+import type { PaymentStatus } from "./reports.sql.js";
 
-const DAY = 24 * 3600;
-/** With more unknown PaymentIntents than this on a page, whole lists cost fewer reads than asking for each. */
-const ASKED_SINGLY = 10;
-const PAYMENT_TIME = "latest_charge.balance_transaction";
+export const WORST_FIRST: PaymentStatus[] = ["missing", "dead", "waiting", "handled", "skipped", "before"];
 
-/**
- * Stripe lists by when an object was made, and not by when it was paid. `lookBack` is how long before its payment
- * an object can have been made, in seconds. A refund's or dispute's time is its own, but it can end later.
- */
-const LISTS: { [K in PaymentKind]: { lookBack: number; params: ListParams[K] } } = {
-  "checkout.session": {
-    lookBack: 90 * DAY,
-    params: { expand: [`data.payment_intent.${PAYMENT_TIME}`, "data.invoice"] },
-  },
-  invoice: { lookBack: Infinity, params: { status: "paid" } },
-  payment_intent: { lookBack: 90 * DAY, params: { expand: [`data.${PAYMENT_TIME}`] } },
-  charge: { lookBack: 90 * DAY, params: {} },
-  refund: { lookBack: 90 * DAY, params: {} },
-  credit_note: { lookBack: Infinity, params: {} },
-  dispute: { lookBack: Infinity, params: {} },
-};
+/** What became of a payment or movement for one handler. A reversal that no handler takes has none. */
+export interface Outcome {
+  follower: Follower | null;
+  status: PaymentStatus;
+  reason: string | null;
+  userId: string | null;
+  /** It has no run yet, and a refresh may be about to give it one. */
+  isUnread: boolean;
+}
 
-export type { PaymentStatus } from "./reports.sql.js";
-export type ReconciledPayment = Reported & PaymentOfHandler;
-
-/** One kind in one account. Times are in Unix seconds, and `until` is not included. */
-export interface PaymentList {
-  kind: PaymentKind;
+export interface Finding extends Listed {
   account: string | null;
-  since: number;
-  until: number;
-  /** What had ended by this time has been looked at before. */
-  checkedAt?: number;
-  place?: ListPlace;
-  /** It may be cut short at any time, so it does nothing that has to be finished in one go. */
-  inSlices?: boolean;
-  signal?: AbortSignal;
+  /** When the money moved, in Unix seconds. */
+  time: number;
+  /** The worst comes first. */
+  outcomes: Outcome[];
 }
 
-export interface PaymentPage {
-  payments: ReconciledPayment[];
-  place: ListPlace;
+export interface Comparison {
+  kind: PaymentKind;
+  read: ReadOptions;
+  /** Picks those that are worth a closer look. */
+  wants(listed: Listed, time: number): boolean;
+  /** When the listed objects were made, if it may read other lists of that time in one go. */
+  created?: { gte: number; lt: number };
 }
 
-/** The kinds and accounts that have a payment handler. */
-export async function paymentLists(services: Services): Promise<Pick<PaymentList, "kind" | "account">[]> {
-  const accounts = await listAccounts(services.db, services.settings.apiKey);
-  return accounts
-    .filter(({ disconnected }) => !disconnected)
-    .flatMap(({ account }) =>
-      PAYMENT_KINDS.flatMap((kind) =>
-        services.registry.paymentFollowers(kind, account).length > 0 ? { kind, account } : [],
-      ),
+/** `undecided` has the objects that count only once their payment is complete, or is known to be their own. */
+export type Compare = (objects: JsonObject[]) => Promise<{ findings: Finding[]; undecided: Set<string> }>;
+
+/** Compares listed objects with what the handlers have been given. It depends on no event. */
+export function comparer(services: Services, job: Comparison): Compare {
+  const { kind, read, created } = job;
+  const makersOf = makersOfIntents(services, read, created);
+  const isBack = PAYMENT_RULES[kind].direction === "back";
+
+  return async (objects) => {
+    const links = new PaymentLinks(services, read);
+    const listed = await (isBack ? listedMovements : listedPayments)(services, links, kind, objects);
+    const times = await timesOf(
+      services.db,
+      listed.map(({ id, paymentId, timing }) => ({ id: isBack ? id : (paymentId ?? id), timing })),
     );
-}
+    let wanted = listed
+      .map((one, index) => ({ ...one, account: read.account, time: times[index] ?? 0 }))
+      .filter((one) => job.wants(one, one.time));
 
-/** Lists payments from Stripe, a page at a time, and says what became of each. It depends on no event. */
-export async function* listPayments(services: Services, job: PaymentList): AsyncGenerator<PaymentPage> {
-  const { db, reader } = services;
-  const { kind, account, since, until, place } = job;
-  const { lookBack, params } = LISTS[kind];
-  const earliest = Math.max(since, job.checkedAt ?? 0) - lookBack;
-  const created = {
-    gte: Math.floor(Math.max(PAYMENT_RULES[kind].direction === "back" ? since : 0, earliest)),
-    lt: Math.ceil(until),
+    const undecided = new Set<string>();
+    if (kind === "payment_intent") {
+      const makers = await makersOf(wanted.map(({ object }) => object));
+      for (const [id, maker] of makers) if (maker === "undecided") undecided.add(id);
+      wanted = wanted.filter(({ id }) => makers.get(id) === "nothing");
+    }
+
+    const findings: Finding[] = [];
+    for (const finding of await withOutcomes(services, kind, read.account, wanted)) {
+      const { isNew, id, object, outcomes } = finding;
+      // Erasure also forgets which objects belong together.
+      const isUnsure = isBack
+        ? isNew && id === object.id && outcomes[0]?.status === "missing"
+        : created && outcomes.some(({ reason }) => reason === ERASED);
+      const found = isUnsure ? await findPayment(services, links, kind, object) : null;
+      if (found === "under way" || found === "undecided") undecided.add(String(object.id));
+      else if (found && found !== "none") findings.push({ ...finding, paymentId: factsOf(found).id });
+      else if (found === null || isBack) findings.push(finding);
+    }
+    return { findings, undecided };
   };
-  const read = patientRead(account, job.signal);
-  const ownPayments =
-    kind === "payment_intent" ? ownPaymentsFilter(services, read, created, job.inSlices === true) : undefined;
-
-  for await (const page of listAll(reader, {
-    kind,
-    read,
-    place,
-    livemode: db.livemode,
-    params: { ...params, created },
-  })) {
-    const paid = page.objects.filter(
-      (object) => PAYMENT_RULES[kind].isPaid(object) && paidAtOf(object) >= since && paidAtOf(object) < until,
-    );
-    yield { payments: await judge(services, job, ownPayments ? await ownPayments(paid) : paid), place: page.place };
-  }
 }
 
-/** Gives a payment that is missing its run. */
-export async function queuePayment(services: Services, payment: ReconciledPayment): Promise<void> {
-  const { kind, id, account, handler, amount, currency } = payment;
-  const paidAt = payment.paidAt.getTime() / 1000;
-  const followers = [{ handler, type: "payment" as const, unlessHistory: true, paidAt }];
-  await queueRefresh(services, { kind, id, account }, { followers, shows: { amount, currency, paidAt } });
-}
-
-async function judge(
-  services: Services,
-  { kind, account }: PaymentList,
-  objects: JsonObject[],
-): Promise<PaymentPage["payments"]> {
-  const { db } = services;
-  const followers = services.registry.paymentFollowers(kind, account);
-  const rows = objects.flatMap((object) => followers.map(({ handler }) => paymentRow(handler, kind, object)));
-  const traces = rows.length > 0 ? await tracePayments(db, kind, account, rows) : [];
-  return rows.flatMap((row, index) => {
-    const trace = traces[index];
-    if (!trace) return [];
-    const { id, handler, customerId, amount, currency, paidAt } = row;
-    const isBack = PAYMENT_RULES[kind].direction === "back";
-    const found = {
-      paymentId: isBack ? null : id,
-      cash: isBack ? -amount : amount,
-      total: isBack ? -amount : amount,
-      kind,
-      id,
-      account,
-      customerId,
-      userId: trace.userId,
-      amount,
-      currency,
-      paidAt: new Date(paidAt * 1000),
-      handler,
-    };
-    return { ...found, ...statusOf(trace) };
+/** One for each handler that is owed it. Its id is that of the run which it lacks. */
+export function missingOf(finding: Finding): MissingPayment[] {
+  const { kind, id, other, paymentId, account, customerId, amount, currency, time, outcomes } = finding;
+  return outcomes.flatMap(({ follower, status }) => {
+    if (!follower || status !== "missing") return [];
+    const named = follower.whole && other?.id === paymentId ? other : { kind, id };
+    const paidAt = new Date(time * 1000);
+    return { ...named, paymentId, account, handler: follower.handler, customerId, amount, currency, paidAt };
   });
 }
 
-function statusOf({
-  queued,
-  state,
-  reason,
-  erased,
-  history,
-}: PaymentTrace): Pick<ReconciledPayment, "status" | "reason"> {
-  if (state && (queued || !history)) {
-    const statuses = {
-      done: "handled",
-      skipped: "skipped",
-      dead: "dead",
-      pending: "waiting",
-      running: "waiting",
-    } as const;
-    return { status: statuses[state], reason };
-  }
-  if (erased) return { status: "skipped", reason: "Its customer has been erased." };
-  // Format 1 kept only the key of a run that it pruned.
-  return { status: queued ? "handled" : history ? "before" : "missing", reason: null };
-}
-
-/** Leaves out the PaymentIntents that a Checkout Session or an invoice made. */
-function ownPaymentsFilter(
+/** Queues the refresh that gives a missing payment or movement its runs. */
+export async function queueMissing(
   services: Services,
-  read: ReadOptions,
-  created: { gte: number; lt: number },
-  inSlices: boolean,
-): (intents: JsonObject[]) => Promise<JsonObject[]> {
-  let allSourcesKnown = false;
-  return async (intents) => {
-    const readSources = () =>
-      readLinks<Source>(
-        services.db,
-        read.account,
-        "source",
-        intents.map(({ id }) => String(id)),
-      );
-    let known = await readSources();
-    if (!inSlices && !allSourcesKnown && intents.length - known.size > ASKED_SINGLY) {
-      await learnSources(services, read, { gte: Math.max(0, created.gte - DAY), lt: created.lt + DAY });
-      [allSourcesKnown, known] = [true, await readSources()];
-    }
-    const own: JsonObject[] = [];
-    for (const intent of intents) {
-      const id = String(intent.id);
-      const source =
-        known.get(id) ??
-        (allSourcesKnown
-          ? undefined
-          : await new PaymentLinks(services, read).sourceOf(id, customerOf(null, intent), inSlices));
-      if (!source?.sessionId && !source?.invoiceIds.length) own.push(intent);
-    }
-    return own;
-  };
+  missing: Omit<MissingPayment, "handler">,
+  handlers: string[],
+): Promise<void> {
+  const { kind, account, amount, currency } = missing;
+  const paidAt = missing.paidAt.getTime() / 1000;
+  const followers = services.registry.paymentFollowers(kind, account).map((one) => ({ ...unlessHistory(one), paidAt }));
+  // A reversal has the id of its cause, and a number.
+  const id = PAYMENT_RULES[kind].direction === "back" ? missing.id.replace(/-\d+$/, "") : missing.id;
+  const shows = { amount, currency, paidAt, paymentId: missing.paymentId ?? undefined };
+  await queueRefresh(services, { kind, id, account }, { followers, shows: id === missing.id ? shows : undefined });
+  await forgetMissing(services.db, missing.id, handlers);
 }
 
-async function learnSources(
-  { db, reader }: Services,
-  read: ReadOptions,
-  created: { gte: number; lt: number },
-): Promise<void> {
-  // First, because a Checkout Session goes before the invoice that it made.
-  for await (const page of list(reader, "checkout.session", { created, status: "complete" }, read))
-    await writeLinks(db, read.account, page.flatMap(linksOfSession));
-  for await (const page of list(reader, "invoice_payment", { created, expand: ["data.invoice"] }, read)) {
-    const links = page.flatMap((payment): Link<Source>[] => {
-      const [id, invoice] = [referenceAt(payment.payment, "payment_intent"), referenceAt(payment, "invoice")];
-      return id && invoice
-        ? [
-            {
-              id,
-              name: "source",
-              customerId: customerOf(null, payment.invoice),
-              value: { sessionId: null, invoiceIds: [invoice] },
-            },
-          ]
-        : [];
+const ERASED = "Its customer has been erased.";
+
+async function withOutcomes(
+  { db, registry }: Services,
+  kind: PaymentKind,
+  account: string | null,
+  all: Omit<Finding, "outcomes">[],
+): Promise<Finding[]> {
+  const followers = registry.paymentFollowers(kind, account);
+  // An older handler takes neither a reversal nor a dispute that was prevented.
+  const pairs = all.flatMap((one) =>
+    followers
+      .filter(({ whole }) => whole || (one.id === one.object.id && PAYMENT_RULES[kind].isPaid(one.object)))
+      .map((follower) => ({ one, follower })),
+  );
+  async function trace(nameOf: (pair: (typeof pairs)[number]) => Named | undefined) {
+    const named = pairs.flatMap((pair) => {
+      const name = nameOf(pair);
+      return name ? { ...name, pair } : [];
     });
-    await writeLinks(db, read.account, links);
+    const rows = named.map(({ id, pair: { one, follower } }) => {
+      const { customerId, amount, currency, time: paidAt } = one;
+      const paymentIntentId = paymentOf(kind, one.object);
+      return { id, handler: follower.handler, customerId, paymentIntentId, amount, currency, paidAt };
+    });
+    const traces = named[0] ? await tracePayments(db, named[0].kind, account, rows) : [];
+    return new Map(named.map(({ pair }, index) => [pair, traces[index]]));
   }
+  const own = await trace(({ one }) => ({ kind, id: one.id }));
+  const others = await trace(({ one, follower }) => (follower.whole ? one.other : undefined));
+
+  return all.flatMap((one) => {
+    const outcomes = pairs
+      .filter((pair) => pair.one === one)
+      .map((pair) => outcomeOf(pair.follower, [own.get(pair) ?? [], others.get(pair) ?? []].flat()))
+      .sort((a, b) => WORST_FIRST.indexOf(a.status) - WORST_FIRST.indexOf(b.status));
+    if (outcomes.length === 0 && one.isNew && one.amount < 0)
+      outcomes.push({ follower: null, status: "missing", reason: null, userId: null, isUnread: true });
+    return outcomes.length > 0 ? { ...one, outcomes } : [];
+  });
+}
+
+const STATUSES = { done: "handled", skipped: "skipped", dead: "dead", pending: "waiting", running: "waiting" } as const;
+
+/** From what is stored about each of the payment's objects. */
+function outcomeOf(follower: Follower, traces: PaymentTrace[]): Outcome {
+  const [queued, history] = [traces.some((one) => one.queued), traces.every((one) => one.history)];
+  const run = traces.find((one) => one.state && (queued ? one.queued : !history));
+  const outcome = { follower, reason: null, userId: run?.userId ?? null, isUnread: false };
+  if (run?.state) return { ...outcome, status: STATUSES[run.state], reason: run.reason, isUnread: !queued };
+  if (traces.some(({ erased }) => erased)) return { ...outcome, status: queued ? "handled" : "skipped", reason: ERASED };
+  // Format 1 kept only the key of a run that it pruned.
+  if (queued) return { ...outcome, status: "handled" };
+  return history ? { ...outcome, status: "before" } : { ...outcome, status: "missing", isUnread: true };
+}
+
+/** Null if the key cannot read all of it, which the older handlers do not need. */
+function findPayment(
+  services: Services,
+  links: PaymentLinks,
+  kind: PaymentKind,
+  object: JsonObject,
+): Promise<Found | null> {
+  return new PaymentFinder(services, links)
+    .find(kind, object)
+    .catch((error: unknown) =>
+      at(error, "statusCode") === 403 || codeOf(error) === "not_found" ? null : Promise.reject(error),
+    );
 }

@@ -127,18 +127,26 @@ returns table (route stripe_inbox._routes, returned_from timestamptz) language p
 declare
   v_alive timestamptz;
   v_returned jsonb;
+  v_is_new boolean;
   v record;
 begin
   perform pg_advisory_xact_lock(hashtextextended('routes stripe_inbox', p_livemode::integer));
   v_alive := stripe_inbox.note_alive(p_livemode);
+  v_is_new := not exists (select from stripe_inbox._handler_sets where id = p_set and deployed);
 
   select jsonb_object_agg(handler || ': ' || topic, absent_since) into v_returned from stripe_inbox._routes
   where livemode = p_livemode and handler || ': ' || topic ^@ any (p_keys)
     and not stripe_inbox.is_remembered(absent_since);
+  -- What was under way when the last handler of its kind went away may have ended since, and is then history.
+  delete from stripe_inbox._under_way
+  where livemode = p_livemode and (v_returned is not null or v_is_new) and kind <> all (array(
+    select substring(topic from 'payment (.*);$') from stripe_inbox._routes
+    where livemode = p_livemode and topic ~ '^(account |nested )?payment '
+      and stripe_inbox.is_remembered(absent_since)));
   update stripe_inbox._routes set first_seen_at = now(), added_at = now(), unsure_since = v_alive
   where livemode = p_livemode and v_returned ? (handler || ': ' || topic);
 
-  if v_returned is not null or not exists (select from stripe_inbox._handler_sets where id = p_set and deployed) then
+  if v_returned is not null or v_is_new then
     perform stripe_inbox.add_routes(p_livemode, p_set, p_keys, p_routes, v_alive);
   end if;
 

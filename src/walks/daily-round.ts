@@ -1,132 +1,134 @@
 import * as z from "zod";
 import type { Services } from "../app/services.js";
-import { comparePage, repair } from "../copy/verify.js";
-import { lastKnownChange } from "../copy/writes.js";
-import { noteMissing } from "../payments/payments.sql.js";
-import { listPayments, queuePayment, type PaymentList } from "../payments/reconcile.js";
-import type { Chore } from "../queue/chores.sql.js";
+import { readPlace, savePlace, type Chore } from "../queue/chores.sql.js";
+import { choreTopic, RECONCILIATION } from "../routing/chores.js";
 import { routeOfFollower } from "../routing/refreshes.js";
 import { isCovered, type Route } from "../routing/routes.js";
-import { connectedAt } from "../stripe/events.js";
-import { listObjects, listPlace, patientRead, type ListPlace } from "../stripe/listing.js";
-import { isPaymentKind } from "../stripe/payment-rules.js";
-import { plural } from "../util/text.js";
-import { readConnectedSince } from "./accounts.sql.js";
+import { patientRead } from "../stripe/listing.js";
+import { isPaymentKind, PAYMENT_KINDS } from "../stripe/payment-rules.js";
+import { isOrganisationKey } from "../stripe/reader.js";
+import type { JsonObject } from "../util/json.js";
+import { checkPayments, HOLD_BACK_SECONDS, lookAtUnderWay } from "./check-payments.js";
 import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
+import { checkSubscriptions, connectedSince } from "./subscriptions.js";
+import { stepPlace } from "./under-way.js";
 
 /** Less than a day, since a daily schedule can fire anywhere within its hour, and clocks change in spring. */
 const EVERY_SECONDS = 22 * 3600;
-/** The newest payments are left to their deliveries, which are still on the way. */
-const HOLD_BACK_SECONDS = 60;
 
 /** Times are in Unix seconds. */
 const roundPlace = z.object({
   ...passes,
   /** From when on it has looked. */
   since: z.number().optional(),
+  /** From when on it knows all that is under way. `look` is set until it has listed that for the first time. */
+  watchedSince: z.number().optional().transform(unlessFuture),
+  look: stepPlace.optional(),
   /** Of the pass that is under way. */
   beganAt: z.number().optional().transform(unlessFuture),
-  place: listPlace.optional(),
+  place: stepPlace.optional(),
 });
 
-/** Once a day, compares one list at Stripe with what the handlers have been given, and queues what is missing. */
+const ORDER_OF_PLACES = ["checkedAt", "beganAt", "watchedSince"] as const;
+
+type Place = z.output<typeof roundPlace>;
+type Round = Awaited<ReturnType<typeof roundOf>>;
+
+/** Once a day, compares one kind at Stripe with what the handlers have been given, and queues what is missing. */
 export const walkRound: Walk = async function* (services, chore, stored, signal) {
+  const round = await roundOf(services, chore, stored);
+  const { kind, first, addedMs } = round;
+  let { saved } = round;
+  for await (saved of firstLook(services, round, signal)) yield saved;
+
+  const { checkedAt, beganAt = Date.now() / 1000 } = saved;
+  // A first pass waits until it can cover all the time before the handlers were added.
+  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
+  if (saved.beganAt === undefined && waitMs > 0) {
+    if (!("since" in stored) && (checkedAt || saved.watchedSince)) yield saved;
+    return waitMs;
+  }
+
+  const read = patientRead(chore.account, signal);
+  let { found = 0, watchedSince = beganAt } = saved;
+  if (saved.beganAt === undefined && (await hasOtherVersionPassed(services, round, checkedAt ?? watchedSince)))
+    watchedSince = beganAt;
+  const current = { ...saved, watchedSince, beganAt };
+  if (kind === "subscription") {
+    for await (const { place } of checkSubscriptions(services, read, saved.place)) yield { ...current, place };
+  } else {
+    const since = Math.max(first, await connectedSince(services, read));
+    const coveredUntil = Math.min(beganAt, Math.max(since, checkedAt ?? 0));
+    const wasWatched = watchedSince <= coveredUntil + HOLD_BACK_SECONDS && watchedSince < beganAt;
+    const pass = { kind, account: chore.account, read, since, beganAt, coveredUntil, wasWatched, place: saved.place };
+    for await (const { missed, place } of checkPayments(services, pass))
+      yield { ...current, found: (found += missed), place };
+  }
+  yield { since: first, watchedSince, checkedAt: beganAt, count: found };
+  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
+};
+
+/** For a process that works without the chores. A chore goes on from the place that this saves. */
+export async function takeFirstLook(services: Services, signal: AbortSignal): Promise<void> {
+  const { db, registry, reader, settings } = services;
+  if (!reader.hasKey || isOrganisationKey(settings.apiKey)) return;
+  for (const kind of PAYMENT_KINDS.filter((one) => registry.paymentFollowers(one, null).length > 0)) {
+    const chore = { handler: RECONCILIATION, topic: choreTopic(registry.set.id), kind, account: null };
+    const round = await roundOf(services, chore, await readPlace(db, chore));
+    for await (const place of firstLook(services, round, signal)) {
+      signal.throwIfAborted();
+      await savePlace(db, chore, place);
+    }
+  }
+}
+
+/** It comes at once when the handlers are first seen, and again when they come back from a long absence. */
+async function* firstLook(services: Services, round: Round, signal: AbortSignal): AsyncGenerator<Place> {
+  const { kind, chore, saved, firstSeen: first } = round;
+  const isWatched = saved.watchedSince !== undefined && saved.watchedSince >= first;
+  if (kind === "subscription" || first > Date.now() / 1000 + HOLD_BACK_SECONDS || (isWatched && !saved.look)) return;
+
+  const beganAt = (isWatched && saved.watchedSince) || Math.max(first, Date.now() / 1000);
+  const { account } = chore;
+  const pass = { kind, account, read: patientRead(account, signal), since: first, beganAt };
+  for await (const look of lookAtUnderWay(services, { ...pass, place: isWatched ? saved.look : undefined }))
+    yield { ...saved, watchedSince: beganAt, look };
+  yield { ...saved, watchedSince: beganAt, look: undefined };
+}
+
+async function roundOf(services: Services, chore: Chore, stored: JsonObject) {
   const { registry } = services;
   const { account } = chore;
-  const kind = isPaymentKind(chore.kind) ? chore.kind : "subscription";
+  const kind = isPaymentKind(chore.kind) ? chore.kind : ("subscription" as const);
   const followers =
     kind === "subscription" ? registry.followers(kind, account) : registry.paymentFollowers(kind, account);
   const routes = followers.map((follower) => routeOfFollower(follower, { kind, account }));
   const history = await services.ready();
-  const first = Math.min(
-    ...routes.map((route) => (kind === "subscription" ? history.firstSecond(route) : history.earliestSecond(route))),
-  );
-
-  const saved =
-    "since" in stored ? roundPlace.parse(stored) : await placeOfOtherVersion(services, chore, routes, first);
-  const { checkedAt, count, beganAt = Date.now() / 1000 } = saved;
-  // A first pass waits until it can cover all the time before the handlers were added.
+  const firstSeen = Math.min(...routes.map((route) => history.firstSecond(route)));
+  const first = kind === "subscription" ? firstSeen : Math.min(...routes.map((one) => history.earliestSecond(one)));
   const addedMs = Math.max(...routes.map((route) => history.addedMs(route)));
-  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
-  if (saved.beganAt === undefined && waitMs > 0) {
-    if (!("since" in stored) && checkedAt) yield { ...saved, since: first };
-    return waitMs;
-  }
+  const round = { chore, kind, routes, first, firstSeen, addedMs };
 
-  // What a connected account did before it connected is not ours to handle.
-  const since = Math.max(first, account ? await connectedSince(services, account, signal) : 0);
-  const pass = { account, since, until: beganAt - HOLD_BACK_SECONDS, checkedAt, place: saved.place, signal };
-  const pages =
-    kind === "subscription"
-      ? checkSubscriptions(services, pass)
-      : checkPayments(services, { ...pass, kind, inSlices: true });
-  let { found = 0 } = saved;
-  for await (const { missed, place } of pages)
-    yield { since: first, checkedAt, count, beganAt, found: (found += missed), place };
-  yield { since: first, checkedAt: beganAt, count: found };
-  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
-};
-
-/** A new version goes on from where another had come that checked this list for the same handlers. */
-async function placeOfOtherVersion(services: Services, chore: Chore, routes: Route[], first: number) {
-  const isStated = routes.some(({ handler }) => services.registry.handlers.get(handler)?.since);
-  const [best] = (await placesOfAllVersions(services.db, chore))
-    .filter(({ routeKeys }) => routes.every((route) => isCovered(route, routeKeys)))
-    .map(({ place }) => roundPlace.parse(place))
-    .filter(({ since }) => (since === undefined ? !isStated : since <= first))
-    .sort((a, b) => (b.checkedAt ?? 0) - (a.checkedAt ?? 0) || (b.beganAt ?? 0) - (a.beganAt ?? 0));
-  return best ?? roundPlace.parse({});
+  // A new version goes on from where another had come that checked this list for the same handlers.
+  const isStated = routes.some(({ handler }) => registry.handlers.get(handler)?.since);
+  const [best] = ("since" in stored ? [] : await versionsOf(services, round))
+    .filter(({ coversOurs, since }) => coversOurs && (since === undefined ? !isStated : since <= first))
+    .sort((a, b) => ORDER_OF_PLACES.map((field) => (b[field] ?? 0) - (a[field] ?? 0)).find(Boolean) ?? 0);
+  const saved: Place = { ...roundPlace.parse(best ?? stored), since: first };
+  return { ...round, saved };
 }
 
-async function connectedSince({ db, reader }: Services, account: string, signal: AbortSignal): Promise<number> {
-  return (await readConnectedSince(db, account)) ?? connectedAt(reader, patientRead(account, signal));
+/** Code that lacks one of our handlers forgets what has ended as soon as its own have had it. */
+async function hasOtherVersionPassed(services: Services, round: Round, time: number): Promise<boolean> {
+  return (await versionsOf(services, round)).some(
+    ({ coversOurs, checkedAt = 0, beganAt = 0 }) => !coversOurs && Math.max(checkedAt, beganAt) > time,
+  );
 }
 
-type Checked = AsyncGenerator<{ missed: number; place: ListPlace }>;
-
-async function* checkPayments(services: Services, job: PaymentList): Checked {
-  const history = await services.ready();
-  for await (const { payments, place } of listPayments(services, job)) {
-    const withoutRun = payments.filter(({ status }) => status === "missing");
-    // One from before the handler was added is no sign of a broken endpoint. Its run finds out what became of it.
-    const missed = withoutRun.filter(({ handler, paidAt }) => {
-      const route = routeOfFollower({ handler, type: "payment" }, job);
-      return paidAt.getTime() / 1000 >= Math.max(Math.floor(history.addedMs(route) / 1000), history.firstSecond(route));
-    });
-    await noteMissing(services.db, missed);
-    for (const payment of withoutRun) await queuePayment(services, payment);
-    const [example] = missed;
-    if (example) {
-      const message =
-        `"${example.handler}" never got ${plural(missed.length, "payment")}, such as ${example.id}. ` +
-        "They have now been queued. Run `stripe-inbox doctor` to check the endpoint.";
-      services.monitor.alerts.raise({
-        kind: "payment_missed",
-        handler: example.handler,
-        count: missed.length,
-        message,
-      });
-    }
-    yield { missed: missed.length, place };
-  }
-}
-
-async function* checkSubscriptions(
-  services: Services,
-  { account, since, place, signal }: Omit<PaymentList, "kind">,
-): Checked {
-  const { db, reader, monitor } = services;
-  const listing = { kind: "subscription" as const, read: patientRead(account, signal), livemode: db.livemode, place };
-  for await (const page of listObjects(reader, listing)) {
-    const changed = new Set(page.objects.filter((object) => lastKnownChange(object) >= since).map(({ id }) => id));
-    const drift = (await comparePage(services, "subscription", account, page.objects)).filter(
-      ({ id, problem }) => problem !== "missing" || changed.has(id),
-    );
-    for (const one of drift) {
-      monitor.log.warn({ object: one.id }, `The subscription ${one.id} was ${one.problem}, and is being refreshed.`);
-      await repair(services, one);
-    }
-    yield { missed: 0, place: page.place };
-  }
+async function versionsOf({ db }: Services, { chore, routes }: { chore: Chore; routes: Route[] }) {
+  return (await placesOfAllVersions(db, chore)).map(({ routeKeys, place }) => ({
+    ...roundPlace.parse(place),
+    coversOurs: routes.every((route) => isCovered(route, routeKeys)),
+  }));
 }

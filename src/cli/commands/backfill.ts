@@ -38,7 +38,8 @@ export const backfillCommand = new Command("backfill")
         }),
       );
       if (payments.length > 0 && !yes) {
-        for (const kind of payments) printPlan(kind, await unhandledPayments(services, { kind, account, run }));
+        const totals = await unhandledPayments(services, { kinds: payments, account, run });
+        for (const kind of payments) printPlan(kind, totals.filter((total) => total.kind === kind));
         return print(
           "Nothing has changed. If these were handled before, by other code or by hand, they would be DONE AGAIN.",
           "Add --yes to do it.",

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { Command, InvalidArgumentError, Option } from "@commander-js/extra-typings";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
 import { reconcile, type Reconciliation } from "../../operate/reconcile.js";
-import type { PaymentStatus, ReconciledPayment } from "../../payments/reconcile.js";
+import type { PaymentStatus, ReconciledPayment } from "../../payments/reports.sql.js";
 import { formatAmount } from "../../stripe/money.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
@@ -13,20 +13,20 @@ import { withInbox } from "../config.js";
 import { EXIT } from "../exit.js";
 import { cellText, jsonText, print, printTable } from "../output.js";
 
-/** Each payment is written as it is read, so memory does not grow with their number. */
+/** Payments are written as they are read, so memory does not grow with their number. */
 interface Output {
   add(payments: ReconciledPayment[]): unknown;
   end(result: Reconciliation): unknown;
 }
 
 export const reconcileCommand = new Command("reconcile")
-  .description("list Stripe's payments and what became of each, and exit 1 if any is missing or dead")
+  .description("list payments and money back with what became of each, and exit 1 if any is missing or dead")
   .option("--since <time>", "the money moved at or after (default: 30 days ago)", parseTime)
   .option("--until <time>", "the money moved before", parseTime)
   .addOption(
     new Option("--month <YYYY-MM>", "a calendar month, in UTC").argParser(parseMonth).conflicts(["since", "until"]),
   )
-  .option("--repair", "queue what is missing")
+  .option("--repair", "recover events, queue all that is missing, and refresh subscriptions that differ")
   .addOption(new Option("--csv", "print every payment as CSV").conflicts("json"))
   .addOption(modeOption())
   .addOption(jsonOption())
@@ -101,7 +101,7 @@ function textOutput(): Output {
       const listed = payments.filter(({ status }) => status !== "handled" && status !== "before");
       appendFileSync(file, listed.map(lineOf).join(""));
     },
-    async end({ since, until, totals, ok, queued }) {
+    async end({ since, until, totals, ok, queued, recovered, refreshed }) {
       print(`From ${cellText(since)} to ${cellText(until)}:`, "");
       const statuses = ["handled", "skipped", "waiting", "dead", "missing", "before"] as const;
       printTable(
@@ -110,7 +110,7 @@ function textOutput(): Output {
           total.currency,
           total.kind,
           total.count,
-          formatAmount(total.amount, total.currency),
+          formatAmount(total.cash, total.currency),
           ...statuses.map((status) => total.statuses[status]),
         ]),
       );
@@ -118,8 +118,10 @@ function textOutput(): Output {
       print("");
       for await (const chunk of createReadStream(file)) await write(chunk);
       const has = (status: PaymentStatus): boolean => totals.some((total) => total.statuses[status] > 0);
-      if (has("before")) print("BEFORE counts what was paid before its handler was first seen. --csv lists those too.");
+      if (has("before")) print("BEFORE counts what is older than its handler, or has none. --csv lists those too.");
       if (queued > 0) print(`Queued ${plural(queued, "payment")} for a worker.`);
+      if (recovered > 0) print(`Recovered ${plural(recovered, "event")}.`);
+      if (refreshed > 0) print(`Queued a refresh of ${plural(refreshed, "subscription")}.`);
       if (has("missing")) print("Add --repair to queue what is missing.");
       const advice = "Fix what made those runs die, then run `stripe-inbox retry --dead`.";
       if (has("dead")) print(`${advice} If one can never succeed, use \`dismiss\`.`);
@@ -128,7 +130,7 @@ function textOutput(): Output {
   };
 }
 
-function lineOf({ status, paidAt, amount, currency, id, handler, reason }: ReconciledPayment): string {
-  const cells = [status.padEnd(7), paidAt, formatAmount(amount, currency).padStart(12), id, handler, reason ?? ""];
+function lineOf({ status, paidAt, cash, currency, id, handler, reason }: ReconciledPayment): string {
+  const cells = [status.padEnd(7), paidAt, formatAmount(cash, currency).padStart(12), id, handler, reason ?? ""];
   return `${cells.map(cellText).join("  ").trimEnd()}\n`;
 }
