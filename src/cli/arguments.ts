@@ -41,9 +41,10 @@ export const modeOption = () =>
 export const jsonOption = () => new Option("--json", "print JSON");
 
 /** The kinds named, or else all that the inbox keeps a copy of. */
-export function chooseKinds({ registry }: Services, named: string[]): Kind[] {
-  const kinds = named.length > 0 ? named.map(parseKind) : [...registry.mirrored];
-  const stray = kinds.find((kind) => !registry.mirrored.has(kind));
+export function chooseKinds({ registry }: Services, named: string[], more: Kind[] = []): Kind[] {
+  const known = new Set([...registry.mirrored, ...more]);
+  const kinds = named.length > 0 ? named.map(parseKind) : [...known];
+  const stray = kinds.find((kind) => !known.has(kind));
   if (stray || kinds.length === 0) {
     throw usageError(
       `The inbox keeps no copy of ${stray ?? "anything"}, so events would not keep one current. Use the mirror option.`,

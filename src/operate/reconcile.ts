@@ -167,7 +167,7 @@ async function outsideView(
 async function repairAll(services: Services, accounts: (string | null)[], handlers: string[]) {
   const [recovery] = await Promise.allSettled([recover(services)]);
   const queued = new Set<string>();
-  for (let page = await readMissing(services.db, handlers, ""); page.length > 0; ) {
+  for (let page = await readMissing(services.db, handlers, ""); page.length > 0;) {
     for (const missing of page.filter(({ kind, account }) => isFollowed(services, kind, account))) {
       await queueMissing(services, missing, handlers);
       queued.add(subjectOf(missing));
@@ -204,7 +204,9 @@ function namesOfPaymentHandlers({ registry }: Services): string[] {
 }
 
 async function connectedAccounts({ db, settings }: Services): Promise<(string | null)[]> {
-  return (await listAccounts(db, settings.apiKey)).flatMap(({ account, disconnected }) => (disconnected ? [] : [account]));
+  return (await listAccounts(db, settings.apiKey)).flatMap(({ account, disconnected }) =>
+    disconnected ? [] : [account],
+  );
 }
 
 function isFollowed({ registry }: Services, kind: PaymentKind, account: string | null): boolean {

@@ -55,7 +55,9 @@ export function isUnderWay(kind: PaymentKind, object: JsonObject): boolean {
   if (kind === "dispute") return /(needs_response|under_review)$/.test(status);
   if (kind === "credit_note") return false;
   if (kind === "charge")
-    return isOwnCharge(object) && (status === "pending" || (status === "succeeded" && !object.captured && !object.refunded));
+    return (
+      isOwnCharge(object) && (status === "pending" || (status === "succeeded" && !object.captured && !object.refunded))
+    );
 
   if (object.mode === "setup" || status !== "complete") return object.mode !== "setup" && status === "open";
   const payment = textAt(object, "payment_intent", "status") ?? textAt(object, "invoice", "status");

@@ -37,7 +37,8 @@ export function makersOfIntents(services: Services, read: ReadOptions, created?:
       const source = known.get(String(intent.id));
       if (intent.invoice || source?.sessionId || source?.invoiceIds.length) return "other";
       // A sign-up's invoice comes after its money, so the lists may not have it yet.
-      const mayBeEarly = intent.setup_future_usage === "off_session" && Number(intent.created) > Date.now() / 1000 - DAY;
+      const mayBeEarly =
+        intent.setup_future_usage === "off_session" && Number(intent.created) > Date.now() / 1000 - DAY;
       if (source || (hasListed && !mayBeEarly)) return "nothing";
       const maker = await finder.makerOf(intent);
       return typeof maker === "string" ? maker : "other";

@@ -164,7 +164,8 @@ function outcomeOf(follower: Follower, traces: PaymentTrace[]): Outcome {
   const run = traces.find((one) => one.state && (queued ? one.queued : !history));
   const outcome = { follower, reason: null, userId: run?.userId ?? null, isUnread: false };
   if (run?.state) return { ...outcome, status: STATUSES[run.state], reason: run.reason, isUnread: !queued };
-  if (traces.some(({ erased }) => erased)) return { ...outcome, status: queued ? "handled" : "skipped", reason: ERASED };
+  if (traces.some(({ erased }) => erased))
+    return { ...outcome, status: queued ? "handled" : "skipped", reason: ERASED };
   // Format 1 kept only the key of a run that it pruned.
   if (queued) return { ...outcome, status: "handled" };
   return history ? { ...outcome, status: "before" } : { ...outcome, status: "missing", isUnread: true };

@@ -32,7 +32,7 @@ export async function* lookAtUnderWay(services: Services, pass: Pass): AsyncGene
   const from = kind === "dispute" ? 0 : beganAt - 90 * DAY;
   // One that was paid between the first sight and this look is neither new nor under way.
   const isJustPaid = (object: JsonObject): boolean =>
-    PAYMENT_RULES[kind].isPaid(object) && paidAtOf(object) >= since && Number(object.created) < since;
+    beganAt < since + HOLD_BACK_SECONDS && PAYMENT_RULES[kind].isPaid(object) && paidAtOf(object) >= since && Number(object.created) < since;
   for await (const { objects, place } of newAndUnderWay(services, { ...pass, from, followsUp: false })) {
     await watch(services, pass, objects, new Set(objects.filter(isJustPaid).map(({ id }) => String(id))), "all");
     yield place;
@@ -49,14 +49,14 @@ export async function* checkPayments(
 ): AsyncGenerator<{ missed: number; place: StepPlace }> {
   const { kind, read, since, beganAt, coveredUntil, wasWatched } = pass;
   const from = coveredUntil - (wasWatched ? (CHANGES_FOR[kind] ?? OVERLAP_SECONDS) : LOOK_BACK_SECONDS[kind]);
-  const held = new Set<string>();
+  const held = new Set<JsonObject>();
   const compare = comparer(services, {
     kind,
     read,
     wants({ object, timing, amount }, time) {
       // A reversal cannot tell how new it is.
       const isHeldBack = timing.earliest >= beganAt - HOLD_BACK_SECONDS && amount >= 0;
-      if (time >= since && isHeldBack) held.add(String(object.id));
+      if (time >= since && isHeldBack) held.add(object);
       return time >= since && !isHeldBack;
     },
   });
@@ -70,7 +70,9 @@ export async function* checkPayments(
       await queueMissing(services, { ...finding, paidAt: new Date(finding.time * 1000) }, handlers);
     }
     const unread = findings.filter(({ outcomes }) => outcomes.some(({ isUnread }) => isUnread));
-    const ids = [...held, ...unread.map(({ object }) => String(object.id))];
+    // The next pass would not list these as new.
+    for (const { id, created } of held) if (Number(created) < beganAt - OVERLAP_SECONDS) undecided.add(String(id));
+    const ids = [...held, ...unread.map(({ object }) => object)].map(({ id }) => String(id));
     await watch(services, pass, objects, undecided, new Set(ids));
     yield { missed: await alertIfMissed(services, missing), place };
   }

@@ -51,16 +51,17 @@ export const walkRound: Walk = async function* (services, chore, stored, signal)
   }
 
   const read = patientRead(chore.account, signal);
-  let { found = 0, watchedSince = beganAt } = saved;
-  if (saved.beganAt === undefined && (await hasOtherVersionPassed(services, round, checkedAt ?? watchedSince)))
-    watchedSince = beganAt;
+  let { found = 0, watchedSince } = saved;
+  if (saved.beganAt === undefined)
+    if (!watchedSince || (await hasOtherVersionPassed(services, round, checkedAt ?? watchedSince)))
+      watchedSince = beganAt;
   const current = { ...saved, watchedSince, beganAt };
   if (kind === "subscription") {
     for await (const { place } of checkSubscriptions(services, read, saved.place)) yield { ...current, place };
   } else {
     const since = Math.max(first, await connectedSince(services, read));
     const coveredUntil = Math.min(beganAt, Math.max(since, checkedAt ?? 0));
-    const wasWatched = watchedSince <= coveredUntil + HOLD_BACK_SECONDS && watchedSince < beganAt;
+    const wasWatched = !!watchedSince && watchedSince < Math.min(beganAt, coveredUntil + HOLD_BACK_SECONDS);
     const pass = { kind, account: chore.account, read, since, beganAt, coveredUntil, wasWatched, place: saved.place };
     for await (const { missed, place } of checkPayments(services, pass))
       yield { ...current, found: (found += missed), place };
@@ -86,7 +87,7 @@ export async function takeFirstLook(services: Services, signal: AbortSignal): Pr
 /** It comes at once when the handlers are first seen, and again when they come back from a long absence. */
 async function* firstLook(services: Services, round: Round, signal: AbortSignal): AsyncGenerator<Place> {
   const { kind, chore, saved, firstSeen: first } = round;
-  const isWatched = saved.watchedSince !== undefined && saved.watchedSince >= first;
+  const isWatched = Math.max(saved.watchedSince ?? 0, saved.checkedAt ?? 0, saved.beganAt ?? 0) >= first;
   if (kind === "subscription" || first > Date.now() / 1000 + HOLD_BACK_SECONDS || (isWatched && !saved.look)) return;
 
   const beganAt = (isWatched && saved.watchedSince) || Math.max(first, Date.now() / 1000);

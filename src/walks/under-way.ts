@@ -72,7 +72,11 @@ export async function* newAndUnderWay(
     }
 
   let after = ++step === place.step ? place.after : undefined;
-  for (let { ids } = await unseenUnderWay(db, job, after); ids.length > 0; { ids } = await unseenUnderWay(db, job, after))
+  for (
+    let { ids } = await unseenUnderWay(db, job, after);
+    ids.length > 0;
+    { ids } = await unseenUnderWay(db, job, after)
+  )
     for (after of ids) {
       const object = await fetchObject(reader, kind, after, read, EXPANSIONS[kind]);
       const objects = object && object.deleted !== true ? [object] : [];

@@ -3,6 +3,7 @@ import { Presets, SingleBar } from "cli-progress";
 import type { Services } from "../../app/services.js";
 import { finishRefreshes } from "../../operate/copy.js";
 import { unhandledPayments, type PaymentTotal } from "../../operate/reconcile.js";
+import { kindsOf } from "../../routing/handler.js";
 import type { Kind } from "../../stripe/kinds.js";
 import { formatAmount } from "../../stripe/money.js";
 import { isPaymentKind } from "../../stripe/payment-rules.js";
@@ -24,7 +25,12 @@ export const backfillCommand = new Command("backfill")
   .action((named, { run = [], account = null, yes }, command) =>
     withInboxOrCreate(command, async (services, { worker }) => {
       await services.ready();
-      const kinds = chooseKinds(services, named);
+      // `onPayment` also follows kinds of which the inbox keeps no whole copy.
+      const followed = run.flatMap((name) => {
+        const handler = services.registry.handlers.get(name);
+        return handler ? kindsOf(handler) : [];
+      });
+      const kinds = chooseKinds(services, named, followed);
       const follows = (name: string): boolean =>
         kinds.some((kind) => services.registry.followersToRun(kind, account, [name]).length > 0);
       const stray = run.find((name) => !follows(name));
@@ -39,7 +45,11 @@ export const backfillCommand = new Command("backfill")
       );
       if (payments.length > 0 && !yes) {
         const totals = await unhandledPayments(services, { kinds: payments, account, run });
-        for (const kind of payments) printPlan(kind, totals.filter((total) => total.kind === kind));
+        for (const kind of payments)
+          printPlan(
+            kind,
+            totals.filter((total) => total.kind === kind),
+          );
         return print(
           "Nothing has changed. If these were handled before, by other code or by hand, they would be DONE AGAIN.",
           "Add --yes to do it.",
