@@ -36,10 +36,11 @@ export async function dismissPayments(
   const dismissed = await db.queryAside<{ runId: string | null }>(
     `with found as (
        select distinct on (kind, id, handler) *, stripe_inbox.payment_key($1, handler, kind, id) as key from (
-         select kind, id, coalesce(account, '') as account, handler, customer_id, amount, currency, paid_at, run_id
+         select kind, id, coalesce(account, '') as account, handler, customer_id, amount, currency, paid_at, run_id,
+           payment_id
          from stripe_inbox._shown_payments where livemode = $1 and run_id = any ($5)
          union all
-         select kind, id, account, handler, customer_id, amount, currency, paid_at, null
+         select kind, id, account, handler, customer_id, amount, currency, paid_at, null, payment_id
          from stripe_inbox._payments where livemode = $1 and id = $2 and state = 'missing') payments
        where $3::text is null or $3 in (handler, 'stripe-inbox:refresh') order by kind, id, handler, run_id
      ), spent as (
@@ -47,8 +48,10 @@ export async function dismissPayments(
        returning key
      ), recorded as (
        insert into stripe_inbox._payments
-         (livemode, kind, id, account, handler, customer_id, amount, currency, paid_at, state, skipped_by, reason)
-       select $1, kind, id, account, handler, customer_id, amount, currency, paid_at, 'skipped', 'person', $4
+         (livemode, kind, id, account, handler, customer_id, amount, currency, paid_at, payment_id,
+          state, skipped_by, reason)
+       select $1, kind, id, account, handler, customer_id, amount, currency, paid_at, payment_id,
+         'skipped', 'person', $4
        from found join spent using (key)
        on conflict (id, kind, livemode, account, handler)
        do update set state = 'skipped', skipped_by = 'person', reason = excluded.reason

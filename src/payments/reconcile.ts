@@ -80,7 +80,7 @@ export function comparer(services: Services, job: Comparison): Compare {
         : created && outcomes.some(({ reason }) => reason === ERASED);
       const found = isUnsure ? await findPayment(services, links, kind, object) : null;
       if (found === "under way" || found === "undecided") undecided.add(String(object.id));
-      else if (found && found !== "none") findings.push({ ...finding, paymentId: factsOf(found).id });
+      else if (found && found !== "none") findings.push(withPayment(finding, factsOf(found)));
       else if (found === null || isBack) findings.push(finding);
     }
     return { findings, undecided };
@@ -112,6 +112,11 @@ export async function queueMissing(
   const shows = { amount, currency, paidAt, paymentId: missing.paymentId ?? undefined };
   await queueRefresh(services, { kind, id, account }, { followers, shows: id === missing.id ? shows : undefined });
   await forgetMissing(services.db, missing.id, handlers);
+}
+
+function withPayment(finding: Finding, { kind, id }: Named): Finding {
+  const isOther = PAYMENT_RULES[finding.kind].direction === "in" && id !== finding.id;
+  return { ...finding, paymentId: id, other: isOther ? { kind, id } : finding.other };
 }
 
 const ERASED = "Its customer has been erased.";

@@ -34,16 +34,20 @@ create or replace view stripe_inbox._shown_payments as
 select distinct on (r.object_id, r.kind, r.livemode, r.account, follower.handler)
   r.kind, r.object_id as id, r.livemode, r.account, r.customer_id, follower.handler collate "C", r.id as run_id,
   r.state, r.last_error, shows.amount, shows.currency, to_timestamp(shows."paidAt") as paid_at,
-  coalesce(
+  payment.id collate "C" as payment_id
+from stripe_inbox._unfinished r,
+  jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8, "paymentId" text),
+  lateral (select r.kind in ('refund', 'dispute', 'credit_note') as back, coalesce(
     (select min(payment_id) from stripe_inbox._payments where r.object_id in (id, payment_intent_id)),
     shows."paymentId",
     (select min(object_id) from stripe_inbox._events
      where payment_intent_id = r.object_id and (type ~ '^(checkout.session|invoice)[.]') is true),
-    case when r.kind not in ('refund', 'dispute', 'credit_note') then r.object_id end) collate "C" as payment_id
-from stripe_inbox._unfinished r,
-  jsonb_to_record(r.task -> 'shows') as shows (amount bigint, currency text, "paidAt" float8, "paymentId" text),
+    case when r.kind not in ('refund', 'dispute', 'credit_note') then r.object_id end) as id offset 0) payment,
   jsonb_to_recordset(r.task -> 'followers') as follower (handler text, type text, "unlessHistory" boolean)
 where r.type = 'refresh' and r.task ? 'shows' and follower.type = 'payment'
+  and (payment.back or not exists (
+    select from stripe_inbox._payments
+    where payment_id = payment.id and handler = follower.handler and state is distinct from 'missing' offset 0))
   and not exists (
     select from stripe_inbox._once where key = any (array(
       select stripe_inbox.payment_key(r.livemode, name, r.kind, r.object_id)

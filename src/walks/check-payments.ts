@@ -32,7 +32,10 @@ export async function* lookAtUnderWay(services: Services, pass: Pass): AsyncGene
   const from = kind === "dispute" ? 0 : beganAt - 90 * DAY;
   // One that was paid between the first sight and this look is neither new nor under way.
   const isJustPaid = (object: JsonObject): boolean =>
-    beganAt < since + HOLD_BACK_SECONDS && PAYMENT_RULES[kind].isPaid(object) && paidAtOf(object) >= since && Number(object.created) < since;
+    beganAt < since + HOLD_BACK_SECONDS &&
+    PAYMENT_RULES[kind].isPaid(object) &&
+    paidAtOf(object) >= since &&
+    Number(object.created) < since;
   for await (const { objects, place } of newAndUnderWay(services, { ...pass, from, followsUp: false })) {
     await watch(services, pass, objects, new Set(objects.filter(isJustPaid).map(({ id }) => String(id))), "all");
     yield place;
