@@ -289,14 +289,15 @@ function refusalLimit(recovers: boolean): number {
   return recovers ? REFUSED_IN_A_ROW : 1;
 }
 
-/** "2 payments of $84.00 and ¥6,800", and "1 payment back of $5.00" apart from those. */
+/** "2 payments of $84.00 and ¥6,800", with "plus 1 payment back of $5.00" where there is one, or nothing. */
 function amountsOf(sums: StuckSum[], why: StuckSum["why"]): string[] {
-  return [false, true].flatMap((back) => {
+  const parts = [false, true].flatMap((back) => {
     const own = sums.filter((sum) => sum.why === why && sum.back === back);
     const count = own.reduce((total, sum) => total + sum.count, 0);
     const amounts = own.map(({ amount, currency }) => formatAmount(amount, currency));
     return count > 0 ? `${plural(count, "payment")}${back ? " back" : ""} of ${amounts.join(" and ")}` : [];
   });
+  return parts.length > 0 ? [parts.join(" plus ")] : [];
 }
 
 /** What has never happened has no age. */

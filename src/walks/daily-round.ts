@@ -30,7 +30,8 @@ const roundPlace = z.object({
   place: stepPlace.optional(),
 });
 
-const ORDER_OF_PLACES = ["checkedAt", "beganAt", "watchedSince"] as const;
+/** What tells how far a place has come, the most telling first. */
+const TIMES = ["checkedAt", "beganAt", "watchedSince"] as const;
 
 type Place = z.output<typeof roundPlace>;
 type Round = Awaited<ReturnType<typeof roundOf>>;
@@ -40,11 +41,11 @@ export const walkRound: Walk = async function* (services, chore, stored, signal)
   const round = await roundOf(services, chore, stored);
   const { kind, first, addedMs } = round;
   let { saved } = round;
-  for await (saved of firstLook(services, round, signal)) yield saved;
+  // A first pass waits until it can cover all the time before the handlers were added. The first look does not wait.
+  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
+  if (waitMs > 0 || saved.look) for await (saved of firstLook(services, round, signal)) yield saved;
 
   const { checkedAt, beganAt = Date.now() / 1000 } = saved;
-  // A first pass waits until it can cover all the time before the handlers were added.
-  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
   if (saved.beganAt === undefined && waitMs > 0) {
     if (!("since" in stored) && (checkedAt || saved.watchedSince)) yield saved;
     return waitMs;
@@ -86,15 +87,14 @@ export async function takeFirstLook(services: Services, signal: AbortSignal): Pr
 
 /** It comes at once when the handlers are first seen, and again when they come back from a long absence. */
 async function* firstLook(services: Services, round: Round, signal: AbortSignal): AsyncGenerator<Place> {
-  const { kind, chore, saved, firstSeen: first } = round;
-  const isWatched = Math.max(saved.watchedSince ?? 0, saved.checkedAt ?? 0, saved.beganAt ?? 0) >= first;
-  if (kind === "subscription" || first > Date.now() / 1000 + HOLD_BACK_SECONDS || (isWatched && !saved.look)) return;
+  const { kind, chore, saved, firstSeen: since } = round;
+  const isKnown = !saved.look && (saved.watchedSince ?? saved.checkedAt ?? saved.beganAt) !== undefined;
+  if (kind === "subscription" || isKnown || since > Date.now() / 1000 + HOLD_BACK_SECONDS) return;
 
-  const beganAt = (isWatched && saved.watchedSince) || Math.max(first, Date.now() / 1000);
+  const { watchedSince: beganAt = Math.max(since, Date.now() / 1000), look: place } = saved;
   const { account } = chore;
-  const pass = { kind, account, read: patientRead(account, signal), since: first, beganAt };
-  for await (const look of lookAtUnderWay(services, { ...pass, place: isWatched ? saved.look : undefined }))
-    yield { ...saved, watchedSince: beganAt, look };
+  const pass = { kind, account, read: patientRead(account, signal), since, beganAt, place };
+  for await (const look of lookAtUnderWay(services, pass)) yield { ...saved, watchedSince: beganAt, look };
   yield { ...saved, watchedSince: beganAt, look: undefined };
 }
 
@@ -115,8 +115,10 @@ async function roundOf(services: Services, chore: Chore, stored: JsonObject) {
   const isStated = routes.some(({ handler }) => registry.handlers.get(handler)?.since);
   const [best] = ("since" in stored ? [] : await versionsOf(services, round))
     .filter(({ coversOurs, since }) => coversOurs && (since === undefined ? !isStated : since <= first))
-    .sort((a, b) => ORDER_OF_PLACES.map((field) => (b[field] ?? 0) - (a[field] ?? 0)).find(Boolean) ?? 0);
-  const saved: Place = { ...roundPlace.parse(best ?? stored), since: first };
+    .sort((a, b) => TIMES.map((field) => (b[field] ?? 0) - (a[field] ?? 0)).find(Boolean) ?? 0);
+  const place = roundPlace.parse(best ?? stored);
+  const isOutdated = kind !== "subscription" && TIMES.every((field) => (place[field] ?? 0) < firstSeen);
+  const saved: Place = { ...(isOutdated ? roundPlace.parse({}) : place), since: first };
   return { ...round, saved };
 }
 

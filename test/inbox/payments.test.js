@@ -202,6 +202,7 @@ describe("a payment", () => {
       findUser: undefined,
       handlers: { elements: on("a.b", nothing), access: onChange("subscription", ({ user }) => user()) },
     });
+    await t.inbox.drain();
     const cost = async (act) => {
       const [before, result] = [t.reads(), act()];
       await t.stripe.deliver();

@@ -278,9 +278,9 @@ describe("the daily round", () => {
     await t.roundAfter();
     expect(t.lines).toHaveLength(13);
     await expectAgreement(t, 7400);
-    const alerts = t.missed().length;
+    expect(t.missed()).not.toEqual([]);
     await t.roundAfter();
-    expect([t.lines.length, t.missed().length]).toEqual([13, alerts]);
+    expect([t.lines.length, (await t.inbox.status()).reconciliation.count]).toEqual([13, 0]);
   });
 
   test.each([false, true])("misses nothing where every event came (before basil: %s)", async (beforeBasil) => {
