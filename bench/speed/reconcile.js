@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createInbox, onMoneyBack, onPayment, toCronHandler } from "../../dist/index.js";
 import { fakeStripe } from "../../dist/testing/index.js";
 import { printTable } from "../support/report.js";
 import { afterwards, COMMAND, memoryOf, node, scratch } from "../support/stage.js";
@@ -36,4 +37,30 @@ export async function reconcile(cluster) {
     rows.push([count, peak, command.output().length / 2 ** 20]);
   }
   printTable(["Payments reconciled", "Peak MB", "CSV MB"], rows);
+  printTable(["Old invoices", "Reads of the first look", "Of a daily round"], [await round(cluster, 5000), await round(cluster, 50_000)]);
+}
+
+/** The first pass comes a minute after the first look, and lists what each later one does. */
+async function round(cluster, count) {
+  const stripe = await fakeStripe({ readsPerSecond: Infinity });
+  afterwards(() => stripe.close());
+  for (let n = 0; n < count; n++) {
+    const created = stripe.now() - 100 * 86_400 - 600 * (count - n);
+    const paid = { status: "paid", amount_paid: 900, currency: "usd", status_transitions: { paid_at: created } };
+    stripe.create("invoice", { ...paid, created, customer: `cus_${n}` }, { event: false });
+  }
+  const inbox = createInbox({
+    ...stripe.options,
+    database: (await newDatabase(cluster)).url,
+    worker: false,
+    handlers: { paid: onPayment(() => {}), back: onMoneyBack(() => {}) },
+  });
+  const reads = () => stripe.requests.splice(0).filter(({ path }) => !/events|account/.test(path)).length;
+  await inbox.drain();
+  const look = reads();
+  await sleep(61_000);
+  process.env.CRON_SECRET = "cron";
+  await toCronHandler(inbox)(new Request("http://127.0.0.1/cron", { headers: { authorization: "Bearer cron" } }));
+  await inbox.stop();
+  return [count, look, reads()];
 }

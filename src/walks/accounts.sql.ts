@@ -38,9 +38,9 @@ export async function markRevoked(db: Database, account: string): Promise<boolea
 
 /**
  * Lets the chores of an account go on that has been heard from, or has been read, since it was refused. So do those of
- * the key's own account that a caller has begun.
+ * this topic in the key's own account that a caller has begun.
  */
-export async function resumeAccounts(db: Database, chores: string[]): Promise<void> {
+export async function resumeAccounts(db: Database, chores: string[], topic: string): Promise<void> {
   await db.query(
     `update stripe_inbox._accounts a set revoked_at = null, since = null
      where livemode = $1 and revoked_at is not null and not stripe_inbox.has_disconnected($1, account) and exists (
@@ -52,8 +52,8 @@ export async function resumeAccounts(db: Database, chores: string[]): Promise<vo
     `select stripe_inbox.reopen_runs(array(
        select id from stripe_inbox._queue q
        where livemode = $1 and blocked_by = 'pause' and due_at = 'infinity' and handler = any ($2)
-         and (account is null or exists (
+         and (account is null and topic = $3 or exists (
            select from stripe_inbox._accounts where livemode = $1 and account = q.account and revoked_at is null))))`,
-    [db.livemode, chores],
+    [db.livemode, chores, topic],
   );
 }

@@ -15,7 +15,7 @@ export async function scheduleChores(services: Services): Promise<void> {
   const { db, registry, newRuns } = services;
   const topic = choreTopic(registry.set.id);
   await learnAccounts(db);
-  await resumeAccounts(db, SCHEDULED);
+  await resumeAccounts(db, SCHEDULED, topic);
   // Another process with the same handlers may have no key, so what the key's own account needs is always queued.
   const accounts = new Set([null, ...(await accountsWithoutChores(db, topic))]);
   const chores = [...accounts].flatMap((account) =>
