@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest df57d11a.
+-- Version 3. Functions and views: revision 2, digest 48ee06c3.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -55,6 +55,7 @@ CREATE TABLE stripe_inbox._credentials (
 CREATE TABLE stripe_inbox._erased (
   key bytea NOT NULL,
   erased_at timestamp with time zone NOT NULL DEFAULT now(),
+  is_deleted boolean NOT NULL DEFAULT false,
   CONSTRAINT _erased_pkey PRIMARY KEY (key)
 );
 
@@ -624,19 +625,25 @@ CREATE VIEW stripe_inbox._shown_payments AS
     shows.amount,
     shows.currency,
     to_timestamp(shows."paidAt") AS paid_at,
-    COALESCE(( SELECT min(_payments.payment_id) AS min
-           FROM stripe_inbox._payments
-          WHERE r.object_id = _payments.id OR r.object_id = _payments.payment_intent_id), shows."paymentId", ( SELECT min(_events.object_id) AS min
-           FROM stripe_inbox._events
-          WHERE _events.payment_intent_id = r.object_id AND (_events.type ~ '^(checkout.session|invoice)[.]'::text) IS TRUE),
-        CASE
-            WHEN r.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN r.object_id
-            ELSE NULL::text
-        END) COLLATE "C" AS payment_id
+    payment.id COLLATE "C" AS payment_id
    FROM stripe_inbox._unfinished r,
     LATERAL jsonb_to_record(r.task -> 'shows'::text) shows(amount bigint, currency text, "paidAt" double precision, "paymentId" text),
+    LATERAL ( SELECT r.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) AS back,
+            COALESCE(( SELECT min(_payments.payment_id) AS min
+                   FROM stripe_inbox._payments
+                  WHERE r.object_id = _payments.id OR r.object_id = _payments.payment_intent_id), shows."paymentId", ( SELECT min(_events.object_id) AS min
+                   FROM stripe_inbox._events
+                  WHERE _events.payment_intent_id = r.object_id AND (_events.type ~ '^(checkout.session|invoice)[.]'::text) IS TRUE),
+                CASE
+                    WHEN r.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN r.object_id
+                    ELSE NULL::text
+                END) AS id
+         OFFSET 0) payment,
     LATERAL jsonb_to_recordset(r.task -> 'followers'::text) follower(handler text, type text, "unlessHistory" boolean)
-  WHERE r.type = 'refresh'::text AND r.task ? 'shows'::text AND follower.type = 'payment'::text AND NOT (EXISTS ( SELECT
+  WHERE r.type = 'refresh'::text AND r.task ? 'shows'::text AND follower.type = 'payment'::text AND (payment.back OR NOT (EXISTS ( SELECT
+           FROM stripe_inbox._payments
+          WHERE _payments.payment_id = payment.id AND _payments.handler = follower.handler AND _payments.state IS DISTINCT FROM 'missing'::text
+         OFFSET 0))) AND NOT (EXISTS ( SELECT
            FROM stripe_inbox._once
           WHERE _once.key = ANY (((ARRAY( SELECT stripe_inbox.payment_key(r.livemode, name.name, r.kind, r.object_id) AS payment_key
                    FROM stripe_inbox._renames renames,
@@ -1697,18 +1704,26 @@ AS $function$
 declare
   v_alive timestamptz;
   v_returned jsonb;
+  v_is_new boolean;
   v record;
 begin
   perform pg_advisory_xact_lock(hashtextextended('routes "stripe_inbox"', p_livemode::integer));
   v_alive := "stripe_inbox".note_alive(p_livemode);
+  v_is_new := not exists (select from "stripe_inbox"._handler_sets where id = p_set and deployed);
 
   select jsonb_object_agg(handler || ': ' || topic, absent_since) into v_returned from "stripe_inbox"._routes
   where livemode = p_livemode and handler || ': ' || topic ^@ any (p_keys)
     and not "stripe_inbox".is_remembered(absent_since);
+  -- What was under way when the last handler of its kind went away may have ended since, and is then history.
+  delete from "stripe_inbox"._under_way
+  where livemode = p_livemode and (v_returned is not null or v_is_new) and kind <> all (array(
+    select substring(topic from 'payment (.*);$') from "stripe_inbox"._routes
+    where livemode = p_livemode and topic ~ '^(account |nested )?payment '
+      and "stripe_inbox".is_remembered(absent_since)));
   update "stripe_inbox"._routes set first_seen_at = now(), added_at = now(), unsure_since = v_alive
   where livemode = p_livemode and v_returned ? (handler || ': ' || topic);
 
-  if v_returned is not null or not exists (select from "stripe_inbox"._handler_sets where id = p_set and deployed) then
+  if v_returned is not null or v_is_new then
     perform "stripe_inbox".add_routes(p_livemode, p_set, p_keys, p_routes, v_alive);
   end if;
 

@@ -37,7 +37,10 @@ export async function reconcile(cluster) {
     rows.push([count, peak, command.output().length / 2 ** 20]);
   }
   printTable(["Payments reconciled", "Peak MB", "CSV MB"], rows);
-  printTable(["Old invoices", "Reads of the first look", "Of a daily round"], [await round(cluster, 5000), await round(cluster, 50_000)]);
+  printTable(
+    ["Old invoices", "Reads of the first look", "Of a daily round"],
+    [await round(cluster, 5000), await round(cluster, 50_000)],
+  );
 }
 
 /** The first pass comes a minute after the first look, and lists what each later one does. */
