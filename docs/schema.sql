@@ -300,7 +300,7 @@ CREATE TABLE stripe_inbox._progress (
   redone jsonb,
   keys_of text[],
   CONSTRAINT _progress_pkey PRIMARY KEY (run_id),
-  CONSTRAINT a_question_is_known CHECK ((question = ANY (ARRAY['renamed'::text, 'steps_changed'::text, 'first_sight'::text, 'error_caught'::text, 'shared_money'::text, 'came_again'::text, 'bought_nothing'::text, 'reversed'::text]))),
+  CONSTRAINT a_question_is_known CHECK ((question = ANY (ARRAY['renamed'::text, 'steps_changed'::text, 'first_sight'::text, 'error_caught'::text, 'shared_money'::text, 'came_again'::text, 'half_done'::text, 'bought_nothing'::text, 'reversed'::text]))),
   CONSTRAINT a_wait_is_known CHECK ((waits_for = ANY (ARRAY['user'::text, 'purchase'::text, 'refresh'::text])))
 );
 

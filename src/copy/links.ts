@@ -272,10 +272,6 @@ export class PaymentLinks {
     );
   }
 
-  async refundsOf(charge: string): Promise<string[]> {
-    return (await this.list("refund", { charge })).map(({ id }) => String(id));
-  }
-
   async #sessionsOfInvoice(invoice: JsonObject): Promise<JsonObject[]> {
     const [intentId] = await this.intentsOf(String(invoice.id));
     if (intentId) return this.list("checkout.session", { payment_intent: intentId });

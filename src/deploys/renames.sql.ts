@@ -147,6 +147,8 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
      where (o.handler, o.topic) <> (we.handler, we.topic) and not o.handler ^@ 'stripe-inbox:'
+       -- A run that passed something over loses its row when that is owed again.
+       and (o.task ->> 'paymentId' is null or exists (select from stripe_inbox._payments where run_id = o.id))
        and (p.question is distinct from 'renamed' or (o.skipped_by = 'person' and o.finished_at < we.created_at))
        -- Two topics that one handler took in one version are two pieces of work, unless it takes whole payments.
        and not (o.handler = any (names) and o.topic <> we.topic and not 'payment' = all (array[o.type, we.type])

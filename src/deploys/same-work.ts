@@ -41,7 +41,11 @@ export async function findSameWork(
   const object = (money && (await objectOfRun(services, run))) || {};
   const paymentIds = money === "in" ? await idsOfPayment(links, object, rivals) : [];
   const { charge, refunds } = money === "refund" ? await chargeOfRefund(links, object, rivals) : NO_CHARGE;
-  const objectIds = [run.objectId, ...paymentIds, ...(run.objectId === charge ? refunds : [charge])];
+  const objectIds = [
+    run.objectId,
+    ...paymentIds,
+    ...(run.objectId === charge ? refunds.map(({ id }) => String(id)) : [charge]),
+  ];
   const search = {
     handler: name,
     topics: topicsOfWork(run),
@@ -71,8 +75,10 @@ export async function findSameWork(
 
     // A `charge.refunded` does not say which refund it is for. But each refund has one, which cannot come before it.
     if (Number(envelopeOf(other)?.created) / 1000 < Number(object.created)) return false;
-    const handled = others.filter((one) => one.state === "done" && moneyOf(one) === money).length;
-    return refunds.length === 1 || (refunds.length > 0 && handled >= refunds.length) || "maybe";
+    const handled = others.filter((one) => one.state === "done" && moneyOf(one) === money);
+    const until = Math.max(...[other, ...handled].map((one) => Number(envelopeOf(one)?.created ?? Infinity) / 1000));
+    const made = refunds.filter(({ created }) => Number(created) <= until).length;
+    return made === 1 || (made > 0 && handled.length >= made) || "maybe";
   }
 
   const same: SameWork[] = [];
@@ -163,13 +169,13 @@ async function idsOfPayment(links: PaymentLinks, object: JsonObject, rivals: Riv
   return ids;
 }
 
-const NO_CHARGE: { charge: string | null; refunds: string[] } = { charge: null, refunds: [] };
+const NO_CHARGE: { charge: string | null; refunds: JsonObject[] } = { charge: null, refunds: [] };
 
 /** The charge and all its refunds, where our run or a rival goes by `charge.refunded`. */
 async function chargeOfRefund(links: PaymentLinks, object: JsonObject, rivals: Rival[]): Promise<typeof NO_CHARGE> {
   const charge = object.object === "charge" ? String(object.id) : referenceAt(object, "charge");
   const matters = object.object === "charge" || rivals.some((one) => takes(one, inBothFormats(["charge.refunded"])));
-  return charge && matters ? { charge, refunds: await links.refundsOf(charge) } : NO_CHARGE;
+  return charge && matters ? { charge, refunds: await links.list("refund", { charge }) } : NO_CHARGE;
 }
 
 /** Whether these are one report in two formats. Only Stripe's copy of the thin event names the other. */

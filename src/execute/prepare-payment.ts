@@ -7,7 +7,13 @@ import { isRecord, tryToRecord, type Recorded } from "../payments/follow.js";
 import { idOfMovement, sum } from "../payments/movements.js";
 import { endNotice } from "../payments/notices.sql.js";
 import { awaitEarlier, purchaseOfCause, purchaseOfRecord } from "../payments/purchase.js";
-import { intentIdsOfRecord, objectsOfRecord, refreshCauses, type PaymentRecord } from "../payments/record.js";
+import {
+  intentIdsOfRecord,
+  objectsOfRecord,
+  recordPayment,
+  refreshCauses,
+  type PaymentRecord,
+} from "../payments/record.js";
 import { readPayment } from "../payments/record.sql.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun, Question } from "../queue/run.js";
@@ -50,8 +56,8 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
   if (ofPayment.some(({ handler, gaveWay }) => handler === run.handler && !gaveWay))
     control.decide(new Decision("skip", `It is handled as ${record.id}.`, 0, { skippedBy: "other_name" }));
   if (isWrittenOff(record.data.invoice)) context.skip("A credit note has written it off.");
-  if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record);
-  if (record.fate === "returned")
+  if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record, record.movements);
+  else if (record.fate === "returned")
     ask(preparing, "came_again", "It had gone back in full, and was skipped. Now its money has come again.");
 
   const intentIds = intentIdsOfRecord(record).filter((id) => id !== record.id);
@@ -88,7 +94,7 @@ export async function prepareMovement(preparing: Preparing): Promise<Prepared> {
   const record = { ...stored, ...(await readPayment(db, account, stored.id)), data: stored.data };
   if (record.fate === "returned" && !run.steps) {
     await followFate(services, account, record);
-    await passOver(preparing, record);
+    await passOver(preparing, record, objectsOfRecord(record));
   }
   if (movement.shared)
     ask(preparing, "shared_money", `Its PaymentIntent has paid several invoices. It would count against ${record.id}.`);
@@ -129,7 +135,7 @@ export async function prepareObject(preparing: Preparing): Promise<Prepared> {
     if (paymentId) await markPassedOver(services.db, run, paymentId);
     context.skip(`Its status has become "${String(data.status)}" while the run waited.`);
   }
-  const record = (await storedRecord(preparing)) ?? (await tryToRecord(services, links, kind, data, false));
+  const record = (await storedRecord(preparing)) ?? (await tryToRecord(services, links, kind, data));
   const given = {
     [rule.name]: data,
     ...(kind === "checkout.session" && { lineItems: at(data, "line_items", "data") ?? [] }),
@@ -162,15 +168,25 @@ async function wholeRecord(
   const causeId = textAt(run.task, "causeId");
   const object = await links.object(kindOf(run), causeId ?? run.objectId ?? "", true);
   if (!object) throw notFound(run.kind, run.objectId);
-  const record = await tryToRecord(services, links, kindOf(run), object, true);
+  const record = await recordPayment(services, links, kindOf(run), object);
   if (isRecord(record) || stored || record === "none") return isRecord(record) ? record : (stored ?? "none");
   const wait = { for: "refresh" as const, about: [run.customerId ?? String(object.id)] };
   return control.decide(waiting(run, wait, "Its payment is not complete at Stripe."));
 }
 
-async function passOver({ services, run, context }: Preparing, record: PaymentRecord): Promise<never> {
+/**
+ * Skips a payment that has gone back in full, or its movement. That is right only if the other side was skipped too.
+ * If a handler has acted on that, it returns once a person has answered.
+ */
+async function passOver(preparing: Preparing, record: PaymentRecord, otherSide: { id: string }[]): Promise<void> {
+  const { services, run, context } = preparing;
+  const actor = (await handlingsOf(services.db, idsOf(otherSide))).find(({ acted }) => acted);
+  if (actor) {
+    const doubt = `${record.id} went back in full before onPayment began`;
+    return ask(preparing, "half_done", `${doubt}, but "${actor.handler}" has handled ${actor.id}.`);
+  }
   await markPassedOver(services.db, run, record.id);
-  return context.skip(GONE_BACK);
+  context.skip(GONE_BACK);
 }
 
 /** Returns only if a person has answered this with `retry`. */

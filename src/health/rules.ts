@@ -210,6 +210,7 @@ const ANSWERS = {
   error_caught: "It went on after a failure. Check that nothing would be done twice, then retry.",
   shared_money: "One PaymentIntent has paid for more than one thing. `show` the run, then `retry` or `dismiss` it.",
   came_again: "A payment had gone back in full, and its money has come again. `retry` to handle it, or `dismiss` it.",
+  half_done: "Only one of a payment and its full refund was handled. `show` the run, then `retry` or `dismiss` it.",
   bought_nothing: "An invoice was paid after its subscription had ended, and has bought no access.",
   reversed: "A refund or dispute that was handled has been reversed, and there is no onMoneyBack to give back.",
   steps_changed: "Its steps have changed. Check that none would be done twice, then retry.",

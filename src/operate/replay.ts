@@ -2,6 +2,7 @@ import type { Services } from "../app/services.js";
 import { queueRefresh } from "../copy/queue.js";
 import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
 import { readEnvelope } from "../events/envelope.js";
+import { isPartOfHandled } from "../payments/fate.sql.js";
 import type { Period } from "../payments/reports.sql.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
@@ -168,6 +169,7 @@ async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<C
       seen.add(key);
       const runs = await runsAbout(db, event.target);
       if (runs.some(({ handler }) => names.includes(handler))) continue;
+      if (await isPartOfHandled(db, replay.handler, event.target)) continue;
       const ofEvents = await eventRunsAbout(db, event.target.account, [event.target.id]);
       const otherHandlers = [
         ...event.otherHandlers,

@@ -232,10 +232,12 @@ export class Syncer {
     for (const { target, found } of parts) {
       const { kind, id, account } = target;
       if (!isPaymentKind(kind)) continue;
-      for (const { handler } of this.services.registry.paymentFollowers(kind, account)) {
+      for (const { handler, whole } of this.services.registry.paymentFollowers(kind, account)) {
         if (runs.some((run) => run.handler === handler && run.objectId === id)) continue;
         const [trace] = await tracePayments(db, kind, account, [paymentRow(handler, kind, found.data)]);
-        if (trace?.queued) pruned.push({ handler, objectId: id, state: trace.state ?? "done" });
+        // `onPayment` also spends the key of an object that its run is not about.
+        if (trace?.queued && (trace.state || !whole))
+          pruned.push({ handler, objectId: id, state: trace.state ?? "done" });
       }
     }
     return pruned;

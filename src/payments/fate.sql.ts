@@ -1,5 +1,6 @@
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
+import type { Target } from "../routing/refreshes.js";
 import type { PaymentKind } from "../stripe/payment-rules.js";
 import { storableJson } from "../util/text.js";
 
@@ -78,12 +79,17 @@ export async function oweAgain(
   others: { kind: PaymentKind; id: string }[] = [],
 ): Promise<string[]> {
   const rows = await db.query<{ name: string }>(
-    `with owed as (
-       delete from stripe_inbox._payments p using unnest($4::text[]) as name
-       where payment_id = $3 and livemode = $1 and account = $2 and passed_over
-         and handler = any (stripe_inbox.names_of($1, name))
+    `with ended as (
+       select name, p.id, p.handler, passed_over, coalesce(h.skipped_by, p.skipped_by) = 'other_name' as gave_way
+       from stripe_inbox._payments p left join stripe_inbox._history h on h.id = p.run_id, unnest($4::text[]) as name
+       where payment_id = $3 and p.livemode = $1 and p.account = $2
+         and p.handler = any (stripe_inbox.names_of($1, name))
          and not exists (select from stripe_inbox._queue where id = p.run_id)
-       returning name, handler, kind, id
+     ), owed as (
+       delete from stripe_inbox._payments p using ended e
+       where p.id = e.id and p.livemode = $1 and p.account = $2 and p.handler = e.handler
+         and (e.passed_over or e.gave_way) and (name, e.id) in (select name, id from ended where passed_over)
+       returning name, p.handler, p.kind, p.id
      ), keys as (
        delete from stripe_inbox._once where key = any (array(
          select stripe_inbox.payment_key($1, handler, kind, id) from owed
@@ -95,6 +101,18 @@ export async function oweAgain(
     [db.livemode, account ?? "", id, handlers, storableJson(others)],
   );
   return rows.map(({ name }) => name);
+}
+
+/** Whether the handler has had the payment that this object belongs to, though its run may be about another. */
+export async function isPartOfHandled(db: Database, handler: string, { kind, id }: Target): Promise<boolean> {
+  const { found } = await db.one<{ found: boolean }>(
+    `select stripe_inbox.has_had_payment($1, $2, $3, $4, null) or exists (
+       select from stripe_inbox._payments
+       where payment_intent_id = $4 and livemode = $1 and handler = any (stripe_inbox.names_of($1, $2))
+         and state is distinct from 'missing') as found`,
+    [db.livemode, handler, kind, id],
+  );
+  return found;
 }
 
 /** What one handler has made of a payment's object, or of one of its movements. */

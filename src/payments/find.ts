@@ -43,11 +43,13 @@ export class PaymentFinder {
 
   /** The payment that gets what goes back from a PaymentIntent which an invoice has: the first that it was part of. */
   async ownerOf(intentId: string): Promise<{ id: string | undefined; shared: boolean }> {
-    const [invoices, [own]] = await Promise.all([
+    const [invoices, own] = await Promise.all([
       this.links.invoicesOf(intentId),
       paymentsOfTheirOwn(this.services.db, [intentId]),
     ]);
-    return own ? { id: own, shared: false } : { id: invoices[0], shared: invoices.length > 1 };
+    return own.some(({ unread }) => !unread)
+      ? { id: intentId, shared: false }
+      : { id: invoices[0], shared: invoices.length > 1 };
   }
 
   async #ofMoneyBack(cause: JsonObject): Promise<Found> {

@@ -41,10 +41,12 @@ export async function paymentRuns(
   // Without a run, the attempt that stored the record may have failed before it had found the movements.
   const isKnown = trustsRecord && kind === "invoice" && (await handlingsOf(services.db, [id])).length > 0;
   const stored = isKnown ? await readPayment(services.db, links.account, id) : null;
-  const isNeeded = followers.length === 0 || followers.some(({ whole }) => whole);
+  const forWhole = followers.some(({ whole }) => whole);
   const record = stored?.data
     ? { ...stored, data: stored.data }
-    : await tryToRecord(services, links, kind, object, isNeeded);
+    : forWhole || followers.length === 0
+      ? await recordPayment(services, links, kind, object, forWhole)
+      : await tryToRecord(services, links, kind, object);
   if (record === "undecided") return record;
   if (isRecord(record)) {
     if (direction === "back") await followFate(services, links.account, record);
@@ -72,12 +74,9 @@ export function tryToRecord(
   links: PaymentLinks,
   kind: PaymentKind,
   object: JsonObject,
-  isNeeded: boolean,
 ): Promise<Recorded> {
   return recordPayment(services, links, kind, object).catch((error: unknown) =>
-    !isNeeded && (at(error, "statusCode") === 403 || codeOf(error) === "not_found")
-      ? { unreadable: error }
-      : Promise.reject(error),
+    at(error, "statusCode") === 403 || codeOf(error) === "not_found" ? { unreadable: error } : Promise.reject(error),
   );
 }
 

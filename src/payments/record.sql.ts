@@ -148,16 +148,18 @@ export async function storeMovements(
   return payment;
 }
 
-/** Those of these PaymentIntents that are on record as payments of their own. */
-export async function paymentsOfTheirOwn(db: Database, intentIds: string[]): Promise<string[]> {
-  const rows = await db.query<{ id: string }>(
-    `select id from stripe_inbox._money where id = any ($2) and livemode = $1
+/**
+ * Those of these PaymentIntents that are on record as payments of their own. One that was dismissed before it had been
+ * read is counted as one, but nothing has said that it is one.
+ */
+export function paymentsOfTheirOwn(db: Database, intentIds: string[]): Promise<{ id: string; unread: boolean }[]> {
+  return db.query(
+    `select id, false as unread from stripe_inbox._money where id = any ($2) and livemode = $1
      union
-     select id from stripe_inbox._payments
+     select id, skipped_by is not distinct from 'person' from stripe_inbox._payments
      where id = any ($2) and livemode = $1 and kind = 'payment_intent' and state is distinct from 'missing'`,
     [db.livemode, intentIds],
   );
-  return rows.map(({ id }) => id);
 }
 
 /** By id, the amounts for which handlers have been given these refunds and disputes, and have not skipped them. */

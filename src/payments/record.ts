@@ -4,7 +4,7 @@ import { queueRefresh } from "../copy/queue.js";
 import { emailOf, referenceAt } from "../events/envelope.js";
 import { unlessHistory, type Follower } from "../routing/refreshes.js";
 import { asTyped } from "../stripe/objects.js";
-import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { kindsGoing, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import type { Payment, PaymentItem } from "../stripe/payment.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { cluesOf } from "./clues.js";
@@ -24,12 +24,16 @@ import {
 /** A stored payment with its data, which is read again if it has been erased. */
 export type PaymentRecord = StoredPayment & { data: JsonObject };
 
-/** Stores the payment that an object belongs to, and the movements that it has had. */
+/**
+ * Stores the payment that an object belongs to, and the movements that it has had. `whole` is for a follower of whole
+ * payments, which this code may lack.
+ */
 export async function recordPayment(
   services: Services,
   links: PaymentLinks,
   kind: PaymentKind,
   object: JsonObject,
+  whole = false,
 ): Promise<PaymentRecord | Exclude<Found, PaymentObjects>> {
   const { db } = services;
   const objects = await new PaymentFinder(services, links).find(kind, object);
@@ -55,11 +59,18 @@ export async function recordPayment(
     paymentIntent: intent && { ...intent, latest_charge: referenceAt(intent, "latest_charge") },
     intentIds,
   };
-  const cash = parts.reduce((sum, part) => sum + (counted.some((id) => id === part.intent?.id) ? 0 : part.amount), 0);
+  const cash = parts.reduce(
+    (sum, part) => sum + (counted.some(({ id }) => id === part.intent?.id) ? 0 : part.amount),
+    0,
+  );
   const stored = await storePayment(db, links.account, { ...facts, customerId, cash, data });
 
   const looks = PAYMENT_RULES[kind].direction === "back" || mayHaveMovements(objects) || stored.movements.length > 0;
-  const current = looks ? await compareMovements(services, links, stored, objects, String(object.id)) : stored;
+  // A key that serves only the older handlers need not be able to read the other kinds.
+  const kinds = kindsGoing("back").filter(
+    (one) => whole || one === kind || services.registry.compares(one, links.account),
+  );
+  const current = looks ? await compareMovements(services, links, stored, objects, kinds, String(object.id)) : stored;
   return { ...current, data: current.data ?? JSON.parse(JSON.stringify(data)) };
 }
 
@@ -104,12 +115,13 @@ async function compareMovements(
   links: PaymentLinks,
   first: StoredPayment,
   objects: PaymentObjects,
+  kinds: PaymentKind[],
   atHand: string,
 ): Promise<StoredPayment> {
   const { db } = services;
   const { account } = links;
   for (let payment = first; ; payment = (await readPayment(db, account, payment.id)) ?? payment) {
-    const causes = await readCauses(services, links.again(), payment, objects);
+    const causes = await readCauses(services, links.again(), payment, objects, kinds);
     const given = await amountsGiven(
       db,
       causes.map(({ object }) => String(object.id)),
@@ -127,21 +139,19 @@ async function compareMovements(
   }
 }
 
-/** A key that serves only the older handlers need not be able to read the other kinds. */
 async function readCauses(
   services: Services,
   links: PaymentLinks,
   payment: StoredPayment,
   { invoice, parts }: PaymentObjects,
+  kinds: PaymentKind[],
 ): Promise<Cause[]> {
-  const wants = (kind: PaymentKind): boolean => services.registry.compares(kind, links.account);
-
   async function ofPart({ intent, charge }: Part): Promise<Cause[]> {
     const filter = intent ? { payment_intent: String(intent.id) } : charge && { charge: String(charge.id) };
     if (!filter) return [];
     const [refunds, disputes, { id = payment.id, shared }] = await Promise.all([
-      wants("refund") ? links.list("refund", filter) : [],
-      wants("dispute") ? links.list("dispute", filter) : [],
+      kinds.includes("refund") ? links.list("refund", filter) : [],
+      kinds.includes("dispute") ? links.list("dispute", filter) : [],
       intent && payment.kind === "invoice"
         ? new PaymentFinder(services, links).ownerOf(String(intent.id))
         : { id: payment.id, shared: false },
@@ -163,7 +173,7 @@ async function readCauses(
   }
 
   const [notes, ...ofParts] = await Promise.all([
-    invoice && wants("credit_note") ? links.list("credit_note", { invoice: String(invoice.id) }) : [],
+    invoice && kinds.includes("credit_note") ? links.list("credit_note", { invoice: String(invoice.id) }) : [],
     ...parts.map(ofPart),
   ]);
   const refunds = ofParts.flat().map(({ object }) => object);

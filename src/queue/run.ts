@@ -27,6 +27,7 @@ export type Question =
   | "error_caught"
   | "shared_money"
   | "came_again"
+  | "half_done"
   | "bought_nothing"
   | "reversed";
 

@@ -1,8 +1,12 @@
 import { describe, expect, test } from "vitest";
-import { onCheckoutPaid, onDisputeLost, onInvoicePaid, onMoneyBack, onPayment, onRefund } from "../../src/index.js";
+import { on, onCheckoutPaid, onDisputeLost, onInvoicePaid, onMoneyBack, onPayment, onRefund } from "../../src/index.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { pause } from "../../src/operate/pause.js";
+import { planReplay } from "../../src/operate/replay.js";
+import { backfill } from "../../src/walks/backfill.js";
 import { HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { merchant } from "../support/merchant.js";
-import { versions } from "../support/versions.js";
+import { nothing, replay, versions } from "../support/versions.js";
 
 /** An application that books what comes in and what goes back. `fails` makes its payment handlers throw. */
 function books() {
@@ -236,4 +240,137 @@ test("an early part's refund follows its invoice, though Stripe fails just after
   await moveClock(HOUR);
   await t.settle(code);
   expect(app.booked).toEqual([1000, -400]);
+});
+
+describe("a payment that has gone back in full before onPayment began", () => {
+  test("has its refund asked about, if an older handler has had it", async () => {
+    const app = books();
+    const t = await shop({ give: app.invoice, mail: onPayment(nothing), take: app.whole.take });
+    const [code] = t.all;
+    t.m.refund(t.m.subscribe("ann").first);
+    await t.settle(code);
+    expect(await t.unfinished()).toEqual(["take dead"]);
+    await code.inbox.retry({ dead: true });
+    await t.settle(code);
+    expect([app.booked, await t.unfinished()]).toEqual([[900, -900], []]);
+  });
+
+  test("is asked about in a backfill, if its refund has been taken back", async () => {
+    const app = books();
+    const t = await shop({});
+    const order = t.m.order("ann", { amount: 1000 });
+    await t.settle(t.all[0]);
+    const take = onMoneyBack(({ amount, step }) => step("book", () => amount && app.booked.push(-amount)));
+    const code = await t.deploy({ ...app.whole, take });
+    t.m.refund(order);
+    await t.settle(code);
+    for await (const _ of backfill(servicesOf(code.inbox), { kind: "checkout.session", account: null, run: ["give"] }));
+    await t.settle(code);
+    expect(await t.unfinished()).toEqual(["give dead"]);
+    await code.inbox.retry({ dead: true });
+    await t.settle(code);
+    expect([app.booked, await t.unfinished()]).toEqual([[-1000, 1000], []]);
+  });
+});
+
+test("onMoneyBack knows which refund a charge.refunded handler has had, when another comes later", async () => {
+  const app = books();
+  const t = await shop({ give: app.whole.give, older: on("charge.refunded", () => app.booked.push(-100)) });
+  const order = t.m.order("ann", { amount: 1000 });
+  await t.settle(t.all[0]);
+  t.m.refund(order, 100);
+  await t.settle(t.all[0]);
+  const next = await t.deploy({ ...app.whole, take: { ...app.whole.take, formerly: ["older"] } });
+  t.m.refund(order, 200);
+  await t.settle(next);
+  expect([app.booked, await t.unfinished()]).toEqual([[1000, -100, -200], []]);
+});
+
+describe("the other objects of a payment", () => {
+  test("are nothing new to a replay", async () => {
+    const t = await shop(books().whole);
+    const [code] = t.all;
+    t.m.subscribe("ann").renew();
+    t.m.order("bob", { invoice: true });
+    await t.settle(code);
+    const { first, again, takenBy } = await planReplay(servicesOf(code.inbox), replay("give"));
+    expect({ first, again, takenBy }).toEqual({ first: 0, again: 3, takenBy: {} });
+  });
+
+  test("are not settled for sync while its run is dead", async () => {
+    const app = books();
+    const t = await shop(app.whole);
+    app.fails = "early";
+    const order = t.m.order("ann", { invoice: true });
+    await t.settle(t.all[0]);
+    expect(await t.all[0].inbox.sync("invoice", order.invoice)).toMatchObject({ settled: false });
+  });
+
+  test("do not take its refund when one was dismissed before it had been read", async () => {
+    const paymentsOfRefunds = [];
+    const t = await shop({ ...books().whole, take: onMoneyBack(({ payment }) => paymentsOfRefunds.push(payment.id)) });
+    const [code] = t.all;
+    const invoice = t.m.invoice(t.stripe.create("customer", {}).id, 1000);
+    t.stripe.intercept = () => ({ status: 400 });
+    await t.settle(code);
+    await moveClock(HOUR);
+    await t.settle(code);
+    t.stripe.intercept = nothing;
+    expect(await code.inbox.dismiss(invoice.intent, { reason: "It is the invoice's" })).toEqual({ dismissed: 1 });
+    t.m.refund(invoice, 100);
+    for (let tries = 0; tries < 2; tries++) {
+      await code.inbox.retry({ dead: true });
+      await t.settle(code);
+    }
+    expect(paymentsOfRefunds).toEqual([invoice.id]);
+  });
+});
+
+test.each(["onMoneyBack", "onDisputeLost"])("a new %s gets a dispute that older code has read", async (sort) => {
+  const app = books();
+  const take = sort === "onMoneyBack" ? app.whole.take : app.dispute;
+  const t = await shop({ give: app.checkout }, { give: app.checkout, take });
+  const [old, next] = t.all;
+  const order = t.m.order("ann", { amount: 1000 });
+  await t.settle(old);
+  t.m.dispute(order).lose();
+  await t.sendTo(next);
+  await t.settle(old);
+  await t.settle(next);
+  expect(app.booked).toEqual([1000, -1000]);
+});
+
+describe("what onMoneyBack passed over before it was renamed", () => {
+  test("runs after a backfill of its payment", async () => {
+    const app = books();
+    const t = await shop({});
+    const order = t.m.order("ann", { amount: 1000 });
+    await t.settle(t.all[0]);
+    const old = await t.deploy(app.whole);
+    t.m.refund(order, 300);
+    await t.settle(old);
+    const next = await t.deploy({ give: app.whole.give, back: { ...app.whole.take, formerly: ["take"] } });
+    for await (const _ of backfill(servicesOf(next.inbox), { kind: "checkout.session", account: null, run: ["give"] }));
+    await t.settle(next);
+    expect([app.booked, await t.unfinished()]).toEqual([[1000, -300], []]);
+  });
+
+  test("runs when the money comes again, though both names had a run for it", async () => {
+    const app = books();
+    const renamed = { give: app.whole.give, back: { ...app.whole.take, formerly: ["take"] } };
+    const t = await shop(app.whole, renamed);
+    const [old, next] = t.all;
+    await pause(servicesOf(old.inbox), "give", true);
+    const refund = t.m.refund(t.m.order("ann", { amount: 1000 }));
+    await t.settle(old);
+    await t.settle(next);
+    await t.settle(old);
+    await pause(servicesOf(old.inbox), "give", false);
+    await t.settle(next);
+    refund.fail();
+    await t.settle(next);
+    await next.inbox.retry({ dead: true });
+    await t.settle(next);
+    expect([app.booked, await t.unfinished()]).toEqual([[1000, -1000, 1000], []]);
+  });
 });

@@ -69,7 +69,7 @@ create table stripe_inbox._progress (
   waits_for text constraint a_wait_is_known check (waits_for in ('user', 'purchase', 'refresh')),
   question text constraint a_question_is_known
     check (question in ('renamed', 'steps_changed', 'first_sight', 'error_caught',
-      'shared_money', 'came_again', 'bought_nothing', 'reversed')),
+      'shared_money', 'came_again', 'half_done', 'bought_nothing', 'reversed')),
   -- By question, when a person answered it with a retry.
   answers jsonb,
   -- How often each step has been redone by a replay, which is part of its idempotency key.
