@@ -1,19 +1,19 @@
 // A small shop. The demo serves this file with `stripe-inbox serve`.
 import { setTimeout as sleep } from "node:timers/promises";
-import { createInbox, on, onChange, onCheckoutPaid } from "stripe-inbox";
+import { createInbox, on, onChange, onPayment } from "stripe-inbox";
 
 const inbox = createInbox({
   stripeConfig: JSON.parse(process.env.FAKE_STRIPE),
   leaseMs: 1500,
   retry: { delayMs: () => 200 },
   handlers: {
-    orders: onCheckoutPaid(async ({ session, transaction, step, giveUp, attempt }) => {
+    orders: onPayment(async ({ payment, transaction, step, giveUp, attempt }) => {
       await transaction("record", async (db) => {
-        await db.query("insert into orders values ($1, $2)", [session.id, session.amount_total]);
+        await db.query("insert into orders values ($1, $2)", [payment.id, payment.total]);
       });
-      if (session.metadata.sold_out && attempt === 1)
-        giveUp(`The warehouse has no stock of item ${session.metadata.sold_out}.`);
-      await step("ship", () => sleep(session.metadata.slow_warehouse ? 1000 : 0));
+      if (payment.metadata.sold_out && attempt === 1)
+        giveUp(`The warehouse has no stock of item ${payment.metadata.sold_out}.`);
+      await step("ship", () => sleep(payment.metadata.slow_warehouse ? 1000 : 0));
     }),
 
     access: onChange("subscription", async ({ object, transaction }) => {

@@ -171,7 +171,7 @@ test("the Express shop ships once and follows refunds, whatever the order, and s
   const [{ id }] = await sql("select id from orders");
   expect(await page(`${shop.origin}/success?session_id=${id}`)).toBe("Your teapot is on its way.");
   shop.child.kill("SIGTERM");
-  expect([await shop.exited, shop.output().match(/Shipping Teapot/g).length]).toEqual([0, 1]);
+  expect([await shop.exited, shop.output().match(/Shipping 1 of prod_/g).length]).toEqual([0, 1]);
 });
 
 test("Rails, unchanged, gets what arrived at the sidecar while it was down", async () => {

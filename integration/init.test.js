@@ -12,8 +12,8 @@ const linesToAdd = ({ told }) => /Add this.*\n([^]*)3\. /.exec(told)[1];
 
 async function expectFirstEvent({ command, told }, server) {
   const urlIn = (pattern) => server.origin + new URL(pattern.exec(told)[1]).pathname;
-  expect(await command("send", "invoice.paid", "--to", urlIn(/--to (\S+)/))).toContain("200 stored");
-  await expect.poll(server.output).toContain("Thank you for paying in_");
+  expect(await command("send", "invoice.payment_failed", "--to", urlIn(/--to (\S+)/))).toContain("200 stored");
+  await expect.poll(server.output).toContain("Please pay in_");
   const events = `${urlIn(/Find the event at (\S+)/)}/events`;
   expect((await fetch(events)).status).toBe(401);
   expect(await (await fetch(events, { headers: { authorization: `Basic ${btoa(":init")}` } })).text()).toContain(

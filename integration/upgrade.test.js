@@ -1,6 +1,6 @@
-// The programs that we show to users, first on the packed 0.2.0, and then on this code with the same database.
+// The programs that 0.2.0 showed to users, first on the packed 0.2.0, and then on this code with the same database.
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { business } from "../test/support/business.js";
@@ -8,6 +8,8 @@ import { listen, newDatabase, withStripe } from "./support/helpers.js";
 import { newProject } from "./support/project.js";
 
 const OLD_RELEASE = "../test/releases/stripe-inbox-0.2.0.tgz";
+
+const oldProgram = (name) => readFileSync(`../test/releases/programs-0.2.0/${name}.txt`, "utf8");
 
 /** A project that has 0.2.0 installed. After `upgrade`, it finds this code in its parent's packages. */
 function onOldRelease(files, parent) {
@@ -53,24 +55,30 @@ const served = (project) =>
   running(project, (port) => [project.cli(), "serve", "--port", port], "/webhooks/stripe/test");
 
 test.each([
-  ["this code", true],
-  ["0.2.0", false],
-])("the README's first example adds to an embedded database that %s has filled", async (_, upgradeFirst) => {
+  ["this code", "present"],
+  ["0.2.0", "old"],
+  ["0.2.0", "present"],
+])("an embedded database that %s has filled goes on with the README's %s example", async (filler, example) => {
   const readme = readFileSync("../README.md", "utf8");
-  const config = /^```ts\n(.*?)^```/ms.exec(readme)[1];
+  const [file, present] = ["stripe-inbox.config.ts", /^```ts\n(.*?)^```/ms.exec(readme)[1]];
+  const upgradeFirst = filler !== "0.2.0";
   // In this folder, 0.2.0 would find Prisma's older PGlite.
-  const { command, upgrade } = onOldRelease({ "stripe-inbox.config.ts": config }, "../examples/express-shop");
+  const { cwd, command, upgrade } = onOldRelease(
+    { [file]: upgradeFirst ? present : oldProgram("readme") },
+    "../examples/express-shop",
+  );
   if (upgradeFirst) upgrade();
   await command("sql", /stripe-inbox sql "(create table.*)"/.exec(readme)[1]);
   await command("trigger", "subscription-lifecycle", "--reference", "user_42");
   if (!upgradeFirst) upgrade();
+  if (example === "present") writeFileSync(join(cwd, file), present);
   await command("trigger", "subscription-lifecycle", "--reference", "user_43");
   const sums = await command("sql", "select user_id, sum(amount) from credits group by 1 order by 1");
   expect(sums).toMatch(/user_42 +200\s+user_43 +200/);
 });
 
 test("the demo's shop records old and new orders once", async () => {
-  const shop = await served(onOldRelease(filesOf("../demo", ["stripe-inbox.config.js"])));
+  const shop = await served(onOldRelease({ "stripe-inbox.config.js": oldProgram("demo") }));
   const { acts, sql, stripe } = shop;
   const [paid, later] = [acts.order("ada", { metadata: {} }), acts.order("bruno", { later: true, metadata: {} })];
   const { id } = stripe.create("subscription", { status: "incomplete" });
@@ -85,29 +93,36 @@ test("the demo's shop records old and new orders once", async () => {
   expect(await sql("select status from plans")).toEqual([{ status: "active" }]);
 });
 
-test("the Express shop ships only the new order, and takes back a refund of the old one", async () => {
-  const folder = "../examples/express-shop";
-  const project = onOldRelease(filesOf(folder, ["server.js", "handlers.js", "stripe-inbox.config.js"]), folder);
-  const shop = await running(project, () => ["server.js"], "/webhooks/stripe");
-  const old = shop.acts.order("ada");
-  shop.acts.refund(old, 100);
-  await shop.deliver();
+test.each(["old", "present"])(
+  "the Express shop's %s handlers ship only the new order, and take back from the old",
+  async (which) => {
+    const folder = "../examples/express-shop";
+    const files = filesOf(folder, ["server.js", "handlers.js", "stripe-inbox.config.js"]);
+    const project = onOldRelease({ ...files, "handlers.js": oldProgram("express-handlers") }, folder);
+    const shop = await running(project, () => ["server.js"], "/webhooks/stripe");
+    const old = shop.acts.order("ada");
+    shop.acts.refund(old, 100);
+    await shop.deliver();
 
-  await shop.upgrade();
-  shop.acts.refund(old, 200);
-  const { id } = shop.acts.order("bruno");
-  await shop.deliver();
-  expect(await shop.sql("select id, returned from orders order by returned")).toEqual([
-    { id, returned: 0 },
-    { id: old.id, returned: 300 },
-  ]);
-  expect(shop.output().match(/Shipping/g)).toHaveLength(1);
-});
+    if (which === "present") writeFileSync(join(project.cwd, "handlers.js"), files["handlers.js"]);
+    await shop.upgrade();
+    shop.acts.refund(old, 200);
+    const { id } = shop.acts.order("bruno");
+    await shop.deliver();
+    expect(await shop.sql("select id, returned from orders order by returned")).toEqual([
+      { id, returned: 0 },
+      { id: old.id, returned: 300 },
+    ]);
+    expect(shop.output().match(/Shipping/g)).toHaveLength(1);
+  },
+);
 
 test("the Next.js example's handlers keep a member's seats and credits", async () => {
   const folder = "../examples/nextjs";
-  const names = ["stripe-inbox.config.ts", ...["db", "handlers", "mail", "schema"].map((name) => `lib/${name}.ts`)];
-  const app = await served(onOldRelease(filesOf(folder, names), folder));
+  const names = ["stripe-inbox.config.ts", ...["db", "mail", "schema"].map((name) => `lib/${name}.ts`)];
+  const app = await served(
+    onOldRelease({ ...filesOf(folder, names), "lib/handlers.ts": oldProgram("nextjs-handlers") }, folder),
+  );
   const { acts, sql, stripe } = app;
   const { subscription, complete } = acts.signUp("user_1", "cus_1", 900, {});
   const lines = [{ quantity: 1, parent: { subscription_item_details: { proration: false } } }];

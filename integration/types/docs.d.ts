@@ -1,7 +1,7 @@
 // What the code in the docs takes for granted.
 declare const inbox: import("stripe-inbox").Inbox;
 declare const on: typeof import("stripe-inbox").on;
-declare const onCheckoutPaid: typeof import("stripe-inbox").onCheckoutPaid;
+declare const onPayment: typeof import("stripe-inbox").onPayment;
 declare const createInbox: typeof import("stripe-inbox").createInbox;
 declare const handlers: Record<string, import("stripe-inbox").Handler>;
 declare const request: Request;
@@ -12,6 +12,7 @@ declare const kysely: import("kysely").Kysely<{ orders: { id: string } }>;
 declare const db: import("drizzle-orm/node-postgres").NodePgDatabase;
 declare const orders: typeof import("./orms.js").orders;
 declare function bookRevenue(): void;
+declare function bookReturn(): void;
 declare function fulfil(): void;
 declare function trackSale(): void;
 declare function respond(text: string): void;
@@ -23,6 +24,7 @@ declare const credits: import("stripe-inbox").Handler;
 declare const takeBack: import("stripe-inbox").Handler;
 declare const dunning: import("stripe-inbox").Handler;
 declare const goodbye: import("stripe-inbox").Handler;
+declare function creditsFor(payment: import("stripe-inbox").Payment): number;
 declare function userIdOfCustomer(customerId: string | null): Promise<string | null>;
 
 declare type Env = { HYPERDRIVE: { connectionString: string } };

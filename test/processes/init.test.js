@@ -10,8 +10,8 @@ test("init, serve and a sample event work in an empty folder", async () => {
     stdout: expect.stringContaining("Wrote stripe-inbox.config.mjs"),
   });
   const server = await app.serve();
-  expect((await app.run(["send", "invoice.paid", "--to", server.url])).code).toBe(0);
-  await expect.poll(() => server.output.stderr).toContain("Thank you for paying in_");
+  expect((await app.run(["send", "invoice.payment_failed", "--to", server.url])).code).toBe(0);
+  await expect.poll(() => server.output.stderr).toContain("Please pay in_");
   expect(await app.run(["send", "invoice.payed"])).toMatchObject({
     code: 2,
     stderr: expect.stringContaining('Did you mean "invoice.paid"?'),

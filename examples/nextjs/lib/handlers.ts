@@ -1,5 +1,5 @@
 import { eq } from "drizzle-orm";
-import { on, onChange, onDisputeLost, onInvoicePaid, onRefund, type RefundContext } from "stripe-inbox";
+import { on, onChange, onMoneyBack, onPayment, type Payment } from "stripe-inbox";
 import { viaDrizzle } from "stripe-inbox/drizzle";
 import { database } from "./db";
 import { sendMail } from "./mail";
@@ -9,19 +9,8 @@ const CREDITS_PER_SEAT = 100;
 /** A member keeps access while Stripe retries a failed renewal. */
 const GIVES_ACCESS = ["trialing", "active", "past_due"];
 
-/** Takes back the same share of the invoice's credits as of its money. */
-async function takeBack(
-  { purchase, transaction }: Pick<RefundContext, "purchase" | "transaction">,
-  { id, amount }: { id: string; amount: number },
-) {
-  if (purchase.object !== "invoice") return;
-  await transaction("take back", viaDrizzle(await database()), async (tx) => {
-    const [granted] = await tx.select().from(credits).where(eq(credits.id, purchase.id));
-    if (!granted) return;
-    const share = Math.min(1, amount / purchase.total);
-    await tx.insert(credits).values({ id, userId: granted.userId, amount: -Math.round(granted.amount * share) });
-  });
-}
+const creditsFor = ({ items }: Payment) =>
+  items.reduce((sum, { months, quantity }) => sum + CREDITS_PER_SEAT * months * quantity, 0);
 
 export const handlers = {
   access: onChange("subscription", async ({ object, previous, objects, user, transaction, step }) => {
@@ -48,14 +37,18 @@ export const handlers = {
     }
   }),
 
-  credits: onInvoicePaid(async ({ invoice, user, transaction }) => {
-    // A trial's invoice is free, and a change of seats is billed in part. Neither begins a paid month.
-    const month = invoice.lines.data.filter(({ parent }) => parent?.subscription_item_details?.proration === false);
-    if (invoice.total <= 0 || month.length === 0) return;
-    const seats = month.reduce((sum, { quantity }) => sum + (quantity ?? 1), 0);
-    const grant = { id: invoice.id, userId: await user(), amount: seats * CREDITS_PER_SEAT };
+  credits: onPayment(async ({ payment, user, transaction, skip }) => {
+    if (creditsFor(payment) === 0) return skip("It buys no time.");
+    const grant = { id: payment.id, userId: await user(), amount: Math.round(creditsFor(payment)) };
     await transaction("grant", viaDrizzle(await database()), async (tx) => {
       await tx.insert(credits).values(grant);
+    });
+  }),
+
+  refunds: onMoneyBack(async ({ payment, share, transaction }) => {
+    const amount = Math.round(creditsFor(payment) * (1 - share));
+    await transaction("take back", viaDrizzle(await database()), async (tx) => {
+      await tx.update(credits).set({ amount }).where(eq(credits.id, payment.id));
     });
   }),
 
@@ -67,7 +60,4 @@ export const handlers = {
       sendMail(userId, `Your payment has failed. Pay here: ${invoice.hosted_invoice_url}`, idempotencyKey),
     );
   }),
-
-  refunds: onRefund((context) => takeBack(context, context.refund)),
-  disputes: onDisputeLost((context) => takeBack(context, context.dispute)),
 };

@@ -9,7 +9,7 @@ export const members = pgTable("members", {
   seats: integer().notNull().default(0),
 });
 
-/** A member's balance is the sum. Each row's id is that of an invoice, a refund or a dispute. */
+/** A member's balance is the sum. Each row is what is left of one payment's credits. */
 export const credits = pgTable("credits", {
   id: text().primaryKey(),
   userId: text("user_id").notNull(),

@@ -24,10 +24,10 @@ export const initCommand = new Command("init")
       `2. ${first}`,
       ...rest.map((line) => `   ${line}`),
       "3. Send it an event, in either way:",
-      `     npx stripe-inbox send invoice.paid --to ${webhookUrl}`,
+      `     npx stripe-inbox send invoice.payment_failed --to ${webhookUrl}`,
       existing
         ? "     npx stripe-inbox endpoint             prints the `stripe listen` line for your handlers"
-        : `     ${listenLines({ snapshot: ["invoice.paid"], thin: [] }, webhookUrl).join()}`,
+        : `     ${listenLines({ snapshot: ["invoice.payment_failed"], thin: [] }, webhookUrl).join()}`,
       `4. Find the event at ${dashboardUrl} (any user name)`,
       "",
       "A payment handler asks Stripe, which does not know a made-up event. To try one, run:",

@@ -18,10 +18,12 @@ const CONFIG = `import { createInbox, on } from "stripe-inbox";
 export default createInbox({
   handlers: {
     // A key is the handler's stored name. Throwing retries, and a step that has finished is not repeated.
-    payments: on("invoice.paid", async ({ event, step, log }) => {
-      const invoice = event.data.object;
-      await step("thank", () => log.info(\`Thank you for paying \${invoice.id}.\`));
+    reminders: on("invoice.payment_failed", async ({ event, step, log }) => {
+      await step("remind", () => log.info(\`Please pay \${event.data.object.id}.\`));
     }),
+    // For money, import onPayment and onMoneyBack. They run once for each payment or refund, and need STRIPE_SECRET_KEY.
+    // orders: onPayment(({ payment, step }) => step("ship", () => console.log(payment.items))),
+    // returns: onMoneyBack(({ payment, returned, step }) => step("book", () => console.log(payment.id, returned))),
   },
 });
 `;
