@@ -44,7 +44,7 @@ export async function boughtNothing(links: PaymentLinks, payment: Payment): Prom
   const [paidSecond, wasWrittenOff] = [paidAt.getTime() / 1000, timeOf("marked_uncollectible_at") > 0];
   // What the first attempt collected at once was never open while a subscription could end. That saves a read.
   const openFor = paidSecond - (timeOf("finalized_at") || invoice.created);
-  if (openFor < 60 && invoice.attempt_count === 1 && !wasWrittenOff) return false;
+  if (openFor < 60 && numberAt(invoice, "attempt_count") <= 1 && !wasWrittenOff) return false;
   const endedAt = numberAt(await links.object("subscription", subscriptionId, true), "ended_at") || Infinity;
   return endedAt < paidSecond || (endedAt === paidSecond && (wasWrittenOff || invoice.attempt_count > 1));
 }
