@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
+// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { acks } from "./acks.js";
@@ -8,10 +8,12 @@ import { customers } from "./customers.js";
 import { serverless } from "./serverless.js";
 import { backlogs, distant, runs, vacuum } from "./runs.js";
 import { reconcile } from "./reconcile.js";
+import { renewals } from "./renewals.js";
 import { upgrade } from "./upgrade.js";
 
 const PARTS = {
   customers,
+  renewals,
   serverless,
   acks,
   runs,

@@ -26,14 +26,18 @@ export function paymentsOfPages({ registry, reader }: Services, kind: Kind, read
 
   const isCopied = reader.expansionsOf(kind).some((path) => path.startsWith("payments"));
   const listed = new Map<string, JsonObject>();
+  let lastWanted: string | undefined;
 
   async function listIntents(wanted: string[]): Promise<void> {
     for (const id of listed.keys()) if (!wanted.includes(id)) listed.delete(id);
     const missing = new Set(wanted.filter((id) => !listed.has(id)));
     const [newest] = missing;
+    const before = wanted[wanted.indexOf(newest ?? "") - 1] ?? lastWanted;
+    lastWanted = wanted.at(-1) ?? lastWanted;
     if (missing.size < WORTH_A_PAGE || !newest) return;
-    missing.delete(newest);
-    const params = { starting_after: newest, expand: ["data.latest_charge"] };
+    // A list leaves out the one that it starts after. So only the very first is fetched singly.
+    if (!before) missing.delete(newest);
+    const params = { starting_after: before ?? newest, expand: ["data.latest_charge"] };
     for await (const page of list(reader, "payment_intent", params, read)) {
       for (const intent of page) listed.set(String(intent.id), intent);
       const found = page.filter(({ id }) => missing.delete(String(id)));

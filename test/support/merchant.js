@@ -45,12 +45,12 @@
  *     On an open invoice it lowers what is due, and can write all of it off. On a paid one, `refund` cents are
  *     refunded, `outside` cents are paid back outside Stripe, and the rest goes to the customer's balance.
  */
-import { SDK_VERSION } from "../../src/stripe/versions.js";
+import Stripe from "stripe";
 import { billing } from "./merchant/billing.js";
 import { moneyBack } from "./merchant/money-back.js";
 import { payments } from "./merchant/payments.js";
 
-export function merchant(stripe, { raises = () => true, account, beforeBasil = SDK_VERSION < "2025-03-31" } = {}) {
+export function merchant(stripe, { raises = () => true, account, beforeBasil = !Stripe.API_VERSION } = {}) {
   const how = (event) => ({ event: event && raises(event) && event, account });
   const get = (id) => stripe.get(id, { account });
   const tools = {
