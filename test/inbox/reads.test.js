@@ -61,7 +61,8 @@ test.runIf(engine === "postgres")(
     const price = m.price();
     const subscriptions = Array.from({ length: 250 }, (_, n) => m.subscribe(`user_${n}`, { price }));
     clock.offset = 0;
-    await t.inbox.start();
+    await t.inbox.drain();
+    t.stripe.requests.length = 0;
     for (const subscription of subscriptions) subscription.renew();
     await t.stripe.deliver();
     await sleep(350);
