@@ -127,7 +127,7 @@ describe("the Next.js example", () => {
     const edit = (version) =>
       writeFileSync(
         file,
-        source.replace("const paid =", `console.log("version ${version} for " + object.customer);\nconst paid =`),
+        source.replace("const plan =", `console.log("version ${version} for " + subscription.customer);\nconst plan =`),
       );
     onTestFinished(() => {
       writeFileSync(file, source);

@@ -119,10 +119,9 @@ test.each(["old", "present"])(
 
 test("the Next.js example's handlers keep a member's seats and credits", async () => {
   const folder = "../examples/nextjs";
-  const names = ["stripe-inbox.config.ts", ...["db", "mail", "schema"].map((name) => `lib/${name}.ts`)];
-  const app = await served(
-    onOldRelease({ ...filesOf(folder, names), "lib/handlers.ts": oldProgram("nextjs-handlers") }, folder),
-  );
+  const names = ["stripe-inbox.config.ts", ...["db", "mail"].map((name) => `lib/${name}.ts`)];
+  const old = ["handlers", "schema"].map((name) => [`lib/${name}.ts`, oldProgram(`nextjs-${name}`)]);
+  const app = await served(onOldRelease({ ...filesOf(folder, names), ...Object.fromEntries(old) }, folder));
   const { acts, sql, stripe } = app;
   const { subscription, complete } = acts.signUp("user_1", "cus_1", 900, {});
   const lines = [{ quantity: 1, parent: { subscription_item_details: { proration: false } } }];
@@ -132,13 +131,13 @@ test("the Next.js example's handlers keep a member's seats and credits", async (
   };
   const member = () => sql("select user_id, seats, (select sum(amount)::int from credits) as balance from members");
   complete();
-  const old = renew(1);
+  const renewal = renew(1);
   await app.deliver();
   expect(await member()).toEqual([{ user_id: "user_1", seats: 1, balance: 100 }]);
 
   await app.upgrade();
   renew(2);
-  acts.refund(old, 450);
+  acts.refund(renewal, 450);
   await app.deliver();
   expect(await member()).toEqual([{ user_id: "user_1", seats: 2, balance: 150 }]);
 });

@@ -4,16 +4,22 @@ import { boughtIn } from "../payments/clues.js";
 import { lookInPlaces } from "../payments/places.js";
 import { asUserId, isFound } from "../payments/user.js";
 import type { FoundUser, UserClues } from "../routing/context.js";
+import type { Kind } from "../stripe/kinds.js";
+import type { ListName, ListParams } from "../stripe/lists.js";
 import { firstPaymentOf } from "../subscribers/access.js";
 import { passesRule } from "../subscribers/standing.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
-import type { Lists } from "./adopt.js";
 
 const MAX_EXAMPLES = 5;
 /** So that memory stays small where every subscription has keys and values of its own. */
 const MAX_PLACES = 200;
 const MAX_VALUES = 100;
+
+export interface Lists {
+  all<K extends Kind>(kind: K, params: Partial<ListParams[K]>): AsyncGenerator<JsonObject>;
+  whole<Name extends ListName>(name: Name, params: ListParams[Name]): Promise<JsonObject[]>;
+}
 
 /** How the subscriptions that Stripe has would fare under the config's `findUser`. */
 export interface SubscriberReport {

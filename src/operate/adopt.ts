@@ -3,10 +3,16 @@ import { referenceAt } from "../events/envelope.js";
 import { Budget } from "../stripe/budget.js";
 import type { Kind } from "../stripe/kinds.js";
 import { listAll, patientRead } from "../stripe/listing.js";
-import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
+import { listWhole } from "../stripe/lists.js";
 import { Reader } from "../stripe/reader.js";
 import { textAt, type JsonObject } from "../util/json.js";
-import { judgeSubscribers, sessionCluesOf, type SessionClues, type SubscriberReport } from "./adopt-subscribers.js";
+import {
+  judgeSubscribers,
+  sessionCluesOf,
+  type Lists,
+  type SessionClues,
+  type SubscriberReport,
+} from "./adopt-subscribers.js";
 
 /** No bank debit, hold or refund stays unfinished for longer, and the daily round looks as far back. */
 const LOOK_BACK_SECONDS = 90 * 24 * 3600;
@@ -33,11 +39,6 @@ export interface UnderWay {
 export interface Adoption {
   subscribers: SubscriberReport;
   underWay: UnderWay[];
-}
-
-export interface Lists {
-  all<K extends Kind>(kind: K, params: Partial<ListParams[K]>): AsyncGenerator<JsonObject>;
-  whole<Name extends ListName>(name: Name, params: ListParams[Name]): Promise<JsonObject[]>;
 }
 
 /** The same services with a reader that keeps its turns in memory, so that nothing reaches the database. */

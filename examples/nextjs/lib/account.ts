@@ -1,4 +1,4 @@
-import { desc, eq, sum } from "drizzle-orm";
+import { eq, sum } from "drizzle-orm";
 import Stripe from "stripe";
 import { stripeConfig } from "../stripe-inbox.config";
 import { database } from "./db";
@@ -11,7 +11,7 @@ export const stripe = () => new Stripe(process.env.STRIPE_SECRET_KEY ?? "", stri
 
 export async function accountOf(userId: string) {
   const db = await database();
-  const [member] = await db.select().from(members).where(eq(members.userId, userId)).orderBy(desc(members.seats));
+  const [member] = await db.select().from(members).where(eq(members.userId, userId));
   const [{ balance }] = await db
     .select({ balance: sum(credits.amount) })
     .from(credits)

@@ -1,40 +1,29 @@
 import { eq } from "drizzle-orm";
-import { on, onChange, onMoneyBack, onPayment, type Payment } from "stripe-inbox";
+import { on, onMoneyBack, onPayment, onSubscriber, type Payment } from "stripe-inbox";
 import { viaDrizzle } from "stripe-inbox/drizzle";
 import { database } from "./db";
 import { sendMail } from "./mail";
 import { credits, members } from "./schema";
 
 const CREDITS_PER_SEAT = 100;
-/** A member keeps access while Stripe retries a failed renewal. */
-const GIVES_ACCESS = ["trialing", "active", "past_due"];
 
 const creditsFor = ({ items }: Payment) =>
   items.reduce((sum, { months, quantity }) => sum + CREDITS_PER_SEAT * months * quantity, 0);
 
 export const handlers = {
-  access: onChange("subscription", async ({ object, previous, objects, user, transaction, step }) => {
+  access: onSubscriber(async ({ subscription, items, previous, user, transaction, step }) => {
     const userId = await user();
-    // From all of the customer's subscriptions, so that the end of one cannot wipe its replacement.
-    const subscriptions = await objects.list("subscription", { customer: object.customer });
-    const paid = subscriptions.filter(
-      ({ status, pause_collection }) => GIVES_ACCESS.includes(status) && !pause_collection,
-    );
-    const member = {
-      userId,
-      customer: object.customer as string,
-      trial: paid.some(({ status }) => status === "trialing"),
-      seats: paid.flatMap(({ items }) => items.data).reduce((sum, { quantity }) => sum + (quantity ?? 1), 0),
-    };
+    const seats = items.reduce((sum, { quantity, metered }) => sum + (metered ? 0 : quantity), 0);
+    const plan = { seats, trial: subscription?.status === "trialing" };
     await transaction("save", viaDrizzle(await database()), async (tx) => {
-      await tx.insert(members).values(member).onConflictDoUpdate({ target: members.customer, set: member });
+      const member = { ...plan, userId, customer: String(subscription?.customer) };
+      if (!subscription) await tx.update(members).set(plan).where(eq(members.userId, userId));
+      else await tx.insert(members).values(member).onConflictDoUpdate({ target: members.userId, set: member });
     });
-
-    if (object.status === "canceled" && previous?.status !== "canceled" && member.seats === 0) {
-      await step({ once: `goodbye:${object.id}` }, ({ idempotencyKey }) =>
+    if (previous && !subscription)
+      await step({ once: `goodbye:${previous.id}` }, ({ idempotencyKey }) =>
         sendMail(userId, "Sorry to see you go.", idempotencyKey),
       );
-    }
   }),
 
   credits: onPayment(async ({ payment, user, transaction, skip }) => {
@@ -52,9 +41,12 @@ export const handlers = {
     });
   }),
 
-  dunning: on("invoice.payment_failed", async ({ current, user, step }) => {
+  dunning: on("invoice.payment_failed", async ({ current, stripe, user, step }) => {
     const invoice = await current();
-    if (invoice?.status !== "open") return; // It has been paid meanwhile.
+    // It has been paid meanwhile, or the customer is still at Checkout and has seen the error.
+    if (invoice?.status !== "open" || invoice.billing_reason === "subscription_create") return;
+    const id = invoice.parent?.subscription_details?.subscription;
+    if (typeof id === "string" && (await stripe.subscriptions.retrieve(id)).status === "canceled") return;
     const userId = await user();
     await step({ once: `dunning:${invoice.id}:${invoice.attempt_count}` }, ({ idempotencyKey }) =>
       sendMail(userId, `Your payment has failed. Pay here: ${invoice.hosted_invoice_url}`, idempotencyKey),

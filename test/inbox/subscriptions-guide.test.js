@@ -1,0 +1,53 @@
+import { readFileSync } from "node:fs";
+import { compileFunction } from "node:vm";
+import { expect, onTestFinished, test } from "vitest";
+import { on, onSubscriber } from "../../src/index.js";
+import { SDK_VERSION } from "../../src/stripe/versions.js";
+import { openWithStripe } from "../support/inbox.js";
+import { merchant } from "../support/merchant.js";
+
+const guide = readFileSync("docs/subscriptions.md", "utf8");
+const createTable = /create table if not exists users .*/.exec(guide)[0];
+const code = [...guide.matchAll(/^```ts\n(import \{ (?:on, )?onSubscriber.*?)^```/gms)]
+  .map(([, block]) => block.replace(/^import .*/m, "").replaceAll("export const", "const"))
+  .join("")
+  .replace(/invoice\.parent.*before stripe 18: (.*)/, (line, older) => (SDK_VERSION < "2025-03-31" ? older : line));
+const handlersWith = compileFunction(`${code}; return { plan, dunning, goodbye };`, ["on", "onSubscriber", "mailer"]);
+
+/** The guide's handlers for plans and mail, on its own table. */
+async function app() {
+  const mails = [];
+  const t = await openWithStripe({ handlers: handlersWith(on, onSubscriber, { send: (to) => void mails.push(to) }) });
+  await t.sql(createTable);
+  onTestFinished(() => t.sql("drop table users"));
+  await t.inbox.drain();
+  const after = async (act) => (act(), await t.stripe.deliver());
+  return { ...t, ...merchant(t.stripe), mails, after, users: () => t.sql("select * from users") };
+}
+
+test("the guide keeps the plan behind a metered add-on, and says goodbye only after the last subscription", async () => {
+  const t = await app();
+  const price = t.price();
+  const [base, addOn] = [t.subscribe("ann", { price }), t.subscribe("ann", { price: t.price({ metered: true }) })];
+  await t.stripe.deliver();
+  expect(await t.users()).toEqual([{ id: "ann", plan: price.id }]);
+  await t.after(addOn.cancel);
+  expect(t.mails).toEqual([]);
+  await t.after(base.cancel);
+  expect([await t.users(), t.mails]).toEqual([[{ id: "ann", plan: null }], ["ann"]]);
+});
+
+test("the guide reminds of a failed renewal, and not of a first payment or after the cancellation", async () => {
+  const t = await app();
+  const fail = ({ id }, attempt_count) =>
+    t.stripe.update(id, { status: "open", attempt_count, customer_email: "to" }, { event: "invoice.payment_failed" });
+  const reminders = () => t.mails.filter((to) => to === "to").length;
+  const { first, renew, cancel } = t.subscribe("ann");
+  await t.after(() => fail(first, 1));
+  expect(reminders()).toBe(0);
+  const renewal = renew({ open: true });
+  await t.after(() => fail(renewal, 1));
+  expect(reminders()).toBe(1);
+  await t.after(() => (fail(renewal, 2), cancel()));
+  expect(reminders()).toBe(1);
+});
