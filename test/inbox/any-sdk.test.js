@@ -1,6 +1,6 @@
 // The only file that also runs on the oldest SDKs. It has what `src/stripe/versions.ts` must make up for.
 import { expect, onTestFinished, test } from "vitest";
-import { on, onChange, onMoneyBack, onPayment } from "../../src/index.js";
+import { on, onChange, onMoneyBack, onPayment, onSubscriber } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { applyChange, planEndpoint } from "../../src/operate/endpoint.js";
 import { neededTypes } from "../../src/operate/needed-events.js";
@@ -14,7 +14,7 @@ const nothing = () => {};
 
 /** Stripe sends it only what its endpoint would be subscribed to, and what the SDK's API version has. */
 async function shop() {
-  const seen = { payments: [], movements: [], statuses: [] };
+  const seen = { payments: [], movements: [], statuses: [], seats: [] };
   const t = await openWithStripe({
     findUser: ({ reference }) => reference,
     handlers: {
@@ -23,6 +23,7 @@ async function shop() {
       }),
       back: onMoneyBack(async ({ amount, share, user }) => void seen.movements.push([await user(), amount, share])),
       plan: onChange("subscription", ({ object }) => void seen.statuses.push(object.status)),
+      seats: onSubscriber(async ({ items, user }) => void seen.seats.push(`${await user()} ${items[0]?.quantity}`)),
     },
   });
   await t.inbox.drain();
@@ -50,6 +51,7 @@ test("a subscription's life: a trial, a renewal, more seats, a refund and the en
   ]);
   expect(seen.movements).toEqual([["ann", 450, 0.5]]);
   expect([...new Set(seen.statuses)]).toEqual(["trialing", "active", "canceled"]);
+  expect([...new Set(seen.seats)]).toEqual(["ann 1", "ann 3", "ann undefined"]);
   expect((await t.runs()).filter(({ state }) => state !== "done")).toEqual([]);
   expect(t.alerts).toEqual([]);
 });
