@@ -1,11 +1,12 @@
+import type { Execute } from "../util/transaction.js";
 import type { Database } from "./database.js";
 
 /** Facts are small named values that outlive a process: when a worker was last seen, which alert has been sent. */
-export async function readFact(db: Database, name: string): Promise<string | null> {
-  const [fact] = await db.query<{ value: string }>(
-    "select value from stripe_inbox._facts where livemode = $1 and name = $2",
-    [db.livemode, name],
-  );
+export async function readFact(db: Database, name: string, inTransaction?: Execute): Promise<string | null> {
+  const text = "select value from stripe_inbox._facts where livemode = $1 and name = $2";
+  const [fact] = await (inTransaction
+    ? inTransaction<{ value: string }>(db.inline(text, [db.livemode, name]))
+    : db.query<{ value: string }>(text, [db.livemode, name]));
   return fact?.value ?? null;
 }
 

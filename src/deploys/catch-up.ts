@@ -4,6 +4,7 @@ import type { NewRun } from "../queue/run.js";
 import type { History } from "../routing/history.js";
 import { topicsOf } from "../routing/registry.js";
 import { handlerSetOf, isCovered, type HandlerSet } from "../routing/routes.js";
+import { queueMissedChanges } from "../subscribers/subscribers.sql.js";
 import { plural } from "../util/text.js";
 import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
 
@@ -30,6 +31,8 @@ export async function catchUp(services: Services, signal?: AbortSignal): Promise
       since = events.at(-1)?.receivedAt;
     }
   }
+  const ofSubscribers = [...registry.handlers].flatMap(([name, { trigger }]) => (trigger === "subscriber" ? name : []));
+  if (ofSubscribers.length > 0) await queueMissedChanges(db, ofSubscribers);
   if (queued > 0) monitor.log.info({ queued }, `queued ${plural(queued, "run")} for events that other code received`);
   return queued;
 }

@@ -7,7 +7,7 @@ import type { SubscriberHandler } from "../routing/on-subscriber.js";
 import { SUBSCRIBER } from "../routing/subscribers.js";
 import type { CallHandler } from "../steps/perform.js";
 import { subscriberOf } from "../subscribers/access.js";
-import { isWalked } from "../subscribers/fill.js";
+import { listedThrough } from "../subscribers/walked.js";
 import { goOnWithNewest } from "./change-runs.js";
 
 export function callSubscriberHandler(services: Services, name: string, handler: SubscriberHandler): CallHandler {
@@ -16,7 +16,7 @@ export function callSubscriberHandler(services: Services, name: string, handler:
     const { account, customerId } = run;
     const key = { kind: SUBSCRIBER, id: run.objectId ?? "", account };
     // In this order, or the walk could find the user's subscription between the two.
-    const isAllKnown = await isWalked(services, account);
+    const isAllKnown = (await listedThrough(services, account)) !== null;
     const copy = (await readCopy(db, key)) ?? context.skip("Its user has been erased.");
     goOnWithNewest(run, copy, [name, handler], decide);
     const has = subscriberOf(structuredClone(copy.data));

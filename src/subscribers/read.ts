@@ -5,7 +5,7 @@ import type { Subscriber } from "../routing/on-subscriber.js";
 import { SUBSCRIBER, TRACKER } from "../routing/subscribers.js";
 import { InboxError } from "../util/errors.js";
 import { subscriberOf } from "./access.js";
-import { isWalked } from "./fill.js";
+import { compareWithWalks, listedThrough } from "./walked.js";
 
 /** `inbox.subscriber`. It asks nothing of Stripe. */
 export async function readSubscriber(services: Services, userId: string, account: string | null): Promise<Subscriber> {
@@ -16,10 +16,11 @@ export async function readSubscriber(services: Services, userId: string, account
   const read = async (): Promise<Subscriber> =>
     subscriberOf((await readCopy(db, { kind: SUBSCRIBER, id: userId, account }, openTransaction()?.read))?.data);
   const found = await read();
-  if (found.subscription || (db.shared && openTransaction())) return found;
+  if (found.subscription) return found;
 
   // A process that does no chores may be another bundle than the one that does, whose rule has another text.
-  if (await isWalked(services, account, !settings.worker || settings.serverless)) return read();
+  const isJudged = !settings.worker || settings.serverless || (await compareWithWalks(services, account)).isRuleKnown;
+  if (isJudged && (await listedThrough(services, account)) !== null) return read();
   throw new InboxError(
     "subscribers_not_ready",
     "The inbox is still reading the subscriptions that Stripe has, so it cannot yet say that a user has none. " +

@@ -1,5 +1,7 @@
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
+import { objectTopic, scopeOf } from "../routing/routes.js";
+import { SUBSCRIBER } from "../routing/subscribers.js";
 import type { JsonObject } from "../util/json.js";
 import { storableJson } from "../util/text.js";
 import type { FirstPayment } from "./access.js";
@@ -54,31 +56,41 @@ language sql immutable as $$
     where jsonb_typeof(p_subscription) = 'object') kept
 $$;
 
--- Stores a subscription's standing, and what its old and its new user now have. With a run, it also queues their
--- handlers. Returns whether it stored anything.
+-- What a user had when a handler was first seen: nothing that was made later.
+create or replace function stripe_inbox.made_by(p_data jsonb, p_time timestamptz) returns jsonb
+language sql stable as $$
+  select jsonb_build_object('subscriptions', jsonb_path_query_array(p_data,
+    '$.subscriptions[*] ? (!(@.created > $time))', jsonb_build_object('time', extract(epoch from p_time))))
+$$;
+
+-- Stores a subscription's standing, and what its old and its new user now have, and queues their handlers. A walk
+-- passes no run, and only corrects what a handler has been told. Returns whether it stored anything.
 create or replace function stripe_inbox.store_standing(
-  p_livemode boolean, p_account text, p_new jsonb, p_run bigint, p_token uuid, p_followers jsonb)
+  p_livemode boolean, p_account text, p_new jsonb, p_run bigint, p_token uuid, p_topic text, p_followers jsonb)
 returns boolean language plpgsql as $$
 declare
   v_id text := p_new ->> 'id';
-  v_customer text;
+  v_customer text := coalesce(p_new #>> '{data,customer,id}', p_new #>> '{data,customer}');
   v_run stripe_inbox._queue;
   v_old stripe_inbox._subscribers;
   v_user text;
   v_had stripe_inbox._objects;
   v_has stripe_inbox._objects;
   v_fingerprint uuid;
-  v_follower jsonb;
+  v_route record;
+  v_told text[];
   v_is_known boolean;
+  v_missed text[];
 begin
   if p_run is not null then
     perform stripe_inbox.hold_run(p_run, p_token);
     select * into v_run from stripe_inbox._queue where id = p_run;
   end if;
-  -- The lock on its copy keeps two writers apart. With no copy, it has been erased.
-  select customer_id into v_customer from stripe_inbox._objects
+  perform pg_advisory_xact_lock(hashtextextended('standing stripe_inbox ' || v_id, 0));
+  -- With no copy it has been erased, unless a walk has come across it while its first refresh is under way.
+  perform from stripe_inbox._objects
   where id = v_id and kind = 'subscription' and livemode = p_livemode and account = p_account for no key update;
-  if not found then return false; end if;
+  if not found and not p_new @> '{"onlyOver": null}' then return false; end if;
   select * into v_old from stripe_inbox._subscribers where id = v_id and livemode = p_livemode and account = p_account;
   if v_old.version > (p_new -> 'version')::integer
     or (p_new ? 'onlyOver' and v_old.version is distinct from (p_new ->> 'onlyOver')::integer)
@@ -93,6 +105,10 @@ begin
     user_id = excluded.user_id, ours = excluded.ours, access = excluded.access, ended = excluded.ended,
     first_payment = excluded.first_payment, version = excluded.version, fingerprint = excluded.fingerprint;
 
+  v_told := array(
+    select jsonb_object_keys(queued_versions) from stripe_inbox._objects
+    where id in (v_old.user_id, p_new ->> 'userId') and kind = 'subscriber' and livemode = p_livemode
+      and account = p_account);
   -- Sorted, so that two subscriptions which change hands cannot deadlock.
   for v_user in
     select distinct one from unnest(array[v_old.user_id, p_new ->> 'userId']) as one where one is not null order by 1
@@ -109,21 +125,41 @@ begin
       data = stripe_inbox.with_subscription(data, v_id,
         case when v_user = p_new ->> 'userId' and (p_new -> 'access')::boolean then p_new -> 'data' end),
       version = version + (fingerprint <> v_fingerprint)::integer,
-      changed_at = case when fingerprint = v_fingerprint then changed_at when p_run is not null then now() end
+      changed_at = case
+        when fingerprint = v_fingerprint and not p_new @> '{"matters": true}' then changed_at
+        when p_run is not null then now() end
     where id = v_user and kind = 'subscriber' and livemode = p_livemode and account = p_account
     returning * into v_has;
 
-    for v_follower in select jsonb_array_elements(p_followers) loop
-      v_is_known := v_has.queued_versions ?| stripe_inbox.names_of(p_livemode, v_follower ->> 'handler');
+    -- In a deploy, other code can have handlers that this code lacks.
+    for v_route in
+      select handler, first_seen_at, stripe_inbox.names_of(p_livemode, handler) as names, (
+        select one from jsonb_array_elements(p_followers) as one where one ->> 'handler' = handler) as follower
+      from stripe_inbox._routes
+      where livemode = p_livemode and topic = p_topic and first_seen_at <= now()
+        and stripe_inbox.is_remembered(absent_since)
+    loop
+      v_is_known := v_has.queued_versions ?| v_route.names;
       continue when not (v_is_known or v_has.version > v_had.version or p_new @> '{"matters": true}');
+      -- What a walk finds has been the user's all along.
+      continue when p_run is null and v_old.user_id is distinct from v_user and not v_told && v_route.names;
       insert into stripe_inbox._finished_states (id, kind, livemode, account, handler, data)
-      select v_user, 'subscriber', p_livemode, p_account, v_follower ->> 'handler', case
+      select v_user, 'subscriber', p_livemode, p_account, v_route.handler, stripe_inbox.made_by(case
         when p_new ? 'before' and v_user = coalesce(v_old.user_id, v_user)
-        then stripe_inbox.with_subscription(v_had.data, v_id, p_new -> 'before') else v_had.data end
+        then stripe_inbox.with_subscription(v_had.data, v_id, p_new -> 'before') else v_had.data end,
+        v_route.first_seen_at)
       where not v_is_known on conflict do nothing;
-      perform stripe_inbox.queue_subscriber(v_has, v_run, v_follower);
+      if v_route.follower is not null and (p_run is not null or v_told && v_route.names) then
+        perform stripe_inbox.queue_subscriber(v_has, v_run, v_route.follower);
+      elsif p_run is not null then v_missed := v_missed || v_route.handler::text;
+      end if;
     end loop;
   end loop;
+
+  insert into stripe_inbox._facts (livemode, name, value)
+  select p_livemode, concat_ws(' ', 'missed by', one, p_account), gen_random_uuid()
+  from unnest(v_missed) as one group by one order by one
+  on conflict (livemode, name) do update set value = excluded.value;
   return true;
 end $$;
 
@@ -135,17 +171,18 @@ returns void language sql as $$
 $$;
 `;
 
-/** With no run, no handler is told. Resolves to whether it was stored. */
+/** Resolves to whether it was stored. */
 export async function storeStanding(
   db: Database,
   account: string | null,
   standing: NewStanding,
+  followers: SubscriberFollower[],
   run?: HeldRun,
-  followers: SubscriberFollower[] = [],
 ): Promise<boolean> {
+  const topic = objectTopic(scopeOf(account), "change", SUBSCRIBER);
   const { stored } = await db.one<{ stored: boolean }>(
-    "select stripe_inbox.store_standing($1, $2, $3, $4, $5, $6) as stored",
-    [db.livemode, account ?? "", storableJson(standing), run?.id, run?.token, storableJson(followers)],
+    "select stripe_inbox.store_standing($1, $2, $3, $4, $5, $6, $7) as stored",
+    [db.livemode, account ?? "", storableJson(standing), run?.id, run?.token, topic, storableJson(followers)],
   );
   return stored;
 }
@@ -214,20 +251,33 @@ export async function hasCreatedEvent(db: Database, id: string): Promise<boolean
   return found;
 }
 
-/** Gives a handler the changes that code which lacked it has stored since its first sight. */
-export async function queueMissedChanges(
-  db: Database,
-  account: string | null,
-  follower: SubscriberFollower,
-): Promise<void> {
-  await db.queryAside(
-    `select stripe_inbox.queue_subscriber(o, null, $3) from stripe_inbox._objects o
-     where kind = 'subscriber' and livemode = $1 and account = $2
-       and version > coalesce((queued_versions ->> ($3::jsonb ->> 'handler'))::integer, 0) and changed_at >= (
-         select added_at from stripe_inbox._routes
-         where livemode = $1 and handler = $3::jsonb ->> 'handler' and topic = $3::jsonb ->> 'topic')`,
-    [db.livemode, account ?? "", storableJson(follower)],
+/** Gives these handlers the changes that code which lacked them has stored since their first sight. */
+export async function queueMissedChanges(db: Database, handlers: string[]): Promise<void> {
+  const notes = await db.query<{ name: string; value: string; handler: string; account: string }>(
+    `select name, value, handler, substr(name, length(start) + 1) as account
+     from unnest($2::text[]) as handler, concat('missed by ', handler, ' ') as start, stripe_inbox._facts
+     where livemode = $1 and name ^@ start`,
+    [db.livemode, handlers],
   );
+  for (const { name, value, handler, account } of notes) {
+    const follower = { handler, topic: objectTopic(scopeOf(account || null), "change", SUBSCRIBER) };
+    await db.queryAside(
+      `select stripe_inbox.queue_subscriber(o, null, $3) from (
+         select o from stripe_inbox._objects o
+         where kind = 'subscriber' and livemode = $1 and account = $2
+           and version > coalesce((queued_versions ->> ($3::jsonb ->> 'handler'))::integer, 0) and changed_at >= (
+             select added_at from stripe_inbox._routes
+             where livemode = $1 and handler = $3::jsonb ->> 'handler' and topic = $3::jsonb ->> 'topic')
+         order by id for no key update) missed`,
+      [db.livemode, account, storableJson(follower)],
+    );
+    // Another value means that more has been missed meanwhile.
+    await db.query("delete from stripe_inbox._facts where livemode = $1 and name = $2 and value = $3", [
+      db.livemode,
+      name,
+      value,
+    ]);
+  }
 }
 
 /** How many subscriptions give access to nobody. */

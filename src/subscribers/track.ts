@@ -1,4 +1,5 @@
 import type { Services } from "../app/services.js";
+import { readPrevious } from "../copy/finished-states.sql.js";
 import { PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { readCopy } from "../copy/objects.sql.js";
 import { queueRefresh } from "../copy/queue.js";
@@ -12,7 +13,7 @@ import { fetchCurrent } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { hasEnded } from "./access.js";
-import { fillGaps, listedThrough, noteListed, ownerIfValid, trackedSince } from "./fill.js";
+import { askOwnerAgain, fillGaps } from "./fill.js";
 import { accessOf, ownerOf, passesRule } from "./standing.js";
 import {
   candidatesOf,
@@ -23,6 +24,7 @@ import {
   type NewStanding,
   type Tracked,
 } from "./subscribers.sql.js";
+import { listedThrough, noteListed, trackedSince } from "./walked.js";
 
 /** A run waits no longer than this for another subscription's refresh, which may be failing. That alerts by itself. */
 const MAX_WAIT_MS = 60_000;
@@ -47,6 +49,9 @@ export async function trackSubscription(services: Services, { run, signal, decid
     ownerOf(services, links, data, last),
     accessOf(services, links, data, last),
   ]);
+  // This one may be an add-on, and the walk may not have come to the plan yet.
+  if (owner.userId !== null && (await listedThrough(services, account)) === null)
+    for await (const _ of fillGaps(services, read, { beside: data }));
   const isOld = Number(data.created) <= since && !(Number(data.created) === since && (await hasCreatedEvent(db, id)));
   // The application's own tables may still say that an old subscription gives access.
   const matters = access.access || isOld;
@@ -55,15 +60,15 @@ export async function trackSubscription(services: Services, { run, signal, decid
     if (run.ageMs < MAX_WAIT_MS) decide(new Decision("defer", "Another subscription is late.", 250 + run.ageMs / 4));
 
   const { version, fingerprint } = copy;
-  const before = isOld ? await beforeOf(services, run, data, last?.fingerprint === fingerprint || !last) : null;
+  const before = isOld ? await beforeOf(services, run, data, fingerprint, last) : null;
   const standing: NewStanding = { ...owner, ...access, id, version, fingerprint, data, ended, matters };
   // A walk may have stored a new subscription ahead of its event.
-  if (isOld || (last?.fingerprint === fingerprint && !run.task?.replayed)) standing.before = before;
+  if (isOld || !last || (last.fingerprint === fingerprint && !run.task?.replayed)) standing.before = before;
   const forced = Array.isArray(run.task?.forces) ? run.task.forces : [];
   const followers = registry
     .subscriberFollowers(account)
     .map((one) => ({ ...one, replayed: forced.includes(one.handler) }));
-  await storeStanding(db, account, standing, run, followers);
+  await storeStanding(db, account, standing, followers, run);
   run.userId = owner.userId;
   if (owner.ours && owner.userId === null && matters) decide(waitForUser(run, run.customerId));
 }
@@ -94,40 +99,27 @@ export async function trackAgain(
   await queueRefresh(services, { kind: "subscription", id, account }, { followers }, eventSeq);
 }
 
-/** Asks `findUser` again about a subscription that has no user, by its copy. No handler runs. */
-export async function findMissingOwner(services: Services, links: PaymentLinks, last: Tracked): Promise<void> {
-  const copy = await readCopy(services.db, { kind: "subscription", id: last.id, account: links.account });
-  if (copy?.version !== last.version) return;
-  const owner = await ownerIfValid(services, links, copy.data, last);
-  if (owner.userId === last.userId && owner.ours === last.ours) return;
-  const standing = { ...last, ...owner, data: copy.data, ended: false, onlyOver: last.version };
-  await storeStanding(services.db, links.account, standing);
-}
-
 /**
- * Before a user is left with nothing: they may have subscribed again, also as a new customer, and that event may be
- * late or lost. What is new at Stripe is stored at once. Resolves to whether a known subscription has yet to be read.
+ * Before a user loses a subscription: they may have subscribed again, also as a new customer, and that event may be
+ * late or lost. What is new at Stripe is stored at once. Resolves to whether another may yet turn out to give access.
  */
 async function isAnotherLate(services: Services, read: ReadOptions, id: string, userId: string): Promise<boolean> {
   const { db } = services;
   const { account } = read;
   const others = async () => (await candidatesOf(db, account, userId)).filter((other) => other.id !== id);
-  const keepsAccess = async (): Promise<boolean> => (await others()).some(({ access, isTheirs }) => access && isTheirs);
-  if (await keepsAccess()) return false;
-
-  const [through, now] = [await listedThrough(services, account), Date.now() / 1000];
-  if (through !== null) {
-    for await (const _ of fillGaps(services, read, through));
+  const [since, now] = [await listedThrough(services, account), Date.now() / 1000];
+  if (since !== null) {
+    for await (const _ of fillGaps(services, read, { since }));
     await noteListed(services, account, now);
   }
+
+  let isLate = false;
   const links = new PaymentLinks(services, read);
   const ownerless = (await others()).flatMap((other) => (other.isTheirs ? [] : other.id));
   for (const last of (await readStandings(db, account, ownerless)).values())
-    await findMissingOwner(services, links, last);
-  if (await keepsAccess()) return false;
+    if (!(await askOwnerAgain(services, links, last))) isLate = true;
 
-  let isLate = false;
-  for (const other of (await others()).filter(({ isTheirs }) => isTheirs)) {
+  for (const other of (await others()).filter(({ isTheirs, access }) => isTheirs && !access)) {
     const current = await links.object("subscription", other.id, true);
     if (!current || !(await accessOf(services, links, current)).access) continue;
     await trackAgain(services, account, other.id);
@@ -137,20 +129,24 @@ async function isAnotherLate(services: Services, read: ReadOptions, id: string, 
 }
 
 /**
- * An old subscription before the change that the run is for. Undefined where the stored state is that. If that is
- * not known, or already has the change, the event tells what it was.
+ * An old subscription before the change that the run is for, or null if it gave no access. Undefined where that is
+ * what is stored for its user. Otherwise the event tells, or an earlier copy.
  */
 async function beforeOf(
   services: Services,
   run: ClaimedRun,
   data: JsonObject,
-  isUnknown: boolean,
+  fingerprint: string,
+  last?: Tracked,
 ): Promise<JsonObject | null | undefined> {
-  if (!isUnknown) return undefined;
   const event = at(readEnvelope(run.body ?? "")?.event, "data");
   const [snapshot, changed] = [at(event, "object"), at(event, "previous_attributes")];
   const isOwn = isObject(snapshot) && snapshot.id === data.id && isObject(changed);
-  if (!isOwn && run.task?.replayed) return undefined;
-  const before = isOwn ? { ...data, ...snapshot, ...changed } : data;
+  if (last?.userId && (last.fingerprint !== fingerprint || (run.task?.replayed && !isOwn))) return undefined;
+
+  const key = { kind: "subscription", id: String(data.id), account: run.account };
+  const known = isOwn ? { ...data, ...snapshot, ...changed } : await readPrevious<JsonObject>(services.db, run, key);
+  // Stripe does not say what a canceled subscription was. Nearly all were active.
+  const before = known ?? (data.status === "canceled" ? { ...data, status: "active", ended_at: null } : data);
   return (await passesRule(services, before)) ? before : null;
 }

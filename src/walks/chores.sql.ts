@@ -17,6 +17,15 @@ export async function accountsWithoutChores(db: Database, topic: string): Promis
   return rows.map(({ account }) => account);
 }
 
+/** Ends their rest, in every account. */
+export async function wakeChores(db: Database, handler: string, topic: string): Promise<void> {
+  await db.query(
+    `update stripe_inbox._queue set blocked_by = null, due_at = now()
+     where livemode = $1 and merge_key is not null and handler = $2 and topic = $3 and blocked_by = 'schedule'`,
+    [db.livemode, handler, topic],
+  );
+}
+
 /** The places of this chore in every version of the application, each with the routes that it was done for. */
 export function placesOfAllVersions(
   db: Database,

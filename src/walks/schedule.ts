@@ -8,7 +8,9 @@ import { TRACKER } from "../routing/subscribers.js";
 import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { resumeAccounts } from "./accounts.sql.js";
-import { accountsWithoutChores } from "./chores.sql.js";
+import { accountsWithoutChores, wakeChores } from "./chores.sql.js";
+
+const haveScheduled = new WeakSet<Services>();
 
 /** Gives each account and list that this code must look at its chore. A chore then keeps its own time. */
 export async function scheduleChores(services: Services): Promise<void> {
@@ -21,7 +23,10 @@ export async function scheduleChores(services: Services): Promise<void> {
   const chores = [...accounts].flatMap((account) =>
     listsOf(services, account).map(([handler, kind]) => runOfChore({ handler, topic, kind, account })),
   );
-  await writeFact(db, "scheduled set", registry.set.id);
+  // Code that starts after other code may have been rolled back to, and must judge the subscribers by its own rules.
+  const followsOtherCode = await writeFact(db, "scheduled set", registry.set.id);
+  if (followsOtherCode && !haveScheduled.has(services)) await wakeChores(db, SUBSCRIBERS, topic);
+  haveScheduled.add(services);
   if ((await queueRuns(db, chores)).length > 0) newRuns.ring();
 }
 

@@ -7,15 +7,11 @@ import { wakeRuns } from "../queue/wake.sql.js";
 import { SUBSCRIBER } from "../routing/subscribers.js";
 import { listPlace, patientRead } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { fillGaps, isWalked, listedThrough, noteListed, noteWalked } from "../subscribers/fill.js";
+import { askOwnerAgain, fillGaps } from "../subscribers/fill.js";
 import { accessOf } from "../subscribers/standing.js";
-import {
-  liveSubscriptionIds,
-  queueMissedChanges,
-  readStandings,
-  storeStanding,
-} from "../subscribers/subscribers.sql.js";
-import { findMissingOwner, trackAgain } from "../subscribers/track.js";
+import { liveSubscriptionIds, readStandings, storeStanding } from "../subscribers/subscribers.sql.js";
+import { trackAgain } from "../subscribers/track.js";
+import { compareWithWalks, listedThrough, noteListed, noteWalked } from "../subscribers/walked.js";
 import { at } from "../util/json.js";
 import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
 import { survey } from "./survey.js";
@@ -33,24 +29,24 @@ const walkPlace = z.object({
 
 /**
  * At first sight, for a new version and then daily: stores the subscriptions that are not known, and judges the known
- * ones again. What a new `givesAccess` or `findUser` changes runs no handler.
+ * ones again. What a new `givesAccess` changes runs no handler, and a new `findUser` only corrects what one was told.
  */
 export const walkSubscribers: Walk = async function* (services, { account }, stored, signal) {
-  const { db, registry } = services;
+  const { db } = services;
   const saved = walkPlace.parse(stored);
   const { checkedAt, beganAt = Date.now() / 1000 } = saved;
-  const isRuleKnown = await isWalked(services, account);
-  if (saved.beganAt === undefined && isRuleKnown && restMs(saved, EVERY_SECONDS) > 0)
+  const through = await listedThrough(services, account);
+  const isFirst = through === null;
+  const { sameFinder, sameRule, isRuleKnown } = await compareWithWalks(services, account);
+  if (saved.beganAt === undefined && !isFirst && sameFinder && sameRule && restMs(saved, EVERY_SECONDS) > 0)
     return restMs(saved, EVERY_SECONDS);
 
   const read = patientRead(account, signal);
   let { after } = saved;
-  let isFirst = false;
   if (after === undefined) {
-    const through = await listedThrough(services, account);
-    isFirst = through === null;
     if (isFirst) for await (const _ of surveySessions(services, read)) yield { checkedAt, beganAt };
-    for await (const place of fillGaps(services, read, through, saved.place)) yield { checkedAt, beganAt, place };
+    const gaps = { since: sameFinder ? through : null, askAgain: !sameFinder, place: saved.place };
+    for await (const place of fillGaps(services, read, gaps)) yield { checkedAt, beganAt, place };
     // What it has just listed, it has judged.
     if (isFirst) await noteWalked(services, account);
     await noteListed(services, account, beganAt);
@@ -58,12 +54,11 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
   for (after ??= ""; !isFirst;) {
     const ids = await liveSubscriptionIds(db, account, after);
     if (ids.length === 0) break;
-    await judgeAgain(services, read, ids, { isRuleKnown, isNewCode: checkedAt === undefined });
+    await judgeAgain(services, read, ids, isRuleKnown);
     yield { checkedAt, beganAt, after: (after = ids.at(-1) ?? "") };
   }
 
   await noteWalked(services, account);
-  for (const follower of registry.subscriberFollowers(account)) await queueMissedChanges(db, account, follower);
   await wakeRuns(db, [SUBSCRIBER]);
   services.newRuns.ring();
   yield { checkedAt: beganAt };
@@ -81,12 +76,7 @@ async function* surveySessions(services: Services, read: ReadOptions): AsyncGene
 }
 
 /** Under a rule that is not new, access differs because time has passed or an invoice's event was lost. That is news. */
-async function judgeAgain(
-  services: Services,
-  read: ReadOptions,
-  ids: string[],
-  { isRuleKnown, isNewCode }: { isRuleKnown: boolean; isNewCode: boolean },
-): Promise<void> {
+async function judgeAgain(services: Services, read: ReadOptions, ids: string[], isRuleKnown: boolean): Promise<void> {
   const { db } = services;
   const { account } = read;
   const copies = await readCopies(db, "subscription", account, ids);
@@ -102,7 +92,8 @@ async function judgeAgain(
         db,
         account,
         Object.assign(last, now, { data: copy.data, ended: false, onlyOver: last.version }),
+        [],
       );
-    if (last.userId === null && (last.ours || isNewCode)) await findMissingOwner(services, links, last);
+    if (last.userId === null && last.ours) await askOwnerAgain(services, links, last);
   }
 }
