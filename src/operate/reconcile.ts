@@ -2,7 +2,7 @@ import type { Services } from "../app/services.js";
 import { listAccounts } from "../copy/accounts.sql.js";
 import { EXPANSIONS } from "../payments/listed.js";
 import { comparer, missingOf, queueMissing, WORST_FIRST, type Finding } from "../payments/reconcile.js";
-import { idsInView, noteMissing, readMissing } from "../payments/reconcile.sql.js";
+import { noteMissing, readMissing, statusesInView } from "../payments/reconcile.sql.js";
 import { moneyRows, type PaymentStatus, type Period, type ReconciledPayment } from "../payments/reports.sql.js";
 import { listAll, patientRead } from "../stripe/listing.js";
 import { PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
@@ -148,15 +148,17 @@ async function outsideView(
     outcomes[0]?.follower !== null && (repair || amount < 0 || timing.earliest < Date.now() / 1000 - 60);
   await noteMissing(services.db, findings.filter(isNoted).flatMap(missingOf));
   const ids = findings.flatMap(({ id, other }) => [id, other?.id ?? []].flat());
-  const inView = ids.length > 0 ? await idsInView(services.db, ids) : new Set();
+  const inView = await statusesInView(services.db, ids);
 
   return findings.flatMap((finding) => {
     const row = rowOf(finding);
-    if (inView.has(row.id) && (row.status !== "missing" || isNoted(finding))) return [];
+    // The view does not know of the runs that 0.1.0 queued.
+    const knowsLess = inView.get(row.id) === "before" && row.status !== "before";
+    if (inView.has(row.id) && !knowsLess && (row.status !== "missing" || isNoted(finding))) return [];
     const rank = ({ status }: ReconciledPayment): number => WORST_FIRST.indexOf(status);
     const known = unsettled.get(row.id);
-    if (["missing", "dead", "waiting"].includes(row.status) && !(known && rank(known) <= rank(row)))
-      unsettled.set(row.id, row);
+    const isUnsettled = knowsLess || ["missing", "dead", "waiting"].includes(row.status);
+    if (isUnsettled && !(known && rank(known) <= rank(row))) unsettled.set(row.id, row);
     // A payment of two objects is reported with the second, since the first list cannot know what that one finds.
     const isLeftToInvoice = finding.other?.kind === "invoice" && isFollowed(services, "invoice", finding.account);
     return unsettled.has(row.id) || isLeftToInvoice ? [] : row;

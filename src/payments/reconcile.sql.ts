@@ -30,14 +30,16 @@ export function movementsOfCauses(db: Database, causeIds: string[]): Promise<(Mo
   );
 }
 
-/** Those of these ids that a row of the view `money` has, or whose payment has a row. */
-export async function idsInView(db: Database, ids: string[]): Promise<Set<string>> {
-  const rows = await db.queryAside<{ id: string; paymentId: string | null; kind: string }>(
-    `select id, case when kind not in ('refund', 'dispute', 'credit_note') then payment_id end as "paymentId"
+/** The statuses that the view `money` has for these ids, each by the id of its payment or movement. */
+export async function statusesInView(db: Database, ids: string[]): Promise<Map<string, string>> {
+  if (ids.length === 0) return new Map();
+  const rows = await db.queryAside<{ id: string; status: string }>(
+    `select case when kind in ('refund', 'dispute', 'credit_note') then id else coalesce(payment_id, id) end as id,
+       status
      from stripe_inbox.money where livemode = $1 and id = any ($2)`,
     [db.livemode, ids],
   );
-  return new Set(rows.flatMap(({ id, paymentId }) => [id, paymentId ?? id]));
+  return new Map(rows.map(({ id, status }) => [id, status]));
 }
 
 /** A payment or movement that a handler is owed, and has no run for. Its amount is as the handler would get it. */
