@@ -2,7 +2,7 @@ import type { Services } from "../app/services.js";
 import { listAccounts } from "../copy/accounts.sql.js";
 import { EXPANSIONS } from "../payments/listed.js";
 import { comparer, missingOf, queueMissing, WORST_FIRST, type Finding } from "../payments/reconcile.js";
-import { noteMissing, readMissing, statusesInView } from "../payments/reconcile.sql.js";
+import { correctPaymentIds, noteMissing, readMissing, statusesInView } from "../payments/reconcile.sql.js";
 import { moneyRows, type PaymentStatus, type Period, type ReconciledPayment } from "../payments/reports.sql.js";
 import { listAll, patientRead } from "../stripe/listing.js";
 import { PAYMENT_KINDS, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
@@ -89,9 +89,9 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
           queued++;
         }
       }
+  await report([...unsettled.values()]);
   for await (const rows of moneyRows(services.db, { since, until }))
     await report(rows.filter((row) => !unsettled.has(subjectOf(row))));
-  await report([...unsettled.values()]);
 
   const repaired = repair ? await repairAll(services, accounts, handlers) : { queued: 0, recovered: 0, refreshed: 0 };
   const sorted = [...totals].sort(([a], [b]) => a.localeCompare(b)).map(([, total]) => total);
@@ -147,6 +147,10 @@ async function outsideView(
   const isNoted = ({ timing, amount, outcomes }: Finding): boolean =>
     outcomes[0]?.follower !== null && (repair || amount < 0 || timing.earliest < Date.now() / 1000 - 60);
   await noteMissing(services.db, findings.filter(isNoted).flatMap(missingOf));
+  await correctPaymentIds(
+    services.db,
+    findings.filter(({ other }) => other),
+  );
   const ids = findings.flatMap(({ id, other }) => [id, other?.id ?? []].flat());
   const inView = await statusesInView(services.db, ids);
 

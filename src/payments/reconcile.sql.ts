@@ -30,6 +30,18 @@ export function movementsOfCauses(db: Database, causeIds: string[]): Promise<(Mo
   );
 }
 
+/** A row that has no record may have taken one of a payment's two objects for a payment of its own. */
+export async function correctPaymentIds(db: Database, all: { id: string; paymentId: string | null }[]): Promise<void> {
+  if (all.length === 0) return;
+  await db.query(
+    `update stripe_inbox._payments p set payment_id = known."paymentId"
+     from json_to_recordset($2) as known (id text, "paymentId" text)
+     where p.id = known.id and livemode = $1 and payment_id <> known."paymentId"
+       and not exists (select from stripe_inbox._money where id = p.payment_id)`,
+    [db.livemode, storableJson(all.map(({ id, paymentId }) => ({ id, paymentId })))],
+  );
+}
+
 /** The statuses that the view `money` has for these ids, each by the id of its payment or movement. */
 export async function statusesInView(db: Database, ids: string[]): Promise<Map<string, string>> {
   if (ids.length === 0) return new Map();

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { onCheckoutPaid, onInvoicePaid, onMoneyBack, onPayment, onRefund } from "../../src/index.js";
+import { onChange, onCheckoutPaid, onInvoicePaid, onMoneyBack, onPayment, onRefund } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { dismiss } from "../../src/operate/dismiss.js";
 import { erase } from "../../src/operate/erase.js";
@@ -414,4 +414,27 @@ describe("the daily round", () => {
     await t.roundAfter(HOUR);
     expect(t.lines).toEqual([`${invoice.id} 900`]);
   });
+});
+
+test("reconcile with repair refreshes a subscription that has changed without an event", async () => {
+  const seen = [];
+  const access = onChange("subscription", ({ object }) => void seen.push(object.status));
+  const t = await shop({ handlers: () => ({ access }) });
+  const { id } = t.stripe.create("subscription", { status: "active" });
+  await t.send();
+  t.stripe.update(id, { status: "canceled" }, { event: false });
+  expect(await t.inbox.reconcile({ repair: true })).toMatchObject({ ok: true, refreshed: 1 });
+  await t.inbox.drain();
+  expect(seen).toEqual(["active", "canceled"]);
+});
+
+test("the daily round finds the reversal of a refund that has no record", async () => {
+  const t = await shop({ handlers: () => ({ refunds: onRefund(nothing) }) });
+  t.stripe.intercept = ({ path }) => path.includes("/prices") && { status: 403 };
+  const refund = t.refund(t.subscribe("ann").first, 100);
+  await t.send();
+  expect(await t.sql("select status from $s.payments")).toEqual([{ status: "handled" }]);
+  t.stripe.update(refund.id, { status: "failed" }, { event: false });
+  await t.roundAfter();
+  expect(await t.sql("select object_id from $s.runs where state = 'dead'")).toEqual([{ object_id: refund.id }]);
 });

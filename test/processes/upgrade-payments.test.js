@@ -85,6 +85,9 @@ describe.each(cases)("what %s has handled of the sort %s", (version, sort) => {
     world.stuck.clear();
     await moveClock(3 * HOUR);
     const today = await t.start(TODAY, (release) => ({ handlers: CHANGES[change](release, world, sort) }));
+    expect(await t.sql("select id from stripe_inbox.payments where payment_id is null and status = 'handled'")).toEqual(
+      [],
+    );
     await today.inbox.drain();
     await moveClock(HOUR);
     await today.cron(60_000);
@@ -112,14 +115,30 @@ describe.each(cases)("what %s has handled of the sort %s", (version, sort) => {
       unfinished: [],
     });
     expect(t.alerts.filter(({ kind }) => kind === "payment_missed")).toEqual([]);
-    const handled = await t.sql("select id from stripe_inbox.money where status <> 'before' order by id");
-    expect(new Set(handled.map(({ id }) => world.orders.get(id) ?? id)).size).toBe(handled.length);
     const { payments } = await today.inbox.reconcile({ since });
     expect(
       payments
         .filter(({ status }) => status !== "before")
-        .map(({ id, status }) => `${id} ${status}`)
+        .map(({ id, paymentId, cash, status }) => `${cash < 0 ? id : paymentId} ${status}`)
         .sort(),
     ).toEqual(ids.map((id) => `${id} handled`));
   });
+});
+
+test("backfill runs onPayment and onMoneyBack once on each old payment and movement", async () => {
+  const t = await installation("postgres", ({ onPayment, onMoneyBack }, { write }) => ({
+    handlers: {
+      paid: onPayment(({ payment, transaction }) => transaction("book", (db) => write(db, payment.id))),
+      back: onMoneyBack(({ id, transaction }) => transaction("book", (db) => write(db, id))),
+    },
+  }));
+  const m = merchant(t.stripe);
+  const order = m.order("ann", { invoice: true });
+  const all = [order, m.subscribe("bob").first, m.elements(), m.charge(), m.refund(order, 100)];
+  await moveClock(HOUR);
+  await (await t.start(TODAY)).inbox.stop();
+  const plan = await t.command(TODAY, "backfill", "--run", "paid", "back");
+  expect([plan.match(/would run on 1 payment/g).length, await t.effects()]).toEqual([5, []]);
+  await t.command(TODAY, "backfill", "--run", "paid", "back", "--yes");
+  expect(await t.effects()).toEqual(all.map(({ id }) => id).sort());
 });
