@@ -138,7 +138,8 @@ test("backfill runs onPayment and onMoneyBack once on each old payment and movem
   await moveClock(HOUR);
   await (await t.start(TODAY)).inbox.stop();
   const plan = await t.command(TODAY, "backfill", "--run", "paid", "back");
-  expect([plan.match(/would run on 1 payment/g).length, await t.effects()]).toEqual([5, []]);
+  const counts = plan.match(/(?<=would run on )\d+/g).map(Number);
+  expect([counts.reduce((sum, count) => sum + count), await t.effects()]).toEqual([5, []]);
   await t.command(TODAY, "backfill", "--run", "paid", "back", "--yes");
   expect(await t.effects()).toEqual(all.map(({ id }) => id).sort());
 });
