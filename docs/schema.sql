@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 78fa8bda.
+-- Version 3. Functions and views: revision 2, digest b863cd7a.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -2302,6 +2302,11 @@ begin
     p_new -> 'data')
   on conflict (id, livemode, account) do update set data = excluded.data
   where m.fate is distinct from 'begun' and m.data <> excluded.data;
+  -- A row from before the record may have taken an order's invoice for a payment of its own.
+  if p_new ->> 'kind' = 'checkout.session' then
+    update "stripe_inbox"._payments set payment_id = p_new ->> 'id'
+    where id = p_new #>> '{data,invoice,id}' and livemode = p_livemode and payment_id <> p_new ->> 'id';
+  end if;
   return "stripe_inbox".read_payment(p_livemode, p_account, p_new ->> 'id');
 end $function$;
 
