@@ -5,7 +5,7 @@ import { fakeStripe } from "../../dist/testing/index.js";
 import { startPgBouncer } from "../../scripts/postgres.js";
 import { Random } from "../support/random.js";
 import { afterwards, postgres, scratch, until } from "../support/stage.js";
-import { check, takeovers, unhandled } from "./checker.js";
+import { check, checkBranch, takeovers, unhandled } from "./checker.js";
 import { faultsOn, roundOf } from "./faults.js";
 import { Fleet } from "./fleet.js";
 import { startNetwork } from "./network.js";
@@ -110,6 +110,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     .map((line) => JSON.parse(line));
   return {
     ...(await check(database, traffic, journal, record)),
+    ...(operator && (await checkBranch(database, traffic))),
     lost,
     needless: operator?.needless.length,
     needlessRuns: operator?.needless,

@@ -1,4 +1,6 @@
 // Judges from the application's tables, its journal and what happened at Stripe. It reads none of the inbox's tables.
+// Only the public view `money` is itself judged.
+import { BRANCH } from "./shop.js";
 
 export async function unhandled({ sql }) {
   const handled = await sql("select invoice as id from credits union select payment from orders");
@@ -34,6 +36,14 @@ async function checkOrders(database, { owed }) {
     historyHandled: points.unowed,
     unpaid: orders.unowed + vouchers.unowed + labels.unowed,
   };
+}
+
+/** The books that `onPayment` and `onMoneyBack` have kept, and the view `money`, against the ledger. */
+export async function checkBranch({ sql }, { branch }) {
+  const books = await sql("select * from books order by n");
+  const money = await sql("select * from stripe_inbox.money where account = $1", [BRANCH]);
+  const differences = branch.differences(books, money);
+  return { booked: books.length, wrongPayments: differences.length, differences };
 }
 
 /** A restore forgets which of two twins came first, and an `on` handler's keys are made from its event's id. */

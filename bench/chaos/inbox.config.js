@@ -5,9 +5,12 @@ import {
   onCheckoutPaid,
   onDisputeLost,
   onInvoicePaid,
+  onMoneyBack,
+  onPayment,
   onPaymentSucceeded,
   onRefund,
 } from "../../dist/index.js";
+import { bookkeepers, findUser } from "../../test/support/books.js";
 import * as shop from "./shop.js";
 import { VERSION } from "./versions.js";
 
@@ -54,10 +57,13 @@ const vouchersByEvent = on(
   { timeoutMs },
 );
 
+const books = bookkeepers("books");
+
 export default createInbox({
   apiKey: "sk_test_fake",
   stripeConfig,
   leaseMs,
+  findUser,
   readsPerSecond: 70,
   retry: { delayMs: () => shop.RETRY_DELAY_MS },
   onAlert: ({ kind, handler, count }) => shop.note("alert", { kind, handler, count }),
@@ -100,6 +106,8 @@ export default createInbox({
       moving("dispute", ({ amount }) => -amount),
       { timeoutMs },
     ),
+    paid: onPayment(books.paid, { timeoutMs, accounts: "connected" }),
+    back: onMoneyBack(books.back, { timeoutMs, accounts: "connected" }),
     poison: on("customer.created", ({ event }) => shop.poison(event.data.object), {
       timeoutMs: 2000,
       retry: { maxAttempts: shop.POISON_ATTEMPTS },

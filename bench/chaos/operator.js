@@ -5,6 +5,7 @@ import { afterwards } from "../support/stage.js";
 const OTHER_NAME = { labels: "stickers", stickers: "labels" };
 const ABOUT_A_RENAME = /under another name/;
 const ABOUT_THE_START = /before this handler was first seen/;
+const CAME_AGAIN = /its money has come again/;
 
 /** A person who answers dead runs. They see only the public views, and never look at the shop's tables. */
 export class Operator {
@@ -49,6 +50,7 @@ export class Operator {
       const [{ paid_at }] = await this.sql("select paid_at from stripe_inbox.payments where run_id = $1", [id]);
       return paid_at.getTime() / 1000 >= this.pointsSince;
     }
+    if (handler === "paid" && CAME_AGAIN.test(last_error)) return true;
     this.needless.push(run);
     return false;
   }

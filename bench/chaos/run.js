@@ -36,6 +36,7 @@ const FINDINGS = {
   neverFound: "6. Dropped payments never found",
   wrongBalances: "7. Members whose balance ends wrong",
   refundedFirst: "7. Refunds and disputes booked before their purchase",
+  wrongPayments: "7. Payments whose amounts, share, credits or `money` rows differ from the ledger",
 };
 
 /** The recipe has no handlers for members and no renames, and is spared the restore. */
@@ -81,6 +82,7 @@ async function compare() {
     askedOfStart: "Restore: questions",
     dropped: "Payments dropped on the way",
     movements: "Payments, refunds and disputes of members",
+    booked: "7. Runs of `onPayment` and `onMoneyBack`",
     deliveries: "Requests",
     cuts: "Connections cut",
     pages: "Pages of subscriptions read",
@@ -96,6 +98,7 @@ async function compare() {
 
   for (const { handler, object_id, last_error } of results.inbox.needlessRuns.slice(0, 20))
     console.log(`${handler} on ${object_id} was dead: ${last_error}`);
+  for (const difference of results.inbox.differences.slice(0, 20)) console.log(difference);
   const takeovers = results.inbox.takeovers.map(({ seconds }) => seconds);
   const slowest = Math.max(0, ...takeovers);
   console.log(

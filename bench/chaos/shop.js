@@ -1,9 +1,12 @@
 // The application under test. The inbox and the recipe run this same code.
 import { appendFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createBooks } from "../../test/support/books.js";
 
 export const RETRY_DELAY_MS = 1000;
 export const POISON_ATTEMPTS = 3;
+/** The connected account whose payments `onPayment` and `onMoneyBack` take, and no other handler. */
+export const BRANCH = "acct_branch";
 
 /** They have no constraints, so that whatever goes wrong leaves a row to count. */
 export const createTables = `
@@ -12,6 +15,7 @@ export const createTables = `
   create table audits (invoice text);
   create table ledger (charge text, type text, as_refund boolean);
   create table balances (n bigint generated always as identity, id text, purchase text, member text, amount integer);
+  ${createBooks("books")};
   create table orders (payment text);
   create table vouchers (payment text);
   create table labels (payment text);

@@ -1,13 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { Ledger } from "../../test/support/ledger.js";
 import { post } from "../support/deliveries.js";
 import { Members } from "./members.js";
+import { BRANCH } from "./shop.js";
 import { until } from "../support/stage.js";
 
 const SENDERS = 48;
 const CUSTOMERS = 2000;
 const BUSY_CUSTOMERS = 20;
 const SUBSCRIPTIONS = 200;
-const CHANCE = { drop: 0.01, duplicate: 0.1, twin: 0.02 };
+const BRANCH_USERS = 30;
+const CHANCE = { drop: 0.01, duplicate: 0.1, twin: 0.02, neverRaised: 0.05 };
 
 /** Makes things happen at the fake Stripe, and delivers the events as badly as Stripe may. It remembers the truth. */
 export class Traffic {
@@ -30,6 +33,11 @@ export class Traffic {
       fleet,
       random,
       members: new Members(stripe, random, (id) => this.owed.orders.add(id)),
+      branch: new Ledger(stripe, random, {
+        account: BRANCH,
+        users: Array.from({ length: BRANCH_USERS }, (_, n) => `user_${n}`),
+        raises: () => !random.chance(CHANCE.neverRaised),
+      }),
     });
   }
 
@@ -77,6 +85,7 @@ export class Traffic {
 
   allAnswered() {
     this.members.finish();
+    this.branch.finish();
     this.#send(this.stripe.pending.splice(0));
     return until("every delivery to get a 2xx", () => this.#unanswered === 0, 600_000);
   }
@@ -96,6 +105,8 @@ export class Traffic {
       const event = random.chance(0.5) ? "charge.succeeded" : "charge.refunded";
       const { id } = stripe.create("charge", { customer: `cus_${pick(CUSTOMERS)}` }, { event });
       if (this.widened || event === "charge.succeeded") this.owed.ledger.add(id);
+    } else if (draw < 0.24) {
+      this.branch.act();
     } else {
       const fails = random.chance(0.01) ? (random.chance(0.5) ? "before the commit" : "after the commit") : null;
       const paid = { customer: `cus_${pick(CUSTOMERS, 0.2)}`, status_transitions: { paid_at: 1 }, metadata: { fails } };
