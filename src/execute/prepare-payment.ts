@@ -1,7 +1,7 @@
 import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import { isWrittenOff } from "../payments/facts.js";
-import { followFate, GONE_BACK, idsOf, isReturnedUntouched } from "../payments/fate.js";
+import { CAME_AGAIN, followFate, GONE_BACK, idsOf, isReturnedUntouched } from "../payments/fate.js";
 import { handlingsOf, markBegun, markPassedOver, oweAgain } from "../payments/fate.sql.js";
 import { isRecord, tryToRecord, type Recorded } from "../payments/follow.js";
 import { idOfMovement, sum } from "../payments/movements.js";
@@ -57,8 +57,7 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
     control.decide(new Decision("skip", `It is handled as ${record.id}.`, 0, { skippedBy: "other_name" }));
   if (isWrittenOff(record.data.invoice)) context.skip("A credit note has written it off.");
   if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record, record.movements);
-  else if (record.fate === "returned")
-    ask(preparing, "came_again", "It had gone back in full, and was skipped. Now its money has come again.");
+  else if (record.fate === "returned") ask(preparing, "came_again", CAME_AGAIN);
 
   const intentIds = intentIdsOfRecord(record).filter((id) => id !== record.id);
   const taken = intentIds.length > 0 ? await handlingsOf(services.db, intentIds) : [];

@@ -12,6 +12,7 @@ import { readPayment, storeMovements, type StoredPayment } from "./record.sql.js
 // What happens when a payment's money goes back before a handler has had the payment.
 
 export const GONE_BACK = "The payment had gone back in full before any handler began.";
+export const CAME_AGAIN = "It had gone back in full, and was skipped. Now its money has come again.";
 
 /** Whether the payment has gone back in full before any `onPayment` handler began. It keeps that answer. */
 export async function isReturnedUntouched(

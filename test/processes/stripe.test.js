@@ -89,6 +89,15 @@ test("trigger plays a scenario with no key and no secret, but not on a live inbo
   expect((await app.run(["trigger", "checkout-card"], { STRIPE_SECRET_KEY: "sk_live_1" })).code).toBe(2);
 });
 
+test("trigger plays money that goes back and comes again", async () => {
+  const app = await project(`export default createInbox({ handlers: {
+    paid: onPayment(({ payment }) => console.log(payment.amount)), back: onMoneyBack(({ amount }) => console.log(amount)) } });`);
+  expect(await app.run(["trigger", "money-back-reversed"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/^900\n450\n-450\n900\n-900\n300\nHANDLER/),
+  });
+});
+
 test("reconcile prints totals and what is not handled, as text, JSON or CSV, and repairs", async () => {
   const { app, stripe } = await shop();
   const server = await app.serve();

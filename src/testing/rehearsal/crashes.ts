@@ -161,7 +161,12 @@ function subjectOf(context: RunContext): { id: string | null; subject: string } 
   const object = ["object", ...Object.values(PAYMENT_RULES).map(({ name }) => name)]
     .map((name) => at(context, name))
     .find(isObject);
-  if (!isObject(object)) return { id: textAt(context, "event", "id"), subject: textAt(context, "event", "type") ?? "" };
+  if (!isObject(object)) {
+    const [movement, payment] = [textAt(context, "id"), textAt(context, "payment", "id")];
+    if (payment)
+      return { id: movement ?? payment, subject: `the ${movement ? "movement" : "payment"} ${movement ?? payment}` };
+    return { id: textAt(context, "event", "id"), subject: textAt(context, "event", "type") ?? "" };
+  }
   const status = textAt(object, "status");
   return { id: fingerprintOf(object), subject: `the ${textAt(object, "object")}${status ? ` (${status})` : ""}` };
 }

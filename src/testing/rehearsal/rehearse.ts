@@ -3,6 +3,7 @@ import type pg from "pg";
 import * as z from "zod";
 import { inboxOptions, type InboxOptions } from "../../app/options.js";
 import { openTestDatabase } from "../../operate/test-database.js";
+import { GONE_BACK } from "../../payments/fate.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import type { Scenario } from "../fake/fake-stripe.js";
@@ -154,5 +155,9 @@ function goesWrong(trial: Trial, clean: Trial): boolean {
 }
 
 function differs(trial: Trial, clean: Trial): boolean {
-  return goesWrong(trial, clean) || !isDeepStrictEqual(trial.observed, clean.observed);
+  // A payment that has gone back in full before its handler began is rightly skipped, so it leaves less to observe.
+  const skipped = ({ runs }: Trial): number => runs.filter(({ error }) => error === GONE_BACK).length;
+  return (
+    goesWrong(trial, clean) || (skipped(trial) <= skipped(clean) && !isDeepStrictEqual(trial.observed, clean.observed))
+  );
 }

@@ -12,7 +12,7 @@ export const FIXES = {
   unsteady: "Reset your spies and your tables in setup, and leave the time of day and random ids out of observe.",
   unsorted: "Only the order differs. Sort what observe returns, with ORDER BY or toSorted().",
   unpaid:
-    'Use onCheckoutPaid, which waits for the money. A bank debit completes "unpaid", and can still fail. ' +
+    'Use onPayment or onCheckoutPaid, which wait for the money. A bank debit completes "unpaid", and can still fail. ' +
     "If this effect is not fulfilment, leave it out of observe.",
   midStep:
     "A step can repeat. Move database writes into transaction(). " +
@@ -29,6 +29,9 @@ export const FIXES = {
   unraised:
     "Stripe can fail to raise an event. Reconciliation then runs the payment handler late, after later events. " +
     "Let it work from its own object and user(), in any order.",
+  movements:
+    "Money that goes back and comes again before the inbox looks makes no movement, so their number can differ. " +
+    "Add up amount, or write share in place of the last one. Observe the result, and not each movement.",
   crash:
     "Code outside step() and transaction() runs again after a crash. " +
     "Put database writes in transaction(), and other effects in step(). " +
@@ -145,10 +148,15 @@ function fixFor(schedule: Schedule, clean: Trial, trial: Trial): string {
   const crash = schedule.find((mishap) => mishap.kind === "crash");
   if (deathIn(trial)?.includes("Keys for idempotent requests")) return FIXES.sameParameters;
   if (crash) return crash.point.step === undefined ? FIXES.crash : FIXES.midStep;
+  if (!died && movementsIn(trial) !== movementsIn(clean)) return FIXES.movements;
   if (schedule.some(({ kind }) => kind === "unraised")) return FIXES.unraised;
   if (schedule.some(({ kind }) => kind === "late" || kind === "lost"))
     return died ? FIXES.needsOrder : FIXES.trustsOrder;
   return FIXES.repeat;
+}
+
+function movementsIn({ points }: Trial): number {
+  return new Set(points.map(({ subject }) => subject).filter((subject) => subject.startsWith("the movement"))).size;
 }
 
 function differenceOf(expected: unknown, actual: unknown): string {

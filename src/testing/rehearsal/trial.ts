@@ -2,8 +2,10 @@ import type pg from "pg";
 import type { InboxOptions } from "../../app/options.js";
 import { readEnvelope } from "../../events/envelope.js";
 import { servicesOf } from "../../lifecycle/internals.js";
+import { retryRuns } from "../../operate/retry.sql.js";
 import type { RunSummary } from "../../operate/runs.sql.js";
 import type { TestDatabase } from "../../operate/test-database.js";
+import { CAME_AGAIN } from "../../payments/fate.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject } from "../../util/json.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
@@ -117,6 +119,11 @@ export async function playTrial(
     if (has("lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
     if (has("unraised")) await harness.inbox.reconcile({ since: new Date(0), repair: true });
     stripe.afterDelivery = async () => {
+      await harness.settle();
+      // Whether a payment was skipped, and so must ask when its money comes again, depends on the schedule.
+      for (const { id, state, error } of await harness.runs())
+        if (state === "dead" && error?.startsWith(CAME_AGAIN))
+          await retryRuns(servicesOf(harness.inbox).db, { runId: id });
       let postponed: RunSummary[] = [];
       do await harness.settle(postponed);
       while ((postponed = await harness.postponed()).length > 0);
