@@ -36,7 +36,7 @@ export interface InboxOptions {
   schema?: string;
   /** Each key is the handler's stored name. When you rename one, give it the option `formerly`. */
   handlers?: Record<string, Handler>;
-  /** Kinds of object to keep a copy of, beyond those that the handlers follow, or `"subscriber"`. It needs the API key. */
+  /** Kinds of object to keep a copy of, beyond those that handlers follow, or `"subscriber"`. It needs the key. */
   mirror?: readonly (Kind | "subscriber")[];
   /**
    * By kind, the fields to expand in the copy and in what handlers get:

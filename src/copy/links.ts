@@ -215,7 +215,7 @@ export class PaymentLinks {
     });
   }
 
-  /** Whether a Checkout Session with a reference or metadata has just made this subscription, or may be about to name it. */
+  /** Whether a Checkout Session with a reference or metadata may be about to name this subscription. */
   async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
     const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
     return (

@@ -92,7 +92,8 @@ const RULES = {
     ownerless > 0
       ? [
           warning(
-            `No user is known for ${plural(ownerless, "subscription")} with access. \`stripe-inbox adopt\` says where to look.`,
+            `No user is known for ${plural(ownerless, "subscription")} with access. ` +
+              "`stripe-inbox adopt` says where to look.",
           ),
         ]
       : [],

@@ -75,7 +75,7 @@ async function* surveySessions(services: Services, read: ReadOptions): AsyncGene
   }
 }
 
-/** Under a rule that is not new, access differs because time has passed or an invoice's event was lost. That is news. */
+/** Under an old rule, access differs because time has passed or an invoice's event was lost. That is news. */
 async function judgeAgain(services: Services, read: ReadOptions, ids: string[], isRuleKnown: boolean): Promise<void> {
   const { db } = services;
   const { account } = read;

@@ -174,12 +174,12 @@ describe("a burst", () => {
       const subscription = t.stripe.create("subscription", { customer: `cus_${n}` }, { event: false });
       business(t.stripe, { raises: (type) => type === "invoice.paid" }).bill(subscription, 900, "subscription_cycle");
     }
-    t.stripe.intercept = ({ path }) => path.includes("/checkout/sessions?") && fault;
+    t.stripe.intercept = ({ path }) => /checkout\/sessions\?.*status=complete/.test(path) && fault;
     await deliverPending(t);
     await sleep(350);
     await t.inbox.drain({ timeoutMs: 60_000 });
     expect((await t.runs()).map(({ state }) => state)).toEqual(Array(150).fill("done"));
-    expect([t.reads("/checkout/sessions?") <= 3, t.reads("/invoices/") < 100]).toEqual([true, true]);
+    expect([t.reads("status=complete") <= 3, t.reads("/invoices/") < 100]).toEqual([true, true]);
   });
 
   /** Calls `first` before each statement that hands out a page, which is the one that holds many customers. */

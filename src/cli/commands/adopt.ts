@@ -76,7 +76,8 @@ async function otherEndpoints({ reader }: Services, url: string): Promise<string
 
 function ofSubscribers(subscribers: SubscriberReport, findUser: unknown): Finding {
   const { withAccess, notOurs, withoutUser, examples, places } = subscribers;
-  const counted = `Access is given by ${plural(withAccess, "subscription")}${notOurs > 0 ? `, ${notOurs} of them not ours` : ""}.`;
+  const foreign = notOurs > 0 ? `, ${notOurs} of them not ours` : "";
+  const counted = `Access is given by ${plural(withAccess, "subscription")}${foreign}.`;
   if (withoutUser === 0) return finding("subscribers", "ok", `${counted} None lacks a user.`);
 
   const [best] = places;

@@ -29,9 +29,7 @@ export const eraseCommand = new Command("erase")
           `${plural(runs, "run")} and ${plural(copies, "copy", "copies")} of ${customers.join(", ") || subject}.`,
         ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
         ...(subscriptions > 0
-          ? [
-              `Still running at Stripe: ${plural(subscriptions, "subscription")}, which no handler of state will hear of again.`,
-            ]
+          ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, whose changes are now ignored.`]
           : []),
         ...(yes ? [] : ["Nothing has changed. Add --yes to do it."]),
       );

@@ -21,7 +21,7 @@ export default createInbox({
     reminders: on("invoice.payment_failed", async ({ event, step, log }) => {
       await step("remind", () => log.info(\`Please pay \${event.data.object.id}.\`));
     }),
-    // For money, import onPayment and onMoneyBack. They run once for each payment or refund, and need STRIPE_SECRET_KEY.
+    // For money, import onPayment and onMoneyBack. They run once for each, and need STRIPE_SECRET_KEY.
     // orders: onPayment(({ payment, step }) => step("ship", () => console.log(payment.items))),
     // returns: onMoneyBack(({ payment, returned, step }) => step("book", () => console.log(payment.id, returned))),
   },
