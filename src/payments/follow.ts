@@ -8,7 +8,6 @@ import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } fro
 import { codeOf } from "../util/errors.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
 import { followFate } from "./fate.js";
-import { handlingsOf } from "./fate.sql.js";
 import { PaymentFinder } from "./find.js";
 import { takenBackBy } from "./movements.js";
 import { noticeReversal } from "./notices.js";
@@ -19,7 +18,7 @@ export type Recorded = Awaited<ReturnType<typeof recordPayment>> | { unreadable:
 
 /**
  * Records the payment of an object that has just been read, and gives the runs that its payment handlers may be owed.
- * With `trustsRecord`, an invoice that has had a run costs no further read.
+ * With `trustsRecord`, an invoice that is on record costs no further read.
  */
 export async function paymentRuns(
   services: Services,
@@ -38,15 +37,16 @@ export async function paymentRuns(
   if ((followers.length === 0 && !isCompared) || (direction === "in" && !isPaid(object))) return [];
   if (direction === "back" && !isPaid(object)) await noticeReversal(services, links.account, kind, object);
 
-  // Without a run, the attempt that stored the record may have failed before it had found the movements.
-  const isKnown = trustsRecord && kind === "invoice" && (await handlingsOf(services.db, [id])).length > 0;
-  const stored = isKnown ? await readPayment(services.db, links.account, id) : null;
+  const stored = trustsRecord && kind === "invoice" ? await readPayment(services.db, links.account, id) : null;
+  // The attempt that stored the record may have failed before it had found the movements.
+  const isComplete = stored?.revision !== 0 || !stored.data?.mayHaveMovements;
   const forWhole = followers.some(({ whole }) => whole);
-  const record = stored?.data
-    ? { ...stored, data: stored.data }
-    : forWhole || followers.length === 0
-      ? await recordPayment(services, links, kind, object, forWhole)
-      : await tryToRecord(services, links, kind, object);
+  const record =
+    isComplete && stored?.data
+      ? { ...stored, data: stored.data }
+      : forWhole || followers.length === 0
+        ? await recordPayment(services, links, kind, object, forWhole)
+        : await tryToRecord(services, links, kind, object);
   if (record === "undecided") return record;
   if (isRecord(record)) {
     if (direction === "back") await followFate(services, links.account, record);

@@ -58,6 +58,7 @@ export async function recordPayment(
     invoice,
     paymentIntent: intent && { ...intent, latest_charge: referenceAt(intent, "latest_charge") },
     intentIds,
+    mayHaveMovements: mayHaveMovements(objects),
   };
   const cash = parts.reduce(
     (sum, part) => sum + (counted.some(({ id }) => id === part.intent?.id) ? 0 : part.amount),
@@ -65,7 +66,7 @@ export async function recordPayment(
   );
   const stored = await storePayment(db, links.account, { ...facts, customerId, cash, data });
 
-  const looks = PAYMENT_RULES[kind].direction === "back" || mayHaveMovements(objects) || stored.movements.length > 0;
+  const looks = PAYMENT_RULES[kind].direction === "back" || data.mayHaveMovements || stored.movements.length > 0;
   // A key that serves only the older handlers need not be able to read the other kinds.
   const kinds = kindsGoing("back").filter(
     (one) => whole || one === kind || services.registry.compares(one, links.account),
@@ -76,7 +77,7 @@ export async function recordPayment(
 
 /** The payment as handlers get it. */
 export function paymentOfRecord({ id, amount, currency, total, paidAt, data }: PaymentRecord): Payment {
-  const { intentIds: _, items, ...rest } = structuredClone(data);
+  const { intentIds: _, mayHaveMovements: __, items, ...rest } = structuredClone(data);
   const withDates = (item: PaymentItem): PaymentItem => ({
     ...item,
     period: item.period && { start: new Date(item.period.start), end: new Date(item.period.end) },
