@@ -129,10 +129,10 @@ function creditedBy(note: JsonObject, { refunds = [] }: Around): number {
 /** A resolution pays the buyer back, and a block does not. If it has made a Refund, that counts in its place. */
 function paidToPrevent(dispute: JsonObject, { charge, refunds = [] }: Around): number {
   if (textAt(dispute, "payment_method_details", "card", "case_type") === "block") return 0;
-  const refundedSince = (time: number): number =>
-    refunds
-      .filter(({ created }) => Number(created) >= time)
-      .reduce((total, refund) => total + Number(takenBackBy(refund, { charge, refunds })), 0);
-  const left = Number(charge?.amount_captured ?? charge?.amount ?? Infinity) - refundedSince(0);
-  return Math.max(0, Math.min(left, numberAt(dispute, "amount") - refundedSince(Number(dispute.created))));
+  const amount = numberAt(dispute, "amount");
+  const taken = refunds.filter((refund) => takenBackBy(refund, { charge, refunds }));
+  // Stripe does not link the two.
+  if (taken.some((refund) => refund.amount === amount && Number(refund.created) >= Number(dispute.created))) return 0;
+  const refunded = taken.reduce((total, refund) => total + numberAt(refund, "amount"), 0);
+  return Math.max(0, Math.min(amount, Number(charge?.amount_captured ?? charge?.amount ?? Infinity) - refunded));
 }

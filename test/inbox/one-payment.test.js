@@ -68,8 +68,6 @@ async function shop({ handlers, beforeBasil, ...options } = {}, fake = {}) {
     amounts: () => movements.map(({ amount }) => amount),
     balance: () => Math.round([...credits].reduce((sum, [id, all]) => sum + all * (1 - shares.get(id)), 0)),
     states: async () => (await t.runs()).map(({ handler, state }) => `${handler} ${state}`),
-    problems: async () =>
-      (await t.inbox.status()).attention.filter(({ level }) => level === "problem").map(({ message }) => message),
     async retry() {
       await t.inbox.retry({ dead: true });
       await t.inbox.drain();
@@ -347,6 +345,13 @@ describe("money that goes back", () => {
     expect(t.amounts()).toEqual(taken ? [taken] : []);
   });
 
+  test("to prevent a dispute is not made less by another refund", async () => {
+    const { t, first, after } = await paidSignUp();
+    await after(() => t.preventDispute(first, { amount: 500 }));
+    await after(() => t.refund(first, 100));
+    expect(t.amounts()).toEqual([500, 100]);
+  });
+
   test("by credit note is counted once, with or without a refund, and comes again when it is voided", async () => {
     const { t, first, after } = await paidSignUp();
     const note = t.creditNote(first, 100);
@@ -539,6 +544,7 @@ describe("an older handler", () => {
         t.elements({ metadata: { user: "cat" } }),
       ];
       await t.send();
+      await t.inbox.stop();
       await moveClock(MINUTE);
 
       const options = name === "new" ? { formerly: ["old"] } : {};

@@ -460,6 +460,8 @@ describe("user()", () => {
         metadata: { plan: "pro", note: "refund's" },
         email: "ann@example.com",
         account: null,
+        prices: [],
+        products: [],
       },
     ]);
     expect(await states(t)).toEqual(["it skipped"]);

@@ -27,8 +27,6 @@ async function app({ before, handlers, start = true, raises, ...options } = {}, 
     plans,
     silently: merchant(t.stripe, { raises: () => false }),
     send: () => t.stripe.deliver(),
-    problems: async () =>
-      (await t.inbox.status()).attention.filter(({ level }) => level === "problem").map(({ message }) => message),
     async nextDay() {
       await moveClock(DAY);
       await lifecycleOf(t.inbox).workOnSchedule();

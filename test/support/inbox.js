@@ -97,6 +97,14 @@ export async function open(options = {}) {
     },
     /** Works while the test goes on. The test ends when that has ended. */
     drainAside: () => void (draining = inbox.drain()),
+    /** What needs attention once nothing is due. Chores are left out, since a moved clock makes them late. */
+    async problems() {
+      await inbox.drain();
+      const all = (await inbox.status()).attention.filter(({ level }) => level === "problem");
+      return all
+        .map(({ message }) => message)
+        .filter((message) => !/^The chore .* is (late|behind)|^A worker /.test(message));
+    },
     runs: () => sql("select * from $s.runs where handler not like 'stripe-inbox:%' order by id"),
     attempts: async () =>
       (await sql("select outcome from $s.attempts order by run_id, started_at")).map((row) => row.outcome),
