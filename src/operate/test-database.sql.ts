@@ -26,6 +26,14 @@ export async function emptyInbox(pool: pg.Pool, schema: string): Promise<void> {
     end $$`);
 }
 
+/** Whether it has a table that is neither PostgreSQL's own nor an inbox's. */
+export async function hasOtherTables(pool: pg.Pool): Promise<boolean> {
+  const { rowCount } = await pool.query(
+    "select from pg_tables where schemaname !~ '^(pg_|information_schema$|stripe_inbox)' limit 1",
+  );
+  return rowCount === 1;
+}
+
 export async function dropInbox(pool: pg.Pool, schema: string): Promise<void> {
   await pool.query(`drop schema if exists ${pg.escapeIdentifier(schema)} cascade`);
 }

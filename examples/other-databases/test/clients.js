@@ -38,3 +38,6 @@ export const clients = {
     return createClient(address, "sb_secret_test", { global: { fetch: send }, realtime: { transport: class {} } });
   },
 };
+
+/** The kills are meant, so nothing is logged. A run that goes wrong fails the test with its error. */
+export const logger = { debug() {}, info() {}, warn() {}, error() {} };

@@ -9,6 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createInbox } from "stripe-inbox";
 import { fakeStripe } from "stripe-inbox/testing";
 import { startPostgres } from "../../../scripts/postgres.js";
+import { logger } from "./clients.js";
 import { databases } from "./databases.js";
 
 const read = (file) => readFileSync(file, "utf8");
@@ -47,7 +48,7 @@ for (const name of Object.keys(databases)) {
     const options = { ...stripe.options, database: postgres.url, findUser: ["reference"], leaseMs: 1000 };
     const { createHandlers } = await import(`../${name}.js`);
     // This one only receives.
-    const inbox = createInbox({ ...options, worker: false, handlers: createHandlers(null) });
+    const inbox = createInbox({ ...options, logger, worker: false, handlers: createHandlers(null) });
     // What the test has opened ends in the opposite order.
     const ends = [
       () => rmSync(folder, { recursive: true }),

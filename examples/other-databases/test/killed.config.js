@@ -1,7 +1,7 @@
 // A worker that is killed the first time that each write is made: after its commit, and before the step's record.
 import { appendFileSync, readFileSync } from "node:fs";
 import { createInbox } from "stripe-inbox";
-import { clients } from "./clients.js";
+import { clients, logger } from "./clients.js";
 
 const { name, address, options, journal } = JSON.parse(process.env.EXAMPLE);
 const { createHandlers } = await import(`../${name}.js`);
@@ -15,6 +15,7 @@ function afterWrite(values) {
 
 export default createInbox({
   ...options,
+  logger,
   retry: { delayMs: () => 0 },
   handlers: createHandlers(clients[name](address, afterWrite)),
 });

@@ -4,6 +4,7 @@ import * as z from "zod";
 import { inboxOptions, type InboxOptions } from "../../app/options.js";
 import { openTestDatabase } from "../../operate/test-database.js";
 import { GONE_BACK } from "../../payments/fate.js";
+import { hasOtherTables } from "../../operate/test-database.sql.js";
 import { InboxError } from "../../util/errors.js";
 import { aFunction, optionsObject, validate } from "../../util/validate.js";
 import type { Scenario } from "../fake/fake-stripe.js";
@@ -145,7 +146,11 @@ async function playBadly(script: Script, clean: Trial, schedules: Schedule[], is
 
   for (const schedule of schedules) {
     const shortest = (await fails(schedule)) && (await shorten(schedule, fails));
-    if (shortest && failed) throw new RehearsalFailed(explain(shortest, clean, failed), script.seed);
+    if (!shortest || !failed) continue;
+    throw new RehearsalFailed(
+      explain(shortest, clean, failed, await hasOtherTables(script.database.pool)),
+      script.seed,
+    );
   }
 }
 

@@ -16,6 +16,13 @@ export const FIXES = {
     "If this effect is not fulfilment, leave it out of observe.",
   midStep:
     "A step can repeat. Move database writes into transaction(). " +
+    "In another database than the inbox's, insert under a unique key, such as payment.id. " +
+    "Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. " +
+    "If a repeat does no harm, list the step in mayRepeat.",
+  elsewhere:
+    "After a crash, a step can run again, and so does code outside one. " +
+    "transaction() cannot reach a table in another database, so write there in step(), under a unique key: " +
+    "payment.id, or the id that onMoneyBack gets. Ignore a duplicate. Overwrite a subscriber's row. " +
     "Give an outside service the idempotencyKey, and let your stand-in for it drop a repeated key. " +
     "If a repeat does no harm, list the step in mayRepeat.",
   stripeKey:
@@ -90,16 +97,18 @@ export function deathIn({ runs }: Trial): string | undefined {
   );
 }
 
-export function explain(schedule: Schedule, clean: Trial, trial: Trial): Finding {
+/** `hasTables` is whether the application keeps any table in the inbox's database. */
+export function explain(schedule: Schedule, clean: Trial, trial: Trial, hasTables: boolean): Finding {
   const words = schedule.map((mishap) => describe(mishap, clean.events));
   if (clean.cutShort) words.push(`The scenario stops after event ${clean.events.length}.`);
   const wrongWrite = wrongWriteIn(trial, clean);
+  const fix = wrongWrite ? FIXES.stripeKey : fixFor(schedule, clean, trial);
   return {
     schedule: words,
     expected: clean.observed,
     trial,
     wrongWrite,
-    fix: wrongWrite ? FIXES.stripeKey : fixFor(schedule, clean, trial),
+    fix: !hasTables && [FIXES.crash, FIXES.midStep].includes(fix) ? FIXES.elsewhere : fix,
   };
 }
 
