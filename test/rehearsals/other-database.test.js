@@ -13,10 +13,12 @@ function rehearseWith(insert) {
   });
 }
 
-test("an application with no table beside the inbox is advised a unique key, and passes with one", async () => {
+test("an application with no table beside the inbox is advised a unique key", async () => {
   const { fix } = await rehearseWith((rows, id) => rows.push(id)).catch((error) => error);
   expect(fix).toContain("under a unique key: payment.id");
   expect(fix).not.toMatch(/in(to)? transaction\(\)/);
+});
 
+test("with such a key, it passes", async () => {
   expect(await rehearseWith((rows, id) => rows.includes(id) || rows.push(id))).toMatchObject({ observed: 1 });
 });

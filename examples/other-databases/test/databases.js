@@ -28,7 +28,7 @@ export const databases = {
     return { address, query: async (sql) => (await pool.query(sql))[0] };
   },
 
-  sqlite({ folder, ends }) {
+  async sqlite({ folder, ends }) {
     const address = join(folder, "app.db");
     const db = new Database(address);
     ends.push(() => db.close());

@@ -57,7 +57,7 @@ for (const name of Object.keys(databases)) {
       () => inbox.stop(),
     ];
     t.after(async () => {
-      for (const end of ends.reverse()) await end();
+      for (const end of ends.reverse()) await Promise.resolve(end());
     });
     await inbox.start();
 
