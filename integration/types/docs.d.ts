@@ -20,6 +20,7 @@ declare function isAdmin(request: Request): Promise<boolean>;
 
 declare const stripe: import("stripe").default;
 declare const access: import("stripe-inbox").Handler;
+declare const plan: import("stripe-inbox").Handler;
 declare const credits: import("stripe-inbox").Handler;
 declare const takeBack: import("stripe-inbox").Handler;
 declare const dunning: import("stripe-inbox").Handler;
