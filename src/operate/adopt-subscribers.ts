@@ -26,6 +26,8 @@ export interface SubscriberReport {
   withAccess: number;
   /** Of those. */
   notOurs: number;
+  /** The prices of those that are not ours, with how many have each. A forgotten price of our own shows here. */
+  otherPrices: Record<string, number>;
   withoutUser: number;
   examples: string[];
   /** Where those without a user have a value that can be an id, best first. */
@@ -41,6 +43,7 @@ export async function judgeSubscribers(
   sessions: ReadonlyMap<string, SessionClues>,
 ): Promise<SubscriberReport> {
   const report = { withAccess: 0, notOurs: 0, withoutUser: 0, examples: new Array<string>() };
+  const otherPrices: Record<string, number> = {};
   const places = new Map<string, { finds: number; values: Set<unknown>; customers: Set<unknown> }>();
 
   const params = { status: undefined, expand: ["data.customer", "data.latest_invoice"] };
@@ -50,7 +53,10 @@ export async function judgeSubscribers(
     const customer = isObject(subscription.customer) ? subscription.customer : null;
     const clues = cluesOf(subscription, sessions.get(String(subscription.id)));
     const found = await userOf(settings, clues, customer);
-    if (found === false) report.notOurs++;
+    if (found === false) {
+      report.notOurs++;
+      for (const price of clues.prices) otherPrices[price] = (otherPrices[price] ?? 0) + 1;
+    }
     if (found === false || isFound(found)) continue;
     if (report.withoutUser++ < MAX_EXAMPLES) report.examples.push(String(subscription.id));
 
@@ -70,7 +76,7 @@ export async function judgeSubscribers(
   const best = candidates
     .map(([place, { finds }]) => ({ place, finds }))
     .sort((a, b) => soundsLikeId(b.place) - soundsLikeId(a.place) || b.finds - a.finds);
-  return { ...report, places: best.slice(0, MAX_EXAMPLES) };
+  return { ...report, otherPrices, places: best.slice(0, MAX_EXAMPLES) };
 }
 
 async function hasAccess(settings: Settings, lists: Lists, listed: JsonObject): Promise<boolean> {

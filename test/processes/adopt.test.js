@@ -74,3 +74,16 @@ test("adopt lists what is under way, how the endpoint differs and who shares the
   const settled = await adopt(findUser, ["--old-check", "--url", "shop.example.com"]);
   expect([settled.code, settled.stdout]).toEqual([0, expect.stringContaining("Nothing stands in the way.")]);
 });
+
+test("adopt asks for the check of the old table with nothing under way, and names the prices that are not ours", async () => {
+  const { m, signUp, adopt } = await liveBusiness();
+  const forgotten = m.price();
+  for (const n of [7, 8]) signUp(n, { price: forgotten });
+  const findUser = `findUser: ({ prices, customerId }) => !prices.includes("${forgotten.id}") && customerId`;
+  const { underWay, findings } = JSON.parse((await adopt(findUser, ["--json"])).stdout);
+  expect(underWay).toEqual([]);
+  expect(findings.filter(({ check }) => check === "prices" || check === "payments")).toMatchObject([
+    { check: "prices", message: `Not ours: ${forgotten.id} (2).` },
+    { check: "payments", level: "problem" },
+  ]);
+});

@@ -31,6 +31,7 @@ export const adoptCommand = new Command("adopt")
       const handlesPayments = [...services.registry.handlers.values()].some(({ trigger }) => trigger === "payment");
       const findings = [
         ofSubscribers(subscribers, services.settings.findUser),
+        ...ofOtherPrices(subscribers),
         ...ofUnderWay(underWay, oldCheck || !handlesPayments),
         ...(await checkEndpoints(services, url)),
         ...others.map((name) =>
@@ -99,11 +100,21 @@ function ofSubscribers(subscribers: SubscriberReport, findUser: unknown): Findin
   );
 }
 
+function ofOtherPrices({ otherPrices }: SubscriberReport): Finding[] {
+  const prices = Object.entries(otherPrices).map(([price, count]) => `${price} (${count})`);
+  if (prices.length === 0) return [];
+  const more = prices.length > MAX_LISTED ? " --json lists all of them." : "";
+  const message = `Not ours: ${prices.slice(0, MAX_LISTED).join(", ")}.${more}`;
+  const fix = "If one is an old price of yours, add it to findUser, or its subscribers pay and get nothing.";
+  return [finding("prices", "note", message, fix)];
+}
+
+/** The check is needed even if none is under way: one can begin before the deploy, and a delivery can come twice. */
 function ofUnderWay(underWay: UnderWay[], isSettled: boolean): Finding[] {
-  if (underWay.length === 0) return [finding("payments", "ok", "None is under way.")];
+  if (underWay.length === 0 && isSettled) return [finding("payments", "ok", "None is under way.")];
   const message =
-    `Under way: ${underWay.length}. The old endpoint may have acted on each already, ` +
-    "and a payment handler gets it when its money moves.";
+    `Under way: ${underWay.length}. A payment handler gets each when its money moves, and any payment whose event ` +
+    "Stripe sends again. The old endpoint may have acted on those already.";
   const fix =
     "Have your payment handlers skip what your old tables already have, as docs/moving-over.md shows. " +
     "Then run this with --old-check.";
