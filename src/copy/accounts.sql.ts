@@ -23,6 +23,14 @@ export async function learnAccounts(db: Database): Promise<void> {
   );
 }
 
+/** Remembers one that has sent no event, so that it gets its chores. */
+export async function addAccount(db: Database, account: string): Promise<void> {
+  await db.query("insert into stripe_inbox._accounts (livemode, account) values ($1, $2) on conflict do nothing", [
+    db.livemode,
+    account,
+  ]);
+}
+
 /** The key's own account, unless it is an organisation's and has none, and then the connected ones. */
 export async function listAccounts(db: Database, apiKey: string | undefined): Promise<KnownAccount[]> {
   await learnAccounts(db);

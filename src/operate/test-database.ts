@@ -35,7 +35,8 @@ export function openTestDatabase(given: string | pg.Pool | undefined): Promise<T
 /** Makes the handlers as old as a scenario that plays in the past. Otherwise its payments would be history. */
 export async function backdate(services: Services, to: Date): Promise<void> {
   await services.ready();
-  await backdateRoutes(services.db, to);
+  // What is made in the very second of first sight could be older than the handlers.
+  await backdateRoutes(services.db, new Date(to.getTime() - 1000));
   await services.noteWorking();
 }
 

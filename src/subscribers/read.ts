@@ -1,4 +1,5 @@
 import type { Services } from "../app/services.js";
+import { addAccount } from "../copy/accounts.sql.js";
 import { readCopy } from "../copy/objects.sql.js";
 import { openTransaction } from "../queue/scope.js";
 import type { Subscriber } from "../routing/on-subscriber.js";
@@ -21,6 +22,7 @@ export async function readSubscriber(services: Services, userId: string, account
   // A process that does no chores may be another bundle than the one that does, whose rule has another text.
   const isJudged = !settings.worker || settings.serverless || (await compareWithWalks(services, account)).isRuleKnown;
   if (isJudged && (await listedThrough(services, account)) !== null) return read();
+  if (account && !(db.shared && openTransaction())) await addAccount(db, account);
   throw new InboxError(
     "subscribers_not_ready",
     "The inbox is still reading the subscriptions that Stripe has, so it cannot yet say that a user has none. " +

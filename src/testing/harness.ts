@@ -12,6 +12,7 @@ import type { RunContext } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
 import { isWorthShowing } from "../routing/refreshes.js";
 import { InboxError } from "../util/errors.js";
+import { scheduleWalk } from "../walks/schedule.js";
 import type { FakeStripe } from "./fake/fake-stripe.js";
 
 const POSTPONED_MS = 86_400_000;
@@ -86,7 +87,7 @@ export class Harness {
     stripe.beforePast = (since) => backdate(servicesOf(this.inbox), since);
   }
 
-  /** The handlers' runs, oldest first, and any refresh that has not succeeded. */
+  /** The handlers' runs, oldest first, and any of the inbox's own that has not succeeded. */
   async runs(): Promise<RunSummary[]> {
     const runs = await allRuns(servicesOf(this.inbox).db);
     return runs.filter(isWorthShowing);
@@ -107,5 +108,8 @@ export class Harness {
         throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
       }
     }
+    // Apart from the runs, so that their order is the same each time.
+    const walks = await scheduleWalk(services);
+    if (walks.length > 0) for (const handlers of [walks, worker.withoutChores]) await worker.drain(SETTLE_MS, handlers);
   }
 }

@@ -1,5 +1,5 @@
 import type { Services } from "../app/services.js";
-import { learnAccounts } from "../copy/accounts.sql.js";
+import { learnAccounts, listAccounts } from "../copy/accounts.sql.js";
 import { writeFact } from "../db/facts.sql.js";
 import { runOfChore } from "../queue/chores.sql.js";
 import { queueRuns } from "../queue/queue.sql.js";
@@ -31,12 +31,15 @@ export async function scheduleChores(services: Services): Promise<void> {
 }
 
 /** The one chore that runs can wait for. For callers that do no other. Resolves to its name, if it is needed. */
-export async function scheduleWalk(services: Services): Promise<string[]> {
-  const [handler, kind] = listsOf(services, null).find(([chore]) => chore === SUBSCRIBERS) ?? [];
-  if (!handler || !kind) return [];
-  const topic = choreTopic(services.registry.set.id);
-  await queueRuns(services.db, [runOfChore({ handler, topic, kind, account: null })]);
-  return [handler];
+export async function scheduleWalk({ db, registry, reader, settings }: Services): Promise<string[]> {
+  if (!reader.hasKey || !registry.patterns.has(TRACKER)) return [];
+  const chore = { handler: SUBSCRIBERS, topic: choreTopic(registry.set.id), kind: "subscription" };
+  const accounts = (await listAccounts(db, settings.apiKey)).filter(({ account }) => registry.takes(TRACKER, account));
+  await queueRuns(
+    db,
+    accounts.map(({ account }) => runOfChore({ ...chore, account })),
+  );
+  return [SUBSCRIBERS];
 }
 
 function listsOf({ registry, reader, settings }: Services, account: string | null): [chore: string, kind: string][] {

@@ -1,11 +1,11 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { onChange, onSubscriber } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
-import { fakeStripe } from "../../src/testing/index.js";
+import { fakeStripe, rehearse, testInbox } from "../../src/testing/index.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { newId } from "../support/events.js";
-import { open } from "../support/inbox.js";
+import { engine, open, pool } from "../support/inbox.js";
 import { merchant } from "../support/merchant.js";
 import { cron } from "../support/versions.js";
 
@@ -266,4 +266,58 @@ test("a handler does not run before its option since", async () => {
   one.renew();
   await app.handle();
   expect(told).toEqual(["ann stays"]);
+});
+
+describe("a connected account", () => {
+  test("is walked by drain, so a plan there ends", async () => {
+    const { stripe, told, plan, deploy, becomeOld } = await business();
+    const old = merchant(stripe, { account: "acct_1" }).subscribe("ann");
+    await becomeOld();
+    const app = await deploy({ handlers: { plan: plan({ accounts: "all" }) } });
+    old.cancel();
+    await app.handle();
+    expect(told).toEqual(["ann goodbye"]);
+  });
+
+  test("that has sent no event is walked once somebody asks about it", async () => {
+    const { stripe, plan, deploy, becomeOld } = await business();
+    const old = merchant(stripe, { account: "acct_1" }).subscribe("ann");
+    await becomeOld();
+    const app = await deploy({ handlers: { plan: plan({ accounts: "all" }) } });
+    const ask = () => app.inbox.subscriber("ann", { account: "acct_1" });
+    await expect(ask()).rejects.toMatchObject({ code: "subscribers_not_ready" });
+    await cron(app);
+    expect((await ask()).subscription.id).toBe(old.id);
+  });
+});
+
+describe.runIf(engine === "postgres")("in an application's own tests", () => {
+  test("a subscription's life ends, and only the handler's runs are shown", async () => {
+    const t = await testInbox({ handlers: { plan: onSubscriber(() => {}) }, database: pool });
+    onTestFinished(() => t.close());
+    await t.stripe.play("subscription-lifecycle");
+    expect(new Set((await t.runs()).map(({ handler, state }) => `${handler} ${state}`))).toEqual(
+      new Set(["plan done"]),
+    );
+    expect((await t.inbox.subscriber("nobody")).subscription).toBe(null);
+  });
+
+  test("a welcome and a goodbye pass a rehearsal", { timeout: 240_000 }, async () => {
+    const table = newId("mails");
+    const plan = onSubscriber(async ({ previous, subscription, transaction }) => {
+      if (!previous === !subscription) return;
+      const values = [previous ? "goodbye" : "welcome"];
+      await transaction("mail", (db) => db.query(`insert into ${table} (text) values ($1)`, values));
+    });
+    onTestFinished(() => pool.query(`drop table if exists ${table}`));
+    const observe = async (db) => (await db.query(`select text from ${table} order by n`)).rows.map(({ text }) => text);
+    await rehearse({
+      handlers: { plan },
+      scenario: "subscription-lifecycle",
+      database: pool,
+      setup: (db) => db.query(`drop table if exists ${table}; create table ${table} (n serial, text text)`),
+      observe,
+    });
+    expect(await observe(pool)).toEqual(["welcome", "goodbye"]);
+  });
 });

@@ -5,7 +5,7 @@ import { lookUpSubject } from "../../operate/lookup.js";
 import type { RunDetail } from "../../operate/runs.sql.js";
 import { findSubject, type CopySummary } from "../../operate/subject.sql.js";
 import { endedWell } from "../../queue/run.js";
-import { REFRESH } from "../../routing/refreshes.js";
+import { isWorthShowing, REFRESH } from "../../routing/refreshes.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { textAt } from "../../util/json.js";
 import type { Html, Page, View } from "../layout.js";
@@ -58,7 +58,7 @@ function timeline(view: View, events: StoredEvent[]): Html {
     const payload = maskedEvent(event);
     const status = statusOfEvent(event);
     const runs = event.runs
-      .filter(({ handler }) => handler !== REFRESH)
+      .filter((run) => run.handler !== REFRESH && isWorthShowing(run))
       .map((run) => `${run.handler}: ${statusOfRun(run)}`);
     const details = [event.type, amountMovedBy(payload), textAt(payload, "data", "object", "status"), ...runs];
     return html`<li class="${status}">
