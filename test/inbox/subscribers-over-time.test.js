@@ -302,7 +302,7 @@ describe.runIf(engine === "postgres")("in an application's own tests", () => {
     expect((await t.inbox.subscriber("nobody")).subscription).toBe(null);
   });
 
-  test("a welcome and a goodbye pass a rehearsal", { timeout: 240_000 }, async () => {
+  test("a sign-up is welcomed in a rehearsal, in any order of its events", async () => {
     const table = newId("mails");
     const plan = onSubscriber(async ({ previous, subscription, transaction }) => {
       if (!previous === !subscription) return;
@@ -313,11 +313,18 @@ describe.runIf(engine === "postgres")("in an application's own tests", () => {
     const observe = async (db) => (await db.query(`select text from ${table} order by n`)).rows.map(({ text }) => text);
     await rehearse({
       handlers: { plan },
-      scenario: "subscription-lifecycle",
+      findUser: ["metadata.user"],
+      async scenario(stripe) {
+        const fields = { status: "active", metadata: { user: "ann" } };
+        const { id } = stripe.create("subscription", fields, { event: "customer.subscription.created" });
+        await stripe.deliver();
+        stripe.update(id, { description: "Changed" }, { event: "customer.subscription.updated" });
+        await stripe.deliver();
+      },
       database: pool,
       setup: (db) => db.query(`drop table if exists ${table}; create table ${table} (n serial, text text)`),
       observe,
     });
-    expect(await observe(pool)).toEqual(["welcome", "goodbye"]);
+    expect(await observe(pool)).toEqual(["welcome"]);
   });
 });

@@ -89,6 +89,15 @@ test("trigger plays a scenario with no key and no secret, but not on a live inbo
   expect((await app.run(["trigger", "checkout-card"], { STRIPE_SECRET_KEY: "sk_live_1" })).code).toBe(2);
 });
 
+test("trigger plays a subscriber's life from the sign-up on", async () => {
+  const app = await project(`export default createInbox({ handlers: {
+    plan: onSubscriber(({ previous, subscription }) => console.log(previous?.status, subscription?.status)) } });`);
+  expect(await app.run(["trigger", "subscription-lifecycle"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/^undefined active\n(active active\n)+active undefined\nHANDLER/),
+  });
+});
+
 test("trigger plays money that goes back and comes again", async () => {
   const app = await project(`export default createInbox({ handlers: {
     paid: onPayment(({ payment }) => console.log(payment.amount)), back: onMoneyBack(({ amount }) => console.log(amount)) } });`);

@@ -46,6 +46,8 @@ export const triggerCommand = new Command("trigger")
       const { db, settings } = servicesOf(inbox);
       stripe.format = formatFor(settings.handlers);
       await dropSchema(db);
+      // The handlers are there before anything happens.
+      await backdate(servicesOf(inbox), new Date());
       stripe.beforePast = (since) => backdate(servicesOf(inbox), since);
       stripe.endpoint = inbox;
       stripe.afterDelivery = () => inbox.drain();
