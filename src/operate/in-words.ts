@@ -1,5 +1,5 @@
 import type { RunState, SkippedBy } from "../queue/run.js";
-import { isWorthShowing } from "../routing/refreshes.js";
+import { isWorthShowing } from "../routing/worth-showing.js";
 import { snapshotTypeOf } from "../stripe/kinds.js";
 import { amountOf } from "../stripe/money.js";
 import { at, isObject, textAt } from "../util/json.js";

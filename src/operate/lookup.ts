@@ -1,6 +1,6 @@
 import type { Database } from "../db/database.js";
 import { readEnvelope } from "../events/envelope.js";
-import { isWorthShowing } from "../routing/refreshes.js";
+import { isWorthShowing } from "../routing/worth-showing.js";
 import { storable } from "../util/text.js";
 import { inOrderOfHappening } from "./event-order.js";
 import { findEvents, twinsOf, type StoredEvent } from "./events.sql.js";

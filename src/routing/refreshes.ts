@@ -1,7 +1,5 @@
-import { endedWell, type RunState } from "../queue/run.js";
 import type { Kind } from "../stripe/kinds.js";
 import { objectTopic, scopeOf, type Route } from "./routes.js";
-import { INVOICE_TRACKER, TRACKER } from "./subscribers.js";
 
 export interface Target {
   kind: Kind;
@@ -68,9 +66,3 @@ export function unlessHistory(follower: Follower): Follower {
 
 /** The name of the built-in handler that writes the copy. */
 export const REFRESH = "stripe-inbox:refresh";
-
-/** A refresh that succeeded is the inbox's own business, and so is the tracking of subscriptions. */
-export function isWorthShowing({ handler, state }: { handler: string; state: RunState }): boolean {
-  if (handler === TRACKER || handler === INVOICE_TRACKER) return !endedWell(state);
-  return handler !== REFRESH || state !== "done";
-}

@@ -10,7 +10,7 @@ import { backdate, type TestDatabase } from "../operate/test-database.js";
 import { isDelay } from "../queue/retry.js";
 import type { RunContext } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
-import { isWorthShowing } from "../routing/refreshes.js";
+import { isWorthShowing } from "../routing/worth-showing.js";
 import { InboxError } from "../util/errors.js";
 import { scheduleWalk } from "../walks/schedule.js";
 import type { FakeStripe } from "./fake/fake-stripe.js";

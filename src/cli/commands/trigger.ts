@@ -4,7 +4,7 @@ import { overrideOptions, servicesOf } from "../../lifecycle/internals.js";
 import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
 import { backdate } from "../../operate/test-database.js";
 import { endedWell } from "../../queue/run.js";
-import { isWorthShowing } from "../../routing/refreshes.js";
+import { isWorthShowing } from "../../routing/worth-showing.js";
 import { dropSchema } from "../../schema/migrate.sql.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario } from "../../testing/fake/find-scenario.js";
