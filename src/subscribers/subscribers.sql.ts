@@ -241,12 +241,12 @@ export async function hasFailedFirstPayment(db: Database, customerId: string | n
   return found;
 }
 
-export async function hasCreatedEvent(db: Database, id: string): Promise<boolean> {
+export async function hasEvent(db: Database, id: string, what: "created" | "deleted"): Promise<boolean> {
   const { found } = await db.one<{ found: boolean }>(
     `select exists (
-       select from stripe_inbox._events where object_id = $2 and (livemode = $1 and type like '%.created') is true
+       select from stripe_inbox._events where object_id = $2 and (livemode = $1 and type like '%.' || $3) is true
      ) as found`,
-    [db.livemode, id],
+    [db.livemode, id, what],
   );
   return found;
 }

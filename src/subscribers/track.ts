@@ -17,7 +17,7 @@ import { askOwnerAgain, fillGaps } from "./fill.js";
 import { accessOf, ownerOf, passesRule } from "./standing.js";
 import {
   candidatesOf,
-  hasCreatedEvent,
+  hasEvent,
   hasFailedFirstPayment,
   readStandings,
   storeStanding,
@@ -28,6 +28,7 @@ import { listedThrough, noteListed, trackedSince } from "./walked.js";
 
 /** A run waits no longer than this for another subscription's refresh, which may be failing. That alerts by itself. */
 const MAX_WAIT_MS = 60_000;
+const STRIPE_RETRIES_SECONDS = 3 * 24 * 3600;
 
 /** After each change of a subscription: works out whose it is and whether it gives access, and tells the handlers. */
 export async function trackSubscription(services: Services, { run, signal, decide }: Attempt): Promise<void> {
@@ -41,7 +42,11 @@ export async function trackSubscription(services: Services, { run, signal, decid
   if (!copy) return;
   const data = copy.deleted ? { ...copy.data, status: "canceled" } : copy.data;
   const [last, ended] = [known.get(id), hasEnded(data)];
-  if (ended && !last && Number(data.ended_at ?? data.canceled_at ?? data.created) < since) return;
+  const endedAt = ended && !last ? Number(data.ended_at ?? data.canceled_at ?? data.created) : Infinity;
+  // Stripe sends an event again if the old endpoint has not taken it, as during the deploy that brings the inbox.
+  const isUndelivered =
+    endedAt < since && endedAt > since - STRIPE_RETRIES_SECONDS && (await hasEvent(db, id, "deleted"));
+  if (endedAt < since && !isUndelivered) return;
 
   const read = { account, patienceMs: 30_000, signal };
   const links = new PaymentLinks(services, read);
@@ -52,7 +57,8 @@ export async function trackSubscription(services: Services, { run, signal, decid
   // This one may be an add-on, and the walk may not have come to the plan yet.
   if (owner.userId !== null && (await listedThrough(services, account)) === null)
     for await (const _ of fillGaps(services, read, { beside: data }));
-  const isOld = Number(data.created) <= since && !(Number(data.created) === since && (await hasCreatedEvent(db, id)));
+  const isOld =
+    Number(data.created) <= since && !(Number(data.created) === since && (await hasEvent(db, id, "created")));
   // The application's own tables may still say that an old subscription gives access.
   const matters = access.access || isOld;
   const loser = last?.access || isOld ? (last?.userId ?? owner.userId) : null;
@@ -70,7 +76,7 @@ export async function trackSubscription(services: Services, { run, signal, decid
     .map((one) => ({ ...one, replayed: forced.includes(one.handler) }));
   await storeStanding(db, account, standing, followers, run);
   run.userId = owner.userId;
-  if (owner.ours && owner.userId === null && matters) decide(waitForUser(run, run.customerId));
+  if (owner.ours && owner.userId === null && matters && !isUndelivered) decide(waitForUser(run, run.customerId));
 }
 
 /** For an invoice's event: has its subscription looked at again, if that can have changed its access. */

@@ -201,6 +201,16 @@ describe("subscribers from before the inbox", () => {
     expect(Object.fromEntries(t.plans)).toEqual({ ann: t.old[1].id, bob: null });
   });
 
+  test("lose their plan if they cancelled during the deploy, and Stripe sends that again", async () => {
+    const t = await app({ before: annAndBob, start: false });
+    t.old.bob.cancel();
+    await moveClock(14 * MINUTE);
+    await t.inbox.drain();
+    t.stripe.update(t.old.bob.id, {}, { event: "customer.subscription.deleted" });
+    await t.send();
+    expect(Object.fromEntries(t.plans)).toEqual({ bob: null });
+  });
+
   test("whose first debit had failed have no access", async () => {
     const t = await app({ before: (m) => m.subscribe("ann", { debit: true }).first.fail() });
     expect(await t.inbox.subscriber("ann")).toMatchObject({ subscription: null });

@@ -33,7 +33,7 @@ export const adoptCommand = new Command("adopt")
         ofSubscribers(subscribers, services.settings.findUser),
         ...ofOtherPrices(subscribers),
         ...ofUnderWay(underWay, oldCheck || !handlesPayments),
-        ...(await checkEndpoints(services, url)),
+        ...(await checkEndpoints(services, url)).map(forSameEndpoint),
         ...others.map((name) =>
           finding(
             "shared",
@@ -65,6 +65,13 @@ async function withProgress(services: Services): Promise<Adoption> {
   } finally {
     bar.stop();
   }
+}
+
+/** `stripe-inbox endpoint` may replace the endpoint, and during a move each event must go to one only. */
+function forSameEndpoint(found: Finding): Finding {
+  if (found.check === "api version") return { ...found, fix: undefined };
+  const fix = found.fix?.replace(/^Run .*\. Subscribe to:/, "In Stripe's Dashboard, also subscribe it to:");
+  return { ...found, fix };
 }
 
 /** `checkEndpoints` reports it if they cannot be listed. */
