@@ -69,7 +69,7 @@ export function runnersOf(services: Services): Map<string, Runner> {
     [INVOICE_TRACKER, trackInvoice],
   ] as const) {
     const perform: Runner["perform"] = (attempt) => Promise.race([attempt.interrupted, track(services, attempt)]);
-    runners.set(name, { pool: "handlers", timeoutMs, retry, perform });
+    if (registry.patterns.has(name)) runners.set(name, { pool: "handlers", timeoutMs, retry, perform });
   }
   const refresh = performRefresh(services);
   const perform: Runner["perform"] = (attempt) => Promise.race([attempt.interrupted, refresh(attempt)]);
