@@ -26,13 +26,19 @@ const onOlderSdk = (major, files) => ({
 });
 
 const quick = [project("unit", "unit"), project("contract", "contract"), project(engines[0], "inbox")];
+// These add nothing on a second pooler or a second recent SDK, and take minutes.
+const ONCE_IS_ENOUGH = "test/inbox/{one-payment*,subscribers*,readme,recordings,ledger,reconcile}.test.js";
+const shortened = (one) =>
+  ["pgbouncer", "stripe-18"].includes(one.test.name)
+    ? { ...one, test: { ...one.test, exclude: [ONCE_IS_ENOUGH] } }
+    : one;
 const long = [
   project("processes", "processes"),
   project("rehearsals", "rehearsals"),
   ...engines.slice(1).map((engine) => project(engine, "inbox")),
   ...["17", "18"].map((major) => onOlderSdk(major)),
   ...["11", "14"].map((major) => onOlderSdk(major, "any-sdk")),
-];
+].map(shortened);
 
 // `npm test` is the mode "quick", `npm run test:long` is "long", and `npm run test:contract` is "sandbox".
 // With no mode, every project of the first two can be named.

@@ -46,9 +46,10 @@ async function shop({ handlers, beforeBasil, ...options } = {}, fake = {}) {
       handlers: handlers?.({ paid, back }) ?? { paid: onPayment(paid), back: onMoneyBack(back) },
       findUser: ({ reference, metadata, customerId }) => reference ?? metadata.user ?? customerId ?? "guest",
       retry: { maxAttempts: 1 },
+      readsPerSecond: Infinity,
       ...options,
     },
-    fake.options ? fake : { now: () => Date.now() + clock.offset, ...fake },
+    fake.options ? fake : { now: () => Date.now() + clock.offset, readsPerSecond: Infinity, ...fake },
   );
   await t.inbox.drain();
   const services = servicesOf(t.inbox);

@@ -22,7 +22,7 @@ async function shop() {
   if (new Date().getUTCDate() > 26) await moveClock(6 * DAY);
   const clock = { offset: 0 };
   const options = configure((given) => given, onPayment, onMoneyBack);
-  const t = await openWithStripe(options, { now: () => Date.now() + clock.offset });
+  const t = await openWithStripe(options, { now: () => Date.now() + clock.offset, readsPerSecond: Infinity });
   await t.sql(createTable);
   onTestFinished(() => t.sql("drop table credits"));
   await t.inbox.drain();
