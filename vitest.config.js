@@ -26,10 +26,10 @@ const onOlderSdk = (major, files) => ({
 });
 
 const quick = [project("unit", "unit"), project("contract", "contract"), project(engines[0], "inbox")];
-// These add nothing on a second pooler or a second recent SDK, and take minutes.
+// These take minutes. `pool-of-one` has what is hard about the first two, and `stripe-17` what differs in an old SDK.
 const ONCE_IS_ENOUGH = "test/inbox/{one-payment*,subscribers*,readme,recordings,ledger,reconcile}.test.js";
 const shortened = (one) =>
-  ["pgbouncer", "stripe-18"].includes(one.test.name)
+  ["embedded", "pgbouncer", "stripe-18"].includes(one.test.name)
     ? { ...one, test: { ...one.test, exclude: [ONCE_IS_ENOUGH] } }
     : one;
 const long = [

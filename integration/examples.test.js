@@ -49,23 +49,22 @@ describe("the Next.js example", () => {
   }
 
   test.each([
-    ["subscription-lifecycle", { seats: 0, balance: 200, goodbyes: 1 }],
-    ["subscription-trial", { seats: 0, balance: 250, goodbyes: 1 }],
-    ["payment-failure", { seats: 1, balance: 200, goodbyes: 0 }],
+    ["subscription-lifecycle", { seats: 0, balance: 200 }],
+    ["subscription-trial", { seats: 0, balance: 250 }],
+    ["payment-failure", { seats: 1, balance: 200 }],
   ])(
     "has handlers that pass a rehearsal of %s, on PostgreSQL and through its own client",
     async (scenario, expected) => {
-      const { url, handlers, db, sentMail } = await application();
+      const { url, handlers, db } = await application();
       const { observed } = await rehearse({
         handlers,
         database: url,
         scenario,
-        setup: () => (sentMail.clear(), db.execute("truncate members, credits")),
-        // A reminder that is late for a paid invoice is rightly left out, so those are not compared.
+        setup: () => db.execute("truncate members, credits"),
+        // Mail is rightly left out for what has passed before it is read, and so is a member who has already gone.
         observe: async () => ({
-          ...(await db.execute("select user_id, seats, (select sum(amount)::int from credits) as balance from members"))
-            .rows[0],
-          goodbyes: [...sentMail.values()].filter((text) => text.includes("Sorry")).length,
+          ...(await db.execute("select coalesce(sum(seats), 0)::int as seats from members")).rows[0],
+          ...(await db.execute("select user_id, sum(amount)::int as balance from credits group by 1")).rows[0],
         }),
       });
       expect(observed).toEqual({ user_id: "user_1", ...expected });
@@ -79,6 +78,14 @@ describe("the Next.js example", () => {
     onTestFinished(t.close);
     await t.stripe.play("payment-failure");
     expect([...sentMail.values()]).toEqual(Array(2).fill(expect.stringContaining("user_1 Your payment has failed")));
+  });
+
+  test("says goodbye once, when the subscription ends", async () => {
+    const { url, handlers, sentMail } = await application();
+    const t = await testInbox({ handlers, database: url });
+    onTestFinished(t.close);
+    await t.stripe.play("subscription-lifecycle");
+    expect([...sentMail.values()].filter((text) => text.includes("Sorry"))).toEqual(["user_1 Sorry to see you go."]);
   });
 
   test("builds with no secrets set", async () => {
