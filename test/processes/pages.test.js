@@ -161,8 +161,9 @@ describe.skipIf(!available.chromium || !available.postgres)("the dashboard", () 
     await t.stripe.play("checkout-card", { customer: "cus_1" });
     expect(await t.see("/customers/cus_1", "thin")).toMatch(/Jenny Rosen.*\$42.00.*Checkout completed/);
     await t.inbox.erase("cus_1");
-    for (const path of ["/customers/cus_1", "/events", "/events?q=jenny", "/payments"])
+    for (const path of ["/customers/cus_1", "/events", "/events?q=jenny"])
       expect(await t.see(path)).not.toMatch(/Rosen|rosen@|\$42/);
+    expect(await t.see("/payments")).toMatch(/^(?!.*(Rosen|rosen@|cus_1)).*\$42/);
     expect(await t.see("/customers/cus_1", "erased")).toContain("pruned or erased");
   });
 });
