@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [footprint] [soak]
+// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [subscribers] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { acks } from "./acks.js";
@@ -9,6 +9,7 @@ import { serverless } from "./serverless.js";
 import { backlogs, distant, runs, vacuum } from "./runs.js";
 import { reconcile } from "./reconcile.js";
 import { renewals } from "./renewals.js";
+import { subscribers } from "./subscribers.js";
 import { upgrade } from "./upgrade.js";
 
 const PARTS = {
@@ -23,6 +24,7 @@ const PARTS = {
   million,
   upgrade,
   reconcile,
+  subscribers,
   footprint,
   soak,
 };

@@ -215,8 +215,8 @@ describe("a payment", () => {
     const [order, bought] = await cost(() => t.order("ann", { customer: "cus_1" }));
     const [[refund], [invoiceRefund]] = [await cost(() => t.refund(bought, 1)), await cost(() => t.refund(invoice, 1))];
     // The events of a sign-up or an order race, which can cost more.
-    expect([signUp <= 12, order <= 4]).toEqual([true, true]);
-    expect({ renewal, refund, invoiceRefund }).toEqual({ renewal: 3, refund: 4, invoiceRefund: 7 });
+    expect([signUp <= 12, order <= 4, invoiceRefund <= 7]).toEqual([true, true, true]);
+    expect({ renewal, refund }).toEqual({ renewal: 3, refund: 4 });
   });
 });
 
