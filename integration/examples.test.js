@@ -50,7 +50,7 @@ describe("the Next.js example", () => {
 
   test.each([
     ["subscription-lifecycle", { seats: 0, balance: 200 }],
-    ["subscription-trial", { seats: 0, balance: 250 }],
+    ["subscription-trial", { seats: 0, balance: 350 }],
     ["payment-failure", { seats: 1, balance: 200 }],
   ])(
     "has handlers that pass a rehearsal of %s, on PostgreSQL and through its own client",

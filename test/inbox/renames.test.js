@@ -50,8 +50,10 @@ describe.each([
     ];
     for (const act of pageFirst ? acts.toReversed() : acts) await act();
     await Promise.all(v.all.map(({ inbox }) => inbox.drain()));
-    await v.drainAll();
-    const states = (await v.all[0].runs()).map(({ state }) => state);
+    const readStates = async () => (await v.drainAll(), await v.all[0].runs()).map(({ state }) => state);
+    // On a slow machine, a run that has given way to the other looks again later than `drain` waits.
+    await expect.poll(readStates).not.toContain("pending");
+    const states = await readStates();
     const isKnown = declared || name === "orders";
     expect([ship.times, states.filter((state) => !isKnown || state !== "skipped").sort()]).toEqual([
       1,
