@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fakeStripe } from "../../dist/testing/index.js";
 import { merchant } from "../../test/support/merchant.js";
 import { median, printTable } from "../support/report.js";
-import { afterwards, COMMAND, memoryOf, node, scratch, server } from "../support/stage.js";
+import { afterwards, COMMAND, memoryOf, node, scratch, server, WEBHOOK_PATH } from "../support/stage.js";
 import { newDatabase } from "./setup.js";
 
 const SIZES = (process.env.SUBSCRIBERS ?? "10000,100000").split(",").map(Number);
@@ -49,7 +49,7 @@ async function walk(cluster, count) {
   await node([COMMAND, "migrate", "--config", config], { DATABASE_URL: url }).exited;
   const startedAt = performance.now();
   const inbox = await server([COMMAND, "serve", "--config", config], { DATABASE_URL: url });
-  stripe.endpoint = `http://127.0.0.1:${inbox.port}/`;
+  stripe.endpoint = `http://127.0.0.1:${inbox.port}${WEBHOOK_PATH}`;
 
   let signUps = 0;
   async function signUp() {
