@@ -4,7 +4,7 @@ import type { Kind } from "../stripe/kinds.js";
 import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
 import { fetchObject, notFound } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { SDK_VERSION } from "../stripe/versions.js";
+import { BEFORE_BASIL } from "../stripe/versions.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
 import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
 import { hasExpansions, readCopy } from "./objects.sql.js";
@@ -264,7 +264,7 @@ export class PaymentLinks {
 
   paymentsOf(invoice: string): Promise<JsonObject[]> {
     // An older SDK reads this list in another API version than its own, which no handler may see.
-    const expand = SDK_VERSION < "2025-03-31" ? [] : ["data.payment.payment_intent.latest_charge"];
+    const expand = BEFORE_BASIL ? [] : ["data.payment.payment_intent.latest_charge"];
     const ask = (params: object) =>
       listWhole(this.services.reader, "invoice_payment", { invoice, ...params }, this.read);
     return this.#ask(`payments ${invoice}`, () =>

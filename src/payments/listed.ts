@@ -3,7 +3,7 @@ import { linksOfSession, subscriptionOf, type Origin, type PaymentLinks, type So
 import { readLinks, writeLinks } from "../copy/links.sql.js";
 import { customerOf, referenceAt } from "../events/envelope.js";
 import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
-import { SDK_VERSION } from "../stripe/versions.js";
+import { BEFORE_BASIL } from "../stripe/versions.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { factsOf, numberAt, partOfCharge, partOfIntent, takenByStripe, type Part, type Timing } from "./facts.js";
 import { newMovements, takenBackBy } from "./movements.js";
@@ -17,7 +17,7 @@ const WITH_BOOKING = "latest_charge.balance_transaction";
 /** What an object must bring along for that. */
 export const EXPANSIONS: Record<PaymentKind, string[]> = {
   "checkout.session": [`payment_intent.${WITH_BOOKING}`, "invoice"],
-  invoice: SDK_VERSION < "2025-03-31" ? [] : ["payments"],
+  invoice: BEFORE_BASIL ? [] : ["payments"],
   payment_intent: [WITH_BOOKING],
   charge: ["balance_transaction"],
   refund: ["charge.balance_transaction"],

@@ -1,6 +1,6 @@
 import { referenceAt } from "../events/envelope.js";
 import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
-import { SDK_VERSION } from "../stripe/versions.js";
+import { BEFORE_BASIL } from "../stripe/versions.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { numberAt, type Timing } from "./facts.js";
 
@@ -110,7 +110,7 @@ function releasesHold(refund: JsonObject, { charge, refunds = [refund] }: Around
 
   // Such a capture booked all that was held.
   const booked = charge.balance_transaction;
-  if (!isObject(booked)) return SDK_VERSION < "2025-03-31";
+  if (!isObject(booked)) return BEFORE_BASIL;
   return numberAt(booked, "amount") / (numberAt(booked, "exchange_rate") || 1) > (held + captured) / 2;
 }
 

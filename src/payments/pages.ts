@@ -5,7 +5,7 @@ import type { Kind } from "../stripe/kinds.js";
 import { list } from "../stripe/lists.js";
 import { asTyped } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { SDK_VERSION } from "../stripe/versions.js";
+import { BEFORE_BASIL } from "../stripe/versions.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 
 /** Where a listed invoice carries what was brought for it, on its way to its refresh. */
@@ -46,7 +46,7 @@ export function paymentsOfPages({ registry, reader }: Services, kind: Kind, read
   }
 
   return {
-    expand: SDK_VERSION < "2025-03-31" ? [] : ["payments"],
+    expand: BEFORE_BASIL ? [] : ["payments"],
     async bring(page) {
       const wanted = page.filter(({ status }) => status === "paid").flatMap(intentIdsOf);
       // A restricted key need not be able to read them.

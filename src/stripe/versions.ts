@@ -17,6 +17,9 @@ export function releaseOf(apiVersion: string): string {
 /** The API version that the installed SDK reads in, and that its types describe. */
 export const SDK_VERSION: string = Stripe.API_VERSION ?? unusedClient().getApiField("version") ?? OLDEST_API_VERSION;
 export const SDK_RELEASE = releaseOf(SDK_VERSION);
+
+/** Before the basil release, an invoice has no `payments`, and a released hold makes a Refund. */
+export const BEFORE_BASIL = SDK_VERSION < "2025-03-31";
 export const SDK_MAJOR = Number.parseInt(Stripe.PACKAGE_VERSION);
 
 /** An older client would leave `stripeContext` out, and act on the wrong account. */
