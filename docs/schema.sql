@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest b863cd7a.
+-- Version 3. Functions and views: revision 2, digest 22670099.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1561,7 +1561,7 @@ begin
       'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
       'task', jsonb_strip_nulls(p_task || jsonb_build_object(
         'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed',
-        'forces', p_follower -> 'forces'))))]))[1];
+        'forces', p_follower -> 'forces', 'sequence', p_follower -> 'sequence'))))]))[1];
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.queue_missing_runs(p_livemode boolean, p_events bigint[], p_runs json[])
@@ -1687,7 +1687,8 @@ CREATE OR REPLACE FUNCTION stripe_inbox.queue_subscriber(p_has stripe_inbox._obj
  LANGUAGE sql
 AS $function$
   select "stripe_inbox".queue_change(p_has, p_has, p_run, p_follower || jsonb_build_object(
-    'type', 'change', 'time', 0, 'lane', concat_ws(' ', 'subscriber', p_has.account, p_has.id)))
+    'type', 'change', 'time', 0, 'lane', concat_ws(' ', 'subscriber', p_has.account, p_has.id),
+    'sequence', floor(1000 * extract(epoch from p_has.fetched_at))))
 $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.read_payment(p_livemode boolean, p_account text, p_id text)
@@ -2367,7 +2368,9 @@ begin
     select left(encode(sha256(convert_to(coalesce(string_agg(id || fingerprint, ' ' order by id), ''), 'UTF8')),
       'hex'), 32)::uuid into v_fingerprint
     from "stripe_inbox"._subscribers where user_id = v_user and livemode = p_livemode and account = p_account and access;
-    update "stripe_inbox"._objects set fingerprint = v_fingerprint, customer_id = v_customer, fetched_at = now(),
+    update "stripe_inbox"._objects set fingerprint = v_fingerprint, customer_id = v_customer,
+      -- This is its runs' sequence. A counter would go back in a restore, and a clock alone can be set back.
+      fetched_at = greatest(clock_timestamp(), fetched_at + interval '1 millisecond'),
       data = "stripe_inbox".with_subscription(data, v_id,
         case when v_user = p_new ->> 'userId' and (p_new -> 'access')::boolean then p_new -> 'data' end),
       version = version + (fingerprint <> v_fingerprint)::integer,

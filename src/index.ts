@@ -1,5 +1,6 @@
 export { toCronHandler } from "./adapters/cron.js";
 export { createInbox, type Inbox } from "./inbox.js";
+export { deliver } from "./relays/deliver.js";
 export { forward } from "./relays/forward.js";
 export { on } from "./routing/on.js";
 export { onChange } from "./routing/on-change.js";
@@ -62,6 +63,8 @@ export type { InboxOptions, StripeConfig } from "./app/options.js";
 export type { PaymentProgress } from "./payments/progress.js";
 export type { Payment, PaymentItem } from "./stripe/payment.js";
 export type { PaymentKind } from "./stripe/payment-rules.js";
+export type { DeliverOptions } from "./relays/deliver.js";
+export type { InboxMessage, MoneyBackMessage, PaymentMessage, SubscriberMessage } from "./relays/messages.js";
 export type { ForwardOptions } from "./relays/forward.js";
 export type { RelayOptions } from "./relays/relay.js";
 export type { RunState } from "./queue/run.js";

@@ -28,8 +28,8 @@ export interface InboxOptions {
    */
   readsPerSecond?: number;
   /**
-   * A PostgreSQL URL or a `pg.Pool`. Default: `DATABASE_URL`, `POSTGRES_URL` or `SUPABASE_DB_URL`, else the embedded
-   * database, for test mode only.
+   * A PostgreSQL URL or a `pg.Pool`. Default: `STRIPE_INBOX_DATABASE_URL`, `DATABASE_URL`, `POSTGRES_URL` or
+   * `SUPABASE_DB_URL`, else the embedded database, for test mode only.
    */
   database?: string | pg.Pool;
   /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
@@ -45,7 +45,7 @@ export interface InboxOptions {
   expand?: Partial<Record<Kind, readonly string[]>>;
   /**
    * Gives your own id for whoever an event or object is about: a function, or the places to look in, in order.
-   * Default: `["reference"]`.
+   * Default: `STRIPE_INBOX_FIND_USER`, else `["reference"]`.
    */
   findUser?: FindUser | readonly UserPlace[];
   /**

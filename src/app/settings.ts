@@ -7,9 +7,10 @@ import { splitSecrets, unwrap } from "../util/secrets.js";
 import { validate } from "../util/validate.js";
 import { freezesAfterResponse, isCloudflareWorker } from "./host.js";
 import { inboxOptions, type InboxOptions } from "./options.js";
+import { withVariables } from "./variables.js";
 
 /** The first that is set is used. */
-const DATABASE_VARIABLES = ["DATABASE_URL", "POSTGRES_URL", "SUPABASE_DB_URL"];
+const DATABASE_VARIABLES = ["STRIPE_INBOX_DATABASE_URL", "DATABASE_URL", "POSTGRES_URL", "SUPABASE_DB_URL"];
 /** A Cloudflare Worker may have six connections open for one request. */
 const RUNS_PER_REQUEST = 4;
 
@@ -25,7 +26,7 @@ export interface Settings extends Omit<z.output<typeof inboxOptions>, "secret"> 
 
 /** Throws for what is malformed, and only notes what is missing. */
 export function readSettings(options: InboxOptions, env = process.env, perRequest = false): Settings {
-  const { secret, ...given } = validate("createInbox()", inboxOptions, options);
+  const { secret, ...given } = validate("createInbox()", inboxOptions, withVariables(options, env));
   const apiKey = readKey(given.apiKey ?? env.STRIPE_SECRET_KEY);
   const database = readDatabase(given.database, env);
 
@@ -39,7 +40,7 @@ export function readSettings(options: InboxOptions, env = process.env, perReques
   const serverless = perRequest || (given.serverless ?? freezesAfterResponse(env));
   const noMode = chosenMode
     ? undefined
-    : missing('The mode is not set. Pass mode: "live" or "test" to createInbox, or set STRIPE_SECRET_KEY.');
+    : missing('The mode is not set. Set STRIPE_SECRET_KEY, or pass mode: "live" or "test" (STRIPE_INBOX_MODE).');
   return {
     ...given,
     secrets: readSecrets(secret ?? env.STRIPE_WEBHOOK_SECRET),

@@ -1,15 +1,15 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { parse, populate } from "dotenv";
 import type { Services } from "../app/services.js";
 import { createInbox, type Inbox } from "../inbox.js";
-import { isInbox, lifecycleOf, servicesOf } from "../lifecycle/internals.js";
+import { isInbox, lifecycleOf, overrideOptions, servicesOf, type Overrides } from "../lifecycle/internals.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import { InboxError } from "../util/errors.js";
-import { readText } from "../util/files.js";
 import { textAt } from "../util/json.js";
+import { addVariables, hasHandlersInVariables } from "./environment.js";
 import { usageError } from "./exit.js";
+import { importAsTheApplicationDoes } from "./import-config.js";
 
 export const CONFIG_FILES = ["", "src/"].flatMap((folder) =>
   ["ts", "js", "mjs"].map((extension) => `${folder}stripe-inbox.config.${extension}`),
@@ -20,25 +20,27 @@ export interface Invocation {
   optsWithGlobals(): object;
 }
 
-/** The environment wins over `.env.local`, and that over `.env`. */
-export function loadEnv(): void {
-  for (const file of [".env.local", ".env"].filter(existsSync)) populate(process.env, parse(readText(file)));
-}
-
 function findConfig(command: Invocation): string | undefined {
   const given = textAt(command.optsWithGlobals(), "config");
   if (given && !existsSync(given)) throw usageError(`The config file ${given} does not exist.`);
   return given ?? CONFIG_FILES.find(existsSync);
 }
 
-/** The inbox, or the live and the test inbox, that the config file exports. */
-export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
-  const file = findConfig(command);
-  if (!file)
+/** For a command that has nothing to do without handlers. */
+export async function loadInboxes(command: Invocation, overrides?: Overrides): Promise<[Inbox, ...Inbox[]]> {
+  if (!findConfig(command) && !hasHandlersInVariables())
     throw usageError(
-      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder or in src/. ` +
-        "Run `stripe-inbox init`, or name one with --config.",
+      `There is no ${CONFIG_FILES[0]} (or .js, .mjs) in this folder or in src/. Run \`stripe-inbox init\`, or name ` +
+        "one with --config. For an application in another language, set STRIPE_INBOX_DELIVER_TO to its URL.",
     );
+  return loadInboxesOrDefault(command, overrides);
+}
+
+/** The inbox, or the live and the test inbox, that the config file exports. Without one, that of the environment. */
+export async function loadInboxesOrDefault(command: Invocation, overrides?: Overrides): Promise<[Inbox, ...Inbox[]]> {
+  overrideOptions((settings) => ({ ...addVariables(settings), ...overrides?.(settings) }));
+  const file = findConfig(command);
+  if (!file) return [createInbox({ mode: modeOf(command) })];
 
   const exported = await importAsTheApplicationDoes<Inbox | Inbox[]>(resolve(file)).catch((cause: unknown) => {
     throw new InboxError("usage", `${file} could not be loaded`, { cause });
@@ -52,25 +54,6 @@ export async function loadInboxes(command: Invocation): Promise<[Inbox, ...Inbox
   if (new Set(modes).size < modes.length)
     throw usageError(`${file} exports two inboxes of one mode. Export one live and one test inbox at most.`);
   return [first, ...rest];
-}
-
-/** Handlers import the application's code, which is written for its bundler. */
-async function importAsTheApplicationDoes<Exported>(file: string): Promise<Exported> {
-  const { createJiti } = await import("jiti");
-  const tsconfig = ["tsconfig.json", "jsconfig.json"].find(existsSync);
-  // A tsconfig may have comments, so it is not parsed.
-  const importSource = tsconfig && /^[^/\n]*"jsxImportSource":\s*"([^"]+)"/m.exec(readText(tsconfig))?.[1];
-  return createJiti(file, {
-    tsconfigPaths: tsconfig ? resolve(tsconfig) : false,
-    jsx: { runtime: "automatic", importSource },
-    // Next.js provides this guard itself. The command is a server.
-    virtualModules: { "server-only": {} },
-  }).import<Exported>(file, { default: true });
-}
-
-/** Without a config file, the environment alone describes the inbox. */
-export async function loadInboxesOrDefault(command: Invocation): Promise<[Inbox, ...Inbox[]]> {
-  return findConfig(command) ? loadInboxes(command) : [createInbox({ mode: modeOf(command) })];
 }
 
 /** Does `work` with the inboxes, and stops them afterwards. */

@@ -26,7 +26,7 @@ import { statusCommand } from "./commands/status.js";
 import { triggerCommand } from "./commands/trigger.js";
 import { verifyCommand } from "./commands/verify.js";
 import { workCommand } from "./commands/work.js";
-import { loadEnv } from "./config.js";
+import { loadEnv } from "./environment.js";
 import { EXIT, exitCodeOf } from "./exit.js";
 import { printError } from "./output.js";
 
@@ -47,6 +47,7 @@ Examples:
   stripe-inbox show jenny@example.com   what became of her payment
 
 Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, STRIPE_SECRET_KEY, DATABASE_URL.
+With STRIPE_INBOX_DELIVER_TO, it serves an application in any language, and needs no config file.
 Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or settings.`,
   );
 

@@ -7,6 +7,8 @@ import { metricsResponse } from "../health/metrics.js";
 import type { Inbox } from "../inbox.js";
 import { servicesOf } from "../lifecycle/internals.js";
 import { within } from "../util/async.js";
+import { readVariables } from "./environment.js";
+import { JSON_ROUTES, jsonRoutes } from "./json-routes.js";
 
 /** A request has this long to arrive in full. */
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -29,10 +31,14 @@ function router(inboxes: Inbox[]): (path: string) => Listener {
   const notFound = toNodeHandler(async () =>
     text(404, `Not found. Webhooks go to ${byMode.map(({ mode }) => webhookPath(mode)).join(" and ")}.`),
   );
-  const dashboards = byMode.map(({ inbox, mode }) => ({
-    base: dashboardPath(inboxes, mode),
-    route: toNodeHandler(inbox.dashboard({ basePath: dashboardPath(inboxes, mode) })),
-  }));
+  const json = toNodeHandler(jsonRoutes(inboxes, readVariables().STRIPE_INBOX_TOKEN));
+  const mounted = [
+    ...JSON_ROUTES.map((base) => ({ base, route: json })),
+    ...byMode.map(({ inbox, mode }) => ({
+      base: dashboardPath(inboxes, mode),
+      route: toNodeHandler(inbox.dashboard({ basePath: dashboardPath(inboxes, mode) })),
+    })),
+  ];
 
   const others: Record<string, (request: Request) => Promise<Response>> = {
     "/healthz": async () => ((await isHealthy(inboxes)) ? text(200, "ok") : text(503, "The database is unavailable.")),
@@ -47,8 +53,7 @@ function router(inboxes: Inbox[]): (path: string) => Listener {
     }),
   };
   for (const [path, handler] of Object.entries(others)) exact.set(path, toNodeHandler(handler));
-  return (path) =>
-    exact.get(path) ?? dashboards.find(({ base }) => `${path}/`.startsWith(`${base}/`))?.route ?? notFound;
+  return (path) => exact.get(path) ?? mounted.find(({ base }) => `${path}/`.startsWith(`${base}/`))?.route ?? notFound;
 }
 
 export async function listen(inboxes: Inbox[], port: number, host: string): Promise<Server> {

@@ -223,8 +223,7 @@ export class PaymentLinks {
         .sessionId &&
       (await this.list("checkout.session", { customer, created })).some(
         (session) =>
-          (session.client_reference_id || Object.keys(Object(session.metadata)).length > 0) &&
-          session.mode === "subscription" &&
+          mayNameAUser(session) &&
           (session.status === "open" || referenceAt(session, "subscription") === subscriptionId),
       )
     );
@@ -320,6 +319,11 @@ export function linksOfSession(session: JsonObject): Link[] {
     ...link("subscription", "session", originFrom(session)),
     ...link("invoice", "session", originFrom(session)),
   ];
+}
+
+/** Whether a Checkout Session makes a subscription, and has anything to say about its user. */
+export function mayNameAUser({ mode, client_reference_id, metadata }: JsonObject): boolean {
+  return mode === "subscription" && (Boolean(client_reference_id) || Object.keys(Object(metadata)).length > 0);
 }
 
 /** Before the basil release of the API, an invoice named its subscription directly. */

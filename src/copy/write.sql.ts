@@ -52,7 +52,7 @@ begin
       'priority', least(greatest(p_refresh.priority, (p_follower ->> 'priority')::integer, 0), 2),
       'task', jsonb_strip_nulls(p_task || jsonb_build_object(
         'replayed', p_follower -> 'replayed', 'notRenamed', p_follower -> 'notRenamed',
-        'forces', p_follower -> 'forces'))))]))[1];
+        'forces', p_follower -> 'forces', 'sequence', p_follower -> 'sequence'))))]))[1];
 end $$;
 
 -- Queues the run of an onChange handler if it has not had this version, in place of any older one that is not running.

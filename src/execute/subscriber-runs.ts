@@ -28,7 +28,7 @@ export function callSubscriberHandler(services: Services, name: string, handler:
     run.userId = key.id;
     const previous = subscriberOf(await readPrevious(db, run, key)).subscription;
     whenFinished(() => noteFinishedWith(db, run, key, copy.data));
-    const given = { previous, customerId, objects: objectsOf(services, account), user: () => user(async () => key.id) };
-    return handler.handle(Object.assign(context, has, given));
+    const given = { previous, customerId, sequence: Number(run.task?.sequence), objects: objectsOf(services, account) };
+    return handler.handle(Object.assign(context, has, given, { user: () => user(async () => key.id) }));
   };
 }

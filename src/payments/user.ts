@@ -1,14 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Services } from "../app/services.js";
-import { PaymentLinks, subscriptionOf } from "../copy/links.js";
-import { emailOf } from "../events/envelope.js";
+import { mayNameAUser, PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { emailOf, referenceAt } from "../events/envelope.js";
 import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun } from "../queue/run.js";
 import { openTransaction } from "../queue/scope.js";
 import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
 import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { isId, isKind, KINDS } from "../stripe/kinds.js";
+import type { ReadOptions } from "../stripe/reader.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { storable } from "../util/text.js";
@@ -25,6 +26,8 @@ const NOT_AN_ID = /^\s*(|undefined|null|NaN|-?Infinity|\[object \w+\])\s*$/;
 interface Answer {
   found: FoundUser;
   clues: UserClues;
+  /** Nobody is found, and waiting would not change that. */
+  isNobody?: boolean;
 }
 
 type UserFor = (
@@ -46,22 +49,49 @@ export function userFinder(services: Services): UserFor {
       ));
     if (asksInTransaction && !run.userId) await ask().catch(() => {});
 
-    const find = async (): Promise<string> => {
+    const find = async (optional: boolean): Promise<string | null> => {
       // The transaction holds the only connection. From now on, this handler's user is found before it starts.
       if (!answer && services.db.shared && openTransaction()) {
         asksInTransaction = true;
         decide(new Decision("defer", "The user is needed inside a transaction."));
       }
-      const { found, clues } = await ask().catch((error: unknown) =>
+      const asked = optional ? ask().then((first) => orNobody(services, read, load, first)) : ask();
+      const { found, clues, isNobody } = await asked.catch((error: unknown) =>
         error instanceof RateLimited
           ? decide(new Decision("defer", error.message, error.waitMs, { blockedBy: "budget" }))
           : Promise.reject(error),
       );
       if (found === false) return context.skip("findUser says that it is not ours.");
-      return isFound(found) ? asUserId(found) : decide(waitForUser(run, clues.customerId));
+      if (isFound(found)) return asUserId(found);
+      return isNobody ? null : decide(waitForUser(run, clues.customerId));
     };
-    return () => user(find);
+    function findOnce(options?: { optional?: false }): Promise<string>;
+    function findOnce(options: { optional?: boolean }): Promise<string | null>;
+    function findOnce(options?: { optional?: boolean }): Promise<string | null> {
+      return user(() => find(options?.optional === true));
+    }
+    return findOnce;
   };
+}
+
+/** Checkout makes a subscription, and takes its money, before it names it. Until then, "nobody" is not known. */
+async function orNobody(
+  services: Services,
+  read: ReadOptions,
+  load: () => Promise<JsonObject | null>,
+  first: Answer,
+): Promise<Answer> {
+  if (isFound(first.found) || first.found === false) return first;
+  const [object, links] = [await load(), new PaymentLinks(services, read)];
+  const id = signUpOf(object);
+  if (!object || !id) return { ...first, isNobody: true };
+  const { customerId } = first.clues;
+  const mayNameIt = (session: JsonObject): boolean =>
+    mayNameAUser(session) && (referenceAt(session, "customer") ?? customerId) === customerId;
+  const hasSession = (await links.originOf({ ...object, id, object: "subscription" })).sessionId !== null;
+  if (!hasSession && (await links.sessionsOpenAt(Number(object.created))).some(mayNameIt)) return first;
+  // Its session may have completed since the first look.
+  return { ...(await findUser(services, links.again(), object)), isNobody: true };
 }
 
 /** Asks with what is at hand. If that finds nobody, it asks again with what Stripe has now. */
@@ -86,7 +116,7 @@ export async function findUser(
   const clues = await gather(object, false);
   if (!how) return { found: clues.reference, clues };
   // Without its Checkout Session, findUser could fall back on the customer, and find another of their teams.
-  const unnamed = clues.reference === null && newSubscriptionOf(object);
+  const unnamed = clues.reference === null && Number(object?.created) >= Date.now() / 1000 - 60 && signUpOf(object);
   if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId)))
     return { found: null, clues };
   const found = await ask(clues);
@@ -114,11 +144,10 @@ async function withAllLines(links: PaymentLinks, object: JsonObject | null): Pro
   return { ...object, [field]: (await links.object(kind, object.id).catch(noneIfRefused))?.[field] ?? object[field] };
 }
 
-/** The id of a subscription that was made within the last minute, from itself or from its first invoice. */
-function newSubscriptionOf(object: JsonObject | null): string | null {
-  if (!object || Number(object.created) < Date.now() / 1000 - 60) return null;
-  if (object.object === "subscription") return String(object.id);
-  return object.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
+/** The id of a subscription, from itself or from its first invoice. */
+function signUpOf(object: JsonObject | null): string | null {
+  if (object?.object === "subscription") return String(object.id);
+  return object?.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
 }
 
 export function waitForUser(run: ClaimedRun, customerId: string | null): Decision {

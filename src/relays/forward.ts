@@ -1,11 +1,9 @@
-import { signedHeaders } from "../events/sign.js";
 import type { EventHandler } from "../routing/on.js";
-import { InboxError } from "../util/errors.js";
-import { splitSecrets } from "../util/secrets.js";
+import { postTo } from "./application.js";
 import { relay, type RelayOptions } from "./relay.js";
 
 export interface ForwardOptions extends RelayOptions {
-  /** The secret that the receiver verifies with. Default: the first in `STRIPE_WEBHOOK_SECRET`. */
+  /** The secret that the receiver verifies with. Default: `STRIPE_WEBHOOK_SECRET`. */
   secret?: string;
 }
 
@@ -17,37 +15,6 @@ export interface ForwardOptions extends RelayOptions {
  * createInbox({ handlers: { rails: forward("http://localhost:3000/stripe/webhooks", { types: "invoice.*" }) } });
  */
 export function forward(url: string, { secret, ...options }: ForwardOptions = {}): EventHandler {
-  const target = URL.canParse(url) ? new URL(url) : null;
-  if (!target || !/^https?:$/.test(target.protocol)) {
-    throw new InboxError("invalid_option", "forward(): expected a URL that starts with http:// or https://.");
-  }
-  // fetch refuses a URL with credentials.
-  const credentials = decodeURIComponent(`${target.username}:${target.password}`);
-  const authorization = credentials !== ":" && {
-    authorization: `Basic ${Buffer.from(credentials).toString("base64")}`,
-  };
-  target.username = target.password = "";
-
-  return relay("forward()", options, async ({ event, body, signal }) => {
-    const [signingSecret] = splitSecrets(secret ?? process.env.STRIPE_WEBHOOK_SECRET);
-    if (!signingSecret)
-      throw new InboxError(
-        "missing_setting",
-        "forward() needs a secret to sign with: its secret option, or STRIPE_WEBHOOK_SECRET.",
-      );
-
-    const headers = {
-      ...signedHeaders(body, signingSecret),
-      ...authorization,
-      "idempotency-key": encodeURIComponent(event.id),
-    };
-    const response = await fetch(target, { method: "POST", body, headers, signal, redirect: "manual" });
-    await response.body?.cancel();
-    // Only the origin is named, since a path or a query may hold a token.
-    if (!response.ok)
-      throw new Error(
-        `${target.origin} answered ` +
-          `${response.status}${response.status < 400 ? ", and redirects are not followed" : ""}.`,
-      );
-  });
+  const post = postTo("forward()", url, secret);
+  return relay("forward()", options, ({ event, body, signal }) => post(event.id, body, signal));
 }

@@ -42,6 +42,8 @@ export interface RunContext {
   /** Aborted when the attempt times out, loses its run or is cut short by `stop()`. */
   signal: AbortSignal;
   log: Logger;
+  /** False in test mode. */
+  livemode: boolean;
   /** The connected account that the event or object belongs to, or null for the key's own. */
   account: string | null;
   /** A client for that account. It needs the API key. */
@@ -49,9 +51,13 @@ export interface RunContext {
 
   /**
    * Your own id for whoever this is about, as `findUser` gives it. While nobody is found, the run waits, and then
-   * starts again from the top. A run keeps the user that it first got.
+   * starts again from the top. A run keeps the user that it first got. With `optional`, it gives null where nobody is
+   * named, as for a guest, and waits only for a Checkout Session that may be about to name somebody.
    */
-  user: () => Promise<string>;
+  user: {
+    (options?: { optional?: false }): Promise<string>;
+    (options: { optional?: boolean }): Promise<string | null>;
+  };
 
   /**
    * Writes that commit once, through any crash, retry or duplicate. A retry gets the stored result.

@@ -25,6 +25,8 @@ export interface SubscriberItem {
 export interface SubscriberContext extends RunContext, Subscriber {
   /** `subscription` as this handler last finished with it, or as it was when the handler was first seen. */
   previous: Stripe.Subscription | null;
+  /** It rises with each run for this user, also across a restore. Store it where a slow write could come late. */
+  sequence: number;
   /** The customer of the subscription that changed. */
   customerId: string | null;
   /** The copy, for the subscriptions' account. */

@@ -31,7 +31,7 @@ export type BaseContext = Omit<RunContext, "user">;
 export interface AttemptControl {
   decide: Decide;
   /** Gives the user that the run has, or else the one that `find` gives. */
-  user: (find: () => Promise<string>) => Promise<string>;
+  user: <Found extends string | null>(find: () => Promise<Found>) => Promise<Found | string>;
   /** Lets no step or transaction start before `work` has succeeded. */
   beforeFirstStep: (work: () => Promise<void>) => void;
   /** Calls `work` once the handler and all its steps have succeeded, or with false once it has called `skip`. */
@@ -96,11 +96,12 @@ async function callAndFinish(services: Services, { call }: Performer, attempt: A
   if (thrown) throw thrown.error;
 }
 
-function contextOf({ monitor, reader }: Services, { run, signal }: Attempt, steps: Steps): BaseContext {
+function contextOf({ db, monitor, reader }: Services, { run, signal }: Attempt, steps: Steps): BaseContext {
   const { decide } = steps;
   let client: Stripe | undefined;
   return {
     attempt: run.attempts,
+    livemode: db.livemode,
     account: run.account,
     get stripe() {
       return (client ??= reader.client(run.account));

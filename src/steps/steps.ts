@@ -70,14 +70,14 @@ export class Steps {
     return this.attempt.decide(decision);
   };
 
-  user(find: () => Promise<string>): Promise<string> {
+  user<Found extends string | null>(find: () => Promise<Found>): Promise<Found | string> {
     const { run } = this.attempt;
     const insideStep = this.started.current?.kind === "step";
     return this.started.add({ kind: "user", label: "user()" }, async () => {
       const found = run.userId ?? (await find());
       run.userId ??= found;
       if (insideStep) await this.#beforeEffect();
-      return run.userId;
+      return run.userId ?? found;
     });
   }
 

@@ -121,7 +121,9 @@ begin
     select left(encode(sha256(convert_to(coalesce(string_agg(id || fingerprint, ' ' order by id), ''), 'UTF8')),
       'hex'), 32)::uuid into v_fingerprint
     from stripe_inbox._subscribers where user_id = v_user and livemode = p_livemode and account = p_account and access;
-    update stripe_inbox._objects set fingerprint = v_fingerprint, customer_id = v_customer, fetched_at = now(),
+    update stripe_inbox._objects set fingerprint = v_fingerprint, customer_id = v_customer,
+      -- This is its runs' sequence. A counter would go back in a restore, and a clock alone can be set back.
+      fetched_at = greatest(clock_timestamp(), fetched_at + interval '1 millisecond'),
       data = stripe_inbox.with_subscription(data, v_id,
         case when v_user = p_new ->> 'userId' and (p_new -> 'access')::boolean then p_new -> 'data' end),
       version = version + (fingerprint <> v_fingerprint)::integer,
@@ -167,7 +169,8 @@ create or replace function stripe_inbox.queue_subscriber(
   p_has stripe_inbox._objects, p_run stripe_inbox._queue, p_follower jsonb)
 returns void language sql as $$
   select stripe_inbox.queue_change(p_has, p_has, p_run, p_follower || jsonb_build_object(
-    'type', 'change', 'time', 0, 'lane', concat_ws(' ', 'subscriber', p_has.account, p_has.id)))
+    'type', 'change', 'time', 0, 'lane', concat_ws(' ', 'subscriber', p_has.account, p_has.id),
+    'sequence', floor(1000 * extract(epoch from p_has.fetched_at))))
 $$;
 `;
 

@@ -67,7 +67,9 @@ export async function trackSubscription(services: Services, { run, signal, decid
 
   const { version, fingerprint } = copy;
   const before = isOld ? await beforeOf(services, run, data, fingerprint, last) : null;
-  const standing: NewStanding = { ...owner, ...access, id, version, fingerprint, data, ended, matters };
+  const standing: NewStanding = { ...owner, ...access, id, version, fingerprint, data, ended };
+  // One that is new and already over may have given access, which the inbox has forgotten in a restore.
+  standing.matters = matters || (!last && !String(data.status).startsWith("incomplete"));
   // A walk may have stored a new subscription ahead of its event.
   if (isOld || !last || (last.fingerprint === fingerprint && !run.task?.replayed)) standing.before = before;
   const forced = Array.isArray(run.task?.forces) ? run.task.forces : [];

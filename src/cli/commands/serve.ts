@@ -1,11 +1,10 @@
 import { Command, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/password.js";
-import { lifecycleOf, overrideOptions, servicesOf } from "../../lifecycle/internals.js";
+import { lifecycleOf, servicesOf } from "../../lifecycle/internals.js";
 import { listenLines, typesToListenFor } from "../../operate/needed-events.js";
-import { forward } from "../../relays/forward.js";
 import { at } from "../../util/json.js";
 import { modeOption, parsePort } from "../arguments.js";
-import { loadInboxes, loadInboxesOrDefault, using } from "../config.js";
+import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
 import { close, dashboardPath, DEFAULT_PORT, listen, webhookPath } from "../server.js";
@@ -14,19 +13,16 @@ export const serveCommand = new Command("serve")
   .description("receive webhooks and run the handlers")
   .addOption(new Option("--port <port>", "the port to listen on").default(DEFAULT_PORT).argParser(parsePort))
   .option("--host <host>", "the address to listen on", "127.0.0.1")
-  .option("--forward-to <url>", "pass every event on to your own endpoint; this needs no config file")
+  .option("--forward-to <url>", "pass every event on to your own endpoint; the same as STRIPE_INBOX_FORWARD_TO")
   .addOption(modeOption())
   .addHelpText(
     "after",
     "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n" +
-      "  stripe-inbox serve --forward-to http://localhost:3000/stripe/webhooks",
+      "  STRIPE_INBOX_DELIVER_TO=http://localhost:3000/stripe_inbox stripe-inbox serve",
   )
   .action(async ({ port, host, forwardTo }, command) => {
-    if (forwardTo)
-      overrideOptions(({ handlers, secrets }) => ({
-        handlers: { ...handlers, forward: forward(forwardTo, { secret: secrets[0] }) },
-      }));
-    await using(await (forwardTo ? loadInboxesOrDefault : loadInboxes)(command), async (inboxes) => {
+    if (forwardTo) process.env.STRIPE_INBOX_FORWARD_TO = forwardTo;
+    await using(await loadInboxes(command), async (inboxes) => {
       const stopped = stopSignal();
       await Promise.all(inboxes.map((inbox) => inbox.start()));
       const server = await listen(inboxes, port, host);

@@ -1,6 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import type { Settings } from "../../app/settings.js";
-import { overrideOptions, servicesOf } from "../../lifecycle/internals.js";
+import { servicesOf, type Overrides } from "../../lifecycle/internals.js";
 import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
 import { backdate } from "../../operate/test-database.js";
 import { endedWell } from "../../queue/run.js";
@@ -28,7 +28,7 @@ export const triggerCommand = new Command("trigger")
     const play = findScenario(scenario, valuesIn(options));
     const stripe = await fakeStripe({ readsPerSecond: Infinity });
     // A schema of its own, so that a running server never looks for these objects at the real Stripe.
-    overrideOptions((settings) =>
+    const onTheFake: Overrides = (settings) =>
       isSurelyTest(settings)
         ? {
             ...stripe.options,
@@ -37,9 +37,8 @@ export const triggerCommand = new Command("trigger")
             readsPerSecond: Infinity,
             onAlert: [],
           }
-        : {},
-    );
-    await using(await loadInboxes(command), async (inboxes) => {
+        : {};
+    await using(await loadInboxes(command, onTheFake), async (inboxes) => {
       const inbox = inboxes.find((candidate) => isSurelyTest(servicesOf(candidate).settings));
       if (!inbox)
         throw usageError('trigger makes up payments, so it needs an inbox with a test key or with mode: "test".');

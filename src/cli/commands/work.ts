@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { lifecycleOf, overrideOptions, servicesOf } from "../../lifecycle/internals.js";
+import { lifecycleOf, servicesOf } from "../../lifecycle/internals.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
@@ -8,12 +8,11 @@ export const workCommand = new Command("work")
   .description("run the handlers, and receive nothing")
   .addHelpText(
     "after",
-    "\nIt works even where the config says worker: false, and needs no signing secret.\n\nExample:\n" +
+    "\nIt works even where the config says worker: false. Only a relay needs the signing secret.\n\nExample:\n" +
       "  stripe-inbox work",
   )
   .action(async (_, command) => {
-    overrideOptions(() => ({ worker: true, serverless: false }));
-    await using(await loadInboxes(command), async (inboxes) => {
+    await using(await loadInboxes(command, () => ({ worker: true, serverless: false })), async (inboxes) => {
       const stopped = stopSignal();
       for (const inbox of inboxes) {
         await lifecycleOf(inbox).start();

@@ -19,7 +19,7 @@ export function toSlack(webhookUrl: string | undefined): OnAlert {
       redirect: "manual",
     });
     await response.body?.cancel();
-    if (!response.ok) throw new Error(`Slack answered ${response.status}.`);
+    if (!response.ok) throw new Error(`${new URL(webhookUrl).host} answered ${response.status}.`);
   };
 }
 
