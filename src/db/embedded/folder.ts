@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { InboxError } from "../../util/errors.js";
 import { startBackend, type Backend } from "./backend.js";
 import { findOwner, newSocketName, socketPath } from "./ownership.js";
 import type { Session } from "./pool.js";
@@ -8,7 +9,9 @@ import { listen } from "./wire.js";
 
 /** Opens the database in `folder`: as its owner if it has none, or else through the owner's socket. */
 export async function openFolder(folder: string): Promise<Session> {
-  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await mkdir(folder, { recursive: true, mode: 0o700 }).catch((cause: unknown) => {
+    throw new InboxError("missing_setting", "Set DATABASE_URL. The embedded database cannot be kept here", { cause });
+  });
   await writeFile(join(folder, ".gitignore"), "*\n");
 
   const name = newSocketName();
