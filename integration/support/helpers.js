@@ -60,8 +60,8 @@ export async function post(url, event, signature) {
 }
 
 /** Starts a program in a process group of its own, which ends with the test. */
-export function start(program, args, { cwd, env } = {}) {
-  const child = spawn(program, args, { cwd, detached: true, env: { ...process.env, NODE_ENV: undefined, ...env } });
+export function start(program, args, { env, ...how } = {}) {
+  const child = spawn(program, args, { ...how, detached: true, env: { ...process.env, NODE_ENV: undefined, ...env } });
   let output = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (output += text));
   const exited = once(child, "close").then(([code]) => code);
