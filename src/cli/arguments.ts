@@ -53,6 +53,8 @@ export function chooseKinds({ registry }: Services, named: string[], more: Kind[
   return kinds;
 }
 
+export const USUAL_SCENARIOS = ["checkout-card", "subscription-lifecycle", "refund-and-dispute"];
+
 /** For the commands that play a scenario. */
 export function valueOptions() {
   const addPair = (text: string, pairs: Record<string, string> | undefined): Record<string, string> => {

@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Services } from "../app/services.js";
+import type { Settings } from "../app/settings.js";
 import { createInbox, type Inbox } from "../inbox.js";
-import { isInbox, lifecycleOf, overrideOptions, servicesOf, type Overrides } from "../lifecycle/internals.js";
+import { isInbox, lifecycleOf, servicesOf, withOverrides, type Overrides } from "../lifecycle/internals.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
 import { InboxError } from "../util/errors.js";
@@ -38,10 +39,14 @@ export async function loadInboxes(command: Invocation, overrides?: Overrides): P
 
 /** The inbox, or the live and the test inbox, that the config file exports. Without one, that of the environment. */
 export async function loadInboxesOrDefault(command: Invocation, overrides?: Overrides): Promise<[Inbox, ...Inbox[]]> {
-  overrideOptions((settings) => ({ ...addVariables(settings), ...overrides?.(settings) }));
   const file = findConfig(command);
-  if (!file) return [createInbox({ mode: modeOf(command) })];
+  return withOverrides(
+    (settings) => ({ ...addVariables(settings), ...overrides?.(settings) }),
+    async () => (file ? importInboxes(file) : [createInbox({ mode: modeOf(command) })]),
+  );
+}
 
+async function importInboxes(file: string): Promise<[Inbox, ...Inbox[]]> {
   const exported = await importAsTheApplicationDoes<Inbox | Inbox[]>(resolve(file)).catch((cause: unknown) => {
     throw new InboxError("usage", `${file} could not be loaded`, { cause });
   });
@@ -87,6 +92,19 @@ export function chooseInbox(inboxes: Inbox[], command: Invocation): Inbox {
   if (!inbox) throw usageError(`The config file exports no ${mode} inbox.`);
   if (another) throw usageError("The config file exports a live and a test inbox. Choose one with --mode.");
   return inbox;
+}
+
+/** With a database and neither a key nor a mode, it could be production. */
+export function isSurelyTest({ mode, noDatabase }: Settings): boolean {
+  return mode === "test" && !noDatabase;
+}
+
+export function chooseTestInbox(inboxes: Inbox[], commandName: string): Inbox {
+  const inbox = inboxes.find((candidate) => isSurelyTest(servicesOf(candidate).settings));
+  if (inbox) return inbox;
+  throw usageError(
+    `${commandName} makes up payments, so it needs an inbox with a test key or with mode: "test" (STRIPE_INBOX_MODE).`,
+  );
 }
 
 function modeOf(command: Invocation): "live" | "test" | undefined {

@@ -16,6 +16,7 @@ import { pauseCommand, resumeCommand } from "./commands/pause.js";
 import { pruneCommand } from "./commands/prune.js";
 import { reconcileCommand } from "./commands/reconcile.js";
 import { recoverCommand } from "./commands/recover.js";
+import { rehearseCommand } from "./commands/rehearse.js";
 import { replayCommand } from "./commands/replay.js";
 import { retryCommand } from "./commands/retry.js";
 import { sendCommand } from "./commands/send.js";
@@ -53,7 +54,7 @@ Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or se
 
 const groups = {
   "Running:": [initCommand, adoptCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
-  "Trying:": [sendCommand, triggerCommand, sqlCommand, auditCommand],
+  "Trying:": [sendCommand, triggerCommand, rehearseCommand, sqlCommand, auditCommand],
   "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
   "Repairing:": [retryCommand, dismissCommand, replayCommand, pauseCommand, resumeCommand],
   "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],

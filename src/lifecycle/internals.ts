@@ -39,9 +39,10 @@ export function isInbox(value: unknown): boolean {
   return Object.getOwnPropertySymbols(Object(value)).some((symbol) => symbol.description?.startsWith("stripe-inbox."));
 }
 
-/** An inbox never changes once it is made. So a command says what it needs first, and then loads the config file. */
-export function overrideOptions(overrides: Overrides): void {
+/** An inbox never changes once it is made. So a command says what it needs, and then loads the config file. */
+export function withOverrides<T>(overrides: Overrides, load: () => Promise<T>): Promise<T> {
   Reflect.set(globalThis, OVERRIDES, { version: VERSION, overrides });
+  return load().finally(() => Reflect.deleteProperty(globalThis, OVERRIDES));
 }
 
 /** Calls `make`, and gives the inbox that it makes this host. */

@@ -55,7 +55,7 @@ export function userFinder(services: Services): UserFor {
         asksInTransaction = true;
         decide(new Decision("defer", "The user is needed inside a transaction."));
       }
-      const asked = optional ? ask().then((first) => orNobody(services, read, load, first)) : ask();
+      const asked = optional ? ask().then((first) => orNobody(services, read, load, first, run.attempts > 1)) : ask();
       const { found, clues, isNobody } = await asked.catch((error: unknown) =>
         error instanceof RateLimited
           ? decide(new Decision("defer", error.message, error.waitMs, { blockedBy: "budget" }))
@@ -80,18 +80,19 @@ async function orNobody(
   read: ReadOptions,
   load: () => Promise<JsonObject | null>,
   first: Answer,
+  isRetry: boolean,
 ): Promise<Answer> {
   if (isFound(first.found) || first.found === false) return first;
   const [object, links] = [await load(), new PaymentLinks(services, read)];
   const id = signUpOf(object);
-  if (!object || !id) return { ...first, isNobody: true };
+  if (!id && !isRetry) return { ...first, isNobody: true };
   const { customerId } = first.clues;
   const mayNameIt = (session: JsonObject): boolean =>
     mayNameAUser(session) && (referenceAt(session, "customer") ?? customerId) === customerId;
-  const hasSession = (await links.originOf({ ...object, id, object: "subscription" })).sessionId !== null;
-  if (!hasSession && (await links.sessionsOpenAt(Number(object.created))).some(mayNameIt)) return first;
-  // Its session may have completed since the first look.
-  return { ...(await findUser(services, links.again(), object)), isNobody: true };
+  const lacksSession = id && !(await links.originOf({ ...object, id, object: "subscription" })).sessionId;
+  if (lacksSession && (await links.sessionsOpenAt(Number(object?.created))).some(mayNameIt)) return first;
+  // Its session may have completed since the first look, or a person may have added what was missing.
+  return { ...(await findUser(services, links.again(), object, isRetry)), isNobody: true };
 }
 
 /** Asks with what is at hand. If that finds nobody, it asks again with what Stripe has now. */

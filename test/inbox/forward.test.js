@@ -1,22 +1,9 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { text } from "node:stream/consumers";
 import Stripe from "stripe";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { forward } from "../../src/index.js";
+import { receiver } from "../support/application.js";
 import { snapshot, textOf, thin } from "../support/events.js";
 import { open } from "../support/inbox.js";
-
-async function receiver(answer = (response) => response.end()) {
-  const requests = [];
-  const server = createServer(
-    (request, response) =>
-      void text(request).then((body) => answer(response, requests.push({ body, headers: request.headers }))),
-  );
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => server.close().closeAllConnections());
-  return { requests, host: `127.0.0.1:${server.address().port}` };
-}
 
 test("both formats are posted byte for byte, freshly signed, and again after a failure", async () => {
   const { requests, host } = await receiver((response, n) => response.writeHead(n === 1 ? 500 : 204).end());

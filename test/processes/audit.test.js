@@ -2,9 +2,10 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { freePort } from "../../scripts/postgres.js";
-import { ANSWER_CHECKS } from "../../src/testing/audit/answers.js";
+import { OTHER_CHECKS } from "../../src/testing/audit/answers.js";
 import { audit } from "../../src/testing/audit/audit.js";
-import { BAD_DAYS } from "../../src/testing/audit/effects.js";
+import { BAD_DAYS } from "../../src/testing/audit/bad-days.js";
+import { PROBES } from "../../src/testing/audit/probes.js";
 import { Target } from "../../src/testing/audit/target.js";
 import { findScenario } from "../../src/testing/fake/find-scenario.js";
 import { available } from "../support/available.js";
@@ -12,6 +13,7 @@ import { project } from "../support/command.js";
 import { SECRET } from "../support/events.js";
 import { flawedEndpoint } from "../support/flawed-endpoint.js";
 
+const ANSWER_CHECKS = [...PROBES, ...OTHER_CHECKS];
 const withOutcome = (results, wanted) => results.filter(({ outcome }) => outcome === wanted).map(({ check }) => check);
 const emptyFolder = () => project(undefined, { template: false });
 

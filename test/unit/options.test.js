@@ -66,3 +66,40 @@ test("the default retries last about three days, and stand in for a faulty delay
   expect(days).toBeGreaterThan(2.5);
   expect(days).toBeLessThan(3.9);
 });
+
+test("variables are the defaults of options, as people type them", () => {
+  const env = {
+    STRIPE_INBOX_MODE: "Live",
+    STRIPE_INBOX_FIND_USER: '["metadata.user_id", "reference"]\r',
+    STRIPE_INBOX_CONCURRENCY: " 3 ",
+    STRIPE_INBOX_SCHEMA: "billing",
+    STRIPE_INBOX_DATABASE_URL: database,
+    DATABASE_URL: "mysql2://localhost/shop",
+  };
+  expect(readSettings({ schema: "own" }, env)).toMatchObject({
+    mode: "live",
+    findUser: ["metadata.user_id", "reference"],
+    concurrency: 3,
+    schema: "own",
+    database,
+  });
+  expect(() => readSettings({}, { STRIPE_INBOX_FIND_USER: "user_id" })).toThrow(/STRIPE_INBOX_FIND_USER.*metadata\./);
+});
+
+test.each([
+  ["http://127.0.0.1:12111/", { protocol: "http", host: "127.0.0.1", port: "12111" }],
+  ["localhost:12111", { protocol: "http", host: "localhost", port: "12111" }],
+  ["http://[::1]", { protocol: "http", host: "::1", port: 80 }],
+  ["https://api.stripe.com", {}],
+])("STRIPE_API_BASE takes %s", (base, stripeConfig) => {
+  expect(readSettings({}, { STRIPE_API_BASE: base }).stripeConfig).toEqual(stripeConfig);
+});
+
+test.each([
+  "http://fake.example",
+  "http://127.0.0.1.example",
+  "http://127.0.0.1@fake.example",
+  "http://api.stripe.com",
+])("STRIPE_API_BASE refuses %s", (base) =>
+  expect(() => readSettings({}, { STRIPE_API_BASE: base })).toThrow("on this machine"),
+);

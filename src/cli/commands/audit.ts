@@ -1,22 +1,23 @@
 import { writeFileSync } from "node:fs";
 import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import { MESSAGE_TYPES } from "../../relays/messages.js";
 import { audit } from "../../testing/audit/audit.js";
-import { BAD_DAYS } from "../../testing/audit/effects.js";
+import { BAD_DAYS, BAD_DAYS_OF_MESSAGES } from "../../testing/audit/bad-days.js";
 import { markdownReport, plainReport } from "../../testing/audit/report.js";
 import { Target } from "../../testing/audit/target.js";
 import { findScenario } from "../../testing/fake/find-scenario.js";
 import { SCENARIOS } from "../../testing/fake/scenarios.js";
 import { splitSecrets } from "../../util/secrets.js";
 import { suggest } from "../../util/validate.js";
-import { jsonOption, parsePort, valueOptions, valuesIn } from "../arguments.js";
+import { jsonOption, parsePort, USUAL_SCENARIOS, valueOptions, valuesIn } from "../arguments.js";
+import { readVariables } from "../environment.js";
 import { EXIT, usageError } from "../exit.js";
 import { report } from "../output.js";
 
-const USUAL_SCENARIOS = ["checkout-card", "subscription-lifecycle"];
-
 export const auditCommand = new Command("audit")
   .description("check any Stripe webhook endpoint from outside; it needs only STRIPE_WEBHOOK_SECRET")
-  .argument("<url>", "the endpoint, in test mode on this machine", parseUrl)
+  .argument("[url]", "the endpoint, in test mode on this machine (default: STRIPE_INBOX_DELIVER_TO)", parseUrl)
+  .option("--messages", "send what `deliver` sends, and not Stripe's events; the default for STRIPE_INBOX_DELIVER_TO")
   .option("--reset <command>", "empties the application's tables, before each run of a scenario")
   .option("--observe <command>", "prints what the application has stored")
   .option("--scenario <names...>", `what to play with those two (default: ${USUAL_SCENARIOS.join(" ")})`)
@@ -35,9 +36,15 @@ Examples:
   stripe-inbox audit http://localhost:3000/webhooks/stripe \\
     --reset 'psql -c "truncate orders"' --observe 'psql -c "select id, status from orders"'`,
   )
-  .action(async (url, options) => {
+  .action(async (given, options) => {
     const { reset, observe, scenario = USUAL_SCENARIOS, settle, stripePort, remote, out, json } = options;
-    const [secret] = splitSecrets(process.env.STRIPE_WEBHOOK_SECRET);
+    const env = readVariables();
+    const deliverTo = env.STRIPE_INBOX_DELIVER_TO ? new URL(env.STRIPE_INBOX_DELIVER_TO) : undefined;
+    const url = given ?? deliverTo;
+    if (!url) throw usageError("Give the endpoint's URL, or set STRIPE_INBOX_DELIVER_TO.");
+    const isDelivered = options.messages ?? url.pathname === deliverTo?.pathname;
+    const messages = isDelivered ? (env.STRIPE_INBOX_DELIVER_TYPES ?? MESSAGE_TYPES) : undefined;
+    const [secret] = splitSecrets(messages && env.STRIPE_INBOX_DELIVER_SECRET, process.env.STRIPE_WEBHOOK_SECRET);
     if (!secret) throw usageError("Set STRIPE_WEBHOOK_SECRET to the signing secret that the endpoint uses.");
     const target = new Target(url, secret);
     if (!target.isLoopback && !remote)
@@ -54,12 +61,12 @@ Examples:
     const values = valuesIn(options);
     const scenarios = new Map(scenario.map((name) => [name, findScenario(name, values)]));
     const effects = reset && observe ? { reset, observe, scenarios, settleMs: 1000 * settle } : undefined;
-    const results = await audit(target, { values, stripePort, effects });
+    const results = await audit(target, { values, stripePort, effects, messages });
 
     const findings = results.filter(({ outcome }) => outcome === "finding").length;
+    const badDays = (messages ? BAD_DAYS_OF_MESSAGES : BAD_DAYS).map(({ check }) => check);
     const notPlayed =
-      effects &&
-      results.some(({ check, outcome }) => outcome === "unchecked" && BAD_DAYS.some((day) => day.check === check));
+      effects && results.some(({ check, outcome }) => outcome === "unchecked" && badDays.includes(check));
     process.exitCode = findings > 0 ? EXIT.failed : notPlayed ? EXIT.usage : EXIT.ok;
     report(json, { endpoint: target.name, findings, results }, ...plainReport(target.name, results));
     if (out) writeFileSync(out, markdownReport(target.name, results));

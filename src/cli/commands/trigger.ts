@@ -1,5 +1,4 @@
 import { Command } from "@commander-js/extra-typings";
-import type { Settings } from "../../app/settings.js";
 import { servicesOf, type Overrides } from "../../lifecycle/internals.js";
 import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
 import { backdate } from "../../operate/test-database.js";
@@ -12,8 +11,8 @@ import { SCENARIOS } from "../../testing/fake/scenarios.js";
 import { formatFor } from "../../testing/harness.js";
 import { plural } from "../../util/text.js";
 import { valueOptions, valuesIn } from "../arguments.js";
-import { loadInboxes, using } from "../config.js";
-import { EXIT, usageError } from "../exit.js";
+import { chooseTestInbox, isSurelyTest, loadInboxes, using } from "../config.js";
+import { EXIT } from "../exit.js";
 import { print, printTable } from "../output.js";
 
 export const triggerCommand = new Command("trigger")
@@ -39,9 +38,7 @@ export const triggerCommand = new Command("trigger")
           }
         : {};
     await using(await loadInboxes(command, onTheFake), async (inboxes) => {
-      const inbox = inboxes.find((candidate) => isSurelyTest(servicesOf(candidate).settings));
-      if (!inbox)
-        throw usageError('trigger makes up payments, so it needs an inbox with a test key or with mode: "test".');
+      const inbox = chooseTestInbox(inboxes, "trigger");
       const { db, settings } = servicesOf(inbox);
       stripe.format = formatFor(settings.handlers);
       await dropSchema(db);
@@ -73,8 +70,3 @@ export const triggerCommand = new Command("trigger")
   });
 
 for (const option of valueOptions()) triggerCommand.addOption(option);
-
-/** With a database and neither a key nor a mode, it could be production. */
-function isSurelyTest({ mode, noDatabase }: Settings): boolean {
-  return mode === "test" && !noDatabase;
-}

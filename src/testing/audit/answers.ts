@@ -1,5 +1,5 @@
 import pLimit from "p-limit";
-import { askForSecret, PROBES, textOf, type Bench, type Probe } from "./probes.js";
+import { askForSecret, textOf, type Bench, type Probe } from "./probes.js";
 import { found, passed, unchecked, type About, type Result } from "./results.js";
 import { isAccepted, isRedirect, type Exchange, type Target } from "./target.js";
 
@@ -42,15 +42,15 @@ const KEEPS_SECRET: About = {
     "since 23.2, the message of Stripe's Node SDK can hold the secret's last characters. Then roll the secret.",
 };
 
-/** The checks that follow a good event, in the order in which they are reported. */
-export const ANSWER_CHECKS: About[] = [...PROBES, NO_REDIRECT, PROMPT, KEEPS_SECRET];
+/** The checks that follow the probes, in the order in which they are reported. */
+export const OTHER_CHECKS: About[] = [NO_REDIRECT, PROMPT, KEEPS_SECRET];
 
 /** Judges the endpoint from its answers alone. `first` has its answers to one good event of each type. */
-export async function checkAnswers(bench: Bench, first: Map<string, Exchange>): Promise<Result[]> {
+export async function checkAnswers(bench: Bench, probes: Probe[], first: Map<string, Exchange>): Promise<Result[]> {
   const prompt = await checkPrompt(bench, first);
   // A slow endpoint gets the probes side by side, or the audit would take minutes.
   const limit = pLimit(prompt.outcome === "passed" ? 1 : 4);
-  const results = await Promise.all(PROBES.map((probe) => limit(() => judge(bench, probe))));
+  const results = await Promise.all(probes.map((probe) => limit(() => judge(bench, probe))));
   const secret = await checkSecret(bench);
   return [...results, checkRedirects(bench.target), prompt, secret];
 }

@@ -1,47 +1,36 @@
-import pLimit from "p-limit";
+import type { MessageType } from "../../relays/messages.js";
 import { InboxError } from "../../util/errors.js";
-import type { JsonObject } from "../../util/json.js";
-import { fakeStripe, type FakeStripe } from "../fake/fake-stripe.js";
 import type { ScenarioValues } from "../fake/values.js";
-import { ANSWER_CHECKS, checkAnswers, checkRedirects, GOOD_EVENT, NO_REDIRECT } from "./answers.js";
-import { BAD_DAYS, checkEffects, type EffectOptions } from "./effects.js";
+import { checkAnswers, checkRedirects, GOOD_EVENT, NO_REDIRECT, OTHER_CHECKS } from "./answers.js";
+import { checkEffects, type EffectOptions } from "./effects.js";
 import { textOf, type Bench } from "./probes.js";
 import { passed, unchecked, type Result } from "./results.js";
+import { asInbox, asStripe, type Sender } from "./senders.js";
 import { isAccepted, isRedirect, type Exchange, type Target } from "./target.js";
-
-/** Most endpoints handle one of these. */
-const COMMON_TYPES = [
-  "checkout.session.completed",
-  "invoice.paid",
-  "customer.subscription.updated",
-  "payment_intent.succeeded",
-];
 
 export interface AuditOptions {
   values: ScenarioValues;
   stripePort?: number;
   effects?: EffectOptions;
+  /** It sends these messages of `deliver`, and not Stripe's events. */
+  messages?: readonly MessageType[];
 }
 
 /** Checks any endpoint from outside. It rejects with the likely cause if the endpoint accepts no good event. */
-export async function audit(target: Target, { values, stripePort, effects }: AuditOptions): Promise<Result[]> {
-  const clock = { ms: Date.now() };
-  const stripe = await fakeStripe({ port: stripePort, now: () => clock.ms, readsPerSecond: Infinity }).catch(
-    (cause: unknown) => {
-      throw new InboxError("usage", `The fake Stripe cannot listen on port ${stripePort}`, { cause });
-    },
-  );
+export async function audit(target: Target, options: AuditOptions): Promise<Result[]> {
+  const { values, stripePort, effects, messages } = options;
+  const sender = messages ? asInbox(values, messages) : await asStripe(values, stripePort);
   try {
-    const newEvent = eventMaker(stripe, values);
     const first = new Map<string, Exchange>();
-    for (const type of COMMON_TYPES) {
-      const exchange = await target.post(`A good ${type}`, textOf(await newEvent(type)));
+    for (const type of sender.types) {
+      const exchange = await target.post(`A good ${type}`, textOf(await sender.newEvent(type)));
       first.set(type, exchange);
       if (exchange.status === null) break;
     }
     const types = [...first].flatMap(([type, exchange]) => (isAccepted(exchange) ? type : []));
-    const bench: Bench = { target, types, newEvent: (type = types[0] ?? "invoice.paid") => newEvent(type) };
-    if (types.length === 0) return await whenNoneIsAccepted(bench, [...first.values()]);
+    const [usual = ""] = [...types, ...sender.types];
+    const bench: Bench = { target, types, newEvent: (type = usual) => sender.newEvent(type) };
+    if (types.length === 0) return await whenNoneIsAccepted(bench, sender, [...first.values()]);
 
     const failing = [...first].flatMap(([type, exchange]) =>
       isAccepted(exchange)
@@ -54,13 +43,13 @@ export async function audit(target: Target, { values, stripePort, effects }: Aud
     return [
       passed(GOOD_EVENT),
       ...failing,
-      ...(await checkAnswers(bench, first)),
+      ...(await checkAnswers(bench, sender.probes, first)),
       ...(effects
-        ? await checkEffects({ target, stripe, clock }, effects)
-        : BAD_DAYS.map((day) => unchecked(day, "It needs --reset and --observe."))),
+        ? await checkEffects(target, sender, effects)
+        : sender.badDays.map((day) => unchecked(day, "It needs --reset and --observe."))),
     ];
   } finally {
-    await stripe.close();
+    await sender.close();
   }
 }
 
@@ -68,22 +57,10 @@ const ITS_OWN_DATA =
   "It may not know the made-up customer or price (give --reference, --customer, --price or --metadata), " +
   "or it reads from Stripe (use --stripe-port).";
 
-/** The fake keeps each event's objects, for an endpoint that fetches them. */
-function eventMaker(stripe: FakeStripe, values: ScenarioValues): (type: string) => Promise<JsonObject> {
-  const oneAtATime = pLimit(1);
-  return (type) =>
-    oneAtATime(async () => {
-      stripe.endpoint = { fetch: async () => new Response() };
-      const before = stripe.events.length;
-      await stripe.play(type.startsWith("payment_intent.") ? "elements-payment" : "payment-failure", values);
-      return stripe.events.slice(before).find((event) => event.type === type) ?? {};
-    });
-}
-
-async function whenNoneIsAccepted(bench: Bench, exchanges: Exchange[]): Promise<Result[]> {
+async function whenNoneIsAccepted(bench: Bench, sender: Sender, exchanges: Exchange[]): Promise<Result[]> {
   const { target } = bench;
   if (exchanges.some(isRedirect)) {
-    const all = [GOOD_EVENT, ...ANSWER_CHECKS, ...BAD_DAYS];
+    const all = [GOOD_EVENT, ...sender.probes, ...OTHER_CHECKS, ...sender.badDays];
     return all.map((about) =>
       about === NO_REDIRECT ? checkRedirects(target) : unchecked(about, "The endpoint redirects."),
     );

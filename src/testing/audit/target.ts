@@ -1,6 +1,6 @@
 import { createHmac } from "node:crypto";
-import { isIPv4 } from "node:net";
-import { describeError, maskSecrets, printable } from "../../util/text.js";
+import { isLoopback, startOfBody, summaryOfBody, withoutCredentials } from "../../util/http.js";
+import { describeError, maskSecrets } from "../../util/text.js";
 
 const TIMEOUT_MS = 30_000;
 const MAX_ANSWER_BYTES = 2 ** 20;
@@ -42,8 +42,7 @@ export class Target {
   }
 
   get isLoopback(): boolean {
-    const { hostname } = this.url;
-    return hostname === "localhost" || hostname === "[::1]" || (isIPv4(hostname) && hostname.startsWith("127."));
+    return isLoopback(this.url);
   }
 
   /** Stripe's signature header, with one signature for each secret. */
@@ -54,17 +53,15 @@ export class Target {
 
   /** It follows no redirect. */
   async post(sent: string, body: string, signature: string | null = this.sign(body)): Promise<Exchange> {
-    const { username, password } = this.url;
+    const { url, headers: credentials } = withoutCredentials(this.url);
     const headers = {
       "content-type": "application/json; charset=utf-8",
       "user-agent": "Stripe/1.0 (stripe-inbox audit)",
       ...(signature && { "stripe-signature": signature }),
-      ...(username + password && {
-        authorization: `Basic ${Buffer.from(decodeURIComponent(`${username}:${password}`)).toString("base64")}`,
-      }),
+      ...credentials,
     };
     const began = performance.now();
-    const answer = await fetch(this.name + this.url.search, {
+    const answer = await fetch(url, {
       method: "POST",
       body,
       headers,
@@ -74,7 +71,7 @@ export class Target {
       async (response) => ({
         status: response.status,
         headers: Object.fromEntries(response.headers),
-        body: await startOf(response),
+        body: await startOfBody(response, MAX_ANSWER_BYTES, TIMEOUT_MS),
       }),
       (error: unknown) => ({ status: null, headers: {}, body: describeError(error) }),
     );
@@ -92,11 +89,8 @@ export class Target {
   /** The answer in one short line. */
   describe({ status, body, headers }: Exchange): string {
     if (status === null) return `No answer: ${this.mask(body)}`;
-    const text = headers.location
-      ? `to ${headers.location.replace(/\?.*/, "")}`
-      : body.replace(/<(style|script)[^]*?<\/\1>|<[^>]*>/g, " ");
-    const line = printable(this.mask(text)).replace(/ +/g, " ").trim();
-    return `${status} ${line.length > 160 ? `${line.slice(0, 160)}…` : line}`.trim();
+    const text = headers.location ? `to ${headers.location.replace(/\?.*/, "")}` : body;
+    return `${status} ${summaryOfBody(this.mask(text), 160)}`.trim();
   }
 
   /** An answer or a command's output may hold the secret, its end or a signature. */
@@ -109,18 +103,4 @@ export class Target {
 
 function signatureOf(time: number, body: string, secret: string): string {
   return createHmac("sha256", secret).update(`${time}.${body}`).digest("hex");
-}
-
-async function startOf({ body }: Response): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  try {
-    for await (const chunk of body ?? []) {
-      chunks.push(chunk);
-      if ((bytes += chunk.length) > MAX_ANSWER_BYTES) break;
-    }
-  } catch {
-    // The status has come, and that is all that Stripe goes by.
-  }
-  return Buffer.concat(chunks).toString();
 }

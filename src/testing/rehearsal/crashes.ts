@@ -165,6 +165,8 @@ function subjectOf(context: RunContext): { id: string | null; subject: string } 
     const [movement, payment] = [textAt(context, "id"), textAt(context, "payment", "id")];
     if (payment)
       return { id: movement ?? payment, subject: `the ${movement ? "movement" : "payment"} ${movement ?? payment}` };
+    if ("subscriptions" in context)
+      return { id: fingerprintOf({ all: context.subscriptions }), subject: "a subscriber" };
     return { id: textAt(context, "event", "id"), subject: textAt(context, "event", "type") ?? "" };
   }
   const status = textAt(object, "status");
