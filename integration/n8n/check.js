@@ -3,11 +3,11 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { json } from "node:stream/consumers";
+import { json, text as textOfStream } from "node:stream/consumers";
 import { after, before, test } from "node:test";
 import pg from "pg";
 import { fakeStripe } from "../../dist/testing/index.js";
@@ -35,12 +35,14 @@ before(async () => {
   };
 });
 
-after(async () => {
+async function cleanUp() {
   await n8n?.kill();
   await pool?.end();
   await postgres?.remove();
   rmSync(home, { recursive: true, force: true });
-});
+}
+after(cleanUp);
+process.once("SIGINT", () => cleanUp().finally(() => process.exit(130)));
 
 const sql = async (text, values) => (await pool.query(text, values)).rows;
 
@@ -48,7 +50,7 @@ const databaseCredential = (port) =>
   createCredential(editor, "postgres", { host: "127.0.0.1", port, database: "postgres", user: "postgres" });
 
 /** What a user's node calls. It takes a mail unless `gate` throws, and not before `gate` has resolved. */
-async function mailService(t, gate = () => {}) {
+async function mailService(t, gate = async () => {}) {
   const service = { calls: 0, mails: [] };
   const server = createServer(async (request, response) => {
     const mail = await json(request);
@@ -84,9 +86,9 @@ async function receiver(branches, { settings, ...otherCredentials } = {}) {
 }
 
 /** Starts `serve` with a fake Stripe of its own. */
-async function inbox(t, variables) {
+async function inbox(t, variables, flags = []) {
   const stripe = await fakeStripe({ readsPerSecond: Infinity, seed: Math.floor(Math.random() * 2 ** 31) });
-  const { STRIPE_INBOX_SCHEMA: schema = newId("inbox") } = variables;
+  const { STRIPE_INBOX_SCHEMA: schema = newId("inbox"), STRIPE_INBOX_MODE: mode = "test" } = variables;
   const port = await freePort();
   const env = {
     DATABASE_URL: postgres.url,
@@ -96,11 +98,12 @@ async function inbox(t, variables) {
     STRIPE_API_BASE: `http://127.0.0.1:${stripe.options.stripeConfig.port}`,
     ...variables,
   };
-  const command = [resolve(import.meta.dirname, "../../dist/cli/main.js"), "serve", "--port", port];
-  const child = spawn(process.execPath, command, { cwd: home, env, stdio: "ignore" });
+  const command = [resolve(import.meta.dirname, "../../dist/cli/main.js"), "serve", "--port", port, ...flags];
+  const child = spawn(process.execPath, command, { cwd: home, env, stdio: ["ignore", "ignore", "pipe"] });
   t.after(() => (child.kill("SIGKILL"), stripe.close()));
-  await waitForPort(port);
-  const url = (stripe.endpoint = `http://127.0.0.1:${port}/webhooks/stripe/test`);
+  const errors = textOfStream(child.stderr);
+  await waitForPort(port).catch(async () => assert.fail((child.kill(), await errors)));
+  const url = (stripe.endpoint = `http://127.0.0.1:${port}/webhooks/stripe/${mode}`);
 
   const attempts = () =>
     sql(`select outcome, error from ${schema}.attempts join ${schema}.runs on id = run_id
@@ -278,14 +281,20 @@ void test("a subscription's payments, refund and end all arrive", async (t) => {
 });
 
 void test("pull.json: one mail for each event, while executions overlap and one event fails", async (t) => {
-  const app = await inbox(t, { STRIPE_INBOX_SCHEMA: "stripe_inbox" });
+  const config = join(home, "pull.mjs");
+  writeFileSync(config, 'import { createInbox } from "stripe-inbox";\nexport default createInbox({});');
+  const serve = (variables) => inbox(t, { STRIPE_INBOX_SCHEMA: "stripe_inbox", ...variables }, ["--config", config]);
+  const app = await serve();
+  const liveApp = await serve({ STRIPE_INBOX_MODE: "live", STRIPE_SECRET_KEY: undefined });
   const events = Array.from({ length: 5 }, (_, index) => snapshot(undefined, { note: `\0 ${index}` }));
   const twin = { ...events[0], id: newId("evt") };
-  const live = snapshot(undefined, {}, { livemode: true });
-  for (const event of [...events, twin, snapshot("invoice.created"), live])
+  for (const event of [...events, twin, snapshot("invoice.created")])
     assert.equal((await send(app.url, event)).status, 200);
-  await sql("update stripe_inbox._events set livemode = true where id = $1", [live.id]);
+  assert.equal((await send(liveApp.url, snapshot(undefined, {}, { livemode: true }))).status, 200);
+  assert.equal((await sql("select from stripe_inbox.events")).length, 8);
 
+  // A claim whose execution n8n has deleted is left for a person, and holds up nothing else.
+  await sql("insert into n8n_work (livemode, key, execution, state) values (false, 'evt_0', '999999', 'running')");
   const { gate, open } = holdFirst();
   let failures = 0;
   const service = await mailService(t, (call, { id }) => {
@@ -299,11 +308,12 @@ void test("pull.json: one mail for each event, while executions overlap and one 
 
   await until("later executions have done the others", () => service.mails.length >= 4);
   open();
-  const ids = events.map((event) => event.id);
+  const ids = [...events, twin].map((event) => event.id);
   const done = () => sql("select from n8n_work where key = any($1) and state = 'done'", [ids]);
-  await until("all are done", async () => (await done()).length === 5);
+  await until("all are done", async () => (await done()).length === ids.length);
   const byId = (one, other) => one.id.localeCompare(other.id);
   assert.deepEqual(service.mails.toSorted(byId), events.toSorted(byId));
+  assert.deepEqual(await sql("select state from n8n_work where key = 'evt_0'"), [{ state: "running" }]);
 });
 
 void test("n8n is killed in the middle, and the work is still done", async (t) => {

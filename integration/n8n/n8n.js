@@ -1,7 +1,7 @@
 // A real n8n on loopback, with everything that calls out turned off.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, openSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { freePort } from "../../scripts/postgres.js";
@@ -68,15 +68,21 @@ export async function startN8n(command, home, databasePort) {
     DB_POSTGRESDB_DATABASE: "n8n",
     DB_POSTGRESDB_USER: "postgres",
   };
-  const log = openSync(join(home, "n8n.log"), "a");
+  const logFile = join(home, "n8n.log");
+  const log = openSync(logFile, "a");
   let child;
   const running = () => child.exitCode === null && child.signalCode === null;
 
   async function start() {
     // In a process group of its own, so that its task runner ends with it.
-    child = spawn(process.execPath, [command, "start"], { env, cwd: home, stdio: ["ignore", log, log], detached: true });
+    child = spawn(process.execPath, [command, "start"], {
+      env,
+      cwd: home,
+      stdio: ["ignore", log, log],
+      detached: true,
+    });
     await until("n8n has started", async () => {
-      if (!running()) throw new Error(`n8n has ended. See ${join(home, "n8n.log")}.`);
+      if (!running()) throw new Error(`n8n has ended:\n${readFileSync(logFile, "utf8").slice(-2000)}`);
       const response = await fetch(`${url}/rest/settings`).catch(() => null);
       return (await response?.text())?.startsWith("{");
     });
@@ -101,6 +107,11 @@ export async function signUp(url) {
     cookie = response.headers.get("set-cookie")?.split(";")[0] ?? cookie;
     return (await response.json()).data;
   }
-  await call("POST", "/owner/setup", { email: "a@example.com", firstName: "A", lastName: "B", password: "Example-123" });
+  await call("POST", "/owner/setup", {
+    email: "a@example.com",
+    firstName: "A",
+    lastName: "B",
+    password: "Example-123",
+  });
   return call;
 }

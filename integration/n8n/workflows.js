@@ -15,7 +15,13 @@ export const node = (name, type, typeVersion, parameters) => ({
 
 /** Stands for a mail: it posts its item. */
 export const post = (url, name = "Mail") =>
-  node(name, "httpRequest", 4.2, { method: "POST", url, sendBody: true, specifyBody: "json", jsonBody: "={{ $json }}" });
+  node(name, "httpRequest", 4.2, {
+    method: "POST",
+    url,
+    sendBody: true,
+    specifyBody: "json",
+    jsonBody: "={{ $json }}",
+  });
 
 export const wait = (seconds) => node("Wait", "wait", 1.1, { amount: seconds, unit: "seconds" });
 
