@@ -1,5 +1,6 @@
 // Throwaway PostgreSQL and PgBouncer servers on loopback, for the tests and the benchmarks.
 import { execFile, execFileSync, spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
@@ -18,10 +19,16 @@ export function findProgram(name) {
   return folders.map((folder) => join(folder, name)).find(existsSync);
 }
 
+/** It is below the ports that the system hands out, so no `listen(0)` or outgoing connection takes it meanwhile. */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
+  const port = randomInt(20_000, 32_000);
+  const server = createServer().listen(port, "127.0.0.1");
+  try {
+    await once(server, "listening");
+  } catch (error) {
+    if (error.code === "EADDRINUSE") return freePort();
+    throw error;
+  }
   await once(server.close(), "close");
   return port;
 }
