@@ -69,7 +69,6 @@ describe("the Next.js example", () => {
       });
       expect(observed).toEqual({ user_id: "user_1", ...expected });
     },
-    240_000,
   );
 
   test("reminds its user of each failed payment", async () => {

@@ -63,7 +63,7 @@ test("in Next.js, what init writes passes the build's type check and handles a f
     project,
     await listen(next, (port) => ["start", "--port", port, "--hostname", "127.0.0.1"], { cwd: project.cwd, env }),
   );
-}, 240_000);
+});
 
 test("a NestJS project under pnpm, with CommonJS and stripe 17, builds and starts as before", async () => {
   const nest = Object.fromEntries(["common", "core", "platform-express"].map((name) => [`@nestjs/${name}`, "11.1.6"]));

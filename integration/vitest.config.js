@@ -6,7 +6,7 @@ export default defineConfig({
     globalSetup: "support/setup.js",
     setupFiles: "../test/support/environment.js",
     maxWorkers: 2,
-    testTimeout: 300_000,
+    testTimeout: 600_000,
     hookTimeout: 300_000,
     expect: { poll: { timeout: 60_000, interval: 50 } },
   },

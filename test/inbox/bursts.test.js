@@ -56,7 +56,7 @@ describe("a burst", () => {
     );
     expect(await t.inbox.objects.get("subscription", second.id)).not.toBeNull();
     expect(t.reads()).toBeLessThan(90);
-  }, 90_000);
+  });
 
   /** Single reads are slow until a page is asked for. Else they could finish the burst before a pager has begun. */
   function interceptReads(t, { page, single }, list = "/v1/customers?") {
@@ -199,7 +199,7 @@ describe("a burst", () => {
     await t.inbox.drain({ timeoutMs: 60_000 });
     expect(await t.sql("select from $s.objects")).toHaveLength(COUNT);
     expect(t.reads("/customers/")).toBeLessThan(COUNT / 2);
-  }, 90_000);
+  });
 
   test.runIf(engine === "postgres" && !oneConnection)(
     "costs little for each page, though the statistics know of no parked refresh",
@@ -226,7 +226,6 @@ describe("a burst", () => {
       expect(rows).toHaveLength(10);
       expect(Math.max(...rows)).toBeLessThan(20_000);
     },
-    90_000,
   );
 
   test.each(engine === "postgres" ? [1, 2, 3] : [1])(

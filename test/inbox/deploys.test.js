@@ -83,7 +83,7 @@ describe("catch-up", () => {
     stripe.create("invoice", {}, { event: "invoice.payment_failed" });
     stripe.delete(id);
     await sendTo(old, { twin: 1, duplicate: 1 });
-    await Promise.all([deploy(handlers, { worker: true }), deploy(handlers, { worker: true })]);
+    await Promise.all([1, 2].map(() => deploy(handlers, { worker: true, duties: true })));
     await expect.poll(() => seen).toHaveLength(4);
     await drainAll();
     expect(seen.sort()).toEqual(["active", "canceled", "dunning", "order"]);

@@ -111,7 +111,7 @@ test("an onChange run that is replaced again and again is late from the first", 
 
 test.skipIf(oneConnection)("an erasure gets through while orders of that customer are being handled", async () => {
   const v = await versions({ orders: onCheckoutPaid(nothing) });
-  const t = await v.deploy({ orders: onCheckoutPaid(nothing) }, { worker: true });
+  const t = await v.deploy({ orders: onCheckoutPaid(nothing) }, { worker: true, duties: true });
   for (let n = 0; n < 15; n++) {
     business(v.stripe).order("ann", { customer: `cus_${n}` });
     await v.sendTo(t);

@@ -1,15 +1,15 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { on, onChange, onCheckoutPaid, onRefund } from "../../src/index.js";
-import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
 import { pause } from "../../src/operate/pause.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { SECRET, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
+import { cron } from "../support/versions.js";
 
 const nothing = () => {};
-const cron = (t, timeoutMs = 5000) => lifecycleOf(t.inbox).workOnSchedule(timeoutMs);
 const problemsOf = async ({ inbox }) =>
   (await inbox.status()).attention.flatMap(({ level, rule }) => (level === "problem" ? rule : []));
 const alertsOn = (t, handler) => t.alerts.filter((alert) => alert.handler === handler).map(({ kind }) => kind);
@@ -222,11 +222,18 @@ test("any run that is not finished, for any cause, is finished or a problem once
 
     await moveClock(minutes * MINUTE);
     const later = await openWithStripe(
-      { handlers: watcher === WATCHERS[2] ? {} : handlers, schema: t.schema, worker: false, secret: SECRET },
+      {
+        handlers: watcher === WATCHERS[2] ? {} : handlers,
+        schema: t.schema,
+        worker: false,
+        duties: true,
+        secret: SECRET,
+      },
       t.stripe,
     );
     if (watcher === "a delivery") await later.deliver(snapshot());
     else await cron(later, 300);
+    await expect.poll(running).toHaveLength(0);
 
     const runs = await t.sql(
       `select distinct handler from $s.runs
@@ -254,4 +261,4 @@ test("any run that is not finished, for any cause, is finished or a problem once
       examples: Object.keys(CAUSES).map((cause) => ["refund", cause, WATCHERS[0], 61]),
     },
   );
-}, 180_000);
+});

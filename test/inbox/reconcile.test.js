@@ -294,6 +294,19 @@ describe("the daily round", () => {
     expect([t.missed(), (await t.inbox.reconcile()).ok]).toEqual([[], true]);
   });
 
+  test("does not call a payment missed whose events are stored, while it waits to be read", async () => {
+    const t = await shop({ retry: { delayMs: () => 2 * DAY } });
+    t.order("ann");
+    t.subscribe("bob");
+    t.stripe.intercept = () => ({ status: 500 });
+    await t.send();
+    t.stripe.intercept = nothing;
+    await t.roundAfter();
+    expect([t.lines, t.missed(), (await t.inbox.status()).reconciliation.count]).toEqual([[], [], 0]);
+    await t.roundAfter(2 * DAY);
+    expect([t.lines.length, t.missed()]).toEqual([2, []]);
+  });
+
   test("finds what was unfinished at the first sight, and leaves history alone", async () => {
     const t = await shop({
       before(m) {

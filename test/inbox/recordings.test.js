@@ -120,6 +120,7 @@ async function openAfter(recording) {
   await moveClock(Math.max(...times) + MINUTE - Date.now());
   const t = await open({
     ...stripe.options,
+    readsPerSecond: Infinity,
     handlers: {
       give: onPayment(({ payment }) => void payments.push(payment), options),
       takeBack: onMoneyBack((movement) => void movements.push(movement), options),

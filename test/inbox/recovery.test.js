@@ -179,7 +179,7 @@ test("the worker recovers by itself, one process at a time, and then not for 15 
   const other = await recording({ it: "*" }, { schema: t.schema }, t.stripe);
   await moveClock(DAY);
   t.ago(300_000, () => t.stripe.create("customer"));
-  const worker = await recording({ it: "*" }, { schema: t.schema, worker: true }, t.stripe);
+  const worker = await recording({ it: "*" }, { schema: t.schema, worker: true, duties: true }, t.stripe);
   await Promise.all([t, other].map(({ inbox }) => lifecycleOf(inbox).workOnSchedule()));
   await expect.poll(() => [t, other, worker].flatMap(({ seen }) => seen)).toHaveLength(1);
   await moveClock(10 * MINUTE);

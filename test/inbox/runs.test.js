@@ -76,7 +76,7 @@ describe("a run", () => {
     const t = await open({
       handlers: {
         it: on("*", (context) => ((signal = context.signal), new Promise(() => {})), {
-          timeoutMs: 50,
+          timeoutMs: 1500,
           retry: { maxAttempts: 1 },
         }),
       },
@@ -99,7 +99,7 @@ describe("a run", () => {
   });
 
   test("outlasts its lease while its worker lives", async () => {
-    const t = await openWith(() => sleep(3000), { leaseMs: 1000 });
+    const t = await openWith(() => sleep(6000), { leaseMs: 2500 });
     const rescuer = await open({ schema: t.schema, leaseMs: 100 });
     await rescuer.inbox.start();
     await t.handle(snapshot());
@@ -131,10 +131,13 @@ describe("a lane", () => {
   test("runs oldest first and one at a time, across workers, beside other lanes", async () => {
     const [busy, order] = [new Set(), { cus_a: [], cus_b: [], cus_c: [] }];
     let [overlaps, widest] = [0, 0];
+    const allBusy = gate();
     const handler = async ({ event }) => {
       const { customer, n } = event.data.object;
       if (busy.has(customer)) overlaps++;
       widest = Math.max(widest, busy.add(customer).size);
+      if (widest === 3) allBusy.open();
+      await allBusy.pass();
       await sleep(3);
       order[customer].push(n);
       busy.delete(customer);
@@ -230,7 +233,7 @@ test.each([
   await before.deliver(snapshot());
   await before.inbox.stop();
   await moveClock(HOUR);
-  const t = await open({ handlers, schema: before.schema, worker: false });
+  const t = await open({ handlers, schema: before.schema, worker: false, duties: true });
   await t.deliver(snapshot());
   await expect.poll(() => t.alerts).toMatchObject([{ kind, handler: "it", count: 1 }]);
 });

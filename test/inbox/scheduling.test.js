@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { on, onChange, onCheckoutPaid } from "../../src/index.js";
+import { workerSeenAt } from "../../src/health/evidence.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
@@ -192,9 +193,10 @@ test.skipIf(engine === "embedded")(
 test("a serverless answer waits neither for another process's run nor for a health check that a worker does", async () => {
   const slow = gate();
   const handlers = { it: on("*", ({ event }) => event.type === "a.slow" && slow.pass()) };
-  const other = await open({ handlers });
+  const other = await open({ handlers, duties: true });
   await other.deliver(snapshot("a.slow", { customer: "cus_slow" }));
   await slow.reached;
+  await expect.poll(() => workerSeenAt(servicesOf(other.inbox).db)).toBeTruthy();
   const t = await open({ handlers, schema: other.schema, serverless: true });
   const { db } = servicesOf(t.inbox);
   const check = vi.spyOn(db, "queryAside").mockReturnValue(new Promise(() => {}));
@@ -276,7 +278,7 @@ describe.runIf(engine === "postgres")("recovery", () => {
     const answers = [];
     while (!answers.at(-1) && answers.length < 15) answers.push(await lifecycleOf(t.inbox).workOnSchedule(3000));
     expect([answers[0], answers.at(-1), t.seen]).toEqual([false, true, [events.at(-1).id]]);
-  }, 60_000);
+  });
 
   test("alerts when it has made no progress for an hour", async () => {
     const t = await installedYesterday();

@@ -81,7 +81,7 @@ describe("transaction", () => {
         await t.write(db, `attempt ${attempt}`);
         if (attempt === 1) await new Promise(() => {});
       });
-    const t = await open({ handlers: { it: on("*", handler, { timeoutMs: 1000 }) } });
+    const t = await open({ handlers: { it: on("*", handler, { timeoutMs: 2000 }) } });
     await t.handle(snapshot());
     expect(await t.effects()).toEqual(["attempt 2"]);
   });
@@ -155,19 +155,20 @@ describe("step", () => {
     const t = await openWith(({ step }) =>
       step("mail", async () => {
         await t.sql("alter table $s._steps add constraint outage check (false)");
-        void sleep(300).then(() => t.sql("alter table $s._steps drop constraint outage"));
         return ++mails;
       }),
     );
-    await t.handle(snapshot());
-    expect(t.log.text()).toContain("cannot record it");
+    await t.deliver(snapshot());
+    await expect.poll(t.log.text).toContain("cannot record it");
+    await t.sql("alter table $s._steps drop constraint outage");
+    await t.inbox.drain();
     expect([mails, await t.attempts()]).toEqual([1, ["done"]]);
   });
 
   test("that finishes just after the timeout is not repeated", async () => {
     let mails = 0;
     const handler = ({ step, signal }) => step("mail", () => once(signal, "abort").then(() => ++mails));
-    const t = await open({ handlers: { it: on("*", handler, { timeoutMs: 300 }) } });
+    const t = await open({ handlers: { it: on("*", handler, { timeoutMs: 2000 }) } });
     await t.handle(snapshot());
     expect([mails, await t.attempts()]).toEqual([1, ["failed", "done"]]);
   });

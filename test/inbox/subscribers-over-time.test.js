@@ -132,6 +132,8 @@ describe("a user who subscribes again", () => {
     const next = m.subscribe("ann");
     stripe.intercept = ({ path }) => path.endsWith(next.id) && { delayMs: 3000 };
     await app.handle();
+    // A run that has waited so long looks again later than `drain` waits.
+    await expect.poll(() => app.inbox.drain().then(app.unfinished)).toEqual([]);
     expect(new Set(told)).toEqual(new Set(["ann welcome", "ann stays"]));
     expect(await app.has("ann")).toEqual([next.id]);
   });

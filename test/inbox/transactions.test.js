@@ -39,8 +39,10 @@ describe("a forgotten await", () => {
   });
 
   test("that shows only after the run is done makes it dead", async () => {
-    const t = await openWith((db) => void sleep(300).then(() => t.write(db, "late")));
+    const held = gate();
+    const t = await openWith((db) => void held.pass().then(() => t.write(db, "late")));
     await t.handle(snapshot());
+    held.open();
     await expect
       .poll(t.runs)
       .toMatchObject([{ state: "dead", last_error: expect.stringContaining("await is missing") }]);

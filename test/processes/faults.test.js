@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import pg from "pg";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startPostgres } from "../../scripts/postgres.js";
 import { available } from "../support/available.js";
@@ -142,14 +143,10 @@ describe.skipIf(!available.postgres)("on PostgreSQL", () => {
   test("a database that does not answer gives a 503", async () => {
     const app = await project(inboxWith("() => {}"), { engine: "postgres" });
     const server = await app.serve();
-    void app.sql("begin; lock stripe_inbox._events; select pg_sleep(6); commit").catch(() => {});
-    await expect
-      .poll(() =>
-        app.sql(
-          "select from pg_locks where mode = 'AccessExclusiveLock' and relation = 'stripe_inbox._events'::regclass",
-        ),
-      )
-      .toHaveLength(1);
+    const holder = new pg.Client(app.url);
+    await holder.connect();
+    onTestFinished(() => holder.end());
+    await holder.query("begin; lock stripe_inbox._events");
     expect(await server.deliver(snapshot())).toBe(503);
   });
 });

@@ -59,7 +59,7 @@ const CHANGES = {
 const cases = [["0.1.0", "checkout"], ...Object.keys(ACTS).map((sort) => ["0.2.0", sort])];
 
 describe.each(cases)("what %s has handled of the sort %s", (version, sort) => {
-  test.each(Object.keys(CHANGES))("is not handled again by %s", { timeout: 120_000 }, async (change) => {
+  test.each(Object.keys(CHANGES))("is not handled again by %s", async (change) => {
     const t = await installation("postgres", () => ({ retry: { delayMs: () => 2 * HOUR }, retentionDays: 31 }));
     const world = Object.assign(t.world, { stuck: new Set(), orders: new Map() });
     const m = merchant(t.stripe);

@@ -6,6 +6,7 @@ import { startPgBouncer } from "../../scripts/postgres.js";
 import { createInbox } from "../../src/index.js";
 import { openFolder } from "../../src/db/embedded/folder.js";
 import { EmbeddedPool } from "../../src/db/embedded/pool.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { delivery, newId, SECRET } from "./events.js";
 import { postgresUrl } from "./postgres.js";
@@ -52,8 +53,14 @@ export function recordingLogger() {
   };
 }
 
-/** An inbox in a schema of its own, with an `effects` table beside it. `sql` reads `$s` as that schema. */
-export async function open(options = {}) {
+/**
+ * An inbox in a schema of its own, with an `effects` table beside it. `sql` reads `$s` as that schema.
+ *
+ * Its worker takes runs as usual. But the duties that go by the clock (scheduling chores, catch-up, the health check)
+ * would race the test, above all after `moveClock`. So they are done only by `drain` and the cron route, unless the
+ * test passes `duties: true`. A serverless inbox has them, because it does them before it answers.
+ */
+export async function open({ duties, ...options } = {}) {
   const schema = options.schema ?? newId("test");
   const alerts = [];
   const log = recordingLogger();
@@ -67,6 +74,9 @@ export async function open(options = {}) {
     ...options,
     schema,
   });
+  const { host, settings } = servicesOf(inbox);
+  // Each seems to have begun just now, so none is ever due.
+  if (!duties && !settings.serverless) host.memory.dutiesStartedAt.get = () => Date.now();
   const sql = async (text, values) => (await pool.query(text.replaceAll("$s", `"${schema}"`), values)).rows;
   await sql("create schema if not exists $s; create table if not exists $s.effects (n serial, value text)");
   let draining;
@@ -97,13 +107,13 @@ export async function open(options = {}) {
     },
     /** Works while the test goes on. The test ends when that has ended. */
     drainAside: () => void (draining = inbox.drain()),
-    /** What needs attention once nothing is due. Chores are left out, since a moved clock makes them late. */
+    /** What needs attention once nothing is due. Workers and chores are left out, since no schedule runs. */
     async problems() {
       await inbox.drain();
       const all = (await inbox.status()).attention.filter(({ level }) => level === "problem");
       return all
         .map(({ message }) => message)
-        .filter((message) => !/^The chore .* is (late|behind)|^A worker /.test(message));
+        .filter((message) => !/^The chore .* is (late|behind)|^A worker |^Recovery does not run/.test(message));
     },
     runs: () => sql("select * from $s.runs where handler not like 'stripe-inbox:%' order by id"),
     attempts: async () =>
