@@ -30,6 +30,9 @@ function licenceOf(name) {
   return `${name}\n\n${readFileSync(join(folder, file), "utf8")}`;
 }
 
+// npm builds again for each pack and each install of this folder. `.ci/run` builds once, and then names the folder here.
+if (process.env.ALREADY_BUILT === process.cwd()) process.exit();
+
 rmSync("dist", { recursive: true, force: true });
 execSync("tsc -p tsconfig.build.json", { stdio: "inherit" });
 for (const name of readdirSync("dist")) cpSync(join("dist", name), join("dist/cjs", name), { recursive: true });

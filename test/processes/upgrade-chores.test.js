@@ -1,8 +1,7 @@
 // A real release stops half-way through a list, and this code goes on from there.
 import { describe, expect, test } from "vitest";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { engines } from "../support/command.js";
-import { installation, TODAY } from "../support/upgrade.js";
+import { installation, mainEngines, TODAY } from "../support/upgrade.js";
 
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const pagesOf = (t, list, account = null) =>
@@ -18,7 +17,7 @@ function mend(t) {
   t.stripe.requests.length = 0;
 }
 
-describe.each(engines)("on %s", (engine) => {
+describe.each(mainEngines)("on %s", (engine) => {
   test.each(["0.1.0", "0.2.0"])("recovery goes on from where %s had come, in each account", async (version) => {
     const t = await installation(engine, ({ on, onRefund }, { calls }) => ({
       handlers: {

@@ -3,10 +3,11 @@ import { describe, expect, test } from "vitest";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { engines } from "../support/command.js";
 import { snapshot } from "../support/events.js";
-import { installation, TODAY } from "../support/upgrade.js";
+import { installation, mainEngines, TODAY } from "../support/upgrade.js";
 
 const PATHS = [["0.1.0"], ["0.2.0"], ["0.1.0", "0.2.0"]];
-const onEachEngine = (paths) => engines.flatMap((engine) => paths.map((path) => [path.join(", "), engine, path]));
+const onEachEngine = (paths, all = mainEngines) =>
+  all.flatMap((engine) => paths.map((path) => [path.join(", "), engine, path]));
 
 /** While the world is broken, an object's id says how its run ends. */
 function shop({ on, onChange, onCheckoutPaid, onRefund }, world) {
@@ -53,77 +54,81 @@ async function readViews(t, views) {
   return rows;
 }
 
-test.each(onEachEngine(PATHS))("what %s stored opens whole, and nothing is repeated (%s)", async (_, engine, path) => {
-  const t = await installation(engine, shop);
-  const [first, last] = [path[0], path.at(-1)];
-  let before = await t.start(first);
-  const ids = ["done", "retry", "later", "dead"].flatMap((name) => createEach(t, name));
-  ids.push(...createEach(t, "connected_retry", { account: "acct_1" }));
-  createEach(t, "skipped");
-  ids.push(t.session("cs_erased", { customer: "cus_erased" }).id);
-  await t.stripe.deliver({ duplicate: 1, twin: 1 });
-  await before.inbox.drain();
-  await moveClock(MINUTE);
-  await t.command(first, "erase", "cus_erased", "--yes");
-  if (first !== last) before = await before.inbox.stop().then(() => t.start(last));
+test.each(onEachEngine(PATHS, engines))(
+  "what %s stored opens whole, and nothing is repeated (%s)",
+  async (_, engine, path) => {
+    const t = await installation(engine, shop);
+    const [first, last] = [path[0], path.at(-1)];
+    let before = await t.start(first);
+    const ids = ["done", "retry", "later", "dead"].flatMap((name) => createEach(t, name));
+    ids.push(...createEach(t, "connected_retry", { account: "acct_1" }));
+    createEach(t, "skipped");
+    ids.push(t.session("cs_erased", { customer: "cus_erased" }).id);
+    await t.stripe.deliver({ duplicate: 1, twin: 1 });
+    await before.inbox.drain();
+    await moveClock(MINUTE);
+    await t.command(first, "erase", "cus_erased", "--yes");
+    if (first !== last) before = await before.inbox.stop().then(() => t.start(last));
 
-  const waits = {};
-  if (last === "0.2.0") {
-    ids.push(...createEach(t, "user"), ...createEach(t, "dead_dismissed"), "re_1");
-    t.stripe.create("charge", { id: "ch_1", payment_intent: "pi_dead" }, { event: false });
-    t.stripe.create("refund", { id: "re_1", charge: "ch_1", payment_intent: "pi_dead", status: "succeeded" });
+    const waits = {};
+    if (last === "0.2.0") {
+      ids.push(...createEach(t, "user"), ...createEach(t, "dead_dismissed"), "re_1");
+      t.stripe.create("charge", { id: "ch_1", payment_intent: "pi_dead" }, { event: false });
+      t.stripe.create("refund", { id: "re_1", charge: "ch_1", payment_intent: "pi_dead", status: "succeeded" });
+      await t.stripe.deliver();
+      await before.inbox.drain();
+      for (const prefix of ["in", "cs", "sub"])
+        await before.inbox.dismiss(`${prefix}_dead_dismissed`, { reason: "Ok" });
+      Object.assign(waits, { in_user: "user", cs_user: "user", re_1: "purchase" });
+    }
+    await t.command(last, "pause", "access");
+    ids.push(...createEach(t, "paused"));
     await t.stripe.deliver();
     await before.inbox.drain();
-    for (const prefix of ["in", "cs", "sub"]) await before.inbox.dismiss(`${prefix}_dead_dismissed`, { reason: "Ok" });
-    Object.assign(waits, { in_user: "user", cs_user: "user", re_1: "purchase" });
-  }
-  await t.command(last, "pause", "access");
-  ids.push(...createEach(t, "paused"));
-  await t.stripe.deliver();
-  await before.inbox.drain();
-  ids.push(...createEach(t, "unread"));
-  await t.stripe.deliver();
-  await before.inbox.stop();
-  ids.push(...createEach(t, "dropped"));
-  await t.stripe.deliver({ drop: 1 });
+    ids.push(...createEach(t, "unread"));
+    await t.stripe.deliver();
+    await before.inbox.stop();
+    ids.push(...createEach(t, "dropped"));
+    await t.stripe.deliver({ drop: 1 });
 
-  const views = ["events", "runs", "attempts", "objects", "subscriptions", ...(last === "0.2.0" ? ["payments"] : [])];
-  const stored = await readViews(t, views);
-  const after = await t.start(TODAY);
-  const converted = await readViews(t, views);
-  // A payment now counts before it has been read.
-  converted.payments &&= converted.payments.filter(({ id }) => id !== "cs_unread");
-  expect(converted).toMatchObject(stored);
-  const blocks = { retry: "retry", connected_retry: "retry", later: "later", dead: "person" };
-  for (const [name, block] of Object.entries(blocks))
-    for (const prefix of ["in", "cs", "sub"]) waits[`${prefix}_${name}`] = block;
-  expect(Object.fromEntries((await t.unfinished()).map((run) => [run.object_id, run.blocked_by]))).toMatchObject({
-    ...waits,
-    sub_paused: "pause",
-  });
+    const views = ["events", "runs", "attempts", "objects", "subscriptions", ...(last === "0.2.0" ? ["payments"] : [])];
+    const stored = await readViews(t, views);
+    const after = await t.start(TODAY);
+    const converted = await readViews(t, views);
+    // A payment now counts before it has been read.
+    converted.payments &&= converted.payments.filter(({ id }) => id !== "cs_unread");
+    expect(converted).toMatchObject(stored);
+    const blocks = { retry: "retry", connected_retry: "retry", later: "later", dead: "person" };
+    for (const [name, block] of Object.entries(blocks))
+      for (const prefix of ["in", "cs", "sub"]) waits[`${prefix}_${name}`] = block;
+    expect(Object.fromEntries((await t.unfinished()).map((run) => [run.object_id, run.blocked_by]))).toMatchObject({
+      ...waits,
+      sub_paused: "pause",
+    });
 
-  t.world.broken = false;
-  expect(await after.inbox.recover()).toEqual({ recovered: 3 });
-  t.stripe.pending.push(...t.stripe.events);
-  for (const id of ["cs_done", "cs_erased"])
-    t.stripe.update(id, {}, { event: "checkout.session.async_payment_succeeded" });
-  t.stripe.update("sub_done", {});
-  t.invoice("in_done_again");
-  await t.stripe.deliver({ twin: 1 });
-  await t.command(TODAY, "resume", "access");
-  await after.inbox.retry({ dead: true });
-  for (const hours of [2, 24]) await moveClock(hours * HOUR).then(() => after.cron());
+    t.world.broken = false;
+    expect(await after.inbox.recover()).toEqual({ recovered: 3 });
+    t.stripe.pending.push(...t.stripe.events);
+    for (const id of ["cs_done", "cs_erased"])
+      t.stripe.update(id, {}, { event: "checkout.session.async_payment_succeeded" });
+    t.stripe.update("sub_done", {});
+    t.invoice("in_done_again");
+    await t.stripe.deliver({ twin: 1 });
+    await t.command(TODAY, "resume", "access");
+    await after.inbox.retry({ dead: true });
+    for (const hours of [2, 24]) await moveClock(hours * HOUR).then(() => after.cron());
 
-  expect(await t.unfinished()).toEqual([]);
-  expect(await t.effects()).toEqual([...effectsOf(ids), "book in_done_again"].sort());
-  for (const id of ids) {
-    expect(keysOf(t, id), id).toHaveLength(id.includes("retry") ? 2 : 1);
-    expect(new Set(keysOf(t, id)).size, id).toBe(1);
-  }
-  expect(await t.sql("select from stripe_inbox.objects where customer_id = 'cus_erased'")).toEqual([]);
-  const status = await after.inbox.status();
-  expect(status.ok, JSON.stringify(status)).toBe(true);
-});
+    expect(await t.unfinished()).toEqual([]);
+    expect(await t.effects()).toEqual([...effectsOf(ids), "book in_done_again"].sort());
+    for (const id of ids) {
+      expect(keysOf(t, id), id).toHaveLength(id.includes("retry") ? 2 : 1);
+      expect(new Set(keysOf(t, id)).size, id).toBe(1);
+    }
+    expect(await t.sql("select from stripe_inbox.objects where customer_id = 'cus_erased'")).toEqual([]);
+    const status = await after.inbox.status();
+    expect(status.ok, JSON.stringify(status)).toBe(true);
+  },
+);
 
 describe.each(onEachEngine([["0.1.0"], ["0.2.0"]]))("after %s (%s)", (version, engine) => {
   test("runs that crashed in a step go on with the same idempotency key", async () => {
@@ -289,7 +294,7 @@ describe.each(onEachEngine([["0.1.0"], ["0.2.0"]]))("after %s (%s)", (version, e
   });
 });
 
-describe.each(engines)("after 0.2.0 (%s)", (engine) => {
+describe.each(mainEngines)("after 0.2.0 (%s)", (engine) => {
   test("a run whose steps had changed goes on after one retry, from before or after the upgrade", async () => {
     const t = await installation(engine, () => ({ retry: { delayMs: () => 3600_000 } }));
     const older = ({ on }) => ({

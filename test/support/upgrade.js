@@ -3,14 +3,17 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
-import { expect, onTestFinished, vi } from "vitest";
+import { expect, inject, onTestFinished, vi } from "vitest";
 import * as current from "../../src/index.js";
 import { fakeStripe } from "../../src/testing/index.js";
-import { project } from "./command.js";
+import { engines, project } from "./command.js";
 import { delivery, sign, textOf } from "./events.js";
 import { importRelease, releaseFolder } from "./releases.js";
 
 export const TODAY = "today";
+
+/** For what the engine makes no difference to. The embedded one takes much longer, so it is left to the matrix. */
+export const mainEngines = inject("matrix") ? engines : engines.slice(-1);
 
 const packages = { "0.1.0": await importRelease("0.1.0"), "0.2.0": await importRelease("0.2.0"), [TODAY]: current };
 const folderOf = (version) => (version === TODAY ? resolve(import.meta.dirname, "../..") : releaseFolder(version));
