@@ -121,6 +121,11 @@ export class Database {
     }
   }
 
+  /** The same with one of the inbox's own connections. */
+  withOwnClient<T>(work: (client: pg.PoolClient) => Promise<T>): Promise<T> {
+    return this.withClient(work, this.#own);
+  }
+
   /** Starts the embedded database, which takes seconds the first time. PostgreSQL needs no such step. */
   async open(): Promise<void> {
     if (EmbeddedPool.is(this.pool)) await this.pool.open();

@@ -5,6 +5,7 @@ import { checkHealth } from "../health/check.js";
 import { noteWorkerAlive } from "../health/evidence.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { eraseLeftovers } from "../operate/leftovers.js";
+import { keepListening } from "../queue/notifications.js";
 import { repeat } from "../util/async.js";
 import { describeError } from "../util/text.js";
 import { scheduleChores } from "../walks/schedule.js";
@@ -46,7 +47,7 @@ const DUTIES = {
 
 export type DutyName = keyof typeof DUTIES;
 
-/** Does every duty in its time, until the returned function is called. */
+/** Does every duty in its time and listens for new runs, until the returned function is called. */
 export function startBackground(services: Services): () => Promise<void> {
   const stopping = new AbortController();
   const names: DutyName[] = ["catch-up", "schedule", "account check", "erasure", "heartbeat", "health check"];
@@ -63,9 +64,10 @@ export function startBackground(services: Services): () => Promise<void> {
       );
   };
   const stop = repeat(1000, tick, () => {});
+  const stopListening = keepListening(services.db, () => services.newRuns.ring());
   return async () => {
     stopping.abort();
-    await stop();
+    await Promise.all([stop(), stopListening()]);
     await Promise.all(underWay.values());
   };
 }

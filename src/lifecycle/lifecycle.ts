@@ -4,6 +4,7 @@ import type { Services } from "../app/services.js";
 import { catchUp } from "../deploys/catch-up.js";
 import { DeathWatch } from "../health/check.js";
 import { workerSeenAt } from "../health/evidence.js";
+import { Notifier } from "../queue/notifications.js";
 import { Worker } from "../queue/worker.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
@@ -40,6 +41,7 @@ export class Lifecycle {
   readonly worker: Worker;
   readonly #deaths: DeathWatch;
   readonly #receiver: Receiver;
+  readonly #notifier: Notifier;
   #state: "new" | "started" | "stopped" = "new";
   #stops = 0;
   #checking: Promise<unknown> = Promise.resolve();
@@ -50,6 +52,7 @@ export class Lifecycle {
     this.#deaths = new DeathWatch(services);
     this.worker = new Worker(services, runnersOf(services), this.#deaths);
     this.#receiver = new Receiver(services);
+    this.#notifier = new Notifier(services.db);
   }
 
   async receive(
@@ -61,6 +64,7 @@ export class Lifecycle {
     // Forgetting `start()` must not become a silent 200.
     if (stored && this.#state === "new" && !serverless) this.#startBackground();
     const drain = stored && this.#mayWork();
+    if (stored && !drain && !serverless) this.#notifier.send();
     const afterAnswer = this.services.host.perRequest ? AFTER_ANSWER_ON_WORKERS : AFTER_ANSWER;
     if (later) later(() => this.#beforeFreezing({ ...afterAnswer, drain, serverless, stored, answered: true }));
     else if (serverless) await this.#beforeFreezing({ ...BEFORE_ANSWER, drain, serverless, stored });
@@ -144,7 +148,7 @@ export class Lifecycle {
 
   async stop(graceMs = GRACE_MS): Promise<void> {
     await Promise.all([this.stopBackground(graceMs), waitAtMost(graceMs, this.#receiver.idle())]);
-    await waitAtMost(2000, this.#checking);
+    await waitAtMost(2000, Promise.all([this.#checking, this.#notifier.idle()]));
     await waitAtMost(1000, this.#deaths.checkLast());
     this.services.monitor.alerts.release(Infinity);
     await this.#flush();
