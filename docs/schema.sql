@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 22670099.
+-- Version 3. Functions and views: revision 2, digest e8433b86.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -7,6 +7,9 @@ CREATE TABLE stripe_inbox._accounts (
   account text COLLATE "C" NOT NULL,
   since timestamp with time zone,
   revoked_at timestamp with time zone,
+  heard_at timestamp with time zone,
+  quiet_since timestamp with time zone,
+  woke_at timestamp with time zone,
   CONSTRAINT _accounts_pkey PRIMARY KEY (livemode, account)
 );
 
@@ -424,6 +427,7 @@ CREATE TABLE stripe_inbox._subscribers (
   CONSTRAINT _subscribers_pkey PRIMARY KEY (id, livemode, account),
   CONSTRAINT a_first_payment_is_known CHECK ((first_payment = ANY (ARRAY['paid'::text, 'pending'::text, 'failed'::text])))
 );
+CREATE INDEX subscribers_by_account ON stripe_inbox._subscribers USING btree (livemode, account, id) WHERE (NOT ended);
 CREATE INDEX subscribers_by_user ON stripe_inbox._subscribers USING btree (user_id) WHERE (user_id IS NOT NULL);
 CREATE INDEX subscribers_who_never_paid ON stripe_inbox._subscribers USING btree (customer_id) WHERE ((first_payment = 'failed'::text) AND (NOT ended));
 CREATE INDEX subscribers_without_user ON stripe_inbox._subscribers USING btree (created_at) WHERE ((user_id IS NULL) AND ours AND (NOT ended));
@@ -436,6 +440,7 @@ CREATE TABLE stripe_inbox._under_way (
   seen_at timestamp with time zone NOT NULL DEFAULT now(),
   CONSTRAINT _under_way_pkey PRIMARY KEY (id, livemode, account)
 );
+CREATE INDEX under_way_by_account ON stripe_inbox._under_way USING btree (livemode, account, kind, id);
 
 CREATE TABLE stripe_inbox._waits (
   about text COLLATE "C" NOT NULL,
@@ -1488,6 +1493,42 @@ begin
   insert into "stripe_inbox"._facts (livemode, name, value) values (p_livemode, 'alive', extract(epoch from now())::text)
   on conflict (livemode, name) do update set value = excluded.value;
   return v_last;
+end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.note_quiet_accounts(p_livemode boolean, p_organisation boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+AS $function$
+declare
+  v_from timestamptz;
+begin
+  if not exists (select from "stripe_inbox"._accounts where livemode = p_livemode and account > '') then
+    return false;
+  end if;
+  perform pg_advisory_xact_lock("stripe_inbox".lane_of(p_livemode, 'quiet accounts "stripe_inbox"'));
+
+  -- An event that was received just before the last look may have committed after it.
+  select coalesce(min(value::timestamptz) filter (where value::timestamptz <= clock_timestamp()) - interval '1 minute',
+    now() - interval '7 days')
+  into v_from from "stripe_inbox"._facts where livemode = p_livemode and name = 'accounts heard';
+  insert into "stripe_inbox"._facts (livemode, name, value) values (p_livemode, 'accounts heard', now()::text)
+  on conflict (livemode, name) do update set value = excluded.value;
+  insert into "stripe_inbox"._accounts as a (livemode, account, heard_at)
+  select p_livemode, account, max(received_at) from "stripe_inbox"._events
+  where livemode = p_livemode and received_at > v_from and account is not null group by account
+  on conflict (livemode, account) do update set heard_at = excluded.heard_at
+  where a.heard_at is distinct from excluded.heard_at;
+
+  update "stripe_inbox"._accounts a
+  set quiet_since = case when quiet_since is null then date_trunc('second', now()) end,
+    woke_at = case when quiet_since is null then woke_at else now() end
+  where livemode = p_livemode and account > '' and (quiet_since is null) = (
+    (account like '%/%' or not p_organisation)
+    and coalesce(heard_at < coalesce(quiet_since, now()) - interval '7 days', true)
+    and (select true from "stripe_inbox"._under_way where livemode = p_livemode and account = a.account limit 1) is null
+    and (select true from "stripe_inbox"._subscribers
+      where livemode = p_livemode and account = a.account and not ended limit 1) is null);
+  return true;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.payment_key(p_livemode boolean, p_handler text, p_kind text, p_id text)

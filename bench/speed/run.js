@@ -1,6 +1,7 @@
-// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [subscribers] [footprint] [soak]
+// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
+import { accounts } from "./accounts.js";
 import { acks } from "./acks.js";
 import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
@@ -25,6 +26,7 @@ const PARTS = {
   upgrade,
   reconcile,
   subscribers,
+  accounts,
   footprint,
   soak,
 };

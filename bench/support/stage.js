@@ -43,8 +43,8 @@ export async function main(work) {
 }
 
 /** A PostgreSQL of its own, with fsync on. */
-export async function postgres(settings) {
-  const server = await startPostgres({ shared_buffers: "512MB", max_wal_size: "4GB", ...settings });
+export async function postgres(settings, options) {
+  const server = await startPostgres({ shared_buffers: "512MB", max_wal_size: "4GB", ...settings }, options);
   const pool = new pg.Pool({ connectionString: server.url }).on("error", () => {});
   afterwards(() => pool.end().then(server.remove));
   return { ...server, sql: async (text, values) => (await pool.query(text, values)).rows };

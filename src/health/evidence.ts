@@ -8,6 +8,7 @@ import { STATUS } from "../receive/answers.js";
 import { TRACKER } from "../routing/subscribers.js";
 import { countOwnerless } from "../subscribers/subscribers.sql.js";
 import { choreReports } from "../walks/chores.sql.js";
+import { DAILY } from "../walks/quiet.js";
 import { deadRuns, handlerLoads, lateRuns } from "./runs.sql.js";
 import { readPast, recentCounts, type RecentCount } from "./status.sql.js";
 
@@ -25,7 +26,7 @@ export async function readEvidence({ db, registry, monitor, reader }: Services) 
     recentCounts(db),
     handlerLoads(db),
     lateRuns(db, registry.executes),
-    choreReports(db),
+    choreReports(db, DAILY.longest),
     stuckSums(db),
     readRefusals(db),
     readPast(db, registry.set.routeKeys),

@@ -21,8 +21,10 @@ const BADLY_SIGNED = REFUSALS.filter((reason) => reason.startsWith("signature_")
 
 interface ChoreReport {
   name: string;
-  /** When the least recently checked of its lists was last read to its end. */
+  /** When the least recently checked of its lists was last read to its end, leaving out quiet accounts. */
   endedAt: Date | null;
+  /** The same in the quiet connected accounts, which are read less often. Null if there are none. */
+  quietEndedAt: Date | null;
   count: number | null;
   error: string | null;
 }
@@ -89,5 +91,6 @@ export async function readStatus(services: Services): Promise<Status> {
 
 function reportOf(chore: ChoreState | undefined): ChoreReport | null {
   if (!chore?.lastCheckedAt && !chore?.error) return null;
-  return { name: chore.name, endedAt: chore.lastCheckedAt, count: chore.count, error: chore.error };
+  const { name, lastCheckedAt: endedAt, quietCheckedAt: quietEndedAt, count, error } = chore;
+  return { name, endedAt, quietEndedAt, count, error };
 }

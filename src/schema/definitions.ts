@@ -17,6 +17,7 @@ import { ROUTE_FUNCTIONS } from "../routing/routes.sql.js";
 import { STEP_FUNCTIONS } from "../steps/steps.sql.js";
 import { SUBSCRIBER_FUNCTIONS } from "../subscribers/subscribers.sql.js";
 import { RETENTION_FUNCTIONS } from "../walks/prune.sql.js";
+import { QUIET_FUNCTIONS } from "../walks/quiet.sql.js";
 import { VIEWS } from "./views.sql.js";
 
 /**
@@ -38,6 +39,7 @@ export const DEFINITIONS = [
   EVENT_FUNCTIONS,
   STEP_FUNCTIONS,
   ACCOUNT_FUNCTIONS,
+  QUIET_FUNCTIONS,
   COPY_FUNCTIONS,
   PAYMENT_FUNCTIONS,
   RECORD_FUNCTIONS,

@@ -20,8 +20,9 @@ export async function accountsWithoutChores(db: Database, topic: string): Promis
 /** Ends their rest, in every account. */
 export async function wakeChores(db: Database, handler: string, topic: string): Promise<void> {
   await db.query(
-    `update stripe_inbox._queue set blocked_by = null, due_at = now()
-     where livemode = $1 and merge_key is not null and handler = $2 and topic = $3 and blocked_by = 'schedule'`,
+    `select stripe_inbox.reopen_runs(array(
+       select id from stripe_inbox._queue
+       where livemode = $1 and merge_key is not null and handler = $2 and topic = $3 and blocked_by = 'schedule'))`,
     [db.livemode, handler, topic],
   );
 }
@@ -43,9 +44,11 @@ export function placesOfAllVersions(
 /** How a scheduled chore stands, over all its lists and readable accounts. */
 export interface ChoreState {
   name: string;
-  /** The start of the least recent whole pass. Null while a list has had none. */
+  /** The start of the least recent whole pass, leaving out quiet accounts if it can. Null while a list has had none. */
   lastCheckedAt: Date | null;
-  /** The same, but a list that has had none counts from when it was scheduled. */
+  /** The same in the quiet accounts. One that has woken is among them until its next pass. */
+  quietCheckedAt: Date | null;
+  /** The same for all. A list with no pass counts from when it was scheduled, and a long rest does not count. */
   uncheckedSince: Date;
   count: number | null;
   error: string | null;
@@ -56,22 +59,26 @@ export interface ChoreState {
 }
 
 /** Of the version that has last scheduled any, which need not be the one that asks. */
-export function choreReports(db: Database): Promise<ChoreState[]> {
+export function choreReports(db: Database, longestRestSeconds: number): Promise<ChoreState[]> {
   return db.queryAside<ChoreState>(
     `select substr(handler, length('stripe-inbox:') + 1) as name,
-       case when bool_and(task ? 'checkedAt')
-         then to_timestamp(min((task ->> 'checkedAt')::float8)) end as "lastCheckedAt",
-       min(coalesce(to_timestamp((task ->> 'checkedAt')::float8), created_at)) as "uncheckedSince",
+       case when every(checked_at is not null)
+         then coalesce(min(checked_at) filter (where not is_quiet), max(checked_at)) end as "lastCheckedAt",
+       min(checked_at) filter (where is_quiet) as "quietCheckedAt",
+       min(case when checked_at >= quiet_since then least(now(), checked_at + $2 * interval '1 second')
+         else greatest(coalesce(checked_at, created_at), woke_at) end) as "uncheckedSince",
        sum((task ->> 'count')::integer)::integer as count, min(last_error) as error,
        min(coalesce(waiting_since, created_at)) filter (where coalesce(waiting_since, created_at) <= now())
          as "waitingSince",
        to_timestamp(coalesce(min((task ->> 'through')::float8) filter (where account is null),
-         min((task ->> 'through')::float8))) as through
-     from stripe_inbox._unfinished
+         min((task ->> 'through')::float8) filter (where not is_quiet))) as through
+     from stripe_inbox._unfinished left join stripe_inbox._accounts using (livemode, account),
+       to_timestamp((task ->> 'checkedAt')::float8) as checked_at,
+       lateral (select (checked_at >= quiet_since or checked_at < woke_at) is true as is_quiet) rest
      where livemode = $1 and type = 'chore' and blocked_by is distinct from 'pause' and topic ^@ ('chore ' || coalesce(
        (select value from stripe_inbox._facts where livemode = $1 and name = 'scheduled set'), ''))
      group by handler order by handler`,
-    [db.livemode],
+    [db.livemode, longestRestSeconds],
   );
 }
 

@@ -9,13 +9,11 @@ import { isPaymentKind, PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
 import { checkPayments, HOLD_BACK_SECONDS, lookAtUnderWay } from "./check-payments.js";
-import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { passes, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
+import { DAILY, restIn } from "./quiet.js";
 import { checkSubscriptions, connectedSince } from "./subscriptions.js";
 import { stepPlace } from "./under-way.js";
-
-/** Less than a day, since a daily schedule can fire anywhere within its hour, and clocks change in spring. */
-const EVERY_SECONDS = 22 * 3600;
 
 /** Times are in Unix seconds. */
 const roundPlace = z.object({
@@ -41,8 +39,9 @@ export const walkRound: Walk = async function* (services, chore, stored, signal)
   const round = await roundOf(services, chore, stored);
   const { kind, first, addedMs } = round;
   let { saved } = round;
+  const restMs = await restIn(services, chore.account, DAILY);
   // A first pass waits until it can cover all the time before the handlers were added. The first look does not wait.
-  const waitMs = Math.max(restMs(saved, EVERY_SECONDS), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
+  const waitMs = Math.max(restMs(saved), Math.min(addedMs - Date.now(), 0) + 1000 * HOLD_BACK_SECONDS);
   if (waitMs > 0 || saved.look) for await (saved of firstLook(services, round, signal)) yield saved;
 
   const { checkedAt, beganAt = Date.now() / 1000 } = saved;
@@ -68,7 +67,7 @@ export const walkRound: Walk = async function* (services, chore, stored, signal)
       yield { ...current, found: (found += missed), place };
   }
   yield { since: first, watchedSince, checkedAt: beganAt, count: found };
-  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
+  return restMs({ checkedAt: beganAt });
 };
 
 /** For a process that works without the chores. A chore goes on from the place that this saves. */

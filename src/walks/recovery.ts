@@ -16,16 +16,15 @@ import { cacheSuccess } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
 import { readConnectedSince, saveConnectedSince } from "./accounts.sql.js";
-import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { passes, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
 import { inDeliveredVersion } from "./event-versions.js";
 import { deliveredFormats } from "./known-events.sql.js";
 import { findMissing } from "./missing-events.js";
+import { CONNECTED_RECOVERY, restIn, type Pace } from "./quiet.js";
 import { scheduleChores } from "./schedule.js";
 
-const EVERY_SECONDS = 15 * 60;
-/** A platform may have thousands of accounts, and each costs a read. */
-const CONNECTED_EVERY_SECONDS = 4 * 3600;
+const OWN_RECOVERY: Pace = { every: 15 * 60, turn: 0, longest: 0 };
 /** Each pass goes back this far behind the last, since Stripe can list an event late. */
 const OVERLAP_SECONDS = 3600;
 /** A scheduled pass leaves the newest events to their deliveries, which are still on the way. */
@@ -48,11 +47,11 @@ type Place = z.output<typeof recoveryPlace>;
 
 /** Finds the events of one account that never arrived. */
 export const walkEvents: Walk = async function* (services, chore, saved, signal) {
-  const everySeconds = isConnected(services, chore.account) ? CONNECTED_EVERY_SECONDS : EVERY_SECONDS;
+  const { account } = chore;
+  const restMs = await restIn(services, account, isConnected(services, account) ? CONNECTED_RECOVERY : OWN_RECOVERY);
   let place = recoveryPlace.parse(saved);
-  if (place.span || restMs(place, everySeconds) === 0)
-    for await (place of sweep(services, chore, place, { signal })) yield place;
-  return restMs(place, everySeconds);
+  if (place.span || restMs(place) === 0) for await (place of sweep(services, chore, place, { signal })) yield place;
+  return restMs(place);
 };
 
 /** A pass over all accounts now. `since` reaches into history. Resolves to how many events it found. */
@@ -152,7 +151,7 @@ async function* sweep(
       length = Math.max(0, Math.floor((missing.crowdedFrom - 1 - from) / (crowded ? 2 : 1)));
     } else {
       const stored = await store(services, await inDeliveredVersion(services, missing.events, read));
-      if (!how.byHand) alertOnRecovered(services, stored);
+      if (!how.byHand) alertOnRecovered(services, stored, isConnected(services, account));
       found += stored;
       // This machine's clock may be ahead of Stripe's. A pass that began after the last one's end proves nothing.
       if ((how.since ?? 0) <= unswept) through = Math.max(through ?? 0, Math.min(span.through, now, reader.answeredAt));
@@ -204,9 +203,10 @@ async function store({ db, monitor, newRuns, registry }: Services, events: NewEv
   return count;
 }
 
-function alertOnRecovered({ monitor }: Services, count: number): void {
+function alertOnRecovered({ monitor }: Services, count: number, ofConnected = false): void {
   const message =
     `Recovered ${plural(count, "event")} that never arrived. ` +
-    "The endpoint is missing deliveries: run `stripe-inbox doctor`.";
+    "The endpoint is missing deliveries: run `stripe-inbox doctor`." +
+    (ofConnected ? " Then run `stripe-inbox recover`, since quiet accounts are read less often." : "");
   if (count > 0) monitor.alerts.raise({ kind: "events_recovered", message, count });
 }

@@ -9,6 +9,7 @@ import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { resumeAccounts } from "./accounts.sql.js";
 import { accountsWithoutChores, wakeChores } from "./chores.sql.js";
+import { followQuietAccounts } from "./quiet.js";
 
 const haveScheduled = new WeakSet<Services>();
 
@@ -18,6 +19,7 @@ export async function scheduleChores(services: Services): Promise<void> {
   const topic = choreTopic(registry.set.id);
   await learnAccounts(db);
   await resumeAccounts(db, SCHEDULED, topic);
+  if (await followQuietAccounts(services, topic)) newRuns.ring();
   // Another process with the same handlers may have no key, so what the key's own account needs is always queued.
   const accounts = new Set([null, ...(await accountsWithoutChores(db, topic))]);
   const chores = [...accounts].flatMap((account) =>

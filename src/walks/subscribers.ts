@@ -13,10 +13,9 @@ import { liveSubscriptionIds, readStandings, storeStanding } from "../subscriber
 import { trackAgain } from "../subscribers/track.js";
 import { compareWithWalks, listedThrough, noteListed, noteWalked } from "../subscribers/walked.js";
 import { at } from "../util/json.js";
-import { passes, restMs, unlessFuture, type Walk } from "./chore.js";
+import { passes, unlessFuture, type Walk } from "./chore.js";
+import { DAILY, restIn } from "./quiet.js";
 import { survey } from "./survey.js";
-
-const EVERY_SECONDS = 22 * 3600;
 
 const walkPlace = z.object({
   ...passes,
@@ -35,11 +34,11 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
   const { db } = services;
   const saved = walkPlace.parse(stored);
   const { checkedAt, beganAt = Date.now() / 1000 } = saved;
+  const restMs = await restIn(services, account, DAILY);
   const through = await listedThrough(services, account);
   const isFirst = through === null;
   const { sameFinder, sameRule, isRuleKnown } = await compareWithWalks(services, account);
-  if (saved.beganAt === undefined && !isFirst && sameFinder && sameRule && restMs(saved, EVERY_SECONDS) > 0)
-    return restMs(saved, EVERY_SECONDS);
+  if (saved.beganAt === undefined && !isFirst && sameFinder && sameRule && restMs(saved) > 0) return restMs(saved);
 
   const read = patientRead(account, signal);
   let { after } = saved;
@@ -62,7 +61,7 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
   await wakeRuns(db, [SUBSCRIBER]);
   services.newRuns.ring();
   yield { checkedAt: beganAt };
-  return restMs({ checkedAt: beganAt }, EVERY_SECONDS);
+  return restMs({ checkedAt: beganAt });
 };
 
 /** One list tells the Checkout Session of every subscription. A restricted key need not be able to read it. */

@@ -19,6 +19,7 @@ export const statusCommand = new Command("status")
       if (json) return printJson(status);
 
       const when = (time: Date | null | undefined): string => (time ? relativeTime(time) : "never");
+      const quiet = status.recovery?.quietEndedAt;
       const refused = status.refusals.map(({ reason, count }) => `${count} ${reason}`).join(", ");
       print(
         ...status.attention.map(({ level, message }) => `${level.toUpperCase()}: ${message}`),
@@ -28,7 +29,7 @@ export const statusCommand = new Command("status")
         `In 24 hours    ${plural(status.events, "event")}, ${refused ? `refused: ${refused}` : "none refused"}`,
         `Last event     ${when(status.lastEventAt)}`,
         `Worker seen    ${when(status.workerSeenAt)}`,
-        `Last recovery  ${when(status.recovery?.endedAt)}`,
+        `Last recovery  ${when(status.recovery?.endedAt)}${quiet ? `, and ${when(quiet)} in quiet accounts` : ""}`,
         "",
       );
       printTable(

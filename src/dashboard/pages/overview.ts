@@ -64,6 +64,7 @@ function tiles({ inbox }: View, { events, lastEventAt, signatures, oldestDueAt, 
   // Rounded down, so that 100% means all.
   const rate = signed > 0 ? `${Math.floor((1000 * signatures.valid) / signed) / 10}%` : "–";
   const recovered = recovery?.error ? "It failed" : `${plural(recovery?.count ?? 0, "missed event")} found`;
+  const quiet = recovery?.quietEndedAt ? html`. In quiet accounts it was ${ago(recovery.quietEndedAt)}` : "";
   const notRecovered = inbox.reader.hasKey ? "It runs every 15 minutes" : "It needs STRIPE_SECRET_KEY";
   const due = oldestDueAt ? "is when it fell due" : "No run is due";
   return html`<dl class="tiles">
@@ -72,7 +73,7 @@ function tiles({ inbox }: View, { events, lastEventAt, signatures, oldestDueAt, 
     ${tile("Oldest waiting run", oldestDueAt ? ago(oldestDueAt) : "None", due)}
     ${
       recovery?.endedAt
-        ? tile("Last recovery", ago(recovery.endedAt), recovered)
+        ? tile("Last recovery", ago(recovery.endedAt), html`${recovered}${quiet}`)
         : tile("Last recovery", "Never", notRecovered)
     }
   </dl>`;

@@ -46,8 +46,11 @@ export async function paymentsPage(view: View): Promise<Page> {
     html`This page shows what reaches a payment handler,
       such as <code>onPayment</code> or <code>onMoneyBack</code>.`,
   );
+  const quiet = reconciliation?.quietEndedAt
+    ? html` Quiet connected accounts take turns, and the least recent was ${ago(reconciliation.quietEndedAt)}.`
+    : "";
   const compared = reconciliation?.endedAt
-    ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.`
+    ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.${quiet}`
     : html`The daily comparison with Stripe's has not run yet.
           <code>stripe-inbox reconcile</code> compares them now.`;
   const items = html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`;

@@ -200,6 +200,7 @@ create table stripe_inbox._subscribers (
   primary key (id, livemode, account)
 );
 create index subscribers_by_user on stripe_inbox._subscribers (user_id) where user_id is not null;
+create index subscribers_by_account on stripe_inbox._subscribers (livemode, account, id) where not ended;
 create index subscribers_without_user on stripe_inbox._subscribers (created_at)
   where user_id is null and ours and not ended;
 create index subscribers_who_never_paid on stripe_inbox._subscribers (customer_id)
@@ -214,6 +215,7 @@ create table stripe_inbox._under_way (
   seen_at timestamptz not null default now(),
   primary key (id, livemode, account)
 );
+create index under_way_by_account on stripe_inbox._under_way (livemode, account, kind, id);
 
 -- Catch-up also makes sets, by joining two. No version of the application had those.
 alter table stripe_inbox._handler_sets add deployed boolean not null default false;
@@ -226,4 +228,7 @@ alter table stripe_inbox._steps add error text;
 
 -- When Stripe refused the account. It is not read until it sends another event.
 alter table stripe_inbox._accounts add revoked_at timestamptz;
+
+-- When its last event came, since when it is quiet, and when it last stopped being so.
+alter table stripe_inbox._accounts add heard_at timestamptz, add quiet_since timestamptz, add woke_at timestamptz;
 `;

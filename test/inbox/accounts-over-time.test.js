@@ -1,0 +1,177 @@
+import { describe, expect, test, vi } from "vitest";
+import { on, onCheckoutPaid, onSubscriber } from "../../src/index.js";
+import { doDuty } from "../../src/lifecycle/background.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { prune } from "../../src/walks/prune.js";
+import { business } from "../support/business.js";
+import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { merchant } from "../support/merchant.js";
+import { cron, nothing, outcomes, versions } from "../support/versions.js";
+
+const all = { accounts: "all" };
+const orders = { orders: onCheckoutPaid(nothing, all) };
+const account = "acct_0";
+const [EVENTS, SESSIONS] = ["/v1/events", "/v1/checkout/sessions"];
+
+/** With 36 connected accounts, a quiet one is swept every 6 hours, and has its round every 72. */
+async function platform({ handlers = orders, count = 36, prepare = nothing, apiKey } = {}) {
+  const v = await versions({});
+  if (apiKey) v.stripe.options.apiKey = apiKey;
+  const t = await v.deploy(handlers);
+  const accounts = Array.from({ length: count }, (_, n) => `acct_${n}`);
+  const hearFrom = (one) => v.stripe.create("product", {}, { account: one });
+  accounts.forEach(hearFrom);
+  prepare(v.stripe);
+  await v.handleIn(t);
+
+  /** Calls the cron route that much later. Resolves to a function that gives the accounts in which it read a list. */
+  async function after(ms, version = t) {
+    await moveClock(ms);
+    const from = v.stripe.requests.length;
+    while (!(await cron(version)));
+    const reads = v.stripe.requests.slice(from);
+    return (list) => [...new Set(reads.filter(({ path }) => path.startsWith(list)).map((one) => one.account ?? "own"))];
+  }
+  /** Afterwards each has just had a pass, and has a whole rest before it. */
+  const becomeQuiet = async () => void [await after(8 * DAY), await after(3 * DAY + HOUR)];
+  const send = async (one) => void [hearFrom(one), await v.handleIn(t)];
+  return { v, t, after, becomeQuiet, send };
+}
+
+async function quietPlatform(options) {
+  const made = await platform(options);
+  await made.becomeQuiet();
+  return made;
+}
+
+describe("a quiet connected account", () => {
+  test("waits for its turn, in which a lost event and a payment with no event are found", async () => {
+    const { v, t, after } = await quietPlatform();
+    business(v.stripe, { account }).order("ann");
+    await v.sendTo(t, { drop: 1 });
+    business(v.stripe, { account: "acct_1", raises: () => false }).order("bob");
+
+    expect((await after(5 * HOUR))(EVENTS)).toEqual(["own"]);
+    expect((await after(HOUR))(EVENTS)).toHaveLength(37);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+    expect(t.alerts).toMatchObject([{ kind: "events_recovered", message: expect.stringContaining("inbox recover") }]);
+
+    expect((await after(65 * HOUR))(SESSIONS).sort()).toEqual([account, "own"]);
+    await after(HOUR);
+    expect(await outcomes(t)).toEqual(["orders done", "orders done"]);
+  });
+
+  test("gets a payment with no event handled after the longest rest, though older events are pruned", async () => {
+    const { v, t, after, send } = await quietPlatform({ count: 1 });
+    business(v.stripe, { account, raises: () => false }).order("ann");
+    await moveClock(DAY);
+    await send(undefined);
+    await moveClock(179 * DAY);
+    expect(await prune(servicesOf(t.inbox).db, new Date(Date.now() - 90 * DAY))).toBe(2);
+    await after(0);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test("has its first turn on another day than the others", async () => {
+    const { after } = await platform();
+    await after(8 * DAY);
+    const days = [];
+    for (const _ of [1, 2, 3]) days.push((await after(DAY))(SESSIONS));
+    expect(new Set(days.flat()).size).toBe(37);
+    expect(Math.max(...days.map(({ length }) => length))).toBeLessThan(24);
+  });
+
+  test("is read as often as ever once any event of it arrives, also by a version that was away", async () => {
+    const { v, after, send } = await quietPlatform();
+    await moveClock(HOUR);
+    await send(account);
+    await after(0, await v.deploy({ it: on("customer.created", nothing) }));
+    await after(0);
+    for (const _ of [1, 2]) expect((await after(4 * HOUR))(EVENTS)).toContain(account);
+    expect((await after(13 * HOUR))(SESSIONS).sort()).toEqual([account, "own"]);
+    expect((await after(22 * HOUR))(SESSIONS).sort()).toEqual([account, "own"]);
+  });
+
+  test("is read at once by recover", async () => {
+    const { v, t, after } = await quietPlatform();
+    business(v.stripe, { account }).order("ann");
+    await v.sendTo(t, { drop: 1 });
+    expect((await t.inbox.recover()).recovered).toBeGreaterThan(0);
+    expect((await after(4 * HOUR + MINUTE))(EVENTS).sort()).toEqual([account, "own"]);
+  });
+
+  test("is no problem while it rests or has just woken, and health says when it was checked", async () => {
+    const { t, after, send } = await quietPlatform();
+    const hoursAgo = (time) => Math.round((Date.now() - time) / HOUR);
+    await after(70 * HOUR);
+    await send(undefined);
+    const { attention, reconciliation } = await t.inbox.status();
+    expect([attention, hoursAgo(reconciliation.endedAt), hoursAgo(reconciliation.quietEndedAt)]).toEqual([[], 0, 70]);
+    const page = await t.inbox.dashboard({ authorize: () => true })(new Request("http://shop.example/payments"));
+    expect((await page.text()).replace(/<[^>]+>/g, "")).toMatch(/least recent was\s+[23] days ago/);
+
+    await send(account);
+    await doDuty(servicesOf(t.inbox), "schedule");
+    expect((await t.inbox.status()).attention).toEqual([]);
+  });
+
+  test("is late if its turn has come, and no worker takes it", async () => {
+    const { t } = await quietPlatform({ handlers: { orders: onCheckoutPaid(nothing, { accounts: "connected" }) } });
+    async function isLateAfter(ms) {
+      await moveClock(ms);
+      await doDuty(servicesOf(t.inbox), "heartbeat");
+      return (await t.inbox.status()).attention.some(({ rule }) => rule === "reconciliation_behind");
+    }
+    expect([await isLateAfter(71 * HOUR), await isLateAfter(3 * HOUR)]).toEqual([false, true]);
+  });
+});
+
+describe("an account that has sent no event for a week is not slowed", () => {
+  test("while a payment is under way in it", async () => {
+    let order;
+    const prepare = (stripe) => {
+      let raises = true;
+      order = business(stripe, { account, raises: () => raises }).order("ann", { later: true });
+      raises = false;
+    };
+    const { t, after } = await quietPlatform({ prepare });
+    order.capture();
+    expect((await after(4 * HOUR))(EVENTS).sort()).toEqual([account, "own"]);
+    await after(18 * HOUR);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test("while it has a live subscription", async () => {
+    const prepare = (stripe) => merchant(stripe, { account }).subscribe("ann");
+    const { after } = await quietPlatform({ handlers: { plan: onSubscriber(nothing, all) }, prepare });
+    expect((await after(22 * HOUR))("/v1/subscriptions").sort()).toEqual([account, "own"]);
+  });
+
+  test("if it is a member of the key's organisation", async () => {
+    const prepare = (stripe) => {
+      for (let n = 0; n < 35; n++) stripe.create("product", {}, { account: `${account}/acct_${n}` });
+    };
+    const { after } = await quietPlatform({ count: 1, prepare, apiKey: "sk_org_test_1" });
+    expect((await after(22 * HOUR))(SESSIONS)).toEqual([account]);
+  });
+
+  test("if the platform has few", async () => {
+    const { after } = await quietPlatform({ count: 11 });
+    expect((await after(4 * HOUR))(EVENTS)).toHaveLength(12);
+    expect((await after(18 * HOUR))(SESSIONS)).toHaveLength(12);
+  });
+});
+
+test("the duties and status send as many statements for 30 connected accounts as for 2", async () => {
+  async function statements(count) {
+    const { t, after } = await platform({ count });
+    await after(8 * DAY);
+    const services = servicesOf(t.inbox);
+    const sent = vi.spyOn(services.db, "sql");
+    for (const duty of ["catch-up", "schedule", "cron route's health check"]) await doDuty(services, duty);
+    await t.inbox.status();
+    return sent.mock.calls.length;
+  }
+  const few = await statements(2);
+  expect([few > 10, await statements(30)]).toEqual([true, few]);
+});
