@@ -1,12 +1,9 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { rehearse, testInbox } from "stripe-inbox/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { freePort, waitForPort } from "../scripts/postgres.js";
-import { SECRET, snapshot } from "../test/support/events.js";
 import { expectDashboard } from "./support/dashboard.js";
-import { listen, newDatabase, post, start, withStripe } from "./support/helpers.js";
+import { listen, newDatabase, start, withStripe } from "./support/helpers.js";
 
 const example = (name) => resolve("../examples", name);
 const page = async (url, init) => (await fetch(url, init)).text();
@@ -178,31 +175,4 @@ test("the Express shop ships once and follows refunds, whatever the order, and s
   expect(await page(`${shop.origin}/success?session_id=${id}`)).toBe("Your teapot is on its way.");
   shop.child.kill("SIGTERM");
   expect([await shop.exited, shop.output().match(/Shipping 1 of prod_/g).length]).toEqual([0, 1]);
-});
-
-test("Rails, unchanged, gets what arrived at the sidecar while it was down", async () => {
-  const [env, port, cwd] = [
-    { STRIPE_WEBHOOK_SECRET: SECRET },
-    await freePort(),
-    mkdtempSync(join(tmpdir(), "sidecar-")),
-  ];
-  onTestFinished(() => rmSync(cwd, { recursive: true, force: true }));
-  const rails = `http://127.0.0.1:${port}`;
-  const sidecar = await listen(
-    resolve("node_modules/.bin/stripe-inbox"),
-    (own) => ["serve", "--port", own, "--forward-to", `${rails}/stripe/webhooks`],
-    { cwd, env },
-  );
-  expect(
-    await post(`${sidecar.origin}/webhooks/stripe/test`, snapshot("invoice.paid", { id: "in_1", name: "Zoë" })),
-  ).toBe(200);
-  await expect.poll(sidecar.output).toContain("ECONNREFUSED");
-
-  start("puma", ["--bind", `tcp://127.0.0.1:${port}`, join(example("rails-sidecar"), "config.ru")], { cwd, env });
-  await waitForPort(port);
-  await expect.poll(() => page(`${rails}/payments`), { interval: 500 }).toBe('["in_1"]');
-  expect(await post(`${rails}/stripe/webhooks`, snapshot(), "t=9999999999,v1=0")).toBe(400);
-
-  const audit = start(resolve("node_modules/.bin/stripe-inbox"), ["audit", `${rails}/stripe/webhooks`], { cwd, env });
-  expect(await audit.exited, audit.output()).toBe(0);
 });

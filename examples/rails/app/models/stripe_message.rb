@@ -1,0 +1,2 @@
+class StripeMessage < ActiveRecord::Base
+end
