@@ -1,12 +1,13 @@
-// npm run chaos -- [inbox] [recipe] [mutations] [abuse] [--seed 1] [--short]
+// npm run chaos -- [inbox] [recipe] [mutations] [abuse] [rails] [rails-mutations] [--seed 1] [--short]
 import { parseArgs } from "node:util";
 import { median, printMachine, printTable, round } from "../support/report.js";
 import { main, staged } from "../support/stage.js";
 import { abuse } from "./abuse.js";
 import { campaign } from "./campaign.js";
+import { railsCampaign, railsMutations } from "./rails.js";
 import { inbox, MUTATIONS, recipe } from "./subjects.js";
 
-const PARTS = ["inbox", "recipe", "mutations", "abuse"];
+const PARTS = ["inbox", "recipe", "mutations", "abuse", "rails", "rails-mutations"];
 const FULL = { events: 100_000, rounds: 3, leaseMs: 15_000 };
 const SHORT = { events: 4000, rounds: 1, leaseMs: 2000 };
 const TAKEOVER_SECONDS = 20;
@@ -126,6 +127,8 @@ await main(async () => {
     await compare(),
     !parts.includes("mutations") || (await mutate()),
     !parts.includes("abuse") || (await staged(() => abuse(values.short))),
+    !parts.includes("rails") || (await railsCampaign(values)),
+    !parts.includes("rails-mutations") || (await railsMutations(values)),
   ].every(Boolean);
   console.log(passed ? "Passed." : "FAILED.");
   return passed;

@@ -47,14 +47,18 @@ export async function postgres(settings, options) {
   const server = await startPostgres({ shared_buffers: "512MB", max_wal_size: "4GB", ...settings }, options);
   const pool = new pg.Pool({ connectionString: server.url }).on("error", () => {});
   afterwards(() => pool.end().then(server.remove));
-  return { ...server, sql: async (text, values) => (await pool.query(text, values)).rows };
+  return {
+    ...server,
+    connect: () => pool.connect(),
+    sql: async (text, values) => (await pool.query(text, values)).rows,
+  };
 }
 
-/** A Node process that sees none of the caller's Stripe or database settings. Its log goes to a file. */
-export function node(args, env = {}) {
+/** A process that sees none of the caller's Stripe or database settings. Its log goes to a file. */
+export function program(file, args, env = {}, cwd = scratch) {
   const log = openSync(process.env.BENCH_LOG ?? join(scratch, "log"), "a");
-  const child = spawn(process.execPath, args, {
-    cwd: scratch,
+  const child = spawn(file, args, {
+    cwd,
     env: { PATH: process.env.PATH, NODE_ENV: "production", STRIPE_WEBHOOK_SECRET: SECRET, ...env },
     stdio: ["ignore", "pipe", log],
   });
@@ -66,6 +70,8 @@ export function node(args, env = {}) {
   afterwards(() => kill());
   return { child, exited, kill, output: () => output };
 }
+
+export const node = (args, env) => program(process.execPath, args, env);
 
 /** The same for a server, which is given `--port`. */
 export async function server(args, env) {

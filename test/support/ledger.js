@@ -284,7 +284,7 @@ export class Ledger {
    * How the application's books, oldest first, and the rows of the `money` view differ from the ledger, in words.
    * A user's sums are those of their payments, so it compares each payment.
    */
-  differences(books, money) {
+  differences(books, money, { creditsWithin = 0.1 } = {}) {
     const paid = this.entries.filter(isPaid);
     const known = new Set(paid.map(({ payment }) => payment.id));
     const [booksOf, moneyOf] = [books, money].map(byPayment);
@@ -295,7 +295,7 @@ export class Ledger {
     return paid
       .flatMap((entry) => {
         const { id } = entry.payment;
-        const wrong = compare(entry, booksOf.get(id) ?? [], moneyOf.get(id) ?? []);
+        const wrong = compare(entry, booksOf.get(id) ?? [], moneyOf.get(id) ?? [], creditsWithin);
         return wrong.length > 0 ? `${id} (${entry.story.join(", ")}): ${wrong.join("; ")}` : [];
       })
       .concat(strays);
@@ -312,7 +312,7 @@ function byPayment(rows) {
   return groups;
 }
 
-function compare({ user, payment, months, slack, causes, writtenOff }, books, money) {
+function compare({ user, payment, months, slack, causes, writtenOff }, books, money, creditsWithin) {
   const wrong = [];
   const check = (what, found, right, within = 1e-9) => {
     if (found !== right && !(Math.abs(found - right) <= within)) wrong.push(`${what} is ${found}, and not ${right}`);
@@ -332,7 +332,12 @@ function compare({ user, payment, months, slack, causes, writtenOff }, books, mo
   check("the cash", books[0].cash, payment.amount);
   check("the sum of amounts", sum(books, "amount"), payment.total - returned);
   check("the last share", books.at(-1).share, share);
-  check("the credits", books.at(-1).credits, CREDITS_A_MONTH * months * (1 - share), 0.1 + CREDITS_A_MONTH * slack);
+  check(
+    "the credits",
+    books.at(-1).credits,
+    CREDITS_A_MONTH * months * (1 - share),
+    creditsWithin + CREDITS_A_MONTH * slack,
+  );
   for (const row of [...books, ...money]) check(`the user of ${row.id}`, row.user_id, user);
   return wrong;
 }
