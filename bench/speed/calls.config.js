@@ -1,0 +1,18 @@
+import { createInbox, on, onMoneyBack, onPayment, onSubscriber } from "../../dist/index.js";
+
+const nothing = () => {};
+
+export default createInbox({
+  apiKey: "sk_test_fake",
+  stripeConfig: JSON.parse(process.env.STRIPE_CONFIG),
+  readsPerSecond: Infinity,
+  worker: false,
+  handlers: {
+    paid: on("invoice.*", nothing),
+    credits: onPayment(nothing),
+    back: onMoneyBack(nothing),
+    plan: onSubscriber(nothing),
+    // It has come after the history, so `replay` finds that it has never run.
+    ...(process.env.NEW_HANDLER && { added: onPayment(nothing) }),
+  },
+});
