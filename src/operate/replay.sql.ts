@@ -1,10 +1,9 @@
 import type { Database } from "../db/database.js";
 import type { Period } from "../payments/reports.sql.js";
 import type { RunState } from "../queue/run.js";
+import type { Target } from "../routing/refreshes.js";
 
 export interface Replayable {
-  /** The next page starts after this. */
-  position: string;
   eventSeq: string | null;
   body: string | null;
   runId: string | null;
@@ -19,15 +18,30 @@ export interface Replayable {
   otherHandlers: string[];
 }
 
-/** A page of the period's events, twins aside, each with the handler's run if it has one. */
-export function replayableEvents(
+// The ids of all pages are found in one pass, so that no page reads the period again.
+
+/** The period's events of these patterns, twins aside, each with the handler's run if it has one. */
+export async function* replayableEvents(
   db: Database,
   handler: string,
-  { since, until }: Period,
-  after: string,
-): Promise<Replayable[]> {
+  patterns: readonly string[],
+  period: Period,
+): AsyncGenerator<Replayable[]> {
+  const types = patterns.map((pattern) => pattern.replace("*", "%"));
+  const pages = await db.queryAside<{ seqs: string }>(
+    `select array_agg(seq)::text as seqs from (
+       select seq, row_number() over (order by seq) as n from stripe_inbox._events
+       where livemode = $1 and received_at >= $2 and received_at < $3 and type like any ($4)) events
+     group by n / 500 order by n / 500`,
+    [db.livemode, period.since, period.until, types],
+  );
+  for (const { seqs } of pages) yield eventsOfPage(db, handler, seqs);
+}
+
+function eventsOfPage(db: Database, handler: string, seqs: string): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
-    `select e.seq::text as position, e.seq::text as "eventSeq", b.body, r.id::text as "runId", r.state,
+    `select e.seq::text as "eventSeq", (select body from stripe_inbox._bodies where event_seq = e.seq),
+       r.id::text as "runId", r.state,
        r.skipped_by is not distinct from 'person' as dismissed,
        r.skipped_by is not distinct from 'other_name'
          or exists (select from stripe_inbox._progress where run_id = r.id and question = 'renamed') as "gaveWay",
@@ -39,29 +53,34 @@ export function replayableEvents(
          where event_seq = e.seq and type <> 'refresh' and skipped_by is distinct from 'other_name'
            and id is distinct from r.id) as "otherHandlers"
      from stripe_inbox._events e
-     join stripe_inbox._bodies b on b.event_seq = e.seq
      left join lateral (
        select * from stripe_inbox._runs
-       where event_seq = e.seq and type = 'event' and handler = any (stripe_inbox.names_of($1, $2))
+       where event_seq = e.seq and type = 'event' and handler = any ((select stripe_inbox.names_of($1, $2))::text[])
        order by skipped_by is not distinct from 'other_name', id desc limit 1) r on true
-     where e.livemode = $1 and e.received_at >= $3 and e.received_at < $4 and e.seq > $5
-       and (e.twin_key is null or exists (
-         select from stripe_inbox._originals o
-           where o.twin_key = e.twin_key and o.livemode = $1 and o.event_seq = e.seq))
-     order by e.seq limit 500`,
-    [db.livemode, handler, since, until, after],
+     where e.seq = any ($3::bigint[])
+       and (e.twin_key is null
+         or e.seq = (select event_seq from stripe_inbox._originals where twin_key = e.twin_key and livemode = $1))
+     order by e.seq`,
+    [db.livemode, handler, seqs],
   );
 }
 
-/** A page of the runs that a handler of the copy got in the period. Of an object's, only the newest counts. */
-export function replayableRuns(
-  db: Database,
-  handler: string,
-  { since, until }: Period,
-  after: string,
-): Promise<Replayable[]> {
+/** The runs that a handler of the copy got in the period. Of an object's, only the newest counts. */
+export async function* replayableRuns(db: Database, handler: string, period: Period): AsyncGenerator<Replayable[]> {
+  const pages = await db.queryAside<{ ids: string }>(
+    `select array_agg(id)::text as ids from (
+       select id, row_number() over (order by id) as n from stripe_inbox._runs
+       where livemode = $1 and type <> 'event' and handler = any ((select stripe_inbox.names_of($1, $2))::text[])
+         and created_at >= $3 and created_at < $4) runs
+     group by n / 500 order by n / 500`,
+    [db.livemode, handler, period.since, period.until],
+  );
+  for (const { ids } of pages) yield runsOfPage(db, handler, ids);
+}
+
+function runsOfPage(db: Database, handler: string, ids: string): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
-    `select id::text as position, null as "eventSeq", null as body, id::text as "runId", state,
+    `select null as "eventSeq", null as body, id::text as "runId", state,
        r.skipped_by is not distinct from 'person' as dismissed,
        r.skipped_by is not distinct from 'other_name'
          or exists (select from stripe_inbox._progress where run_id = r.id and question = 'renamed') as "gaveWay",
@@ -72,15 +91,49 @@ export function replayableRuns(
          select handler from stripe_inbox._runs
          where type in ('change', 'payment') and object_id = r.object_id and handler <> r.handler) as "otherHandlers"
      from stripe_inbox._runs r
-     where livemode = $1 and type <> 'event' and handler = any (stripe_inbox.names_of($1, $2))
-       and created_at >= $3 and created_at < $4 and id > $5
-       and id = (
-         select id from stripe_inbox._runs
-         where type <> 'event' and object_id = r.object_id and (livemode = $1) is true
-           and handler = any (stripe_inbox.names_of($1, $2)) and account is not distinct from r.account
-         order by skipped_by is not distinct from 'other_name', id desc limit 1)
-     order by r.id limit 500`,
-    [db.livemode, handler, since, until, after],
+     where id = any ($3::bigint[]) and id = (
+       select id from stripe_inbox._runs
+       where type <> 'event' and object_id = r.object_id and account is not distinct from r.account
+         and (livemode = $1 and handler = any ((select stripe_inbox.names_of($1, $2))::text[])) is true
+       order by skipped_by is not distinct from 'other_name', id desc limit 1)
+     order by r.id`,
+    [db.livemode, handler, ids],
+  );
+}
+
+/**
+ * Of these objects, those that the handler has had under none of its names, also not as a part of another payment.
+ * Each has its place in the list, and the handlers that have taken it or its events.
+ */
+export function neverHandled(
+  db: Database,
+  handler: string,
+  formerly: readonly string[],
+  targets: Target[],
+): Promise<{ index: number; handlers: string[] }[]> {
+  return db.queryAside(
+    `select n::integer - 1 as index, takers || array(
+       select unnest(array(select handler from stripe_inbox._runs where event_seq = e.seq and type = 'event'))
+       from stripe_inbox._events e
+       where object_id = t.id and (livemode = $1 and account is not distinct from t.account) is true) as handlers
+     from unnest($4::text[], $5::text[], $6::text[]) with ordinality as t (kind, id, account, n), lateral (
+       select array(
+         select handler from stripe_inbox._runs
+         where type <> 'event' and object_id = t.id
+           and (livemode = $1 and kind = t.kind and account is not distinct from t.account) is true) as takers
+       offset 0) runs
+     where case when takers && ($3::text[] || $2::text) then false else
+       not stripe_inbox.has_had_payment($1, $2, t.kind, t.id, null) and not exists (
+         select from stripe_inbox._payments
+         where payment_intent_id = t.id and (livemode = $1 and state is distinct from 'missing'
+           and handler = any ((select stripe_inbox.names_of($1, $2))::text[])) is true offset 0) end
+     order by n`,
+    [
+      db.livemode,
+      handler,
+      formerly,
+      ...(["kind", "id", "account"] as const).map((key) => targets.map((one) => one[key])),
+    ],
   );
 }
 

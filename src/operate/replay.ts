@@ -1,8 +1,6 @@
 import type { Services } from "../app/services.js";
 import { queueRefresh } from "../copy/queue.js";
-import { eventRunsAbout, runsAbout } from "../copy/runs.sql.js";
 import { readEnvelope } from "../events/envelope.js";
-import { isPartOfHandled } from "../payments/fate.sql.js";
 import type { Period } from "../payments/reports.sql.js";
 import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
@@ -10,7 +8,7 @@ import { followerOf, followsCopy } from "../routing/handler.js";
 import { REFRESH, type Target } from "../routing/refreshes.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
-import { replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
+import { neverHandled, replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
 
 export interface Replay extends Period {
   handler: string;
@@ -134,7 +132,9 @@ type Candidate = Replayable & { run?: NewRun; target?: Target };
 
 /** The period's events that the handler takes now. It may have a run for a type that it has since dropped. */
 async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGenerator<Candidate[]> {
-  for await (const page of pages((after) => replayableEvents(db, replay.handler, replay, after))) {
+  const handler = registry.handlers.get(replay.handler);
+  const patterns = handler?.trigger === "event" ? handler.patterns : ["*"];
+  for await (const page of replayableEvents(db, replay.handler, patterns, replay)) {
     yield page.flatMap((event): Candidate[] => {
       const envelope = readEnvelope(event.body ?? "");
       if (!envelope) return [];
@@ -157,30 +157,19 @@ async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGene
 /** The runs that a handler of the copy got in the period, and then the objects of its events that it has none for. */
 async function* objectsFor(services: Services, replay: Replay): AsyncGenerator<Candidate[]> {
   const { db } = services;
-  yield* pages((after) => replayableRuns(db, replay.handler, replay, after));
+  yield* replayableRuns(db, replay.handler, replay);
 
-  const names = [replay.handler, ...(services.registry.handlers.get(replay.handler)?.formerly ?? [])];
-  const seen = new Set<string>();
+  const formerly = services.registry.handlers.get(replay.handler)?.formerly ?? [];
+  const counted = new Set<string>();
   for await (const page of eventsFor(services, replay)) {
-    const missed: Candidate[] = [];
-    for (const event of page) {
-      const key = JSON.stringify(event.target);
-      if (!event.target || seen.has(key)) continue;
-      seen.add(key);
-      const runs = await runsAbout(db, event.target);
-      if (runs.some(({ handler }) => names.includes(handler))) continue;
-      if (await isPartOfHandled(db, replay.handler, event.target)) continue;
-      const ofEvents = await eventRunsAbout(db, event.target.account, [event.target.id]);
-      const otherHandlers = [
-        ...event.otherHandlers,
-        ...[...runs, ...ofEvents].flatMap(({ handler }) => (handler === REFRESH ? [] : handler)),
-      ];
-      missed.push({ ...event, runId: null, state: null, dismissed: false, steps: [], onceKeys: [], otherHandlers });
-    }
-    yield missed;
+    const events = page.flatMap(({ target, ...event }) => (target ? { ...event, target } : []));
+    const targets = events.map(({ target }) => target);
+    yield (await neverHandled(db, replay.handler, formerly, targets)).flatMap(({ index, handlers }) => {
+      const [event, key] = [events[index], JSON.stringify(targets[index])];
+      if (!event || counted.has(key)) return [];
+      counted.add(key);
+      const otherHandlers = [...event.otherHandlers, ...handlers.filter((handler) => handler !== REFRESH)];
+      return { ...event, runId: null, state: null, dismissed: false, steps: [], onceKeys: [], otherHandlers };
+    });
   }
-}
-
-async function* pages(read: (after: string) => Promise<Replayable[]>): AsyncGenerator<Replayable[]> {
-  for (let page = await read("0"); page.length > 0; page = await read(page.at(-1)?.position ?? "")) yield page;
 }

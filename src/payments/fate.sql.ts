@@ -103,18 +103,6 @@ export async function oweAgain(
   return rows.map(({ name }) => name);
 }
 
-/** Whether the handler has had the payment that this object belongs to, though its run may be about another. */
-export async function isPartOfHandled(db: Database, handler: string, { kind, id }: Target): Promise<boolean> {
-  const { found } = await db.one<{ found: boolean }>(
-    `select stripe_inbox.has_had_payment($1, $2, $3, $4, null) or exists (
-       select from stripe_inbox._payments
-       where payment_intent_id = $4 and livemode = $1 and handler = any (stripe_inbox.names_of($1, $2))
-         and state is distinct from 'missing') as found`,
-    [db.livemode, handler, kind, id],
-  );
-  return found;
-}
-
 /** What one handler has made of a payment's object, or of one of its movements. */
 export interface Handling {
   id: string;
