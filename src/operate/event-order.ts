@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Envelope } from "../events/envelope.js";
+import { addTo } from "../util/groups.js";
 import { at, isObject } from "../util/json.js";
 
 /** The stages of an object's life, by the end of an event's type. Any other type lies in the middle. */
@@ -21,7 +22,7 @@ export function inOrderOfHappening<Event extends Envelope>(arrived: Event[]): Ev
   const sorted = arrived.toSorted((a, b) => secondOf(a) - secondOf(b) || stageOf(a) - stageOf(b));
   const groups = new Map<string, Event[]>();
   const groupOf = (event: Event): string => `${secondOf(event)} ${event.objectId ?? event.id}`;
-  for (const event of sorted) groups.set(groupOf(event), [...(groups.get(groupOf(event)) ?? []), event]);
+  for (const event of sorted) addTo(groups, groupOf(event), event);
   for (const group of groups.values())
     group.sort((a, b) => stageOf(a) - stageOf(b) || Number(comesAfter(a, b)) - Number(comesAfter(b, a)));
   // Each group keeps the places that it had among the others.

@@ -21,7 +21,7 @@ const DEAD_AFTER_MS = 3 * 24 * 3600_000;
 const CHECKOUT_LAG_MS = 2000;
 const MAX_ID_LENGTH = 512;
 /** What JavaScript makes of a missing or wrong value that is turned into text. */
-const NOT_AN_ID = /^\s*(|undefined|null|NaN|-?Infinity|\[object \w+\])\s*$/;
+const NOT_AN_ID = /^\s*((undefined|null|NaN|-?Infinity|\[object \w+\])\s*)?$/;
 
 interface Answer {
   found: FoundUser;

@@ -2,7 +2,7 @@ import { createHash, timingSafeEqual } from "node:crypto";
 
 /** Values get pasted with spaces and line ends, and `docker --env-file` keeps their quotes. */
 export function unwrap(value = ""): string {
-  return value.replace(/^[\s"'“”‘’]+|[\s"'“”‘’]+$/g, "");
+  return value.replace(/^[\s"'“”‘’]+|(?<![\s"'“”‘’])[\s"'“”‘’]+$/g, "");
 }
 
 /** The secrets in a comma-separated list, or in several. */

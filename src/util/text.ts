@@ -63,5 +63,7 @@ export function plural(count: number, noun: string, nouns = `${noun}s`): string 
 
 /** One line that cannot move the cursor, change colours or reverse the text around it in a terminal. */
 export function printable(text: string): string {
-  return text.replace(/\s*[\r\n\t]\s*/g, " ").replace(/[\p{Cc}\p{Bidi_Control}]/gu, "\uFFFD");
+  return text
+    .replace(/\s+/g, (gap) => (/[\r\n\t]/.test(gap) ? " " : gap))
+    .replace(/[\p{Cc}\p{Bidi_Control}]/gu, "\uFFFD");
 }

@@ -50,6 +50,7 @@ export async function playExport(stripe: FakeAccount, { events, objects }: Expor
   await stripe.beforePast(new Date(Math.min(Date.now(), ...times.filter(Number.isFinite))));
 
   const thinOnly = events.every(({ format }) => format === "thin");
+  const firstOf = new Map(events.toReversed().map((event) => [event.objectId, event]));
   const made = new Set<object>();
   const show = (exported: Export["objects"][number], state: unknown): void => {
     const { object, account } = exported;
@@ -66,9 +67,8 @@ export async function playExport(stripe: FakeAccount, { events, objects }: Expor
     const ms = envelope.created.getTime();
     if (ms - Number(events[index - 1]?.created) > STAGE_GAP_MS) await stripe.deliver();
     for (const exported of objects) {
-      const own = events.filter(({ objectId }) => objectId === exported.object.id);
       const isDue = !made.has(exported) && !(Number(exported.object.created) * 1000 > ms + STAGE_GAP_MS);
-      const shown = own.includes(envelope) ? envelope : isDue && own[0];
+      const shown = envelope.objectId === exported.object.id ? envelope : isDue && firstOf.get(exported.object.id);
       const deleted =
         shown && shown.type.endsWith(`${exported.object.object}.deleted`) && exported.object.deleted === true;
       if (shown || isDue)
