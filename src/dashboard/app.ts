@@ -47,6 +47,8 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
       const advice = "The inbox sets itself up when it is started, or with its first delivery.";
       return respond(env, messagePage(env, 200, "Waiting for the first event", advice));
     }
+    if (codeOf(error) === "invalid_option")
+      return respond(env, messagePage(env, 400, "That cannot be looked up", describeError(error)));
     env.inbox.monitor.log.error(`The dashboard failed: ${describeError(error)}`);
     const advice = "The application's log has the cause, and `stripe-inbox doctor` the fix.";
     return respond(env, messagePage(env, 503, "The inbox cannot be read", advice));

@@ -2,7 +2,7 @@ import type { RunState, SkippedBy } from "../queue/run.js";
 import { isWorthShowing } from "../routing/worth-showing.js";
 import { snapshotTypeOf } from "../stripe/kinds.js";
 import { amountOf } from "../stripe/money.js";
-import { at, isObject, textAt } from "../util/json.js";
+import { at, isObject, isTooDeep, textAt } from "../util/json.js";
 import { maskSecrets } from "../util/text.js";
 import { dayOf } from "../util/time.js";
 import type { StoredEvent } from "./events.sql.js";
@@ -74,13 +74,10 @@ function datesOf(subscription: unknown): Record<string, string | null> {
 
 /** The event with its secrets masked. A `client_secret` lets whoever has it act on a payment. */
 export function maskedEvent({ body }: { body: string }): unknown {
-  try {
-    return JSON.parse(body, (key, value: unknown) =>
-      typeof value !== "string" ? value : key.endsWith("secret") ? "***" : maskSecrets(value),
-    );
-  } catch {
-    return "This event is nested too deeply to show.";
-  }
+  if (isTooDeep(body)) return "This event is nested too deeply to show.";
+  return JSON.parse(body, (key, value: unknown) =>
+    typeof value !== "string" ? value : key.endsWith("secret") ? "***" : maskSecrets(value),
+  );
 }
 
 type RunStatus = "dead" | "retrying" | "running" | "waiting" | "done" | "skipped";

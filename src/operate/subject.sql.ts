@@ -1,7 +1,15 @@
 import type { Database } from "../db/database.js";
+import { InboxError } from "../util/errors.js";
 import { storable } from "../util/text.js";
 
 const MIN_START = 3;
+/** No id, address or type that is stored is longer than 512. */
+const MAX_TYPED = 1000;
+
+export function checkLength(typed: string): void {
+  if (typed.length > MAX_TYPED)
+    throw new InboxError("invalid_option", `An id or a search can have at most ${MAX_TYPED} characters.`);
+}
 
 /** Who or what a search is about. */
 export interface Subject {
@@ -14,6 +22,7 @@ export interface Subject {
 }
 
 export async function findSubject(db: Database, typed: string): Promise<Subject> {
+  checkLength(typed);
   // Ids and addresses get pasted with the quotes and brackets around them.
   const text = storable(typed).replace(/^[\s"'`<\u200b]+|[\s"'`>,\u200b]+$/g, "");
   const email = text.includes("@") ? text.toLowerCase().replace(/^.*<|^mailto:/, "") : null;

@@ -15,6 +15,22 @@ export function textAt(value: unknown, ...path: string[]): string | null {
   return typeof found === "string" && found !== "" ? found : null;
 }
 
+/** Stripe's events are about ten deep. Indenting JSON takes its length times its depth, and walking it takes stack. */
+export const MAX_DEPTH = 64;
+
+/** It reads the text, since parsing one that is very deep takes a hundred times its size. */
+export function isTooDeep(json: string): boolean {
+  let [depth, inString] = [0, false];
+  for (let index = 0; index < json.length && depth <= MAX_DEPTH; index++) {
+    const sign = json[index];
+    if (sign === "\\") index++;
+    else if (sign === '"') inString = !inString;
+    else if (!inString && (sign === "[" || sign === "{")) depth++;
+    else if (!inString && (sign === "]" || sign === "}")) depth--;
+  }
+  return depth > MAX_DEPTH;
+}
+
 /** As `JSON.stringify`, but of a query's result it keeps only the rows and their count. */
 export function toJson(value: unknown): string | undefined {
   return JSON.stringify(value, (_, part: unknown) =>

@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { Command } from "@commander-js/extra-typings";
 import { missingToReceive, type Settings } from "../../app/settings.js";
 import { readEnvelope } from "../../events/envelope.js";
@@ -6,6 +6,7 @@ import { isPattern } from "../../events/patterns.js";
 import { signedHeaders } from "../../events/sign.js";
 import { servicesOf } from "../../lifecycle/internals.js";
 import { InboxError } from "../../util/errors.js";
+import { startOfBody } from "../../util/http.js";
 import { plural } from "../../util/text.js";
 import { loadInboxesOrDefault, type Invocation } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
@@ -31,25 +32,32 @@ export const sendCommand = new Command("send")
     if (!/^https?:\/\//.test(url) || !URL.canParse(url))
       throw usageError("--to takes a URL that starts with http:// or https://.");
 
-    // Every file is read before any is sent, so that a bad one leaves nothing half done.
-    const events = (await Promise.all(sources.map(readSource))).flat();
-    let accepted = 0;
-    for (const { file, body: saved } of events) {
-      const body = fresh ? freshen(saved, settings.mode === "live") : saved;
-      const response = await post(url, body, secret);
-      const reason = /"reason":"(\w+)"/.exec(await response.text())?.[1] ?? response.statusText;
-      const envelope = readEnvelope(body);
-      print(`${response.status} ${reason}  ${envelope?.id}  ${envelope?.type}  ${file}`);
-      if (response.ok) accepted++;
-    }
-    print(`${accepted} of ${plural(events.length, "event")} accepted.`);
-    if (accepted < events.length) process.exitCode = EXIT.failed;
+    // Every file is checked before any is sent, so that a bad one leaves nothing half done.
+    const checked = (await Promise.all(sources.map(checkSource))).flat();
+    let [sent, accepted] = [0, 0];
+    for (const { file, bodies } of checked)
+      for (const saved of bodies()) {
+        sent++;
+        const body = fresh ? freshen(saved, settings.mode === "live") : saved;
+        const response = await post(url, body, secret);
+        const reason = /"reason":"(\w+)"/.exec(await startOfBody(response, 4096, 5000))?.[1] ?? response.statusText;
+        const envelope = readEnvelope(body);
+        print(`${response.status} ${reason}  ${envelope?.id}  ${envelope?.type}  ${file}`);
+        if (response.ok) accepted++;
+      }
+    print(`${accepted} of ${plural(sent, "event")} accepted.`);
+    if (accepted < sent) process.exitCode = EXIT.failed;
   });
 
-async function readSource(source: string): Promise<{ file: string; body: string }[]> {
+/** A file is read again when its turn comes, so that only one is in memory. A pipe can be read only once. */
+async function checkSource(source: string): Promise<{ file: string; bodies: () => string[] }[]> {
+  const kept = (file: string, bodies: string[]) => ({ file, bodies: () => bodies });
   const isType = isPattern(source) && !/\.json$/i.test(source) && !existsSync(source);
-  if (isType) return [{ file: "(a sample)", body: await sampleEvent(source) }];
-  return findEventFiles([source]).flatMap((file) => readEventFile(file).map((body) => ({ file, body })));
+  if (isType) return [kept("(a sample)", [await sampleEvent(source)])];
+  return findEventFiles([source]).map((file) => {
+    const bodies = readEventFile(file);
+    return statSync(file).isFile() ? { file, bodies: () => readEventFile(file) } : kept(file, bodies);
+  });
 }
 
 /** Of two inboxes, the live one is meant only when the URL says so. */

@@ -72,17 +72,17 @@ export async function paymentsPage(view: View): Promise<Page> {
   return { title: "Payments", section: "Payments", content };
 }
 
-/** It is made whole before it is sent, so that a failure cannot leave a file that looks complete. */
+/** It is made whole, outside the heap, before it is sent. So a failure cannot leave a file that looks complete. */
 export async function paymentsCsv(view: View, headers: Record<string, string>): Promise<Response> {
   const period = periodOf(view);
-  const parts = [CSV_HEADER];
-  for await (const rows of moneyRows(view.inbox.db, period)) parts.push(rows.map(csvLine).join(""));
+  const parts = [new Blob([CSV_HEADER])];
+  for await (const rows of moneyRows(view.inbox.db, period)) parts.push(new Blob([rows.map(csvLine).join("")]));
   const { from, to } = daysOf(period);
   const file = {
     "content-type": "text/csv; charset=utf-8",
     "content-disposition": `attachment; filename="payments-${from}-${to}.csv"`,
   };
-  return new Response(parts.join(""), { headers: { ...headers, ...file } });
+  return new Response(new Blob(parts), { headers: { ...headers, ...file } });
 }
 
 function item(
