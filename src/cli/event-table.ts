@@ -3,6 +3,8 @@ import { statusOfEvent } from "../operate/in-words.js";
 import { amountMovedBy } from "../stripe/money.js";
 import { printTable } from "./output.js";
 
+export const EVENT_COLUMNS = ["received", "event", "type", "status", "customer", "amount"];
+
 export function eventRow(event: StoredEvent) {
   return [
     event.receivedAt,
@@ -15,7 +17,7 @@ export function eventRow(event: StoredEvent) {
 }
 
 export function printEvents(events: StoredEvent[]): void {
-  printTable(["received", "event", "type", "status", "customer", "amount"], events.map(eventRow));
+  printTable(EVENT_COLUMNS, events.map(eventRow));
 }
 
 /** For `--json`. The body is left out, since it may hold secrets. */

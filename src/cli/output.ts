@@ -1,8 +1,14 @@
+import { once } from "node:events";
 import { describeError, maskSecrets, printable } from "../util/text.js";
 
 /** Prints lines on stdout. Text from a payload cannot send control codes to the terminal. */
 export function print(...lines: string[]): void {
   process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));
+}
+
+/** For output of any length: it waits while the reader is behind. */
+export async function write(text: string | Buffer): Promise<void> {
+  if (!process.stdout.write(text)) await once(process.stdout, "drain");
 }
 
 type Cell = string | number | Date | null | undefined;
@@ -28,6 +34,17 @@ export function cellText(cell: Cell): string {
 export function jsonText(value: unknown, indent: number): string {
   const escape = (code: string): string => `\\u${code.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return maskSecrets(JSON.stringify(value, null, indent)).replace(/[\x7f-\x9f\p{Bidi_Control}]/gu, escape);
+}
+
+/** The text of a JSON array, piece by piece, laid out as `jsonText` does inside `depth` levels. */
+export async function* jsonArray(items: AsyncIterable<unknown> | Iterable<unknown>, depth = 0): AsyncGenerator<string> {
+  const newLine = `\n${"  ".repeat(depth)}`;
+  let before = "[";
+  for await (const item of items) {
+    yield before + `\n${jsonText(item, 2)}`.replaceAll("\n", `${newLine}  `);
+    before = ",";
+  }
+  yield before === "[" ? "[]" : `${newLine}]`;
 }
 
 export function printJson(value: unknown, indent = 2): void {

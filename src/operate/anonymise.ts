@@ -5,8 +5,8 @@ import { maskSecrets } from "../util/text.js";
 const SECRET_FIELD = /secret$|password|(^|_)(api_key|token)$|^(hosted_\w+_url|invoice_pdf|pdf|receipt_url)$/i;
 const SECRET_LINK = /https:\/\/(checkout|buy|invoice|pay|billing|hooks|payments|verify|connect)\.stripe\.com\/\S+/g;
 const SECRET_PARAMETER = /(?<=[?&][\w-]*(token|secret|key|code|signature|auth)=)[^&#\s]+/gi;
-/** Also as it is written in a URL. */
-const EMAIL = /[\p{L}\p{N}._%+'-]+(@|%40)[\p{L}\p{N}-]+(\.[\p{L}\p{N}-]+)+/gu;
+/** Also as it is written in a URL. Without a bound, a long word would be read again from each of its letters. */
+const EMAIL = /[\p{L}\p{N}._%+'-]{1,128}(@|%40)[\p{L}\p{N}-]+(\.[\p{L}\p{N}-]+)+/gu;
 
 const OF_A_PERSON =
   "first|last|full|given|family|maiden|customer|user|buyer|payer|sender|holder|cardholder|account_holder|" +
@@ -42,35 +42,42 @@ export function withoutSecrets(value: unknown): unknown {
   );
 }
 
-/** Replaces names, emails and addresses: in their own fields, and then wherever else they are quoted. */
-export function withoutPeople(value: unknown): unknown {
+/**
+ * Returns the function that replaces names, emails and addresses in any of these values: in their own fields, and then
+ * wherever else they are quoted.
+ */
+export function peopleRemover(values: Iterable<unknown>): (value: unknown) => unknown {
   const replacements = new Map<string, string>();
   const replace = (text: string, make: (n: number) => string): string => {
     const known = replacements.get(text.toLowerCase()) ?? make(replacements.size + 1);
     replacements.set(text.toLowerCase(), known);
     return known;
   };
-  const withoutBirthdays: unknown = JSON.parse(JSON.stringify(value), (field, part: unknown) =>
-    field === "dob" ? null : part,
-  );
-  const inFields = mapTexts(withoutBirthdays, (text, field, path, parent) => {
+  const inField: Rewrite = (text, field, path, parent) => {
     const plain = text.replace(EMAIL, (email) => replace(email.replace("%40", "@"), (n) => `person${n}@example.com`));
     if (plain !== text || text === "" || CATALOGUE.has(String(at(parent, "object")))) return plain;
     const isTyped = field === "value" ? TYPED_IN.test(path) || at(parent, "object") === "tax_id" : EVIDENCE.test(path);
     const make = isTyped ? (n: number) => `Text ${n}` : PERSONAL.find(([pattern]) => pattern.test(field))?.[1];
     return make ? replace(text, make) : text;
-  });
+  };
+  const inFields = (value: unknown): unknown =>
+    mapTexts(
+      JSON.parse(JSON.stringify(value), (field, part: unknown) => (field === "dob" ? null : part)),
+      inField,
+    );
+  for (const value of values) inFields(value);
 
   // Short texts, such as a state's code, would match inside other words.
   const quoted = [...replacements.keys()].filter((text) => text.length > 4).sort((a, b) => b.length - a.length);
   if (quoted.length === 0) return inFields;
   const escaped = quoted.map((text) => text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"));
   const anyOfThem = new RegExp(`(?<![\\p{L}\\p{N}_])(${escaped.join("|")})(?![\\p{L}\\p{N}_])`, "giu");
-  return mapTexts(inFields, (text, field, path) =>
-    /description|metadata|footer|memo|message|comment|evidence|_url|descriptor|text/.test(`${path}${field}`)
-      ? text.replace(anyOfThem, (found) => replacements.get(found.toLowerCase()) ?? "***")
-      : text,
-  );
+  return (value) =>
+    mapTexts(inFields(value), (text, field, path) =>
+      /description|metadata|footer|memo|message|comment|evidence|_url|descriptor|text/.test(`${path}${field}`)
+        ? text.replace(anyOfThem, (found) => replacements.get(found.toLowerCase()) ?? "***")
+        : text,
+    );
 }
 
 function mapTexts(value: unknown, rewrite: Rewrite, field = "", path = "", parent?: unknown): unknown {

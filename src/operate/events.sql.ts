@@ -2,7 +2,7 @@ import type { Database } from "../db/database.js";
 import type { RunState } from "../queue/run.js";
 import type { Source } from "../receive/store.sql.js";
 import { storable } from "../util/text.js";
-import type { Subject } from "./subject.sql.js";
+import { checkLength, type Subject } from "./subject.sql.js";
 
 export const EVENT_STATES = ["dead", "waiting", "recovered"] as const;
 
@@ -37,16 +37,71 @@ export interface StoredEvent {
   body: string;
 }
 
-/**
- * Newest first. The server plans each call with its values, so the filters that are not set cost nothing.
- *
- * Beside its own runs, an event was served by those of an earlier event's refresh that it merged into, and by one that
- * `sync` or a backfill queued, if no other event of the object is nearer to it.
- */
-export async function findEvents(
+/** Newest first. */
+export async function findEvents(db: Database, filter: EventFilter): Promise<StoredEvent[]> {
+  return (await readEvents(db, (await findPages(db, filter)).flat())).reverse();
+}
+
+/** The same events, oldest first, a few megabytes at a time. */
+export async function* eventsInPages(db: Database, filter: EventFilter): AsyncGenerator<StoredEvent[]> {
+  for (const seqs of await findPages(db, filter)) yield readEvents(db, seqs);
+}
+
+/** The server plans each call with its values, so the filters that are not set cost nothing. */
+async function findPages(
   db: Database,
   { subject, type, state, since, until, byHappening = false, before, limit }: EventFilter,
-): Promise<StoredEvent[]> {
+): Promise<string[][]> {
+  const pages = await db.queryAside<{ seqs: string[] }>(
+    `with found as (
+       select seq, received_at from stripe_inbox._events e
+       where livemode = $1
+         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3
+           or customer_id = any ($4) or (customer_id is null and payment_intent_id = any ($5)))
+         and ($6::text[] is null or type = any ($6))
+         and ($7::text is distinct from 'recovered' or source = 'recovery')
+         and ($8::bigint[] is null or seq = any ($8))
+         and ($9::timestamptz is null or (not $14 and received_at >= $9)
+           or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
+         and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
+         and ($11::text is null or (
+           received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
+           and (received_at, seq) < (select received_at, seq from stripe_inbox._events
+             where id = $11 and livemode = $1)))
+         and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
+       order by received_at desc, seq desc limit $12
+     ), sized as (
+       select seq, sum(1000 + (select octet_length(body) from stripe_inbox._bodies where event_seq = seq))
+         over (order by received_at, seq) as bytes
+       from found
+     )
+     select array_agg(seq::text) as seqs from sized group by bytes / 2000000 order by bytes / 2000000`,
+    [
+      db.livemode,
+      subject?.text,
+      subject?.email,
+      subject?.customerIds,
+      subject && (await paymentsOf(db, subject)),
+      type ? await typesLike(db, type) : null,
+      state,
+      await eventsIn(db, state),
+      since,
+      until,
+      before && storable(before),
+      limit,
+      subject?.objectIds,
+      byHappening,
+    ],
+  );
+  return pages.map(({ seqs }) => seqs);
+}
+
+/**
+ * Oldest first. Beside its own runs, an event was served by those of an earlier event's refresh that it merged into,
+ * and by one that `sync` or a backfill queued, if no other event of the object is nearer to it.
+ */
+async function readEvents(db: Database, seqs: string[]): Promise<StoredEvent[]> {
+  if (seqs.length === 0) return [];
   return db.queryAside<StoredEvent>(
     `select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source,
        e.deliveries, e.created_at as "createdAt", e.received_at as "receivedAt",
@@ -68,46 +123,16 @@ export async function findEvents(
                     and other.received_at between symmetric r.created_at and e.received_at) end) served
           order by handler, type, object_id, id desc) newest) as runs,
        (select body from stripe_inbox._bodies where event_seq = e.seq)
-     from (
-       select * from stripe_inbox._events e
-       where livemode = $1
-         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3
-           or customer_id = any ($4) or (customer_id is null and payment_intent_id = any ($5)))
-         and ($6::text[] is null or type = any ($6))
-         and ($7::text is distinct from 'recovered' or source = 'recovery')
-         and ($8::bigint[] is null or seq = any ($8))
-         and ($9::timestamptz is null or (not $14 and received_at >= $9)
-           or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
-         and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
-         and ($11::text is null or (
-           received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
-           and (received_at, seq) < (select received_at, seq from stripe_inbox._events
-             where id = $11 and livemode = $1)))
-         and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
-       order by received_at desc, seq desc limit $12
-     ) e
-     order by e.received_at desc, e.seq desc`,
-    [
-      db.livemode,
-      subject?.text,
-      subject?.email,
-      subject?.customerIds,
-      subject && (await paymentsOf(db, subject)),
-      type ? await typesLike(db, type) : null,
-      state,
-      await eventsIn(db, state),
-      since,
-      until,
-      before && storable(before),
-      limit,
-      subject?.objectIds,
-      byHappening,
-    ],
+     from stripe_inbox._events e
+     where seq = any ($2) and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
+     order by e.received_at, e.seq`,
+    [db.livemode, seqs],
   );
 }
 
 /** The stored types that start with these parts or, if none does, that have them anywhere, as `subscription` is. */
 async function typesLike(db: Database, typed: string): Promise<string[]> {
+  checkLength(typed);
   const rows = await db.queryAside<{ type: string }>(
     `with recursive hop (type) as (
        select min(type) from stripe_inbox._events where livemode = $1

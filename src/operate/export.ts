@@ -7,15 +7,16 @@ import { patientRead } from "../stripe/listing.js";
 import { listWhole, type ListParams } from "../stripe/lists.js";
 import { fetchObject } from "../stripe/objects.js";
 import { InboxError } from "../util/errors.js";
-import { at, type JsonObject } from "../util/json.js";
+import { addTo } from "../util/groups.js";
+import { at, isTooDeep, type JsonObject } from "../util/json.js";
+import type { Spool } from "../util/spool.js";
 import { describeError } from "../util/text.js";
-import { withoutPeople, withoutSecrets } from "./anonymise.js";
+import { peopleRemover, withoutSecrets } from "./anonymise.js";
 import { inOrderOfHappening } from "./event-order.js";
-import { findEvents } from "./events.sql.js";
+import { eventsInPages } from "./events.sql.js";
 import { copiesOf, findSubject, type Subject } from "./subject.sql.js";
 
 export const EXPORT_FORMAT = 1;
-const MAX_EVENTS = 2000;
 
 /** The fields by which an object names another of the same payment. */
 const REFERENCES: [field: string, kind: Kind][] = [
@@ -32,44 +33,59 @@ interface Key {
 }
 
 export interface Exported {
-  file: unknown;
-  events: number;
-  objects: number;
+  /** Each is read from the spool when it is called. */
+  events: (() => unknown)[];
+  objects: (() => unknown)[];
   /** What Stripe could not be asked. */
   gaps: string[];
+  /** The ids of the events that are left out, because they are nested too deeply. */
+  tooDeep: string[];
 }
 
 /** A customer's events and objects, or those of one payment with its customer and subscription. */
-export async function exportSubject(services: Services, id: string, keepPeople: boolean): Promise<Exported> {
+export async function exportSubject(
+  services: Services,
+  spool: Spool,
+  id: string,
+  keepPeople: boolean,
+): Promise<Exported> {
   const { db } = services;
   const subject = await findSubject(db, id);
-  const [found, copies] = await Promise.all([eventsOf(services, subject), copiesOf(db, subject)]);
+  const walk = new Walk(services, spool);
+  const [found, copies] = await Promise.all([walk.eventsOf(subject), copiesOf(db, subject)]);
   if (found.length + copies.length === 0) throw new InboxError("not_found", `Nothing is stored for "${subject.text}".`);
 
   // The other events of a payment are among its customer's, or else name its PaymentIntent.
-  const customerIds = [
-    ...found.map((one) => one.customerId),
-    ...copies.map(({ kind, data }) => customerOf(kind, data)),
-  ];
-  const nearby = await eventsOf(services, { ...subject, customerIds: customerIds.flatMap((one) => one ?? []) });
-  const walk = new Walk(services, [...found, ...nearby]);
+  const customerIds = new Set([
+    ...found.flatMap((one) => one.customerId ?? []),
+    ...copies.flatMap(({ kind, data }) => customerOf(kind, data) ?? []),
+  ]);
+  await walk.eventsOf({ ...subject, customerIds: [...customerIds] });
   for (const key of [...found.map(keyOf), ...copies])
     if (key && isKind(key.kind)) await walk.visit({ ...key, kind: key.kind });
 
-  const events = inOrderOfHappening([...new Map([...found, ...walk.events].map((one) => [one.id, one])).values()]);
-  const content = withoutSecrets({ events: events.map(({ event }) => event), objects: walk.objects });
-  const file = { stripe_inbox_export: EXPORT_FORMAT, ...Object(keepPeople ? content : withoutPeople(content)) };
-  return { file, events: events.length, objects: walk.objects.length, gaps: [...walk.gaps] };
+  const events = inOrderOfHappening([...new Set([...found, ...walk.events])]).map((one) => () => one.event);
+  function* everything(): Generator<unknown> {
+    for (const read of [...events, ...walk.objects]) yield withoutSecrets(read());
+  }
+  const withoutPeople = keepPeople ? (value: unknown) => value : peopleRemover(everything());
+  const cleaned = (read: () => unknown) => () => withoutPeople(withoutSecrets(read()));
+  return {
+    events: events.map(cleaned),
+    objects: walk.objects.map(cleaned),
+    gaps: [...walk.gaps],
+    tooDeep: [...walk.tooDeep],
+  };
 }
 
-async function eventsOf({ db }: Services, subject: Subject): Promise<Envelope[]> {
-  const stored = await findEvents(db, { subject, limit: MAX_EVENTS + 1 });
-  if (stored.length > MAX_EVENTS)
-    throw new InboxError(
-      "invalid_option",
-      `More than ${MAX_EVENTS} events belong to this customer, which is too many for one file.`,
-    );
-  return stored.reverse().flatMap(({ body }) => readEnvelope(body) ?? []);
+/** The same envelope, whose event is read each time that it is used. */
+function spooled({ event: _, ...envelope }: Envelope, read: () => JsonObject): Envelope {
+  return {
+    ...envelope,
+    get event() {
+      return read();
+    },
+  };
 }
 
 function keyOf({ kind, objectId, account }: Envelope): Key | undefined {
@@ -78,37 +94,59 @@ function keyOf({ kind, objectId, account }: Envelope): Key | undefined {
 
 /** Goes from object to object, and collects each with its events. */
 class Walk {
-  readonly events: Envelope[] = [];
-  readonly objects: { account: string | null; object: JsonObject }[] = [];
+  readonly events = new Set<Envelope>();
+  readonly objects: (() => JsonObject)[] = [];
   readonly gaps = new Set<string>();
+  readonly tooDeep = new Set<string>();
   readonly #seen = new Set<string>();
+  /** The events that have been read: by their id, and by the PaymentIntent or subscription that they name. */
+  readonly #read = new Map<string, Envelope>();
+  readonly #naming = new Map<string, Envelope[]>();
 
   constructor(
     private readonly services: Services,
-    private readonly nearby: Envelope[],
+    private readonly spool: Spool,
   ) {}
+
+  /** In the order in which they arrived. */
+  async eventsOf(subject: Subject): Promise<Envelope[]> {
+    const found: Envelope[] = [];
+    for await (const page of eventsInPages(this.services.db, { subject, limit: Number.MAX_SAFE_INTEGER }))
+      for (const { id, body } of page) {
+        if (isTooDeep(body)) this.tooDeep.add(id);
+        else if (!this.#read.has(id)) this.#keep(body);
+        const envelope = this.#read.get(id);
+        if (envelope) found.push(envelope);
+      }
+    return found;
+  }
+
+  #keep(body: string): void {
+    const whole = readEnvelope(body);
+    if (!whole) return;
+    const envelope = spooled(whole, this.spool.keep(body));
+    this.#read.set(whole.id, envelope);
+    const subscription = whole.kind === "checkout.session" && subscriptionOf(at(whole.event, "data", "object"));
+    for (const id of [whole.paymentIntentId, subscription]) if (id) addTo(this.#naming, id, envelope);
+  }
 
   async visit(key: Key): Promise<void> {
     const { kind, id, account } = key;
     if (this.#seen.has(id)) return;
     this.#seen.add(id);
-    const about = await eventsOf(this.services, { text: id, email: null, customerIds: [], objectIds: [] });
+    const about = await this.eventsOf({ text: id, email: null, customerIds: [], objectIds: [] });
     const own = inOrderOfHappening(about.filter(({ objectId }) => objectId === id));
-    this.events.push(...own);
+    for (const event of own) this.events.add(event);
     const object = await this.#load(key, own);
     if (!object) return;
-    this.objects.push({ account, object });
+    this.objects.push(this.spool.keep(JSON.stringify({ account, object })));
 
     const named: [string | null, Kind][] = [
       ...REFERENCES.map(([field, other]): [string | null, Kind] => [referenceAt(object, field), other]),
       [subscriptionOf(object), "subscription"],
       [referenceAt(object, "customer"), "customer"],
     ];
-    const naming = [...about, ...this.nearby].filter(
-      (one) =>
-        one.paymentIntentId === id ||
-        (one.kind === "checkout.session" && subscriptionOf(at(one.event, "data", "object")) === id),
-    );
+    const naming = this.#naming.get(id) ?? [];
     for (const [other, otherKind] of named) if (other) await this.visit({ kind: otherKind, id: other, account });
     for (const other of [...naming.map(keyOf), ...(await this.#ask(kind, () => this.#namingAtStripe(key), []))])
       if (other) await this.visit(other);

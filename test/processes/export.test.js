@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { onCheckoutPaid, onInvoicePaid, onRefund } from "../../src/index.js";
-import { withoutPeople, withoutSecrets } from "../../src/operate/anonymise.js";
+import { peopleRemover, withoutSecrets } from "../../src/operate/anonymise.js";
 import { fakeStripe, rehearse, testInbox } from "../../src/testing/index.js";
 import { available } from "../support/available.js";
 import { project } from "../support/command.js";
@@ -102,7 +102,7 @@ test("people are replaced wherever they are quoted, and products are left as the
     url: "https://checkout.stripe.com/c/pay/cs_live_1#abc",
     hosted_invoice_url: "https://billing.shop.example/i/abc",
   };
-  const clean = withoutPeople(withoutSecrets(session));
+  const clean = peopleRemover([session])(withoutSecrets(session));
   expect(JSON.stringify(clean)).not.toMatch(/zo[eë]|martin|lepic|paris|75018|33123|FR123|Léa|abc/i);
   expect(clean).toMatchObject({
     product: session.product,

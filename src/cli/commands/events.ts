@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
 import type { Services } from "../../app/services.js";
-import { EVENT_STATES, findEvents, type EventFilter, type StoredEvent } from "../../operate/events.sql.js";
+import { EVENT_STATES, eventsInPages, type EventFilter, type StoredEvent } from "../../operate/events.sql.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
-import { eventRow, eventSummary, printEvents } from "../event-table.js";
+import { EVENT_COLUMNS, eventRow, eventSummary } from "../event-table.js";
 import { stopSignal } from "../exit.js";
-import { cellText, print, printJson } from "../output.js";
+import { cellText, jsonArray, print, printJson, printTable, write } from "../output.js";
 
 /** Events can commit out of order, so each look overlaps the last. */
 const OVERLAP_MS = 10_000;
@@ -39,31 +39,40 @@ export const eventsCommand = new Command("events")
         limit,
         subject: search === undefined ? undefined : await searchSubject(db, search),
       };
-      const events = (await findEvents(db, filter)).reverse();
       if (follow) {
         const show = (event: StoredEvent): void =>
           json ? printJson(eventSummary(event), 0) : print(eventRow(event).map(cellText).join("  "));
-        events.forEach(show);
-        await Promise.race([stopSignal(), keepShowing(db, filter, events, show)]);
-      } else if (json) printJson(events.map(eventSummary));
-      else if (events.length > 0) printEvents(events);
-      else print("No stored event matches.");
+        await Promise.race([stopSignal(), keepShowing(db, filter, show)]);
+      } else if (json) {
+        for await (const text of jsonArray(each(db, filter, eventSummary))) await write(text);
+        print("");
+      } else {
+        // The widths of a table's columns depend on all of its rows, so only these are kept.
+        const rows = [];
+        for await (const row of each(db, filter, eventRow)) rows.push(row);
+        if (rows.length > 0) printTable(EVENT_COLUMNS, rows);
+        else print("No stored event matches.");
+      }
     }),
   );
 
-async function keepShowing(
-  db: Services["db"],
-  filter: EventFilter,
-  first: StoredEvent[],
-  show: (event: StoredEvent) => void,
-): Promise<never> {
-  let shown = new Set(first.map(({ id }) => id));
-  const oldest = first[0]?.receivedAt.getTime() ?? filter.since?.getTime() ?? 0;
-  for (let newest = first.at(-1)?.receivedAt.getTime() ?? 0; ; await sleep(1000)) {
-    const since = new Date(Math.max(oldest, newest - OVERLAP_MS));
-    const recent = (await findEvents(db, { ...filter, since, limit: 5000 })).reverse();
-    for (const event of recent) if (!shown.has(event.id)) show(event);
-    shown = new Set(recent.map(({ id }) => id));
-    newest = recent.at(-1)?.receivedAt.getTime() ?? newest;
+async function* each<T>(db: Services["db"], filter: EventFilter, view: (event: StoredEvent) => T): AsyncGenerator<T> {
+  for await (const page of eventsInPages(db, filter)) yield* page.map(view);
+}
+
+async function keepShowing(db: Services["db"], first: EventFilter, show: (event: StoredEvent) => void): Promise<never> {
+  let shown = new Set<string>();
+  let [filter, oldest] = [first, first.since?.getTime() ?? 0];
+  for (let newest = 0; ; await sleep(1000)) {
+    const found = new Set<string>();
+    for await (const page of eventsInPages(db, filter))
+      for (const event of page) {
+        if (!shown.has(event.id)) show(event);
+        newest = event.receivedAt.getTime();
+        if (filter === first && found.size === 0) oldest = newest;
+        found.add(event.id);
+      }
+    shown = found;
+    filter = { ...first, since: new Date(Math.max(oldest, newest - OVERLAP_MS)), limit: 5000 };
   }
 }

@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import { appendFileSync, createReadStream, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -11,7 +10,7 @@ import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
 import { EXIT } from "../exit.js";
-import { cellText, jsonText, print, printTable } from "../output.js";
+import { cellText, jsonText, print, printTable, write } from "../output.js";
 
 /** Payments are written as they are read, so memory does not grow with their number. */
 interface Output {
@@ -61,10 +60,6 @@ function parseMonth(value: string): { since: Date; until: Date } {
 
 function showProgress(text: string): void {
   if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
-}
-
-async function write(text: string | Buffer): Promise<void> {
-  if (!process.stdout.write(text)) await once(process.stdout, "drain");
 }
 
 function csvOutput(): Output {
