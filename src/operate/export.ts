@@ -79,7 +79,7 @@ export async function exportSubject(
 }
 
 /** The same envelope, whose event is read each time that it is used. */
-function spooled({ event: _, ...envelope }: Envelope, read: () => JsonObject): Envelope {
+function spooled(envelope: Envelope, read: () => JsonObject): Envelope {
   return {
     ...envelope,
     get event() {

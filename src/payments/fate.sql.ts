@@ -1,6 +1,5 @@
 import type { Database } from "../db/database.js";
 import type { HeldRun } from "../queue/run.js";
-import type { Target } from "../routing/refreshes.js";
 import type { PaymentKind } from "../stripe/payment-rules.js";
 import { storableJson } from "../util/text.js";
 
