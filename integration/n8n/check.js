@@ -96,6 +96,7 @@ async function inbox(t, variables, flags = []) {
     STRIPE_WEBHOOK_SECRET: `${stripe.options.secret},${SECRET}`,
     STRIPE_SECRET_KEY: stripe.options.apiKey,
     STRIPE_API_BASE: `http://127.0.0.1:${stripe.options.stripeConfig.port}`,
+    STRIPE_INBOX_DELIVER_RECEIPT: "true",
     ...variables,
   };
   const command = [resolve(import.meta.dirname, "../../dist/cli/main.js"), "serve", "--port", port, ...flags];
@@ -131,7 +132,9 @@ const message = (fields) => ({
 });
 
 async function send(url, body, signature) {
-  const response = await fetch(delivery(body, { url, signature }));
+  const request = delivery(body, { url, signature });
+  request.headers.set("stripe-inbox-receipt", "required");
+  const response = await fetch(request);
   return { status: response.status, text: await response.text(), retryAfter: response.headers.get("retry-after") };
 }
 
@@ -155,6 +158,7 @@ void test("only a message that is signed, fresh, known and in the right mode is 
     assert.equal(answer.status, 400, answer.text);
     assert.match(answer.text, reason);
   }
+  assert.match(await (await fetch(delivery(good, { url }))).text(), /STRIPE_INBOX_DELIVER_RECEIPT/);
   const several = `${sign(text).replace(",", `,v1=${"0".repeat(64)},`)},v1=${"1".repeat(64)}`;
   assert.equal((await send(url, good, several)).status, 200);
   assert.equal((await send(url, good)).status, 200);
@@ -316,12 +320,20 @@ void test("pull.json: one mail for each event, while executions overlap and one 
   assert.deepEqual(await sql("select state from n8n_work where key = 'evt_0'"), [{ state: "running" }]);
 });
 
-void test("n8n is killed in the middle, and the work is still done", async (t) => {
+void test("n8n is killed in the middle and answers 200 while it starts, and the work is still done", async (t) => {
   const service = await mailService(t, holdFirst().gate);
   const app = await pay(t, await receiver([[post(service.url)]]));
   await until("it is at work", () => service.calls);
   await n8n.kill();
-  await n8n.start();
+  // It cannot finish starting while its table of migrations is locked.
+  const lock = new pg.Client({ connectionString: Object.assign(new URL(postgres.url), { pathname: "n8n" }).href });
+  await lock.connect();
+  await lock.query("begin; lock table migrations");
+  const started = n8n.start();
+  const isStarting = ({ error }) => error?.includes("answered 200 without the message's id");
+  await until("an attempt has met the start", async () => (await app.attempts()).some(isStarting));
+  await lock.end();
+  await started;
   await app.attempt("done");
   assert.equal(service.mails.length, 1);
 });

@@ -29,6 +29,7 @@ const COMMAND_VARIABLES = {
   STRIPE_INBOX_DELIVER_TO: address,
   STRIPE_INBOX_DELIVER_TYPES: list.pipe(z.array(messageType).min(1)),
   STRIPE_INBOX_DELIVER_SECRET: z.string(),
+  STRIPE_INBOX_DELIVER_RECEIPT: z.stringbool("expected true or false"),
   STRIPE_INBOX_FORWARD_TO: address,
   STRIPE_INBOX_FORWARD_TYPES: list.pipe(patternList).pipe(z.custom<EventPattern[]>()),
   STRIPE_INBOX_TIMEOUT_SECONDS: z.preprocess(
@@ -71,13 +72,14 @@ export function addVariables({ handlers, onAlert, secrets }: Settings): InboxOpt
   const env = readVariables();
   const [deliverTo, forwardTo] = [env.STRIPE_INBOX_DELIVER_TO, env.STRIPE_INBOX_FORWARD_TO];
   const [seconds, alertUrl] = [env.STRIPE_INBOX_TIMEOUT_SECONDS, env.STRIPE_INBOX_ALERT_URL];
+  const [types, receipt] = [env.STRIPE_INBOX_DELIVER_TYPES, env.STRIPE_INBOX_DELIVER_RECEIPT];
   const common = {
     secret: env.STRIPE_INBOX_DELIVER_SECRET ?? secrets.join(),
     timeoutMs: seconds && Math.round(1000 * seconds),
   };
   return {
     handlers: {
-      ...(deliverTo && deliver(deliverTo, { ...common, types: env.STRIPE_INBOX_DELIVER_TYPES })),
+      ...(deliverTo && deliver(deliverTo, { ...common, types, receipt })),
       ...handlers,
       ...(forwardTo && { forward: forward(forwardTo, { ...common, types: env.STRIPE_INBOX_FORWARD_TYPES }) }),
     },

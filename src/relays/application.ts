@@ -11,7 +11,10 @@ const KEPT_LENGTH = 500;
 /** A shorter text is too likely to be an ordinary word of the answer. */
 const SECRET_LENGTH = 6;
 
-/** The application has answered, and not with a 2xx. */
+/** With this header, a receiver that needs the option `receipt` can refuse to work without it. */
+export const ASKS_FOR_RECEIPT = { "stripe-inbox-receipt": "required" };
+
+/** The application has answered, and has not taken the request. */
 export class Refused extends Error {
   constructor(
     message: string,
@@ -26,7 +29,8 @@ export class Refused extends Error {
 export type Post = (id: string, body: string, signal: AbortSignal) => Promise<void>;
 
 /** Posts to an application as Stripe would: signed afresh, and following no redirect. `where` is the caller's name. */
-export function postTo(where: string, address: string, secret: string | undefined): Post {
+export function postTo(where: string, address: string, how: { secret?: string; receipt?: boolean }): Post {
+  const { secret, receipt } = how;
   const given = URL.canParse(unwrap(address)) && new URL(unwrap(address));
   if (!given || !/^https?:$/.test(given.protocol))
     throw new InboxError("invalid_option", `${where}: expected a URL that starts with http:// or https://.`);
@@ -40,20 +44,31 @@ export function postTo(where: string, address: string, secret: string | undefine
         `${where} needs a secret to sign with: its secret option, or STRIPE_WEBHOOK_SECRET.`,
       );
     const proof = { ...signedHeaders(body, ...secrets), ...credentials };
-    const headers = { ...proof, accept: "application/json, */*;q=0.1", "idempotency-key": encodeURIComponent(id) };
+    const headers = {
+      ...proof,
+      accept: "application/json, */*;q=0.1",
+      "idempotency-key": encodeURIComponent(id),
+      ...(receipt && ASKS_FOR_RECEIPT),
+    };
     // Only the origin is named, since a path or a query may hold a token.
     const response = await fetch(url, { method: "POST", body, headers, signal, redirect: "manual" }).catch(
       (error: unknown) =>
         Promise.reject(signal.aborted ? error : new Error(`${url.origin} did not answer`, { cause: error })),
     );
-    if (response.ok) return void response.body?.cancel().catch(() => {});
+    if (response.ok && !receipt) return void response.body?.cancel().catch(() => {});
+    const answer = await startOfBody(response, READ_BYTES, READ_MS);
+    if (response.ok && answer.includes(id)) return;
 
     const { status } = response;
     const signatures = proof["stripe-signature"]?.split(",v1=").slice(1) ?? [];
     const hidden = [...secrets, ...signatures, ...secretsIn(given), ...secretsOfProcess()];
-    const start = summaryOfBody(mask(await startOfBody(response, READ_BYTES, READ_MS), hidden), KEPT_LENGTH);
-    const why = status < 400 ? ", and redirects are not followed." : start ? `: ${start}` : ".";
-    throw new Refused(`${url.origin} answered ${status}${why}`, status < 400 ? undefined : retryAfterOf(response));
+    const start = summaryOfBody(mask(answer, hidden), KEPT_LENGTH);
+    const why = response.ok ? " without the message's id" : status < 400 ? ", and redirects are not followed" : "";
+    const shown = start && (response.ok || status >= 400) ? `: ${start}` : ".";
+    throw new Refused(
+      `${url.origin} answered ${status}${why}${shown}`,
+      status < 400 ? undefined : retryAfterOf(response),
+    );
   };
 }
 

@@ -13,6 +13,8 @@ export interface DeliverOptions extends Omit<HandlerOptions, "formerly"> {
   secret?: string;
   /** The messages to send. Default: all three. */
   types?: readonly MessageType[];
+  /** A 2xx counts only if its body holds the message's id. For a host that can answer 200 by itself, as n8n does. */
+  receipt?: boolean;
   /** What the handlers' names start with. Each further application needs one of its own. Default: `"inbox"`. */
   name?: string;
   /** The application has this long to answer. Default: 2 minutes. */
@@ -25,6 +27,7 @@ const deliverOptions = optionsObject({
   ...handlerOptions,
   secret: z.string().optional(),
   types: z.array(z.enum(MESSAGE_TYPES)).min(1).optional(),
+  receipt: z.boolean().optional(),
   name: z.string().min(1).default("inbox"),
   formerly: z.partialRecord(z.enum(MESSAGE_TYPES), handlerOptions.formerly).optional(),
 });
@@ -37,8 +40,9 @@ const deliverOptions = optionsObject({
  * createInbox({ handlers: deliver("http://localhost:3000/stripe_inbox") });
  */
 export function deliver(url: string, options: DeliverOptions = {}): Record<string, Handler> {
-  const { secret, types = MESSAGE_TYPES, name, formerly, ...rest } = validate("deliver()", deliverOptions, options);
-  const post = postTo("deliver()", url, secret);
+  const checked = validate("deliver()", deliverOptions, options);
+  const { secret, receipt, types = MESSAGE_TYPES, name, formerly, ...rest } = checked;
+  const post = postTo("deliver()", url, { secret, receipt });
   const handlers = messageHandlers(
     (message, { signal, attempt, retryLater }) =>
       post(message.id, JSON.stringify(message), signal).catch((error: unknown) => {

@@ -15,6 +15,6 @@ export interface ForwardOptions extends RelayOptions {
  * createInbox({ handlers: { rails: forward("http://localhost:3000/stripe/webhooks", { types: "invoice.*" }) } });
  */
 export function forward(url: string, { secret, ...options }: ForwardOptions = {}): EventHandler {
-  const post = postTo("forward()", url, secret);
+  const post = postTo("forward()", url, { secret });
   return relay("forward()", options, ({ event, body, signal }) => post(event.id, body, signal));
 }

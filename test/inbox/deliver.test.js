@@ -207,6 +207,17 @@ describe("an answer", () => {
     expect(error.length).toBeLessThan(600);
   });
 
+  test("of 200 that lacks the message's id is a failure, where a receipt is asked for", async () => {
+    const { t, app, run } = await afterAnswer(
+      (response, n, { body }) => response.end(n === 1 ? "Starting up. Please wait" : JSON.parse(body).id),
+      { types: ["inbox.payment"], receipt: true },
+    );
+    expect([run.state, app.requests.length]).toEqual(["done", 2]);
+    expect(await t.sql("select error from $s.attempts where outcome = 'failed'")).toEqual([
+      { error: expect.stringContaining("answered 200 without the message's id: Starting up.") },
+    ]);
+  });
+
   test("that is a redirect is not followed", async () => {
     const elsewhere = await receiver();
     const { run } = await afterAnswer((response) => response.writeHead(307, { location: elsewhere.url }).end());

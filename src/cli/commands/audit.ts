@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { Command, InvalidArgumentError } from "@commander-js/extra-typings";
+import { ASKS_FOR_RECEIPT } from "../../relays/application.js";
 import { MESSAGE_TYPES } from "../../relays/messages.js";
 import { audit } from "../../testing/audit/audit.js";
 import { BAD_DAYS, BAD_DAYS_OF_MESSAGES } from "../../testing/audit/bad-days.js";
@@ -46,7 +47,7 @@ Examples:
     const messages = isDelivered ? (env.STRIPE_INBOX_DELIVER_TYPES ?? MESSAGE_TYPES) : undefined;
     const [secret] = splitSecrets(messages && env.STRIPE_INBOX_DELIVER_SECRET, process.env.STRIPE_WEBHOOK_SECRET);
     if (!secret) throw usageError("Set STRIPE_WEBHOOK_SECRET to the signing secret that the endpoint uses.");
-    const target = new Target(url, secret);
+    const target = new Target(url, secret, env.STRIPE_INBOX_DELIVER_RECEIPT ? ASKS_FOR_RECEIPT : {});
     if (!target.isLoopback && !remote)
       throw usageError(
         `${url.hostname} is not this machine. The audit sends signed, made-up payments. ` +

@@ -34,6 +34,7 @@ export class Target {
   constructor(
     private readonly url: URL,
     readonly secret: string,
+    private readonly headers: Record<string, string> = {},
   ) {}
 
   /** Without credentials and query, which may be a secret. */
@@ -59,6 +60,7 @@ export class Target {
       "user-agent": "Stripe/1.0 (stripe-inbox audit)",
       ...(signature && { "stripe-signature": signature }),
       ...credentials,
+      ...this.headers,
     };
     const began = performance.now();
     const answer = await fetch(url, {
