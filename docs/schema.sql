@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest e8433b86.
+-- Version 3. Functions and views: revision 2, digest c295728b.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -869,33 +869,35 @@ CREATE VIEW stripe_inbox.money AS
                   WHERE _payments.payment_id = r_1.payment_id
                  OFFSET 0))
         UNION ALL
-         SELECT shown.id,
-            shown.kind,
-            shown.payment_id,
-            shown.livemode,
-            shown.account,
-            shown.customer_id,
+         SELECT shown_1.id,
+            shown_1.kind,
+            shown_1.payment_id,
+            shown_1.livemode,
+            shown_1.account,
+            shown_1.customer_id,
                 CASE
-                    WHEN shown.kind = 'credit_note'::text THEN 0::bigint
-                    WHEN shown.back THEN - shown.amount
-                    ELSE shown.amount
+                    WHEN shown_1.kind = 'credit_note'::text THEN 0::bigint
+                    WHEN shown_1.back THEN - shown_1.amount
+                    ELSE shown_1.amount
                 END AS amount,
                 CASE
-                    WHEN shown.back THEN - shown.amount
-                    ELSE shown.amount
+                    WHEN shown_1.back THEN - shown_1.amount
+                    ELSE shown_1.amount
                 END AS amount,
-            shown.currency,
-            shown.paid_at,
-            shown.subject,
+            shown_1.currency,
+            shown_1.paid_at,
+            shown_1.subject,
             NULL::text
-           FROM stripe_inbox._shown_money shown
+           FROM stripe_inbox._shown_money shown_1
           WHERE NOT (EXISTS ( SELECT
                    FROM stripe_inbox._money
-                  WHERE _money.id = shown.subject
+                  WHERE _money.id = shown_1.subject
                  OFFSET 0)) AND NOT (EXISTS ( SELECT
                    FROM stripe_inbox._payments
-                  WHERE _payments.id = shown.subject OR _payments.payment_id = shown.subject AND (_payments.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]))
+                  WHERE _payments.id = shown_1.subject OR _payments.payment_id = shown_1.subject AND (_payments.kind <> ALL (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]))
                  OFFSET 0))) r
+     LEFT JOIN LATERAL jsonb_extract_path(( SELECT jsonb_object_agg(_shown_money.subject, jsonb_build_array(_shown_money.state, _shown_money.handler, _shown_money.run_id, _shown_money.last_error)) AS jsonb_object_agg
+           FROM stripe_inbox._shown_money), VARIADIC ARRAY[r.subject]) shown(shown) ON true
      LEFT JOIN LATERAL ( SELECT handlers.state,
             handlers.handler,
             handlers.run_id,
@@ -911,8 +913,6 @@ CREATE VIEW stripe_inbox.money AS
                     shown.shown ->> 1,
                     (shown.shown ->> 2)::bigint AS int8,
                     shown.shown ->> 3
-                   FROM jsonb_extract_path(( SELECT jsonb_object_agg(_shown_money.subject, jsonb_build_array(_shown_money.state, _shown_money.handler, _shown_money.run_id, _shown_money.last_error)) AS jsonb_object_agg
-                           FROM stripe_inbox._shown_money), VARIADIC ARRAY[r.subject]) shown(shown)
                   WHERE shown.shown IS NOT NULL) handlers
           ORDER BY (array_position(ARRAY['missing'::text, 'dead'::text, 'pending'::text, 'running'::text, 'done'::text, 'skipped'::text], handlers.state)), handlers.run_id, handlers.handler
          LIMIT 1) worst ON true;

@@ -72,18 +72,18 @@ from (
       select from stripe_inbox._payments
       where id = shown.subject
         or payment_id = shown.subject and kind not in ('refund', 'dispute', 'credit_note') offset 0)) r
+-- Not a join, which would go through all that is shown for each row when a burst has taken the planner by surprise.
+-- Inside the subquery below, the planner would count its cost for each row, and compile the view for a few hundred.
+left join lateral jsonb_extract_path((
+  select jsonb_object_agg(subject, jsonb_build_array(state, handler, run_id, last_error))
+  from stripe_inbox._shown_money), r.subject) as shown on true
 left join lateral (
   select * from (
     select p.state, p.handler, p.run_id, p.reason from stripe_inbox._stored_payments p
     where p.livemode = r.livemode
       and (p.id = r.id or p.payment_id = r.subject and p.kind not in ('refund', 'dispute', 'credit_note'))
     union all
-    -- Not a join, which would go through all that is shown for each row when a burst has taken the planner by surprise.
-    select shown ->> 0, shown ->> 1, (shown ->> 2)::bigint, shown ->> 3
-    from jsonb_extract_path((
-      select jsonb_object_agg(subject, jsonb_build_array(state, handler, run_id, last_error))
-      from stripe_inbox._shown_money), r.subject) as shown
-    where shown is not null) handlers
+    select shown ->> 0, shown ->> 1, (shown ->> 2)::bigint, shown ->> 3 where shown is not null) handlers
   order by array_position(array['missing', 'dead', 'pending', 'running', 'done', 'skipped'], state), run_id, handler
   limit 1) worst on true;
 
