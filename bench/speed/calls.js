@@ -92,10 +92,10 @@ async function listCalls(database) {
     });
   const deliver = (body = invoicePaid()) => ({ method: "POST", body, headers: { "stripe-signature": sign(body) } });
   const page = (name, path) => [`Page: ${name}`, request(`/dashboard${path}`)];
-  const route = (name, path = name, init) => [`Route: \`${name}\``, request(path, init)];
+  const route = (name, path = name, init) => [`Route: ${name}`, request(path, init)];
   // 1 is also the code of a command that has worked and found a problem, but only then has it printed something.
   const command = (name, line = name, more = {}) => [
-    `Command: \`${name}\``,
+    `Command: ${name}`,
     timed(async () => {
       const args = line.replace("PORT", serving.port).split(" ");
       const { code, output } = await node([HEAP, COMMAND, ...args, ...CONFIG], { ...env, ...more }).exited;
@@ -103,7 +103,7 @@ async function listCalls(database) {
     }),
   ];
   const method = (name, ...values) => [
-    `Method: \`${name}\``,
+    `Method: ${name}`,
     async () => {
       const args = [HEAP, join(import.meta.dirname, "method.js"), name, JSON.stringify(values)];
       return parseFloat((await node(args, env).exited).output);
@@ -132,6 +132,7 @@ async function listCalls(database) {
     page("Search that finds nothing", "/events?q=nobody@example.com"),
     page("An event", `/events/${id}`),
     page("A customer", "/customers/cus_42"),
+    page("The big customer", "/customers/cus_big"),
     page("Failures", "/failures"),
     page("Dismiss", `/dismiss?id=${id}`),
     page("Payments of 30 days", "/payments"),
@@ -167,6 +168,7 @@ async function listCalls(database) {
     command("events --limit 100000", "events --limit 100000 --json"),
     command("show", "show cus_42@example.com"),
     command("export", "export cus_42"),
+    command("export of the big customer", "export cus_big --out big.json"),
     command("send", `send ${eventFile} --fresh --to http://127.0.0.1:PORT${WEBHOOK_PATH}`),
     command("trigger", "trigger checkout-card"),
     command("reconcile"),
@@ -175,9 +177,9 @@ async function listCalls(database) {
     command("recover"),
     command("backfill"),
     command("verify", "verify checkout.session"),
-    command("replay` of an `on` handler, `90d", "replay --handler paid --since 90d"),
-    command("replay` of `onPayment`, `90d", "replay --handler credits --since 90d"),
-    command("replay` of a new `onPayment`, `90d", "replay --handler added --since 90d", { NEW_HANDLER: "1" }),
+    command("replay of 90 days, for an on handler", "replay --handler paid --since 90d"),
+    command("replay of 90 days, for onPayment", "replay --handler credits --since 90d"),
+    command("replay of 90 days, for a new onPayment", "replay --handler added --since 90d", { NEW_HANDLER: "1" }),
     command("pause", "pause paid"),
     command("resume", "resume paid"),
     once(method("retry", first)),
@@ -187,7 +189,8 @@ async function listCalls(database) {
     once(command("retry", `retry ${fourth}`)),
     once(command("retry --dead")),
     once(command("erase", "erase cus_44@example.com --yes")),
-    once(command("replay --yes` of `1d", "replay --handler paid --since 1d --yes")),
-    once(command("prune` of `1d", "prune --before 88d")),
+    once(command("erase of the big customer", "erase cus_big --yes")),
+    once(command("replay --yes of a day", "replay --handler paid --since 1d --yes")),
+    once(command("prune of a day", "prune --before 88d")),
   ];
 }

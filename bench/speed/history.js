@@ -1,13 +1,14 @@
 // The last 90 days of a subscription business, written straight into the tables of an inbox that has started once.
 import { invoicePaid, MIX } from "../support/events.js";
 
-/** Each invoice raises five events, and each customer has had three invoices. One invoice in 50 is refunded. */
+/** Each invoice raises five events, and one in 50 is refunded. A customer has three, but `cus_big` has one in 100. */
 const INVOICES = (events) => `
   create temporary table invoices as
   select n, 'in_' || md5(n::text) as id, 'cus_' || who as customer_id, 'user_' || who as user_id, 'sub_' || who as sub,
     stripe_inbox.lane_of(false, 'lane cus_' || who) as lane, n % 50 = 0 as refunded, n % 200 = 1 as dead,
     date_trunc('second', now() - interval '2 hours' - interval '89 days' * (1 - n / ${events / 5}.0)) as at
-  from generate_series(1, ${events / 5}) n, lateral (select n % ${Math.ceil(events / 15)} as who) customer;
+  from generate_series(1, ${events / 5}) n, lateral (
+    select case when n % 100 = 7 then 'big' else (n % ${Math.ceil(events / 15)})::text end as who) customer;
   create temporary table customers as select distinct on (customer_id) * from invoices order by customer_id, n`;
 
 function bodyOfEvent() {

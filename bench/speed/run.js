@@ -1,8 +1,9 @@
-// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
+// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { accounts } from "./accounts.js";
 import { acks } from "./acks.js";
+import { calls } from "./calls.js";
 import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
 import { customers } from "./customers.js";
@@ -23,6 +24,7 @@ const PARTS = {
   backlogs,
   vacuum,
   million,
+  calls,
   upgrade,
   reconcile,
   subscribers,
