@@ -99,14 +99,14 @@ describe.each(Object.keys(APPLICATIONS))("the receiver in %s", (name) => {
     await stripe.deliver();
     order.capture(4200);
     await stripe.deliver();
-    const orders = () => sql("select amount::int, share_returned from orders where payment_id = $1", [order.id]);
-    await expect.poll(orders).toEqual([{ amount: 4200, share_returned: 0 }]);
+    const orders = () => sql("select amount::int, returned::int from orders where payment_id = $1", [order.id]);
+    await expect.poll(orders).toEqual([{ amount: 4200, returned: 0 }]);
 
     acts.refund(order, 1050);
     subscriptions[0].cancel();
     const stranger = acts.order("404");
     await stripe.deliver();
-    await expect.poll(orders).toEqual([{ amount: 4200, share_returned: 0.25 }]);
+    await expect.poll(orders).toEqual([{ amount: 4200, returned: 1050 }]);
     await expect.poll(plans).toHaveLength(users.length - 1);
     await expect
       .poll(() => sql("select distinct error from stripe_inbox.attempts where outcome = 'failed'"))
@@ -132,7 +132,7 @@ describe.each(Object.keys(APPLICATIONS))("the receiver in %s", (name) => {
       fromStripe: await send("invoice.paid", payment),
       nobody: await send("inbox.payment", payment, { id: "paid", user: null }),
       unknown: await send("inbox.payment", payment, { id: "paid", user: "1abc" }),
-      history: await send("inbox.money_back", { payment, share: 1, history: true }),
+      history: await send("inbox.money_back", { payment, amount: 900, history: true }),
       deletedButPaying: await send("inbox.subscriber", plan(1), { user: "404", sequence: 1 }),
     }).toEqual({
       wrongSecret: 400,
@@ -218,7 +218,9 @@ describe("the Rails example", () => {
   test("passes the guide's `trigger`, `rehearse` and `audit`", async () => {
     const { sql, run } = await underTest();
     expectSuccess(await run("trigger", "subscription-trial"));
-    expect(await sql("select sum(credits * (1 - share_returned)) from orders")).toEqual([{ sum: 350 }]);
+    expect(await sql("select sum(credits * (1 - returned::float8 / greatest(total, 1))) from orders")).toEqual([
+      { sum: 350 },
+    ]);
     expectSuccess(await run("rehearse", "checkout-card", ...COMPARE));
     expect(await audit(run)).toEqual([]);
   });

@@ -39,8 +39,8 @@ const RECORD_WRITES = `
   create function book() returns trigger language plpgsql as $$ begin
     insert into books (id, payment_id, user_id, cash, amount, share, credits) values (
       case when tg_op = 'INSERT' then new.payment_id else gen_random_uuid()::text end, new.payment_id, new.user_id,
-      new.amount, round(new.total * (coalesce(old.share_returned, 1) - new.share_returned)), new.share_returned,
-      new.credits * (1 - new.share_returned));
+      new.amount, coalesce(old.returned, new.total) - new.returned, new.returned::float8 / greatest(new.total, 1),
+      new.credits * (1 - new.returned::float8 / greatest(new.total, 1)));
     return null;
   end $$;
   create trigger book after insert or update on orders for each row execute function book();

@@ -36,7 +36,7 @@ function apply(PDO $db, string $type, ?string $user, int $sequence, array $data)
         rows($db, $sql, $data['id'], $data['currency'], $data['amount'], $data['total'], $credits, $user)
             or throw new Exception("No user $user for {$data['id']}");
     } elseif ($type === 'inbox.money_back') {
-        rows($db, 'update orders set share_returned = ? where payment_id = ?', $data['share'], $data['payment']['id'])
+        rows($db, 'update orders set returned = returned + ? where payment_id = ?', $data['amount'], $data['payment']['id'])
             or throw new Exception("No order for {$data['payment']['id']}");
     } else {
         if ($data['subscription'] && !rows($db, 'select 1 from users where id = ?', $user)) {

@@ -46,7 +46,7 @@ def payment(db, message, data):
 
 
 def money_back(db, message, data):
-    db.execute("update orders set share_returned = %s where payment_id = %s", [data["share"], data["payment"]["id"]])
+    db.execute("update orders set returned = returned + %s where payment_id = %s", [data["amount"], data["payment"]["id"]])
     if not db.rowcount:
         raise LookupError(f"No order for {data['payment']['id']}")
 

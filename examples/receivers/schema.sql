@@ -12,6 +12,6 @@ create table orders (
   amount bigint not null,
   total bigint not null,
   credits bigint not null,
-  share_returned float8 not null default 0
+  returned bigint not null default 0
 );
 create index on orders (payment_id);

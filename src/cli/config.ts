@@ -10,6 +10,7 @@ import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { addVariables, hasHandlersInVariables } from "./environment.js";
 import { usageError } from "./exit.js";
+import { assertSamePlaces } from "./same-users.js";
 import { importAsTheApplicationDoes } from "./import-config.js";
 
 export const CONFIG_FILES = ["", "src/"].flatMap((folder) =>
@@ -105,6 +106,11 @@ export function chooseTestInbox(inboxes: Inbox[], commandName: string): Inbox {
   throw usageError(
     `${commandName} makes up payments, so it needs an inbox with a test key or with mode: "test" (STRIPE_INBOX_MODE).`,
   );
+}
+
+/** For a command that may find users itself. A config file is the same for all, and variables need not be. */
+export async function assertSameUsers(command: Invocation, services: Services): Promise<void> {
+  if (!findConfig(command)) await services.migrated().then(() => assertSamePlaces(services));
 }
 
 function modeOf(command: Invocation): "live" | "test" | undefined {

@@ -1,7 +1,15 @@
 import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import { isWrittenOff } from "../payments/facts.js";
-import { CAME_AGAIN, followFate, GONE_BACK, idsOf, isReturnedUntouched } from "../payments/fate.js";
+import {
+  CAME_AGAIN,
+  followFate,
+  GONE_BACK,
+  idsOf,
+  IN_DOUBT,
+  isReturnedInDoubt,
+  isReturnedUntouched,
+} from "../payments/fate.js";
 import { handlingsOf, markBegun, markPassedOver, oweAgain } from "../payments/fate.sql.js";
 import { isRecord, tryToRecord, type Recorded } from "../payments/follow.js";
 import { idOfMovement, sum } from "../payments/movements.js";
@@ -58,6 +66,7 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
   if (isWrittenOff(record.data.invoice)) context.skip("A credit note has written it off.");
   if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record, record.movements);
   else if (record.fate === "returned") ask(preparing, "came_again", CAME_AGAIN);
+  else if (await isReturnedInDoubt(services, run.account, record)) ask(preparing, "half_done", IN_DOUBT);
 
   const intentIds = intentIdsOfRecord(record).filter((id) => id !== record.id);
   const taken = intentIds.length > 0 ? await handlingsOf(services.db, intentIds) : [];

@@ -66,7 +66,7 @@ export function lateRuns(db: Database, routes: string[]): Promise<LateRuns[]> {
              case when r.handler || ': ' || topic ^@ any ($2) then 'overdue' else 'unknown' end
            when blocked_by = 'user' and waiting_since < now() - $5 * interval '1 millisecond' then 'user'
            when queued_at >= now() - $4 * interval '1 millisecond' then null
-           when type not in ('event', 'change') then 'late'
+           when type not in ('event', 'change') or kind = 'subscriber' then 'late'
            when blocked_by = 'later' then null
            -- The delay is over, and the next attempt has not ended yet.
            when blocked_by is null and due_at >= now() - $4 * interval '1 millisecond' and 'postponed' = (

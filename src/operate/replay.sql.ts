@@ -65,13 +65,13 @@ function eventsOfPage(db: Database, handler: string, seqs: string): Promise<Repl
   );
 }
 
-/** The runs that a handler of the copy got in the period. Of an object's, only the newest counts. */
+/** The runs that a handler of the copy got or ended in the period. Of an object's, only the newest counts. */
 export async function* replayableRuns(db: Database, handler: string, period: Period): AsyncGenerator<Replayable[]> {
   const pages = await db.queryAside<{ ids: string }>(
     `select array_agg(id)::text as ids from (
        select id, row_number() over (order by id) as n from stripe_inbox._runs
        where livemode = $1 and type <> 'event' and handler = any ((select stripe_inbox.names_of($1, $2))::text[])
-         and created_at >= $3 and created_at < $4) runs
+         and (created_at >= $3 and created_at < $4 or finished_at >= $3 and finished_at < $4)) runs
      group by n / 500 order by n / 500`,
     [db.livemode, handler, period.since, period.until],
   );

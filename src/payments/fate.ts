@@ -5,13 +5,17 @@ import { isWhole } from "../routing/handler.js";
 import { unlessHistory, type Follower } from "../routing/refreshes.js";
 import type { PaymentKind } from "../stripe/payment-rules.js";
 import { findStuck, handlingsOf, markBegun, markReturned, oweAgain, passOverRuns } from "./fate.sql.js";
+import { mayBeForgotten } from "./forgotten.js";
 import { repeatOf, sum } from "./movements.js";
-import { objectsOfRecord, refreshCauses, type PaymentRecord } from "./record.js";
+import { intentIdsOfRecord, objectsOfRecord, refreshCauses, type PaymentRecord } from "./record.js";
 import { readPayment, storeMovements, type StoredPayment } from "./record.sql.js";
 
 // What happens when a payment's money goes back before a handler has had the payment.
 
 export const GONE_BACK = "The payment had gone back in full before any handler began.";
+export const IN_DOUBT =
+  "It has gone back in full, and its event never came here. If the inbox's database has been restored, the " +
+  "application may have had it, and must now learn that it went back.";
 export const CAME_AGAIN = "It had gone back in full, and was skipped. Now its money has come again.";
 
 /** Whether the payment has gone back in full before any `onPayment` handler began. It keeps that answer. */
@@ -20,9 +24,19 @@ export async function isReturnedUntouched(
   account: string | null,
   record: PaymentRecord,
 ): Promise<boolean> {
-  if (!hasGoneBack(record)) return false;
+  if (!hasGoneBack(record) || (await isReturnedInDoubt(services, account, record))) return false;
   const handlers = namesOf(wholeFollowers(services, record.kind, account));
   return markReturned(services.db, { account, id: record.id }, idsOf(objectsOfRecord(record)), handlers);
+}
+
+/** Whether the payment has gone back in full, and a restore may have erased that a handler had begun. */
+export async function isReturnedInDoubt(
+  services: Services,
+  account: string | null,
+  record: PaymentRecord,
+): Promise<boolean> {
+  if (!hasGoneBack(record) || record.fate) return false;
+  return mayBeForgotten(services, account, record, [...idsOf(objectsOfRecord(record)), ...intentIdsOfRecord(record)]);
 }
 
 /**

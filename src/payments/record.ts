@@ -10,6 +10,7 @@ import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 import { cluesOf } from "./clues.js";
 import { factsOf, intentIdsOf, mayHaveMovements, type Part, type PaymentObjects } from "./facts.js";
 import { PaymentFinder, type Found } from "./find.js";
+import { forgottenAmount } from "./forgotten.js";
 import { newMovements, takenBackBy, type Cause } from "./movements.js";
 import { readItems } from "./read-items.js";
 import {
@@ -127,7 +128,12 @@ async function compareMovements(
       db,
       causes.map(({ object }) => String(object.id)),
     );
-    const known = causes.map((cause) => ({ ...cause, handled: given.get(String(cause.object.id)) }));
+    const known = await Promise.all(
+      causes.map(async (cause) => ({
+        ...cause,
+        handled: given.get(String(cause.object.id)) ?? (await forgottenAmount(services, account, cause)),
+      })),
+    );
     const added = newMovements(payment.total, payment.movements, known);
     const stored = await storeMovements(db, account, payment, added);
     if (!stored) continue;

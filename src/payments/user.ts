@@ -131,6 +131,10 @@ export async function findUser(
   const kind = object?.object;
   const newer = hasWaited && isKind(kind) && isId(object?.id) ? await links.object(kind, object.id, true) : null;
   const fresh = await gather(newer ?? object, true);
+  // Checkout puts `payment_intent_data.metadata` on the PaymentIntent alone.
+  const intentId = kind === "checkout.session" && referenceAt(object, "payment_intent");
+  if (intentId && typeof how !== "function" && how.some((place) => place.startsWith("metadata.")))
+    fresh.metadata = { ...Object((await links.intent(intentId).catch(noneIfRefused))?.metadata), ...fresh.metadata };
   return { found: isDeepStrictEqual(fresh, clues) ? found : await ask(fresh), clues: fresh };
 }
 

@@ -82,7 +82,14 @@ function retryAfterOf({ headers }: Response): number | undefined {
 function secretsIn(url: URL): string[] {
   const longSegments = url.pathname.split("/").filter((segment) => segment.length >= 2 * SECRET_LENGTH);
   const basic = withoutCredentials(url).headers.authorization?.replace("Basic ", "") ?? "";
-  const parts = [url.password, url.pathname, url.search, ...longSegments, ...url.search.split(/[?&][^&=]*=/)];
+  const parts = [
+    url.username,
+    url.password,
+    url.pathname,
+    url.search,
+    ...longSegments,
+    ...url.search.split(/[?&][^&=]*=/),
+  ];
   return [basic, ...parts, ...parts.map((part) => unescape(part)), ...url.searchParams.values()];
 }
 

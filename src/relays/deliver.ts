@@ -37,7 +37,7 @@ const deliverOptions = optionsObject({
  * comes at least once, always under the same id.
  *
  * @example
- * createInbox({ handlers: deliver("http://localhost:3000/stripe_inbox") });
+ * createInbox({ handlers: deliver("http://localhost:3000/stripe/inbox") });
  */
 export function deliver(url: string, options: DeliverOptions = {}): Record<string, Handler> {
   const checked = validate("deliver()", deliverOptions, options);

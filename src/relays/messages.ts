@@ -28,7 +28,7 @@ export interface PaymentMessage extends BaseMessage {
   data: { object: Payment };
 }
 
-/** Once for each refund, lost dispute and credit note, and again if one is reversed. It comes after its payment. */
+/** Once for each refund, lost dispute and credit note, and again if one is reversed. Add up its `amount`. */
 export interface MoneyBackMessage extends BaseMessage {
   type: "inbox.money_back";
   data: { object: Pick<MoneyBackContext, "id" | "payment" | "amount" | "returned" | "share" | "cause" | "history"> };
@@ -59,43 +59,47 @@ export function messageHandlers(
   const post = (context: RunContext, message: InboxMessage) => context.step("deliver", () => send(message, context));
   const base = ({ livemode, account }: RunContext) => ({ object: "event" as const, livemode, account, sequence: 0 });
 
+  const paid = onPayment(async (context) => {
+    const { payment } = context;
+    await post(context, {
+      ...base(context),
+      id: `inbox_payment_${payment.id}`,
+      type: "inbox.payment",
+      created: Math.floor(payment.paidAt.getTime() / 1000),
+      user: await context.user({ optional: true }),
+      data: { object: payment },
+    });
+  }, options);
+
+  const back = onMoneyBack(async (context) => {
+    const { id, payment, amount, returned, share, cause, history } = context;
+    await post(context, {
+      ...base(context),
+      id: `inbox_money_back_${id}`,
+      type: "inbox.money_back",
+      created: cause.created,
+      user: await context.user({ optional: true }),
+      data: { object: { id, payment, amount, returned, share, cause, history } },
+    });
+  }, options);
+
+  const subscriber = onSubscriber(async (context) => {
+    const { subscription, subscriptions, items, previous, customerId, sequence, account } = context;
+    const user = await context.user();
+    await post(context, {
+      ...base(context),
+      id: `inbox_subscriber_${digest(account, user, sequence)}`,
+      type: "inbox.subscriber",
+      created: Math.floor(sequence / 1000),
+      user,
+      sequence,
+      data: { object: { subscription, subscriptions, items, previous, customerId } },
+    });
+  }, options);
+
   return {
-    "inbox.payment": onPayment(async (context) => {
-      const { payment } = context;
-      await post(context, {
-        ...base(context),
-        id: `inbox_payment_${payment.id}`,
-        type: "inbox.payment",
-        created: Math.floor(payment.paidAt.getTime() / 1000),
-        user: await context.user({ optional: true }),
-        data: { object: payment },
-      });
-    }, options),
-
-    "inbox.money_back": onMoneyBack(async (context) => {
-      const { id, payment, amount, returned, share, cause, history } = context;
-      await post(context, {
-        ...base(context),
-        id: `inbox_money_back_${id}`,
-        type: "inbox.money_back",
-        created: cause.created,
-        user: await context.user({ optional: true }),
-        data: { object: { id, payment, amount, returned, share, cause, history } },
-      });
-    }, options),
-
-    "inbox.subscriber": onSubscriber(async (context) => {
-      const { subscription, subscriptions, items, previous, customerId, sequence, account } = context;
-      const user = await context.user();
-      await post(context, {
-        ...base(context),
-        id: `inbox_subscriber_${digest(account, user, sequence)}`,
-        type: "inbox.subscriber",
-        created: Math.floor(sequence / 1000),
-        user,
-        sequence,
-        data: { object: { subscription, subscriptions, items, previous, customerId } },
-      });
-    }, options),
+    "inbox.payment": { ...paid, remote: true },
+    "inbox.money_back": { ...back, remote: true },
+    "inbox.subscriber": subscriber,
   };
 }

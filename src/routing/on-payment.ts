@@ -59,6 +59,8 @@ export interface PaymentHandler extends HandlerOptions {
   kinds: PaymentKind[];
   /** It runs once for each payment or movement, and not for each object. */
   whole: boolean;
+  /** It tells another application, whose data a restore of the inbox does not take back. */
+  remote?: boolean;
   handle: (context: PaymentContext) => unknown;
 }
 

@@ -1,6 +1,8 @@
 import Stripe from "stripe";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { deliver, onPayment } from "../../src/index.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
+import { doReplay } from "../../src/operate/replay.js";
 import { application, receiver } from "../support/application.js";
 import { HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
@@ -153,6 +155,14 @@ describe("the user", () => {
     expect(app.messages().map(({ user }) => user)).toEqual([null, "42"]);
   });
 
+  test("of an order can be in its PaymentIntent's metadata", async () => {
+    const app = await receiver();
+    const t = await business(app.url, once, { findUser: ["reference", "metadata.user_id"] });
+    t.stripe.update(t.order(null).intent, { metadata: { user_id: "42" } }, { event: false });
+    await t.send();
+    expect(app.messages()).toMatchObject([{ user: "42" }]);
+  });
+
   test("can be optional in any handler", async () => {
     const users = [];
     const orders = onPayment(async ({ user }) => users.push(await user({ optional: true })));
@@ -198,7 +208,86 @@ describe("a subscriber's sequence", () => {
   });
 });
 
+describe("after a restore of the inbox alone", () => {
+  /** `delivered` happens after the backup, and `missed` between the restore and the recovery. */
+  async function restored(delivered, missed, before = () => {}) {
+    const app = await application(secret);
+    const t = await business(app.url);
+    const earlier = before(t);
+    await t.send();
+    const restore = await backUp(t);
+    await moveClock(HOUR);
+    const made = delivered(t, earlier);
+    await t.send();
+    await restore();
+    await moveClock(HOUR);
+    missed(t, made);
+    await t.send();
+    await t.inbox.recover();
+    await t.inbox.drain();
+    return { t, app };
+  }
+
+  test("the full refund of a forgotten order is a question, and a retry sends it", async () => {
+    const { t, app } = await restored(
+      ({ order }) => order("ann"),
+      ({ refund }, order) => refund(order),
+    );
+    expect(await t.runs()).toContainEqual(expect.objectContaining({ handler: "inbox.payment", state: "dead" }));
+    await t.inbox.retry({ dead: true });
+    await t.inbox.drain();
+    expect([app.state(), await t.problems()]).toMatchObject([[{ amount: 4200, returned: 4200 }], []]);
+  });
+
+  test("a forgotten refund that has failed is reversed", async () => {
+    const { t, app } = await restored(
+      ({ refund }, order) => refund(order, 1000),
+      (_, refund) => refund.fail(),
+      ({ order }) => order("ann"),
+    );
+    expect([app.state(), await t.problems()]).toMatchObject([[{ returned: 0 }], []]);
+  });
+});
+
+test("an order that was delivered here, and has gone back in full before its first attempt, sends nothing", async () => {
+  const app = await receiver();
+  const t = await business(app.url);
+  t.refund(t.order("ann"));
+  await t.send();
+  expect([app.requests, await t.problems()]).toEqual([[], []]);
+});
+
+test("after a restore of the application, a replay sends what a backlog had held up, and who has lost a plan", async () => {
+  let isDown = true;
+  const app = await receiver((response) => response.writeHead(isDown ? 500 : 200).end());
+  const t = await business(app.url, { retry: { delayMs: () => HOUR } }, { findUser: ["metadata.user"] });
+  const { id } = t.subscribe(null, { price: t.price(), metadata: { user: "ann" } });
+  await t.send();
+  await moveClock(2 * HOUR);
+  const since = new Date();
+  isDown = false;
+  await moveClock(MINUTE);
+  t.stripe.update(id, { metadata: { user: "bob" } });
+  await t.send();
+
+  app.requests.length = 0;
+  for (const handler of ["inbox.payment", "inbox.subscriber"])
+    await doReplay(servicesOf(t.inbox), { handler, since, until: new Date(Date.now() + MINUTE), redo: ["deliver"] });
+  await t.inbox.drain();
+  const sent = app.messages().map(({ type, user, data }) => `${type} ${user} ${data.object.subscriptions?.length}`);
+  expect(sent.sort()).toEqual(["inbox.payment ann undefined", "inbox.subscriber ann 0", "inbox.subscriber bob 1"]);
+});
+
 describe("an answer", () => {
+  test("with a Retry-After to a subscriber's message is a problem after an hour", async () => {
+    const app = await receiver((response) => response.writeHead(503, { "retry-after": "18000" }).end());
+    const t = await business(app.url, { types: ["inbox.subscriber"] });
+    t.subscribe("ann", { price: t.price() });
+    await t.send();
+    await moveClock(HOUR + MINUTE);
+    expect(await t.problems()).toEqual([expect.stringContaining('"inbox.subscriber" has 1 late run')]);
+  });
+
   test("that is a failure has its start kept with the attempt", async () => {
     const page = `<!doctype html><style>${"p { color: red }".repeat(1000)}</style><h1>NoMethodError</h1>${"<p>trace</p>".repeat(500)}`;
     const { t } = await afterAnswer((response) => response.writeHead(500).end(page));

@@ -69,6 +69,8 @@ test("with variables alone, every command knows the handlers, and serve answers 
   ]);
   await server.kill("SIGTERM");
 
+  const backfill = await p.run(["backfill", "subscription"], { STRIPE_INBOX_FIND_USER: "reference" });
+  expect(backfill).toMatchObject({ code: 2, stderr: expect.stringContaining("by metadata.user_id,reference") });
   // No event was delivered.
   expect(await p.run(["recover"])).toMatchObject({ code: 0 });
   expect((await p.run(["endpoint"])).stdout).toMatch(/invoice\.paid[^]*payout\./);

@@ -10,7 +10,7 @@ import { isPaymentKind } from "../../stripe/payment-rules.js";
 import { plural } from "../../util/text.js";
 import { backfill, type Backfill } from "../../walks/backfill.js";
 import { chooseKinds, modeOption } from "../arguments.js";
-import { withInboxOrCreate } from "../config.js";
+import { assertSameUsers, withInboxOrCreate } from "../config.js";
 import { usageError } from "../exit.js";
 import { print } from "../output.js";
 
@@ -24,6 +24,7 @@ export const backfillCommand = new Command("backfill")
   .addHelpText("after", "\nExamples:\n  stripe-inbox backfill\n  stripe-inbox backfill subscription --run access")
   .action((named, { run = [], account = null, yes }, command) =>
     withInboxOrCreate(command, async (services, { worker }) => {
+      await assertSameUsers(command, services);
       await services.ready();
       // `onPayment` also follows kinds of which the inbox keeps no whole copy.
       const followed = run.flatMap((name) => {

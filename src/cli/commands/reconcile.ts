@@ -8,7 +8,7 @@ import type { PaymentStatus, ReconciledPayment } from "../../payments/reports.sq
 import { formatAmount } from "../../stripe/money.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption, parseTime } from "../arguments.js";
-import { withInbox } from "../config.js";
+import { assertSameUsers, withInbox } from "../config.js";
 import { EXIT } from "../exit.js";
 import { cellText, jsonText, print, printTable, write } from "../output.js";
 
@@ -35,6 +35,7 @@ export const reconcileCommand = new Command("reconcile")
   )
   .action(({ since, until, month, repair, csv, json }, command) =>
     withInbox(command, async (services) => {
+      if (repair) await assertSameUsers(command, services);
       const output = csv ? csvOutput() : json ? jsonOutput() : textOutput();
       let count = 0;
       const onPage = (payments: ReconciledPayment[]): unknown => {

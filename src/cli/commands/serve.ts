@@ -7,6 +7,7 @@ import { modeOption, parsePort } from "../arguments.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
+import { notePlaces } from "../same-users.js";
 import { close, dashboardPath, DEFAULT_PORT, listen, webhookPath } from "../server.js";
 
 export const serveCommand = new Command("serve")
@@ -18,13 +19,14 @@ export const serveCommand = new Command("serve")
   .addHelpText(
     "after",
     "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n" +
-      "  STRIPE_INBOX_DELIVER_TO=http://localhost:3000/stripe_inbox stripe-inbox serve",
+      "  STRIPE_INBOX_DELIVER_TO=http://localhost:3000/stripe/inbox stripe-inbox serve",
   )
   .action(async ({ port, host, forwardTo }, command) => {
     if (forwardTo) process.env.STRIPE_INBOX_FORWARD_TO = forwardTo;
     await using(await loadInboxes(command), async (inboxes) => {
       const stopped = stopSignal();
       await Promise.all(inboxes.map((inbox) => inbox.start()));
+      await Promise.all(inboxes.map(servicesOf).map(notePlaces));
       const server = await listen(inboxes, port, host);
 
       const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;

@@ -3,7 +3,7 @@ import { verify, type Drift } from "../../copy/verify.js";
 import { repairAll } from "../../operate/copy.js";
 import { plural } from "../../util/text.js";
 import { chooseKinds, jsonOption, modeOption } from "../arguments.js";
-import { withInboxOrCreate } from "../config.js";
+import { assertSameUsers, withInboxOrCreate } from "../config.js";
 import { EXIT } from "../exit.js";
 import { print, printJson, printTable } from "../output.js";
 
@@ -17,6 +17,7 @@ export const verifyCommand = new Command("verify")
   .addHelpText("after", "\nExamples:\n  stripe-inbox verify\n  stripe-inbox verify subscription --repair")
   .action((named, options, command) =>
     withInboxOrCreate(command, async (services, { worker }) => {
+      if (options.repair) await assertSameUsers(command, services);
       let checked = 0;
       let drift: Drift[] = [];
       for (const kind of chooseKinds(services, named)) {

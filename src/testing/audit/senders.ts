@@ -14,6 +14,13 @@ const STAGE_MS = 10_000;
 /** Stands in the ids of recorded messages, where each trial puts its own ending. */
 const ENDING = "Tending";
 
+const REFUSES_OTHER_TYPES = {
+  title: "Refuses a type that it does not know",
+  cost: "If this is your route for Stripe's own events, it may ignore every message, while the inbox reads done.",
+  fix: "Answer 400 unless the type is one of the three that start with inbox.",
+  wanted: "refused",
+} as const;
+
 /** Whom the audit plays: Stripe, or an inbox with `deliver`. */
 export interface Sender {
   /** Most endpoints handle one of these. */
@@ -82,8 +89,7 @@ export function asInbox(values: ScenarioValues, types: readonly MessageType[]): 
   const signUp = findScenario("payment-failure", values);
   return {
     types: types.filter((type) => type !== "inbox.money_back"),
-    // It is right to refuse another type: it means that Stripe itself has been pointed at the route.
-    probes: PROBES.filter(({ check }) => check !== "unknown-type"),
+    probes: PROBES.map((probe) => (probe.check === "unknown-type" ? { ...probe, ...REFUSES_OTHER_TYPES } : probe)),
     badDays: BAD_DAYS_OF_MESSAGES,
     newEvent: async (type) =>
       (await messagesOf(signUp, crypto.randomUUID().slice(0, 8))).find((one) => one.type === type) ?? {},

@@ -31,7 +31,7 @@ class StripeInboxController < ActionController::API
       user.orders.create!(payment_id: data["id"], credits: credits, **data.slice("amount", "total", "currency"))
     when "inbox.money_back"
       order = Order.find_by(payment_id: data["payment"]["id"]) or raise "No order for #{data["payment"]["id"]}"
-      order.update!(share_returned: data["share"])
+      order.increment!(:returned, data["amount"]) # It is negative when a refund has failed.
     when "inbox.subscriber"
       raise "No user #{message["user"].inspect} for #{data["subscription"]["id"]}" if !user && data["subscription"]
       return unless user && message["sequence"] > user.stripe_sequence # A slow request must not undo a newer one.

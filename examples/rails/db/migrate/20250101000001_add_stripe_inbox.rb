@@ -6,7 +6,7 @@ class AddStripeInbox < ActiveRecord::Migration[6.1]
       t.string :payment_id, null: false, index: true
       t.string :currency, null: false
       t.bigint :amount, :total, :credits, null: false
-      t.float :share_returned, null: false, default: 0
+      t.bigint :returned, null: false, default: 0
     end
     add_column :users, :prices, :jsonb, null: false, default: []
     add_column :users, :seats, :integer, null: false, default: 0

@@ -22,10 +22,10 @@ RSpec.describe "Messages from stripe-inbox", type: :request do
     expect(user.credits).to eq 200
   end
 
-  it "takes back by share, and ignores the repeat of an earlier refund" do
+  it "adds up what goes back, and ignores the repeat of an earlier refund" do
     deliver("inbox.payment", payment)
-    [["first", 0.25], ["second", 0.75], ["first", 0.25]].each do |id, share|
-      expect(deliver("inbox.money_back", { payment: payment, share: share }, id: id)).to eq 200
+    [["first", 0.25], ["second", 0.5], ["first", 0.25]].each do |id, part|
+      expect(deliver("inbox.money_back", { payment: payment, amount: (part * payment[:total]).round }, id: id)).to eq 200
     end
     expect(user.credits).to eq 50
   end
@@ -53,7 +53,7 @@ RSpec.describe "Messages from stripe-inbox", type: :request do
   end
 
   it "fails the refund of a payment that it never had" do
-    expect(deliver("inbox.money_back", { payment: payment, share: 1, history: true })).to eq 500
+    expect(deliver("inbox.money_back", { payment: payment, amount: 900, history: true })).to eq 500
     expect(response.body).to include "No order for in_1"
   end
 
