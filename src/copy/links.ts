@@ -1,17 +1,15 @@
-import type { Services } from "../app/services.js";
 import { customerOf, referenceAt } from "../events/envelope.js";
 import type { Kind } from "../stripe/kinds.js";
-import { listWhole, type ListName, type ListParams } from "../stripe/lists.js";
-import { fetchObject, notFound } from "../stripe/objects.js";
-import type { ReadOptions } from "../stripe/reader.js";
-import { BEFORE_BASIL } from "../stripe/versions.js";
+import { ifForbidden } from "../stripe/refusals.js";
 import { at, textAt, type JsonObject } from "../util/json.js";
 import { findStoredPayer, readLinks, writeLinks, type Link } from "./links.sql.js";
-import { hasExpansions, readCopy } from "./objects.sql.js";
+import { Reads } from "./reads.js";
 import { readSurvey } from "./surveys.js";
 
 /** A Checkout Session can complete, and so come to name its subscription, until it expires. */
 const CHECKOUT_SECONDS = 25 * 3600;
+/** It names its subscription a moment after that is made. Whatever needs the session waits this long for it. */
+export const CHECKOUT_LAG_MS = 3000;
 
 /** The Checkout Session that an object came from, if any. */
 export interface Origin {
@@ -29,12 +27,6 @@ export interface Source {
   isSignUp?: boolean;
 }
 
-/** What a page has brought for one invoice, beside the invoice itself. */
-export interface Brought {
-  payments?: JsonObject[];
-  intents: JsonObject[];
-}
-
 /** One that is `final` cannot change, and is kept. */
 interface Answer<Value> {
   value: Value;
@@ -49,71 +41,10 @@ export interface Bought {
 }
 
 /** For one attempt: how objects belong together, from what is stored or else from Stripe, whose answer is kept. */
-export class PaymentLinks {
-  readonly #asked = new Map<string, Promise<JsonObject[]>>();
-
-  constructor(
-    private readonly services: Services,
-    readonly read: ReadOptions,
-  ) {}
-
-  get account(): string | null {
-    return this.read.account;
-  }
-
+export class PaymentLinks extends Reads {
   /** The same without the answers so far. */
   again(): PaymentLinks {
     return new PaymentLinks(this.services, this.read);
-  }
-
-  /** Takes an object that came with another as an answer. */
-  know(kind: Kind, object: JsonObject): void {
-    this.#asked.set(`${kind} ${String(object.id)}`, Promise.resolve([object]));
-  }
-
-  /** The object, if that costs no read. */
-  async atHand(kind: Kind, id: string): Promise<JsonObject | null> {
-    return (await this.#asked.get(`${kind} ${id}`))?.[0] ?? this.copy(kind, id);
-  }
-
-  /** Takes what a page has brought as answers. */
-  learn(invoice: string, { payments, intents }: Brought): void {
-    if (payments) this.#asked.set(`payments ${invoice}`, Promise.resolve(payments));
-    for (const intent of intents) this.#asked.set(`paid ${String(intent.id)}`, Promise.resolve([intent]));
-  }
-
-  /** As Stripe has it now, with its charge and that one's balance transaction. */
-  intent(id: string): Promise<JsonObject> {
-    return this.#paidWith("payment_intent", id, "latest_charge.balance_transaction");
-  }
-
-  charge(id: string): Promise<JsonObject> {
-    return this.#paidWith("charge", id, "balance_transaction");
-  }
-
-  async #paidWith(kind: Kind, id: string, expand: string): Promise<JsonObject> {
-    const [object] = await this.#ask(`paid ${id}`, async () =>
-      [(await fetchObject(this.services.reader, kind, id, this.read, [expand])) ?? []].flat(),
-    );
-    if (!object) throw notFound(kind, id);
-    return object;
-  }
-
-  /** The copy, where events keep one current and `fresh` is false. Otherwise what Stripe has now. */
-  async object(kind: Kind, id: string, fresh = false): Promise<JsonObject | null> {
-    const { reader } = this.services;
-    const copy = !fresh && (await this.copy(kind, id));
-    if (copy) return copy;
-    const [object] = await this.#ask(`${kind} ${id}`, async () =>
-      [(await fetchObject(reader, kind, id, this.read)) ?? []].flat(),
-    );
-    return object ?? null;
-  }
-
-  async copy(kind: Kind, id: string): Promise<JsonObject | null> {
-    const { db, registry, reader } = this.services;
-    const copy = registry.mirrored.has(kind) && (await readCopy(db, { kind, id, account: this.read.account }));
-    return copy && hasExpansions(copy, reader.expansionsOf(kind)) ? copy.data : null;
   }
 
   /** The customer of the payment that a refund or dispute is about. */
@@ -127,9 +58,7 @@ export class PaymentLinks {
 
     const { customerId } = await this.#remembered<{ customerId: string | null }>(id, "payer", async () => {
       // A restricted key that copies disputes need not be able to read charges.
-      const payment = await this.object(chargeId ? "charge" : "payment_intent", id).catch((error: unknown) =>
-        at(error, "statusCode") === 403 ? null : Promise.reject(error),
-      );
+      const payment = await this.object(chargeId ? "charge" : "payment_intent", id).catch(ifForbidden(null));
       const payer = customerOf(null, payment);
       return { value: { customerId: payer }, customerId: payer, final: payment !== null };
     });
@@ -258,17 +187,7 @@ export class PaymentLinks {
 
   /** The PaymentIntents of an invoice, newest first. */
   async intentsOf(invoice: string): Promise<string[]> {
-    return (await this.paymentsOf(invoice)).flatMap(({ payment }) => referenceAt(payment, "payment_intent") ?? []);
-  }
-
-  paymentsOf(invoice: string): Promise<JsonObject[]> {
-    // An older SDK reads this list in another API version than its own, which no handler may see.
-    const expand = BEFORE_BASIL ? [] : ["data.payment.payment_intent.latest_charge"];
-    const ask = (params: object) =>
-      listWhole(this.services.reader, "invoice_payment", { invoice, ...params }, this.read);
-    return this.#ask(`payments ${invoice}`, () =>
-      ask({ expand }).catch((error: unknown) => (at(error, "statusCode") === 403 ? ask({}) : Promise.reject(error))),
-    );
+    return intentsIn(await this.paymentsOf(invoice));
   }
 
   async #sessionsOfInvoice(invoice: JsonObject): Promise<JsonObject[]> {
@@ -294,17 +213,6 @@ export class PaymentLinks {
     if (final && reader.hasKey) await writeLinks(db, this.read.account, [{ id, name, customerId, value }]);
     return value;
   }
-
-  list<Name extends ListName>(name: Name, params: ListParams[Name]): Promise<JsonObject[]> {
-    return this.#ask(JSON.stringify([name, params]), () => listWhole(this.services.reader, name, params, this.read));
-  }
-
-  /** Without an API key, nothing is found. */
-  #ask(question: string, ask: () => Promise<JsonObject[]>): Promise<JsonObject[]> {
-    const answer = this.#asked.get(question) ?? (this.services.reader.hasKey ? ask() : Promise.resolve([]));
-    this.#asked.set(question, answer);
-    return answer;
-  }
 }
 
 /** What a complete Checkout Session tells of the objects that it made. */
@@ -319,6 +227,11 @@ export function linksOfSession(session: JsonObject): Link[] {
     ...link("subscription", "session", originFrom(session)),
     ...link("invoice", "session", originFrom(session)),
   ];
+}
+
+/** The PaymentIntents that these invoice payments name. */
+export function intentsIn(payments: JsonObject[]): string[] {
+  return payments.flatMap(({ payment }) => referenceAt(payment, "payment_intent") ?? []);
 }
 
 /** Whether a Checkout Session makes a subscription, and has anything to say about its user. */

@@ -9,8 +9,8 @@ import { userFinder } from "../payments/user.js";
 import { Decision } from "../queue/outcomes.js";
 import { goesIn, type PaymentHandler } from "../routing/on-payment.js";
 import type { CallHandler } from "../steps/perform.js";
+import { ifForbidden } from "../stripe/refusals.js";
 import { InboxError } from "../util/errors.js";
-import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { prepareMovement, prepareObject, preparePayment } from "./prepare-payment.js";
 
@@ -42,11 +42,7 @@ export function callPaymentHandler(services: Services, name: string, handler: Pa
     }
 
     const payment = paymentOfRecord(record);
-    const isInVain =
-      run.kind === "invoice" &&
-      (await boughtNothing(links, payment).catch(
-        (error: unknown) => at(error, "statusCode") !== 403 && Promise.reject(error),
-      ));
+    const isInVain = run.kind === "invoice" && (await boughtNothing(links, payment).catch(ifForbidden(false)));
     if (goesIn(handler))
       control.whenFinished(async (done) => {
         if (done && isInVain) await noticeBoughtNothing(services, account, paymentOfRecord(record));

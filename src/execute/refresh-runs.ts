@@ -18,7 +18,7 @@ import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { hasDisconnected } from "../copy/accounts.sql.js";
 import { burstWatcher } from "../copy/bursts.js";
-import { linksOfSession, PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { CHECKOUT_LAG_MS, linksOfSession, PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { writeLinks } from "../copy/links.sql.js";
 import { readCopy } from "../copy/objects.sql.js";
 import { bringOtherSubscriptions } from "../copy/other-subscriptions.js";
@@ -30,8 +30,6 @@ import { ownStateOf, toWrite } from "../copy/writes.js";
 
 /** A refresh that must wait longer for the rate limit gives its place to other runs. */
 const PATIENCE_MS = 2000;
-/** A Checkout Session names its subscription a moment after that is made. A sign-up waits this long to have it. */
-const CHECKOUT_LAG_MS = 3000;
 
 const refreshTask = z.object({
   followers: z.array(

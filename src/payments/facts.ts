@@ -1,5 +1,5 @@
 import { referenceAt } from "../events/envelope.js";
-import { paidAtOf, type PaymentKind } from "../stripe/payment-rules.js";
+import { captureOf, paidAtOf, type PaymentKind } from "../stripe/payment-rules.js";
 import { at, isObject, textAt, type JsonObject } from "../util/json.js";
 
 /** Money that Stripe took for a payment. An invoice can be paid in several parts. */
@@ -111,21 +111,17 @@ function timingOf(object: JsonObject, intent: JsonObject | null, charge: JsonObj
     return { earliest: paidAtOf(object), pace: "slow", ids, types: ["checkout.session.completed"] };
 
   const method = textAt(charge, "payment_method_details", "type");
-  const held = isCapturedLater(intent) || numberAt(charge, "amount_captured") < numberAt(charge, "amount");
+  const isManual = captureOf(intent) === "manual";
+  const held = isManual || numberAt(charge, "amount_captured") < numberAt(charge, "amount");
   // A held card's balance transaction dates from the capture. Any other's may be made some time after the charge.
   const capturedAt = held || !intent ? numberAt(charge, "balance_transaction", "created") : 0;
-  const isSlow = SLOW_METHODS.test(method ?? "") || (isCapturedLater(intent) && !capturedAt);
+  const isSlow = SLOW_METHODS.test(method ?? "") || (isManual && !capturedAt);
   return {
     earliest: capturedAt || paidAtOf(charge ?? intent),
     pace: isSlow ? "slow" : method ? "exact" : "prompt",
     ids,
     types: intent ? ["payment_intent.succeeded", "checkout.session.async_payment_succeeded"] : ["charge.succeeded"],
   };
-}
-
-function isCapturedLater(intent: JsonObject | null): boolean {
-  const methods = Object.values(Object(intent?.payment_method_options));
-  return [intent, ...methods].some((one) => at(one, "capture_method") === "manual");
 }
 
 export function intentIdsOf(parts: Part[]): string[] {

@@ -5,8 +5,9 @@ import { paymentOf, referenceAt } from "../events/envelope.js";
 import { isWhole } from "../routing/handler.js";
 import type { Follower } from "../routing/refreshes.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { isForbidden } from "../stripe/refusals.js";
 import { codeOf } from "../util/errors.js";
-import { at, textAt, type JsonObject } from "../util/json.js";
+import { textAt, type JsonObject } from "../util/json.js";
 import { followFate } from "./fate.js";
 import { PaymentFinder } from "./find.js";
 import { takenBackBy } from "./movements.js";
@@ -76,7 +77,7 @@ export function tryToRecord(
   object: JsonObject,
 ): Promise<Recorded> {
   return recordPayment(services, links, kind, object).catch((error: unknown) =>
-    at(error, "statusCode") === 403 || codeOf(error) === "not_found" ? { unreadable: error } : Promise.reject(error),
+    isForbidden(error) || codeOf(error) === "not_found" ? { unreadable: error } : Promise.reject(error),
   );
 }
 

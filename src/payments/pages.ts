@@ -1,10 +1,11 @@
 import type { Services } from "../app/services.js";
-import type { Brought, PaymentLinks } from "../copy/links.js";
-import { referenceAt } from "../events/envelope.js";
+import { intentsIn, type PaymentLinks } from "../copy/links.js";
+import type { Brought } from "../copy/reads.js";
 import type { Kind } from "../stripe/kinds.js";
 import { list } from "../stripe/lists.js";
 import { asTyped } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { ifForbidden } from "../stripe/refusals.js";
 import { BEFORE_BASIL } from "../stripe/versions.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 
@@ -48,11 +49,11 @@ export function paymentsOfPages({ registry, reader }: Services, kind: Kind, read
   return {
     expand: BEFORE_BASIL ? [] : ["payments"],
     async bring(page) {
-      const wanted = page.filter(({ status }) => status === "paid").flatMap(intentIdsOf);
+      const wanted = page.filter(({ status }) => status === "paid").flatMap(intentsOfListed);
       // A restricted key need not be able to read them.
-      await listIntents(wanted).catch((error: unknown) => at(error, "statusCode") === 403 || Promise.reject(error));
+      await listIntents(wanted).catch(ifForbidden(null));
       return page.map((invoice) => {
-        const intents = intentIdsOf(invoice).map((id) => listed.get(id) ?? {});
+        const intents = intentsOfListed(invoice).map((id) => listed.get(id) ?? {});
         const brought: Brought = {
           payments: paymentsOf(invoice),
           intents: intents.filter(({ status }) => status === "succeeded"),
@@ -75,7 +76,7 @@ function paymentsOf({ payments }: JsonObject): JsonObject[] | undefined {
   return Array.isArray(all) && at(payments, "has_more") === false ? all.filter(isObject) : undefined;
 }
 
-function intentIdsOf(invoice: JsonObject): string[] {
-  const named = paymentsOf(invoice)?.map(({ payment }) => payment) ?? [invoice];
-  return named.flatMap((one) => referenceAt(one, "payment_intent") ?? []);
+/** Before the basil release of the API, an invoice names its PaymentIntent itself. */
+function intentsOfListed(invoice: JsonObject): string[] {
+  return intentsIn(paymentsOf(invoice) ?? [{ payment: invoice }]);
 }

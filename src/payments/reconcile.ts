@@ -5,8 +5,9 @@ import { paymentOf } from "../events/envelope.js";
 import { unlessHistory, type Follower } from "../routing/refreshes.js";
 import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { isForbidden } from "../stripe/refusals.js";
 import { codeOf } from "../util/errors.js";
-import { at, type JsonObject } from "../util/json.js";
+import type { JsonObject } from "../util/json.js";
 import { factsOf } from "./facts.js";
 import { PaymentFinder, type Found } from "./find.js";
 import { listedMovements, listedPayments, type Listed, type Named } from "./listed.js";
@@ -185,7 +186,5 @@ function findPayment(
 ): Promise<Found | null> {
   return new PaymentFinder(services, links)
     .find(kind, object)
-    .catch((error: unknown) =>
-      at(error, "statusCode") === 403 || codeOf(error) === "not_found" ? null : Promise.reject(error),
-    );
+    .catch((error: unknown) => (isForbidden(error) || codeOf(error) === "not_found" ? null : Promise.reject(error)));
 }

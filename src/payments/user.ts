@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Services } from "../app/services.js";
-import { mayNameAUser, PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { CHECKOUT_LAG_MS, mayNameAUser, PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { emailOf, referenceAt } from "../events/envelope.js";
 import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun } from "../queue/run.js";
@@ -10,6 +10,7 @@ import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
 import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { isId, isKind, KINDS } from "../stripe/kinds.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { isRefused } from "../stripe/refusals.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { storable } from "../util/text.js";
@@ -17,8 +18,6 @@ import { cluesOf } from "./clues.js";
 import { lookInPlaces } from "./places.js";
 
 const DEAD_AFTER_MS = 3 * 24 * 3600_000;
-/** A Checkout Session names its subscription a moment after that is made. So "not ours" waits this long for it. */
-const CHECKOUT_LAG_MS = 2000;
 const MAX_ID_LENGTH = 512;
 /** What JavaScript makes of a missing or wrong value that is turned into text. */
 const NOT_AN_ID = /^\s*((undefined|null|NaN|-?Infinity|\[object \w+\])\s*)?$/;
@@ -184,6 +183,6 @@ export function asUserId(found: unknown): string {
 
 /** The email is only one clue of several. A restricted key may not read customers, and an account is not one. */
 function noneIfRefused(error: unknown): null {
-  if ([400, 403].includes(Number(at(error, "statusCode")))) return null;
+  if (isRefused(error)) return null;
   throw error;
 }

@@ -4,6 +4,7 @@ import { at, textAt } from "../util/json.js";
 import { ENTITLEMENTS, inBothFormats, isId, KINDS, snapshotTypeOf, subjectOfEvent, type Kind } from "./kinds.js";
 import { listWhole } from "./lists.js";
 import { pathOf } from "./paths.js";
+import { captureOf } from "./payment-rules.js";
 import type { Reader, ReadOptions } from "./reader.js";
 import { CHARGES_REPORT_REFUNDS } from "./versions.js";
 
@@ -29,7 +30,8 @@ const CHANGES: Change[] = [
     kind: "checkout.session",
     find: sessionsOfPayment,
     needed: ["payment_intent.succeeded"],
-    unless: isCapturedAtOnce,
+    // Then its Checkout Session has events of its own.
+    unless: (intent) => captureOf(intent) === "automatic",
   },
   {
     on: REFUNDS,
@@ -124,13 +126,4 @@ async function sessionsOfPayment(reader: Reader, { objectId }: Envelope, read: R
 
 async function refundsOfCharge(reader: Reader, { objectId }: Envelope, read: ReadOptions): Promise<unknown[]> {
   return objectId ? (await listWhole(reader, "refund", { charge: objectId }, read)).map(({ id }) => id) : [];
-}
-
-/** Then its Checkout Session has events of its own. A single payment method can be set to manual capture too. */
-function isCapturedAtOnce(payment: unknown): boolean {
-  const methods = Object.values(Object(at(payment, "payment_method_options")));
-  return (
-    textAt(payment, "capture_method")?.startsWith("automatic") === true &&
-    !methods.some((method) => at(method, "capture_method") === "manual")
-  );
 }

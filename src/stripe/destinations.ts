@@ -1,6 +1,7 @@
 import type { Format } from "../events/envelope.js";
-import { at, textAt, type JsonObject } from "../util/json.js";
+import { textAt, type JsonObject } from "../util/json.js";
 import type { Reader } from "./reader.js";
+import { isRefused } from "./refusals.js";
 import { SDK_VERSION } from "./versions.js";
 
 const PATHS = { snapshot: "/v1/webhook_endpoints", thin: "/v2/core/event_destinations" };
@@ -113,7 +114,7 @@ export async function subscribedTypes(reader: Reader): Promise<string[]> {
     const types = destinations.flatMap((destination) => destination.types);
     return types.length === 0 ? everything : [...types, ...(incomplete ? everything.slice(1) : [])];
   } catch (error) {
-    if ([400, 403].includes(Number(at(error, "statusCode")))) return everything;
+    if (isRefused(error)) return everything;
     throw error;
   }
 }

@@ -1,10 +1,11 @@
 import * as z from "zod";
 import { codeOf } from "../util/errors.js";
-import { at, textAt, type JsonObject } from "../util/json.js";
+import { textAt, type JsonObject } from "../util/json.js";
 import { ENTITLEMENTS, type Kind } from "./kinds.js";
 import { listWhole, pathOfList, type ListParams } from "./lists.js";
 import { completeObject, fetchObject } from "./objects.js";
 import type { Reader, ReadOptions } from "./reader.js";
+import { ifForbidden } from "./refusals.js";
 
 /** Stripe expands four levels deep, and in a list `data` is the first. */
 export const MAX_EXPAND_DEPTH = 4;
@@ -99,16 +100,11 @@ async function* filtersFor(
   yield* filters;
   if (livemode || !canBeOnClock(kind)) return;
 
-  const clocks = await listWhole(reader, "test_clock", {}, read).catch(noneIfForbidden);
+  // A restricted key needs no right to read test clocks. Without it, their objects are left out.
+  const clocks = await listWhole(reader, "test_clock", {}, read).catch(ifForbidden([]));
   for (const { id } of clocks) {
     const ofClock = { test_clock: String(id) } satisfies ListParams["customer"] & ListParams["subscription"];
     if (BY_CLOCK.includes(kind)) yield { ...filters[0], ...ofClock };
     else for (const customer of await listWhole(reader, "customer", ofClock, read)) yield { customer: customer.id };
   }
-}
-
-/** A restricted key needs no right to read test clocks. Without it, their objects are left out. */
-function noneIfForbidden(error: unknown): JsonObject[] {
-  if (at(error, "statusCode") === 403) return [];
-  throw error;
 }

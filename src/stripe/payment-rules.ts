@@ -154,3 +154,10 @@ export function paymentShownBy({ event, created }: Envelope) {
 export function signUpInvoiceOf(object: JsonObject): string | null {
   return object.mode === "subscription" ? referenceAt(object, "invoice") : null;
 }
+
+/** How a PaymentIntent is captured, if it says so. A single payment method can be set to manual capture too. */
+export function captureOf(intent: unknown): "manual" | "automatic" | null {
+  const methods = Object.values(Object(at(intent, "payment_method_options")));
+  if ([intent, ...methods].some((one) => at(one, "capture_method") === "manual")) return "manual";
+  return textAt(intent, "capture_method")?.startsWith("automatic") ? "automatic" : null;
+}

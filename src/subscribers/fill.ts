@@ -9,8 +9,9 @@ import { unlessHistory } from "../routing/refreshes.js";
 import { isTooDeepToList, listAll, type ListPlace } from "../stripe/listing.js";
 import { completeObject, fetchObject } from "../stripe/objects.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { isForbidden } from "../stripe/refusals.js";
 import { codeOf } from "../util/errors.js";
-import { at, isObject, type JsonObject } from "../util/json.js";
+import { isObject, type JsonObject } from "../util/json.js";
 import { hasEnded } from "./access.js";
 import { accessOf, ownerOf } from "./standing.js";
 import { readStandings, storeStanding, type Standing, type Tracked } from "./subscribers.sql.js";
@@ -70,7 +71,7 @@ export async function* fillGaps(
     yield* pages(Object.keys(BROUGHT));
   } catch (error) {
     // A restricted key need not be able to read customers.
-    if (at(error, "statusCode") !== 403) throw error;
+    if (!isForbidden(error)) throw error;
     yield* pages([]);
   }
 }

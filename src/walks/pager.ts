@@ -8,8 +8,8 @@ import type { ClaimedRun } from "../queue/run.js";
 import { parseKind, type Kind } from "../stripe/kinds.js";
 import { listAll, listPlace } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { isForbidden } from "../stripe/refusals.js";
 import { RateLimited } from "../util/errors.js";
-import { at } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { SLICE_MS, type Walk } from "./chore.js";
 import { survey } from "./survey.js";
@@ -147,7 +147,7 @@ async function* makeSurveys(services: Services, progress: Progress, read: ReadOp
         }
     } catch (error) {
       // A restricted key need not be able to read Checkout Sessions.
-      if (at(error, "statusCode") !== 403) throw error;
+      if (!isForbidden(error)) throw error;
     }
     progress.surveysOver++;
   }

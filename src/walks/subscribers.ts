@@ -7,12 +7,12 @@ import { wakeRuns } from "../queue/wake.sql.js";
 import { SUBSCRIBER } from "../routing/subscribers.js";
 import { listPlace, patientRead } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
+import { isForbidden } from "../stripe/refusals.js";
 import { askOwnerAgain, fillGaps } from "../subscribers/fill.js";
 import { accessOf } from "../subscribers/standing.js";
 import { liveSubscriptionIds, readStandings, storeStanding } from "../subscribers/subscribers.sql.js";
 import { trackAgain } from "../subscribers/track.js";
 import { compareWithWalks, listedThrough, noteListed, noteWalked } from "../subscribers/walked.js";
-import { at } from "../util/json.js";
 import { passes, unlessFuture, type Walk } from "./chore.js";
 import { DAILY, restIn } from "./quiet.js";
 import { survey } from "./survey.js";
@@ -70,7 +70,7 @@ async function* surveySessions(services: Services, read: ReadOptions): AsyncGene
     if (!(await isSurveyed(services.db, "checkout.session", read.account)))
       yield* survey(services, "checkout.session", read);
   } catch (error) {
-    if (at(error, "statusCode") !== 403) throw error;
+    if (!isForbidden(error)) throw error;
   }
 }
 

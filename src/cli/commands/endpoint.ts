@@ -4,9 +4,9 @@ import { servicesOf } from "../../lifecycle/internals.js";
 import { applyChange, planEndpoint, type EndpointChange, type EndpointPlan } from "../../operate/endpoint.js";
 import { listenLines, neededChannels, neededTypes, typesToListenFor } from "../../operate/needed-events.js";
 import { nameOf, type Channel } from "../../stripe/destinations.js";
+import { isForbidden } from "../../stripe/refusals.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
-import { at } from "../../util/json.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { chooseInbox, loadInboxes, using } from "../config.js";
 import { EXIT, usageError } from "../exit.js";
@@ -154,7 +154,7 @@ function withoutUrls({ current, outdated, unneeded, changes }: EndpointPlan): ob
 }
 
 function explainRefusal(cause: unknown): never {
-  if (at(cause, "statusCode") !== 403) throw cause;
+  if (!isForbidden(cause)) throw cause;
   throw new InboxError(
     "usage",
     "This key may not write webhook endpoints. Run the command once with a STRIPE_SECRET_KEY that may",
