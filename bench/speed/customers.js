@@ -1,10 +1,10 @@
-// What a customer feels, against the fake with a sandbox's rate limit and 100 ms a read.
+// What a customer feels, against the fake with a sandbox's rate limit.
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fakeStripe } from "../../dist/testing/index.js";
-import { business } from "../../test/support/business.js";
+import { merchant } from "../../test/support/merchant.js";
 import { post } from "../support/deliveries.js";
-import { percentile, printTable, round } from "../support/report.js";
+import { median, percentile, printTable, round } from "../support/report.js";
 import { afterwards, COMMAND, server, staged, until } from "../support/stage.js";
 import { newDatabase } from "./setup.js";
 
@@ -13,11 +13,13 @@ const PROBES = 20;
 
 let newcomers = 0;
 
-async function openShop(cluster, processes = 1) {
+/** `prepare` makes what Stripe has before the inbox starts. */
+async function openShop(cluster, { processes = 1, readMs = 100, prepare = () => {} } = {}) {
   const clock = { offset: 0 };
   const stripe = await fakeStripe({ now: () => Date.now() + clock.offset });
   afterwards(() => stripe.close());
-  stripe.intercept = () => ({ delayMs: 100 });
+  stripe.intercept = () => ({ delayMs: readMs });
+  prepare(stripe, clock);
   const database = await newDatabase(cluster);
   await database.sql("create table effects (handler text, user_id text)");
   const env = { DATABASE_URL: database.url, STRIPE_CONFIG: JSON.stringify(stripe.options.stripeConfig) };
@@ -36,49 +38,76 @@ async function openShop(cluster, processes = 1) {
     await Promise.all(Array.from({ length: senders }, sender));
   }
 
-  /** The p95 of the milliseconds from an act's events to its handler's end. */
-  async function p95(handler, act) {
+  /** For each of 20 customers, the milliseconds from an act's events until all these handlers have committed. */
+  async function times(handlers, act) {
     const probes = [];
     for (let n = 0; n < PROBES; n++) {
       const [id, began] = [`new_${newcomers++}`, performance.now()];
       act(id);
-      const done = deliver().then(() =>
-        until(handler, () => apps[0].output().includes(`${handler} ${id}\n`), 900_000, 2),
-      );
+      const hasCommitted = (handler) => apps[0].output().includes(`${handler} ${id}\n`);
+      const done = deliver().then(() => until(id, () => handlers.every(hasCommitted), 900_000, 2));
       probes.push(done.then(() => performance.now() - began));
-      await sleep(handler === "mail" ? 200 : 1000);
+      await sleep(handlers.includes("mail") ? 200 : 1000);
     }
-    return percentile(await Promise.all(probes), 0.95);
+    return Promise.all(probes);
   }
+  const m = merchant(stripe);
+  const price = m.price();
+  const cases = {
+    "A new order": () => times(["paid"], (id) => m.order(id, { customer: `cus_${id}` })),
+    "A sign-up's credits and plan": () =>
+      times(["paid", "plan"], (id) => m.subscribe(id, { price, customer: `cus_${id}` })),
+  };
   const left = async () =>
     (await database.sql("select count(*)::int from stripe_inbox.runs where state in ('pending', 'running')"))[0].count;
-  return { stripe, clock, database, deliver, p95, left, acts: business(stripe) };
+  return { stripe, database, deliver, times, cases, left };
+}
+
+const p95 = (times) => percentile(times, 0.95);
+
+/** From delivery to commit, in the time that one read takes. */
+export async function purchases(cluster) {
+  const readMs = 200;
+  const { stripe, cases } = await openShop(cluster, { readMs });
+  // The first walks and the first daily round.
+  await sleep(6000);
+  const rows = [];
+  for (const [label, measure] of Object.entries(cases)) {
+    const readsBefore = stripe.requests.length;
+    const times = await measure();
+    const inReads = [median(times), p95(times)].map((ms) => `${(ms / readMs).toFixed(2)} (${round(ms)} ms)`);
+    rows.push([label, ...inReads, (stripe.requests.length - readsBefore) / PROBES]);
+  }
+  printTable([`In reads of ${readMs} ms`, "Median", "p95", "Reads"], rows);
 }
 
 async function renewalDay(cluster) {
-  const { stripe, clock, database, deliver, p95, left, acts } = await openShop(cluster);
-  const cases = {
-    "A new order": () => p95("orders", (id) => acts.order(id, { customer: `cus_${id}` })),
-    "A new subscriber's access": () => p95("access", (id) => acts.signUp(id, `cus_${id}`).complete()),
-  };
-  const idle = [];
-  for (const measure of Object.values(cases)) idle.push(await measure());
-
-  clock.offset = -40 * 86_400_000;
-  const quietly = business(stripe, { raises: () => false });
-  const signUps = Array.from({ length: RENEWALS }, (_, n) => quietly.signUp(`user_${n}`, `cus_${n}`));
-  for (const { complete } of signUps) complete();
-  clock.offset = 0;
-  const renewing = business(stripe, { raises: (type) => type === "invoice.paid" });
-  for (const { subscription } of signUps) {
-    stripe.update(subscription.id, { items: [{ current_period_start: Math.floor(Date.now() / 1000) }] });
-    renewing.bill(subscription, 900);
+  let subscriptions;
+  function prepare(stripe, clock) {
+    clock.offset = -31 * 86_400_000;
+    const raises = (type) => clock.offset === 0 && ["invoice.paid", "customer.subscription.updated"].includes(type);
+    const m = merchant(stripe, { raises });
+    const price = m.price();
+    subscriptions = Array.from({ length: RENEWALS }, (_, n) =>
+      m.subscribe(`user_${n}`, { price, customer: `cus_${n}` }),
+    );
+    clock.offset = 0;
   }
+  const { stripe, database, deliver, cases, left } = await openShop(cluster, { prepare });
+  const known = "select count(*)::int from stripe_inbox.subscriptions";
+  await until("the walk", async () => (await database.sql(known))[0].count === RENEWALS, 3600_000, 2000);
+  await until("the walk's runs", async () => (await left()) === 0, 3600_000, 2000);
+  await until("the first round", () => isQuiet(stripe), 3600_000);
+  await database.sql("delete from effects");
+  const idle = [];
+  for (const measure of Object.values(cases)) idle.push(p95(await measure()));
+
+  for (const subscription of subscriptions) subscription.renew();
   const [readsBefore, began] = [stripe.requests.length, Date.now()];
   await deliver();
   const rows = [];
   for (const [label, measure] of Object.entries(cases))
-    rows.push([`${label}, behind ${round(RENEWALS)} renewals`, await measure(), idle.shift()]);
+    rows.push([`${label}, behind ${round(RENEWALS)} renewals`, p95(await measure()), idle.shift()]);
   const waiting = await left();
   await until("the renewals", async () => (await left()) === 0, 3600_000, 2000);
 
@@ -94,9 +123,16 @@ async function renewalDay(cluster) {
   return rows;
 }
 
+async function isQuiet({ requests }) {
+  const before = requests.length;
+  await sleep(5000);
+  return requests.length === before;
+}
+
 async function hangs(cluster) {
-  const { stripe, deliver, p95 } = await openShop(cluster);
-  const mail = () => p95("mail", (id) => stripe.create("customer", { id }, { event: "customer.updated" }));
+  const { stripe, deliver, times } = await openShop(cluster);
+  const mail = () =>
+    times(["mail"], (id) => stripe.create("customer", { id }, { event: "customer.updated" })).then(p95);
   const many = (kind) =>
     deliver((Array.from({ length: 200 }, () => stripe.create(kind)), stripe.pending.splice(0))).then(() => sleep(1500));
   await mail();
@@ -112,7 +148,7 @@ async function hangs(cluster) {
 }
 
 async function applicationReads(cluster) {
-  const { stripe, deliver } = await openShop(cluster, 3);
+  const { stripe, deliver } = await openShop(cluster, { processes: 3 });
   // Lists fail, so that the backlog has to be fetched singly.
   stripe.intercept = ({ path }) => ({
     delayMs: 100,
@@ -132,7 +168,14 @@ async function applicationReads(cluster) {
 
 export async function customers(cluster) {
   await staged(() => applicationReads(cluster));
-  const rows = [...(await staged(() => hangs(cluster))), ...(await staged(() => renewalDay(cluster)))];
+  printRatios(await staged(() => hangs(cluster)));
+}
+
+export async function burst(cluster) {
+  printRatios(await renewalDay(cluster));
+}
+
+function printRatios(rows) {
   printTable(
     ["p95 in ms", "Then", "When idle", "Ratio", "Target"],
     rows.map(([label, busy, idle]) => [label, busy, idle, `${(busy / idle).toFixed(2)}x`, "3x"]),

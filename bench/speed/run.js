@@ -1,4 +1,4 @@
-// npm run bench -- [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
+// npm run bench -- [purchases] [burst] [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { accounts } from "./accounts.js";
@@ -6,7 +6,7 @@ import { acks } from "./acks.js";
 import { calls } from "./calls.js";
 import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
-import { customers } from "./customers.js";
+import { burst, customers, purchases } from "./customers.js";
 import { serverless } from "./serverless.js";
 import { backlogs, distant, runs, vacuum } from "./runs.js";
 import { reconcile } from "./reconcile.js";
@@ -15,6 +15,8 @@ import { subscribers } from "./subscribers.js";
 import { upgrade } from "./upgrade.js";
 
 const PARTS = {
+  purchases,
+  burst,
   customers,
   renewals,
   serverless,

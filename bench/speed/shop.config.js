@@ -1,5 +1,5 @@
 // A subscription business. It prints the name of each handler that has finished, and for whom.
-import { createInbox, on, onChange, onCheckoutPaid, onInvoicePaid } from "../../dist/index.js";
+import { createInbox, on, onMoneyBack, onPayment, onSubscriber } from "../../dist/index.js";
 
 const book =
   (name) =>
@@ -14,9 +14,9 @@ export default createInbox({
   stripeConfig: JSON.parse(process.env.STRIPE_CONFIG),
   worker: process.env.WORKER !== "false",
   handlers: {
-    access: onChange("subscription", book("access")),
-    credits: onInvoicePaid(book("credits")),
-    orders: onCheckoutPaid(book("orders")),
+    paid: onPayment(book("paid")),
+    back: onMoneyBack(book("back")),
+    plan: onSubscriber(book("plan")),
     mail: on("customer.updated", ({ event }) => console.log("mail", event.data.object.id)),
     crm: on("customer.created", () => new Promise(() => {})),
   },
