@@ -27,6 +27,7 @@ export async function bringOtherSubscriptions(
   subscription: JsonObject,
   read: ReadOptions,
   decide: Decide,
+  early?: JsonObject[],
 ): Promise<void> {
   const { db, reader, registry } = services;
   const { account } = read;
@@ -42,8 +43,11 @@ export async function bringOtherSubscriptions(
   )
     return;
 
+  // A replacement can have been made just before this one ended, and after the early list.
+  const isEarlyOfUse = !ends && early?.some(({ id }) => id === subscription.id);
+  const all = (isEarlyOfUse && early) || (await listWhole(reader, "subscription", { customer, status: "all" }, read));
   let late = false;
-  for (const listed of await listWhole(reader, "subscription", { customer, status: "all" }, read)) {
+  for (const listed of all) {
     if (listed.id === subscription.id) continue;
     const target = targetOf(listed);
     const known = await readCopy(db, target);
@@ -62,6 +66,19 @@ export async function bringOtherSubscriptions(
   }
   if (late && run.ageMs < MAX_WAIT_MS)
     decide(new Decision("defer", "Another subscription's copy is late.", 250 + run.ageMs / 4));
+}
+
+/** For a new subscription that somebody waits for: that list, to be read while the subscription itself is. */
+export async function listOthersEarly(
+  { db, reader }: Services,
+  run: ClaimedRun,
+  shown: JsonObject,
+  read: ReadOptions,
+): Promise<JsonObject[] | undefined> {
+  const customer = referenceAt(shown, "customer");
+  if (!customer || run.priority === PRIORITY.usual) return undefined;
+  if (await readCopy(db, { kind: "subscription", id: String(shown.id), account: read.account })) return undefined;
+  return listWhole(reader, "subscription", { customer, status: "all" }, read).catch(() => undefined);
 }
 
 function givesAccess({ status, pause_collection }: JsonObject): boolean {

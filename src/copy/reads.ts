@@ -8,12 +8,6 @@ import { BEFORE_BASIL } from "../stripe/versions.js";
 import type { JsonObject } from "../util/json.js";
 import { hasExpansions, readCopy } from "./objects.sql.js";
 
-/** What a page has brought for one invoice, beside the invoice itself. */
-export interface Brought {
-  payments?: JsonObject[];
-  intents: JsonObject[];
-}
-
 /** What one attempt reads from Stripe. Each question is asked once. */
 export class Reads {
   readonly #asked = new Map<string, Promise<JsonObject[]>>();
@@ -32,15 +26,19 @@ export class Reads {
     this.#asked.set(`${kind} ${String(object.id)}`, Promise.resolve([object]));
   }
 
+  /** The same for `intent`. */
+  knowIntent(intent: JsonObject): void {
+    this.#asked.set(`paid ${String(intent.id)}`, Promise.resolve([intent]));
+  }
+
+  /** The same for `paymentsOf`. */
+  knowPayments(invoice: string, payments: JsonObject[]): void {
+    this.#asked.set(`payments ${invoice}`, Promise.resolve(payments));
+  }
+
   /** The object, if that costs no read. */
   async atHand(kind: Kind, id: string): Promise<JsonObject | null> {
     return (await this.#asked.get(`${kind} ${id}`))?.[0] ?? this.copy(kind, id);
-  }
-
-  /** Takes what a page has brought as answers. */
-  learn(invoice: string, { payments, intents }: Brought): void {
-    if (payments) this.#asked.set(`payments ${invoice}`, Promise.resolve(payments));
-    for (const intent of intents) this.#asked.set(`paid ${String(intent.id)}`, Promise.resolve([intent]));
   }
 
   /** As Stripe has it now, with its charge and that one's balance transaction. */

@@ -1,8 +1,9 @@
 import * as z from "zod";
 import type { Services } from "../app/services.js";
-import { customerOf, readEnvelope } from "../events/envelope.js";
+import { customerOf, readEnvelope, referenceAt } from "../events/envelope.js";
 import { paymentRuns } from "../payments/follow.js";
 import { takeBrought } from "../payments/pages.js";
+import { readSession } from "../payments/read-session.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
 import { Decision, waiting } from "../queue/outcomes.js";
 import { PRIORITY, type ClaimedRun } from "../queue/run.js";
@@ -21,7 +22,7 @@ import { burstWatcher } from "../copy/bursts.js";
 import { CHECKOUT_LAG_MS, linksOfSession, PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { writeLinks } from "../copy/links.sql.js";
 import { readCopy } from "../copy/objects.sql.js";
-import { bringOtherSubscriptions } from "../copy/other-subscriptions.js";
+import { bringOtherSubscriptions, listOthersEarly } from "../copy/other-subscriptions.js";
 import { takeListed } from "../copy/pages.sql.js";
 import { queueRefresh } from "../copy/queue.js";
 import { refreshesInvoiceOf } from "../copy/runs.sql.js";
@@ -88,16 +89,24 @@ async function refresh(
 
   const listed = task.pager ? await takeListed(db, run, target, expanded) : undefined;
   const links = new PaymentLinks(services, read);
-  const fetched = await (listed
-    ? completeObject(reader, kind, takeBrought(links, listed.data), read, expanded)
-    : fetchObject(reader, kind, target.id, read, expanded));
+  const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
+  const shown = isObject(snapshot) && snapshot.id === target.id ? snapshot : { id: target.id, object: kind };
+  const isSession = kind === "checkout.session";
+  const [fetched, others] = await Promise.all([
+    listed
+      ? completeObject(reader, kind, takeBrought(links, listed.data), read, expanded)
+      : isSession && followers.some(({ type }) => type === "payment")
+        ? readSession(services, links, target.id, expanded, shown)
+        : fetchObject(reader, kind, target.id, read, expanded),
+    kind === "subscription" && !listed ? listOthersEarly(services, run, shown, read) : undefined,
+    // Not its invoice, whose refresh costs one read once this one has recorded the payment.
+    isSession && hurrySignUp(services, run, shown, ["subscription"]),
+  ]);
   if (fetched && fetched.deleted !== true) {
-    if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide);
-    if (kind === "checkout.session") {
-      const ofSession = linksOfSession(fetched);
-      await writeLinks(db, run.account, ofSession);
-      const made = ofSession.map(({ id }) => id);
-      if (run.priority === PRIORITY.awaited && fetched.mode === "subscription") await markAwaited(db, [], made);
+    if (kind === "subscription") await bringOtherSubscriptions(services, run, fetched, read, decide, others);
+    if (isSession) {
+      await writeLinks(db, run.account, linksOfSession(fetched));
+      await hurrySignUp(services, run, fetched, ["subscription", "invoice"]);
     }
     if (followers.some(({ whole }) => whole) && run.ageMs < CHECKOUT_LAG_MS && (await lacksSession(links, fetched)))
       decide(new Decision("defer", "Its Checkout Session may be about to complete.", 250));
@@ -121,10 +130,15 @@ async function refresh(
     if (!isDeletable(kind)) throw notFound(kind, target.id);
     decide(new Decision("skip", `Stripe has no ${kind} ${target.id} for this API key, which has never seen it.`));
   }
-  const snapshot = at(JSON.parse(run.body ?? "null"), "data", "object");
-  const last =
-    copy?.data ?? (isObject(snapshot) && snapshot.id === target.id ? snapshot : { id: target.id, object: kind });
-  await writeCopy(db, run, await toWrite(services, target, last, { ...how, deleted: true }));
+  await writeCopy(db, run, await toWrite(services, target, copy?.data ?? shown, { ...how, deleted: true }));
+}
+
+/** Lets the runs about what a Checkout Session has made go first, since its customer waits for those too. */
+async function hurrySignUp(services: Services, run: ClaimedRun, session: JsonObject, fields: string[]): Promise<void> {
+  if (run.priority !== PRIORITY.awaited || session.mode !== "subscription" || session.status !== "complete") return;
+  const made = fields.flatMap((field) => referenceAt(session, field) ?? []);
+  await markAwaited(services.db, [], made);
+  services.newRuns.ring();
 }
 
 /** Finds the objects that the run's event has changed without naming them, and queues their refreshes. */

@@ -1,6 +1,5 @@
 import type { Services } from "../app/services.js";
 import { intentsIn, type PaymentLinks } from "../copy/links.js";
-import type { Brought } from "../copy/reads.js";
 import type { Kind } from "../stripe/kinds.js";
 import { list } from "../stripe/lists.js";
 import { asTyped } from "../stripe/objects.js";
@@ -13,6 +12,12 @@ import { at, isObject, type JsonObject } from "../util/json.js";
 const BROUGHT = "stripe-inbox:brought";
 /** A page of PaymentIntents that has fewer of the wanted ones is the last. The rest are fetched singly. */
 const WORTH_A_PAGE = 5;
+
+/** What a page has brought for one invoice, beside the invoice itself. */
+interface Brought {
+  payments?: JsonObject[];
+  intents: JsonObject[];
+}
 
 interface PaymentsOfPages {
   /** What the list must expand for this. */
@@ -66,7 +71,10 @@ export function paymentsOfPages({ registry, reader }: Services, kind: Kind, read
 
 /** Tells `links` what was brought for a listed object, and gives the object as Stripe has it. */
 export function takeBrought(links: PaymentLinks, { [BROUGHT]: brought, ...object }: JsonObject): JsonObject {
-  if (isObject(brought)) links.learn(String(object.id), asTyped(brought));
+  if (!isObject(brought)) return object;
+  const { payments, intents } = asTyped<Brought>(brought);
+  if (payments) links.knowPayments(String(object.id), payments);
+  for (const intent of intents) links.knowIntent(intent);
   return object;
 }
 

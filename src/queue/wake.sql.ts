@@ -31,10 +31,10 @@ export async function wakeRuns(db: Database, about: string[]): Promise<void> {
   await db.query("select stripe_inbox.wake_runs($1, $2)", [db.livemode, about]);
 }
 
-/** Lets these runs, and those about these objects, go first. Any that waits for a page is fetched singly. */
+/** Lets these runs, and those about these objects, go first. They wait no longer for a page, or for more events. */
 export async function markAwaited(db: Database, runIds: string[], objectIds: string[] = []): Promise<void> {
   await db.query(
-    `update stripe_inbox._queue set priority = 2, blocked_by = nullif(blocked_by, 'page')
+    `update stripe_inbox._queue set priority = 2, blocked_by = nullif(nullif(blocked_by, 'page'), 'budget')
      where id = any (array(
        select id from stripe_inbox._queue
        where priority < 2 and id = any ($1::bigint[] || array(

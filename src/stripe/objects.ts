@@ -5,21 +5,33 @@ import { ENTITLEMENTS, isKind, KINDS, type Kind } from "./kinds.js";
 import { listWhole } from "./lists.js";
 import { isDeletable, pathOf } from "./paths.js";
 import { unexpectedAnswer, withQuery, type Reader, type ReadOptions } from "./reader.js";
+import { isRefused } from "./refusals.js";
 
-/** The object with its embedded list in full, the stub of a deleted one, or null for a 404. */
+/**
+ * The object with its embedded list in full, the stub of a deleted one, or null for a 404. The paths in `ifAllowed` are
+ * expanded too, unless Stripe refuses that.
+ */
 export async function fetchObject(
   reader: Reader,
   kind: Kind,
   id: string,
   options: ReadOptions,
   expand = reader.expansionsOf(kind),
+  ifAllowed: string[] = [],
 ): Promise<JsonObject | null> {
   if (kind === ENTITLEMENTS) {
     const data = await listWhole(reader, kind, { customer: id, expand: inList(expand, "entitlements") }, options);
     return { id, object: kind, customer: id, entitlements: { object: "list", has_more: false, data } };
   }
-  const path = withQuery(`${KINDS[kind].path}/${encodeURIComponent(id)}`, { expand });
-  const object = await fetchAt(reader, path, kind, id, options);
+  const path = `${KINDS[kind].path}/${encodeURIComponent(id)}`;
+  const ask = (paths: string[]) => fetchAt(reader, withQuery(path, { expand: paths }), kind, id, options);
+  // Stripe gives a Checkout Session's lines only when it is asked to.
+  const addsLines = kind === "checkout.session" && !expand.some((one) => one.startsWith("line_items"));
+  const more = addsLines ? ["line_items", ...ifAllowed] : ifAllowed;
+  const object = await ask([...expand, ...more]).catch((error: unknown) =>
+    more.length > 0 && isRefused(error) ? ask(expand) : Promise.reject(error),
+  );
+  if (addsLines && object?.mode === "setup") delete object.line_items;
   return object && completeObject(reader, kind, object, options, expand);
 }
 

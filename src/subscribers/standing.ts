@@ -1,6 +1,7 @@
 import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import { referenceAt } from "../events/envelope.js";
+import { readPayment } from "../payments/record.sql.js";
 import { asUserId, findUser, isFound } from "../payments/user.js";
 import { asTyped } from "../stripe/objects.js";
 import { InboxError } from "../util/errors.js";
@@ -31,7 +32,7 @@ export async function accessOf(
   const access = await passesRule(services, subscription);
   const known = last?.firstPayment ?? null;
   if (!access || services.settings.givesAccess || known === "paid") return { access, firstPayment: known };
-  const firstPayment = await readFirstPayment(links, subscription);
+  const firstPayment = await readFirstPayment(services, links, subscription);
   return { access: firstPayment !== "failed", firstPayment };
 }
 
@@ -44,10 +45,16 @@ export async function passesRule({ settings }: Pick<Services, "settings">, subsc
   return Boolean(answer);
 }
 
-async function readFirstPayment(links: PaymentLinks, subscription: JsonObject): Promise<FirstPayment> {
+async function readFirstPayment(
+  { db }: Services,
+  links: PaymentLinks,
+  subscription: JsonObject,
+): Promise<FirstPayment> {
   // A trial's invoice is paid. If a later one fails, the status says so.
   if (subscription.trial_end) return "paid";
   const latest = referenceAt(subscription, "latest_invoice");
   if (latest && (await links.atHand("invoice", latest))?.status === "paid") return "paid";
+  // A sign-up's payment is on record before its invoice has a copy.
+  if (latest && (await readPayment(db, links.account, latest))) return "paid";
   return firstPaymentOf(await links.list("invoice", { subscription: String(subscription.id) }));
 }
