@@ -13,7 +13,6 @@ import { markAwaited } from "../queue/wake.sql.js";
 import type { Worker } from "../queue/worker.js";
 import { unlessHistory, REFRESH, type Follower, type Target } from "../routing/refreshes.js";
 import { SUBSCRIBER, TRACKER } from "../routing/subscribers.js";
-import { Budget } from "../stripe/budget.js";
 import { ENTITLEMENTS, isId, parseKind, type Kind, type ObjectOf } from "../stripe/kinds.js";
 import { asTyped, fetchObject } from "../stripe/objects.js";
 import { isPaymentKind, moneyOf, paidAtOf, PAYMENT_RULES } from "../stripe/payment-rules.js";
@@ -22,9 +21,8 @@ import { readStandings } from "../subscribers/subscribers.sql.js";
 import { codeOf, InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
+import { UnknownIds } from "./unknown-ids.js";
 
-/** Ids come from visitors, and guessing at them may use up no more than half of the reads. */
-const LOOKUPS_PER_SECOND = 6;
 /** A payment that has settled stays so. For this long, a visitor who reloads gets the same answer. */
 const REMEMBER_MS = 20_000;
 /** Users can choose the ids of these. Any other is made by Stripe, and what does not look so costs no read. */
@@ -63,14 +61,16 @@ interface Part {
 
 /** `inbox.sync`: brings one object up to date now, for a visitor who cannot wait for the webhook. */
 export class Syncer {
-  readonly #lookups = new Budget(LOOKUPS_PER_SECOND);
+  readonly #unknownIds: UnknownIds;
   /** Oldest first. */
   readonly #settled = new Map<string, { until: number; synced: JsonObject }>();
 
   constructor(
     private readonly services: Services,
     private readonly worker: Worker,
-  ) {}
+  ) {
+    this.#unknownIds = new UnknownIds(services);
+  }
 
   async sync<K extends Kind>(
     kind: K,
@@ -102,7 +102,9 @@ export class Syncer {
     const { registry } = this.services;
     await this.services.ready();
 
-    const main = await this.#begin({ kind, id, account }, deadline, ({ type }) => type === "payment");
+    const target = { kind, id, account };
+    const lookUp = () => this.#unknownIds.lookUp(target, deadline, () => this.#read(target, deadline));
+    const main = await this.#begin(target, lookUp, ({ type }) => type === "payment");
     if (!main) return null;
     // An old copy may not name what the payment has made.
     await this.#workOn([main], [], deadline, ({ id: run }) => run === main.refresh);
@@ -113,7 +115,9 @@ export class Syncer {
     const begin = async (other: Kind): Promise<Part | null> => {
       const otherId = made(other);
       if (otherId === null) return null;
-      return this.#begin({ kind: other, id: otherId, account }, deadline, () => true).catch((error: unknown) => {
+      const part = { kind: other, id: otherId, account };
+      const read = () => this.#read(part, deadline);
+      return this.#begin(part, read, () => true).catch((error: unknown) => {
         if (!(error instanceof RateLimited)) throw error;
         allRead = false;
         return null;
@@ -148,11 +152,15 @@ export class Syncer {
   }
 
   /** `skipsHistory` picks the handlers that an object from before their time must not reach. */
-  async #begin(target: Target, deadline: number, skipsHistory: (follower: Follower) => boolean): Promise<Part | null> {
+  async #begin(
+    target: Target,
+    lookUp: () => Promise<Part["found"] | null>,
+    skipsHistory: (follower: Follower) => boolean,
+  ): Promise<Part | null> {
     const { db, registry } = this.services;
     const mirrored = registry.followed.has(target.kind);
     // An unknown id is looked up first, so that it leaves no row behind.
-    const found = (mirrored && (await readCopy(db, target))) || (await this.#lookUp(target, deadline));
+    const found = (mirrored && (await readCopy(db, target))) || (await lookUp());
     if (!found || !mirrored) return found && { target, found };
     const followers = registry
       .followers(target.kind, target.account)
@@ -163,8 +171,7 @@ export class Syncer {
     return { target, found, refresh: await queueRefresh(this.services, target, { followers, shows }) };
   }
 
-  async #lookUp({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
-    await this.#lookups.take({ name: "", priority: "awaited", deadline: deadline + 1000 });
+  async #read({ kind, id, account }: Target, deadline: number): Promise<Part["found"] | null> {
     try {
       const object = await fetchObject(this.services.reader, kind, id, readUntil(account, deadline));
       return object && { data: object, deleted: object.deleted === true };

@@ -120,6 +120,20 @@ describe("sync", () => {
     expect(await t.sql("select from $s.runs")).toEqual([]);
   });
 
+  test("settles a buyer's page among a crawler's unknown ids, which cost few reads", async () => {
+    const t = await shop();
+    t.stripe.afterDelivery = () => {};
+    const sync = (id, timeoutMs) => t.inbox.sync("checkout.session", id, { timeoutMs }).catch(({ code }) => code);
+    const startedAt = performance.now();
+    const crawled = Promise.all(Array.from({ length: 150 }, (_, n) => sync(`cs_unknown_${n}`, 2000)));
+    // No webhook comes for them.
+    const buyers = await Promise.all([1, 2, 3].map(() => sync(t.session().id, 30_000)));
+    expect(buyers).toMatchObject([{ settled: true }, { settled: true }, { settled: true }]);
+    expect(new Set(await crawled)).toEqual(new Set([null, "rate_limited"]));
+    const seconds = (performance.now() - startedAt) / 1000;
+    expect(t.reads("cs_unknown") + t.reads("=checkout.session.completed")).toBeLessThanOrEqual(12 + 2 * seconds);
+  });
+
   test.each([
     ["slow", () => gate().pass, "running"],
     ["failing", () => () => Promise.reject(new Error("down")), "pending"],
