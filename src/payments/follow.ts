@@ -1,6 +1,7 @@
 import type { Services } from "../app/services.js";
 import type { PaymentLinks } from "../copy/links.js";
 import type { PaymentRun } from "../copy/write.sql.js";
+import { fingerprintOf } from "../copy/writes.js";
 import { paymentOf, referenceAt } from "../events/envelope.js";
 import { isWhole } from "../routing/handler.js";
 import type { Follower } from "../routing/refreshes.js";
@@ -13,13 +14,13 @@ import { PaymentFinder } from "./find.js";
 import { takenBackBy } from "./movements.js";
 import { noticeReversal } from "./notices.js";
 import { intentIdsOfRecord, objectsOfRecord, recordPayment, type PaymentRecord } from "./record.js";
-import { noteUnderWay, readPayment } from "./record.sql.js";
+import { noteUnderWay, readPayment, readPaymentOfCause, type StoredPayment } from "./record.sql.js";
 
 export type Recorded = Awaited<ReturnType<typeof recordPayment>> | { unreadable: unknown };
 
 /**
  * Records the payment of an object that has just been read, and gives the runs that its payment handlers may be owed.
- * With `trustsRecord`, an invoice that is on record costs no further read.
+ * With `trustsRecord`, an object that is on record as it is now costs no further read.
  */
 export async function paymentRuns(
   services: Services,
@@ -38,16 +39,13 @@ export async function paymentRuns(
   if ((followers.length === 0 && !isCompared) || (direction === "in" && !isPaid(object))) return [];
   if (direction === "back" && !isPaid(object)) await noticeReversal(services, links.account, kind, object);
 
-  const stored = trustsRecord && kind === "invoice" ? await readPayment(services.db, links.account, id) : null;
-  // The attempt that stored the record may have failed before it had found the movements.
-  const isComplete = stored?.revision !== 0 || !stored.data?.mayHaveMovements;
+  const stored = trustsRecord ? await recordOf(services, links.account, kind, object) : null;
   const forWhole = followers.some(({ whole }) => whole);
-  const record =
-    isComplete && stored?.data
-      ? { ...stored, data: stored.data }
-      : forWhole || followers.length === 0
-        ? await recordPayment(services, links, kind, object, forWhole)
-        : await tryToRecord(services, links, kind, object);
+  const record = stored?.data
+    ? { ...stored, data: stored.data }
+    : forWhole || followers.length === 0
+      ? await recordPayment(services, links, kind, object, forWhole)
+      : await tryToRecord(services, links, kind, object);
   if (record === "undecided") return record;
   if (isRecord(record)) {
     if (direction === "back") await followFate(services, links.account, record);
@@ -67,6 +65,24 @@ export async function paymentRuns(
       ? { ...follower, ...money, time: follower.paidAt ?? paidAtOf(object) }
       : [],
   );
+}
+
+/** The stored payment, if this invoice or cause has nothing to add to it. Several events report each of them. */
+async function recordOf(
+  { db }: Services,
+  account: string | null,
+  kind: PaymentKind,
+  object: JsonObject,
+): Promise<StoredPayment | null> {
+  const id = String(object.id);
+  if (kind === "invoice") {
+    const stored = await readPayment(db, account, id);
+    // The attempt that stored the record may have failed before it had found the movements.
+    return stored?.revision === 0 && stored.data?.mayHaveMovements ? null : stored;
+  }
+  const stored = PAYMENT_RULES[kind].direction === "back" ? await readPaymentOfCause(db, account, id) : null;
+  const compared = stored?.movements.findLast(({ causeId }) => causeId === id)?.cause;
+  return compared && fingerprintOf(compared) === fingerprintOf(object) ? stored : null;
 }
 
 /** The five older handlers work without a record, since a restricted key may not be able to read all of it. */

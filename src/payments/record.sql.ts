@@ -131,6 +131,20 @@ export async function readPayment(db: Database, account: string | null, id: stri
   return payment;
 }
 
+/** Null until this refund, dispute or credit note has moved money. Its first movement has its id. */
+export async function readPaymentOfCause(
+  db: Database,
+  account: string | null,
+  id: string,
+): Promise<StoredPayment | null> {
+  const [row] = await db.query<{ payment: StoredPayment | null }>(
+    `select stripe_inbox.read_payment(livemode, account, payment_id) as payment from stripe_inbox._money
+     where id = $3 and livemode = $1 and account = $2`,
+    [db.livemode, account ?? "", id],
+  );
+  return row?.payment ?? null;
+}
+
 export async function storePayment(db: Database, account: string | null, one: NewPayment): Promise<StoredPayment> {
   const { payment } = await db.one<{ payment: StoredPayment }>(
     "select stripe_inbox.store_payment($1, $2, $3) as payment",

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
-import { onMoneyBack, onPayment } from "../../src/index.js";
+import Stripe from "stripe";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { onCheckoutPaid, onMoneyBack, onPayment, onSubscriber } from "../../src/index.js";
+import { fakeStripe } from "../../src/testing/index.js";
 import { DAY } from "../support/clock.js";
 import { engine, openWithStripe } from "../support/inbox.js";
 import { merchant } from "../support/merchant.js";
@@ -11,14 +13,14 @@ const nothing = () => {};
 
 // docs/scheduling.md has these figures.
 test.runIf(engine === "postgres").each([
-  ["an order", 3, nothing, order],
+  ["an order", 1, nothing, order],
   ["a payment with Elements", 4, nothing, (m) => m.elements({ metadata: { user: "ann" } })],
-  ["a sign-up", 7, nothing, signUp],
+  ["a sign-up", 4, nothing, signUp],
   ["a renewal", 3, signUp, (m, subscription) => subscription.renew()],
-  ["the refund of an order", 10, order, (m, paid) => m.refund(paid)],
-  ["the refund of an invoice", 17, signUp, (m, { first }) => m.refund(first)],
-  ["the lost dispute of an order", 9, order, (m, paid) => m.dispute(paid).lose()],
-  ["the lost dispute of an invoice", 16, signUp, (m, { first }) => m.dispute(first).lose()],
+  ["the refund of an order", 7, order, (m, paid) => m.refund(paid)],
+  ["the refund of an invoice", 10, signUp, (m, { first }) => m.refund(first)],
+  ["the lost dispute of an order", 6, order, (m, paid) => m.dispute(paid).lose()],
+  ["the lost dispute of an invoice", 9, signUp, (m, { first }) => m.dispute(first).lose()],
   ["a credit note", 7, signUp, (m, { first }) => m.creditNote(first, 100)],
 ])("%s costs %i reads", async (_, reads, prepare, act) => {
   const handle = ({ payment, user }) => payment.items.length > 0 && user();
@@ -71,3 +73,104 @@ test.runIf(engine === "postgres")(
     expect(t.reads("/payment_intents/")).toBeLessThanOrEqual(1);
   },
 );
+
+/** A shop with the three handlers, to which Stripe gives each answer only when the test says so. */
+async function shopThatHoldsAnswers() {
+  const stripe = await fakeStripe({ readsPerSecond: Infinity });
+  onTestFinished(() => stripe.close());
+  const [held, done] = [[], []];
+  let holds = false;
+  const httpClient = Stripe.createFetchHttpClient(async (url, request) => {
+    const response = await fetch(url, request);
+    if (holds) await new Promise((answer) => held.push({ url: response.url, answer }));
+    return response;
+  });
+  const note = (name) => async (context) => void done.push([name, await context.user(), context.payment?.amount]);
+  const handlers = { paid: onPayment(note("paid")), back: onMoneyBack(nothing), plan: onSubscriber(note("plan")) };
+  const stripeConfig = { ...stripe.options.stripeConfig, httpClient, timeout: 60_000 };
+  const { inbox } = await openWithStripe({ handlers, stripeConfig, readsPerSecond: Infinity, duties: true }, stripe);
+  stripe.afterDelivery = nothing;
+  await inbox.start();
+  await expect.poll(() => inbox.subscriber("ann")).toMatchObject({ subscription: null });
+  holds = true;
+  onTestFinished(() => {
+    holds = false;
+    for (const { answer } of held) answer();
+  });
+
+  /** Waits until all of these have been asked. Resolves to a function for each that answers it. */
+  async function asked(...parts) {
+    const find = (part) => held.find(({ url }) => url.includes(part))?.answer;
+    await expect.poll(() => parts.filter((part) => !find(part))).toEqual([]);
+    return parts.map(find);
+  }
+  return { stripe, done, asked, m: merchant(stripe) };
+}
+
+describe.runIf(engine === "postgres")("a customer waits for one round of reads", () => {
+  test.each([false, true])("for an order, with an invoice: %s", async (invoice) => {
+    const t = await shopThatHoldsAnswers();
+    const { session } = t.m.order("ann", { invoice });
+    await t.stripe.deliver();
+    for (const answer of await t.asked(`sessions/${session}`)) answer();
+    await expect.poll(() => t.done).toEqual([["paid", "ann", 4200]]);
+  });
+
+  test("for a sign-up's credits and plan", async () => {
+    const t = await shopThatHoldsAnswers();
+    const { id, session, first } = signUp(t.m);
+    // Checkout's event is enough for the credits.
+    t.stripe.pending.splice(0, Infinity, ...t.stripe.pending.filter(({ type }) => !type.startsWith("invoice")));
+    await t.stripe.deliver();
+    const answers = await t.asked(`sessions/${session}`, `invoice=${first.id}`, `subscriptions/${id}`, "&customer=");
+    for (const answer of answers.slice(0, 2)) answer();
+    await expect.poll(() => t.done).toEqual([["paid", "ann", 900]]);
+    for (const answer of answers.slice(2)) answer();
+    await expect.poll(() => t.done[1]).toEqual(["plan", "ann", undefined]);
+  });
+});
+
+describe("what is read together with a Checkout Session", () => {
+  async function shop(options) {
+    const seen = [];
+    const t = await openWithStripe({ handlers: { paid: onPayment(({ payment }) => seen.push(payment)) }, ...options });
+    return { ...t, seen, m: merchant(t.stripe) };
+  }
+
+  test("is not kept in its copy, which has just what the expand option names", async () => {
+    const plain = await shop();
+    const { session, intent, invoice } = plain.m.order("ann", { invoice: true });
+    await plain.stripe.deliver();
+    expect(await plain.inbox.objects.get("checkout.session", session)).toMatchObject({
+      payment_intent: intent,
+      invoice,
+    });
+
+    const t = await shop({ expand: { "checkout.session": ["payment_intent"], invoice: ["customer"] } });
+    const { charge, customer } = t.m.order("ann", { invoice: true });
+    await t.stripe.deliver();
+    expect(t.seen).toMatchObject([
+      { session: { payment_intent: { latest_charge: charge } }, invoice: { customer: { id: customer } } },
+    ]);
+  });
+
+  test("is left out if the key may not read it", async () => {
+    const seen = [];
+    const t = await openWithStripe({ handlers: { orders: onCheckoutPaid(({ lineItems }) => seen.push(lineItems)) } });
+    t.stripe.intercept = ({ path }) => /payment_intents|latest_charge/.test(path) && { status: 403 };
+    order(merchant(t.stripe));
+    await t.stripe.deliver();
+    expect(seen).toMatchObject([[{ quantity: 1 }]]);
+  });
+
+  test("is read again if it is from before the invoice was paid", async () => {
+    const t = await shop();
+    const { first } = signUp(t.m);
+    t.stripe.pending.splice(0, t.stripe.pending.length - 1);
+    const payment = { type: "payment_intent", payment_intent: first.intent };
+    const early = [{ object: "list", data: [{ status: "open", amount_paid: null, payment }] }];
+    t.stripe.intercept = ({ path }) => path.includes("invoice_payments") && { body: early.pop() };
+    await t.stripe.deliver();
+    expect(t.seen).toMatchObject([{ amount: 900 }]);
+  });
+});
