@@ -89,6 +89,7 @@ CREATE INDEX events_by_customer ON stripe_inbox._events USING btree (customer_id
 CREATE INDEX events_by_email ON stripe_inbox._events USING btree (email) WHERE (email IS NOT NULL);
 CREATE INDEX events_by_object ON stripe_inbox._events USING btree (object_id);
 CREATE INDEX events_by_payment ON stripe_inbox._events USING btree (payment_intent_id) WHERE ((customer_id IS NULL) AND (payment_intent_id IS NOT NULL));
+CREATE INDEX events_by_purchase ON stripe_inbox._events USING btree (payment_intent_id) WHERE ((payment_intent_id IS NOT NULL) AND ((type ~ '^(checkout.session|invoice)[.]'::text) IS TRUE));
 CREATE INDEX events_by_reference ON stripe_inbox._events USING btree (reference) WHERE (reference IS NOT NULL);
 CREATE INDEX events_by_time ON stripe_inbox._events USING btree (livemode, received_at);
 CREATE INDEX events_by_type ON stripe_inbox._events USING btree (livemode, type, received_at);

@@ -3,7 +3,7 @@ import { on, onChange } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { planReplay } from "../../src/operate/replay.js";
 import { snapshot } from "../support/events.js";
-import { open, openWithStripe } from "../support/inbox.js";
+import { open, openWithStripe, pool } from "../support/inbox.js";
 
 const pagesOf = ({ inbox }) => {
   const dashboard = inbox.dashboard({ authorize: () => true, basePath: "/" });
@@ -49,4 +49,12 @@ test("the plan of a replay takes a few statements for each page, and counts each
   expect(await planReplay(services, { handler: "copies", ...period })).toMatchObject({ first: 550, again: 0 });
   expect(await planReplay(services, { handler: "events", ...period })).toMatchObject({ first: 600, again: 0 });
   expect(spies.flatMap(({ mock }) => mock.calls).length).toBeLessThan(20);
+});
+
+test("the payments view finds the purchase of a PaymentIntent by an index, and not among all events", async () => {
+  const t = await open({ worker: false });
+  await t.inbox.start();
+  const results = await pool.query(`set local enable_seqscan = off; explain select * from "${t.schema}".payments`);
+  const plan = results[1].rows.map((row) => row["QUERY PLAN"]).join("\n");
+  expect(plan).toContain("events_by_purchase");
 });

@@ -145,6 +145,9 @@ alter table stripe_inbox._payments
   -- A movement's handler did nothing, because no handler had the payment. If one gets it after all, it runs again.
   add passed_over boolean not null default false;
 create index payments_by_payment on stripe_inbox._payments (payment_id) where payment_id is not null;
+-- For _shown_payments, which finds the Checkout Session or invoice of a PaymentIntent that has not been read yet.
+create index events_by_purchase on stripe_inbox._events (payment_intent_id)
+  where payment_intent_id is not null and (type ~ '^(checkout.session|invoice)[.]') is true;
 
 -- One row for each payment and each of its movements. Amounts and times are written once.
 create table stripe_inbox._money (
