@@ -53,14 +53,20 @@ declare
   v_queues text[];
   v_priorities integer[] := array_fill(2, array[cardinality(v_lanes)]);
 begin
-  -- Chores are few, and go by how long each has been due. So a worker that starts anew every day reaches them all.
+  -- Chores go by how long each has been due. So a worker that starts anew every day reaches them all.
   if p_pool -> 'oldestFirst' = 'true' then
     return query
     select id, null::text, 0, 0 from (
       select id, lane from stripe_inbox._queue q
-      where blocked_by is null and livemode = p_livemode and handler = any (p_handlers) and p_only is null
-        and handler || ': ' || topic ^@ any (p_routes)
-        and (select true from stripe_inbox._held h where h.lane = q.lane) is null
+      where id = any (array(
+        select id from unnest(p_routes) as route, lateral (
+          select id from stripe_inbox._queue c
+          where type = 'chore' and blocked_by is null and livemode = p_livemode
+            and handler = split_part(route, ': ', 1) collate "C" and topic = split_part(route, ': ', 2) collate "C"
+            and (select true from stripe_inbox._held h where h.lane = c.lane) is null
+          -- More than it needs, since another process may be claiming the first ones.
+          order by due_at, id limit 4 * v_free) oldest
+        where split_part(route, ': ', 1) = any (p_handlers) and p_only is null))
       order by due_at, id offset 0) due
     where pg_try_advisory_xact_lock(lane) limit v_free;
     return;

@@ -44,6 +44,8 @@ create index queue_blocked on stripe_inbox._queue (livemode, due_at) where block
 create unique index equal_runs_merge on stripe_inbox._queue (merge_key, livemode) where merge_key is not null;
 create index queue_by_object on stripe_inbox._queue (object_id) where type <> 'event';
 create index queue_by_event on stripe_inbox._queue (event_seq);
+create index due_chores on stripe_inbox._queue (livemode, handler, topic, due_at, id)
+  where type = 'chore' and blocked_by is null;
 
 -- One row for each running run. The key is its lane's lock.
 create table stripe_inbox._held (
