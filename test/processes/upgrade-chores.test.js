@@ -134,7 +134,9 @@ describe.each(mainEngines)("on %s", (engine) => {
     const after = await t.start(TODAY);
     await after.inbox.drain({ timeoutMs: 60_000 });
     expect(await t.unfinished()).toEqual([]);
-    expect(surveyed().map((page) => page.get("starting_after"))).toEqual([place]);
+    // A slice of work can end just after the last page. The next one then asks for what follows that.
+    const cursors = surveyed().map((page) => page.get("starting_after"));
+    expect(cursors.filter((cursor) => cursor !== "cs_0")).toEqual([place]);
     expect(new Set(t.world.calls).size).toBe(200);
     expect(
       await t.sql("select from stripe_inbox.attempts where run_id not in (select id from stripe_inbox.runs)"),
