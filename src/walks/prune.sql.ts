@@ -66,9 +66,10 @@ export async function pruneEvents(
      ), over as materialized (
        -- Well beyond the 30 days in which Stripe can list or resend an event.
        select *, received_at < now() - interval '45 days' as expired from batch
+       -- Without the offset, each batch would read all finished runs.
        where not exists (
          select from stripe_inbox._runs where event_seq = batch.seq
-           and (state not in ('done', 'skipped') or finished_at >= $2))
+           and (state not in ('done', 'skipped') or finished_at >= $2) offset 0)
      ), horizon as (
        insert into stripe_inbox._facts as f (livemode, name, value)
        select $1, 'pruned through', extract(epoch from max(received_at))::text from over where whole having count(*) > 0
