@@ -70,7 +70,7 @@ export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG, { h
   };
 }
 
-async function compare(title, open) {
+async function compare(title, aims, open) {
   const [noQueue, byCustomer] = [topUpGraphile(() => undefined), topUpGraphile(({ data }) => data.object.customer)];
   const rates = await interleave({
     ours: rateOf("inbox-transaction", await open()),
@@ -82,18 +82,19 @@ async function compare(title, open) {
     batched: rateOf("graphile-batched", await open(), byCustomer),
   });
   printRatios(title, [
-    ["A `transaction` each: pg-boss, transactional", rates.ours, rates.pgBoss, 4],
-    ["A `transaction` each: graphile-worker, defaults", rates.ours, rates.graphile, 1.2],
+    ["A `transaction` each: pg-boss, transactional", rates.ours, rates.pgBoss, aims.pgBoss],
+    ["A `transaction` each: graphile-worker, defaults", rates.ours, rates.graphile, aims.graphile],
     ["A `transaction` each: the same transaction with no queue at all", rates.ours, rates.bare],
     ["No `transaction`: graphile-worker, defaults, a queue per customer", rates.plain, rates.queued, 2],
     ["No `transaction`: graphile-worker, batched, a queue per customer", rates.plain, rates.batched],
   ]);
 }
 
-export const runs = (cluster) => compare("Runs a second, against", () => newDatabase(cluster));
+export const runs = (cluster) =>
+  compare("Runs a second, against", { pgBoss: 3.5, graphile: 1.25 }, () => newDatabase(cluster));
 
 export const distant = (cluster) =>
-  compare("Runs a second with the database 2 ms away, against", async () =>
+  compare("Runs a second with the database 2 ms away, against", { graphile: 1.7 }, async () =>
     farAway(cluster, await newDatabase(cluster)),
   );
 

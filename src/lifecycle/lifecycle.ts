@@ -178,7 +178,7 @@ export class Lifecycle {
     if (!settings.worker || settings.serverless) return;
 
     if (process.env.NODE_ENV === "development") this.#stopReloadedInbox();
-    this.worker.keepRunning({ handlers: this.worker.allHandlers });
+    this.worker.keepRunning({ handlers: this.worker.allHandlers, ahead: !this.services.db.shared });
     this.#stopDuties = startBackground(this.services);
   }
 

@@ -36,6 +36,7 @@ export interface Runner {
 export class Attempt {
   /** Rejects when the attempt is interrupted, and otherwise never settles. */
   readonly interrupted: Promise<never>;
+  readonly startedAt = Date.now();
   over = false;
   decision: Decision | undefined;
   readonly #controller = new AbortController();

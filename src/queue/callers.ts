@@ -4,6 +4,8 @@ export interface Focus {
   lanes?: ReadonlySet<string>;
   /** The lane of an attempt that is waiting for this work, and gives up its slot meanwhile. */
   waitingLane?: string;
+  /** The process stays up, so it may claim runs before it has slots for them. */
+  ahead?: boolean;
   /** Called when the worker has nothing left to do that it could do within a second. */
   onQuiet?: () => void;
 }

@@ -39,14 +39,19 @@ end $$;
 
 -- Chooses the runs for one pool, and locks their lanes. p_turns has the queues that waited longest first, each with
 -- the lane that it stopped at. With p_suspects, one of the runs may be a suspect.
+-- If the pool has a 'spare', it also looks beyond its slots. Where only usual runs of events wait there, it chooses
+-- some of them ahead, and leaves that many lanes free. Otherwise a row with no run says that others wait.
 create or replace function stripe_inbox.choose_runs(
   p_livemode boolean, p_pool jsonb, p_handlers text[], p_routes text[], p_suspects boolean,
   p_turns text[], p_cursors bigint[], p_only bigint[])
-returns table (run_id bigint, run_queue text, run_priority integer, run_place integer) language plpgsql as $$
+returns table (run_id bigint, run_queue text, run_priority integer, run_place integer, run_ahead boolean)
+language plpgsql as $$
 declare
   v_free integer := p_pool -> 'free';
   v_reserved integer := p_pool -> 'reserved';
+  v_spare integer := p_pool -> 'spare';
   v_queue record;
+  v_limit integer;
   v_cursor bigint;
   v_found bigint[];
   v_lanes bigint[] := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane));
@@ -56,7 +61,7 @@ begin
   -- Chores go by how long each has been due. So a worker that starts anew every day reaches them all.
   if p_pool -> 'oldestFirst' = 'true' then
     return query
-    select id, null::text, 0, 0 from (
+    select id, null::text, 0, 0, false from (
       select id, lane from stripe_inbox._queue q
       where id = any (array(
         select id from unnest(p_routes) as route, lateral (
@@ -88,12 +93,16 @@ begin
     select *, concat_ws(' ', handler, kind, priority) as name from queue
     where handler = any (p_handlers) and (p_suspects or priority <> 3)
   loop
+    v_limit := v_free + case
+      when v_spare is null then 0
+      when v_queue.priority > 0 or v_queue.kind <> '' then 1
+      else coalesce(nullif((p_pool #> array['handlers', v_queue.handler, 'ahead'])::integer, 0) + v_spare, 1) end;
     v_cursor := coalesce(p_cursors[array_position(p_turns, v_queue.name)], 0);
     v_found := stripe_inbox.lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
-      p_routes, p_suspects, v_cursor, 9223372036854775807, v_free);
-    if cardinality(v_found) < v_free then
+      p_routes, p_suspects, v_cursor, 9223372036854775807, v_limit);
+    if cardinality(v_found) < v_limit then
       v_found := v_found || stripe_inbox.lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
-        p_routes, p_suspects, -9223372036854775807, v_cursor, v_free - cardinality(v_found));
+        p_routes, p_suspects, -9223372036854775807, v_cursor, v_limit - cardinality(v_found));
     end if;
     v_lanes := v_lanes || v_found;
     v_queues := v_queues || array_fill(v_queue.name, array[cardinality(v_found)]);
@@ -111,7 +120,8 @@ begin
   ), heads as (
     select locked.*, oldest.*, row_number() over (partition by oldest.suspect order by oldest.id) as nth_suspect
     from locked, lateral (
-      select q.id, q.handler, q.priority = 3 as suspect from stripe_inbox._queue q
+      select q.id, q.handler, q.priority = 3 as suspect, q.priority = 0 and q.type = 'event' as usual
+      from stripe_inbox._queue q
       where q.blocked_by is null and q.lane = locked.lane and (q.livemode = p_livemode) is true
         and q.handler || '' = any (p_handlers) and q.handler || ': ' || q.topic ^@ any (p_routes)
         and (locked.priority <> 3 or q.priority = 3)
@@ -120,17 +130,30 @@ begin
   ), counted as (
     select *, (p_pool #> array['handlers', handler, 'held'])::integer as held,
       (p_pool #> array['handlers', handler, 'room'])::integer as room,
+      (p_pool #> array['handlers', handler, 'ahead'])::integer as ahead,
       row_number() over (partition by handler order by priority desc, place, turn) as nth
     from heads where not suspect or (p_suspects and nth_suspect = 1)
   ), ranked as (
     select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot
     from counted where nth <= coalesce(room, nth)
+  ), placed as (
+    select *, slot <= v_free - case
+      when held + nth = 1 then 0
+      when priority >= 2 then least(v_reserved, 1)
+      when priority = 1 then (v_reserved + 1) / 2
+      else v_reserved end as has_slot
+    from ranked
+  ), beyond as (
+    select count(*) as lanes, bool_and(usual and priority = 0 and ahead is not null) as may_wait
+    from placed where not has_slot and v_spare is not null
   )
-  select id, queue, case when suspect then 3 else least(priority, 2) end, place from ranked
-  where slot <= v_free - case
-    when held + nth = 1 then 0
-    when priority >= 2 then least(v_reserved, 1)
-    when priority = 1 then (v_reserved + 1) / 2
-    else v_reserved end;
+  select id, queue, case when suspect then 3 else least(priority, 2) end, place, false from placed where has_slot
+  union all (
+    select id, queue, 0, place, true from (
+      select *, row_number() over (partition by handler order by slot) as nth_ahead
+      from placed where not has_slot and (select may_wait from beyond)) waiting
+    where nth_ahead <= ahead order by slot limit (select greatest(lanes - v_spare, 0) from beyond))
+  union all
+  select null, null, null, null, null from beyond where not may_wait;
 end $$;
 `;

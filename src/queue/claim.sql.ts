@@ -26,7 +26,7 @@ end $$;
 create or replace function stripe_inbox.settle_and_claim(
   p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean,
   p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
-returns table (run json, body text, due_in_ms float8) language plpgsql
+returns table (run json, body text, due_in_ms float8, others_wait boolean) language plpgsql
 set plan_cache_mode = force_generic_plan set jit = off set lock_timeout = '5s'
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off as $$
 declare
@@ -36,6 +36,7 @@ declare
   v_queues text[];
   v_priorities integer[];
   v_places integer[];
+  v_ahead boolean[];
   v_renames_until timestamptz;
 begin
   if p_outcomes::text <> '[]' then perform stripe_inbox.settle_runs(p_outcomes); end if;
@@ -56,17 +57,21 @@ begin
 
   for v_pool in select stripe_inbox.with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
     select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority),
-      v_places || array_agg(run_place), p_suspects and coalesce(max(run_priority), 0) < 3
-    into v_ids, v_queues, v_priorities, v_places, p_suspects
+      v_places || array_agg(run_place), v_ahead || array_agg(run_ahead),
+      p_suspects and coalesce(max(run_priority), 0) < 3
+    into v_ids, v_queues, v_priorities, v_places, v_ahead, p_suspects
     from stripe_inbox.choose_runs(p_livemode, v_pool,
       array(select key from jsonb_each(v_pool -> 'handlers')
         where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
       p_routes, p_suspects, p_turns, p_cursors, p_only);
   end loop;
 
-  if v_ids is null then
+  if array_position(v_ids, null) is not null then
+    return query select null::json, null::text, null::float8, true;
+  end if;
+  if coalesce(array_remove(v_ids, null), '{}') = '{}' then
     return query
-    select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from stripe_inbox._queue
+    select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8, false from stripe_inbox._queue
     where livemode = p_livemode and blocked_by is not null and due_at < now() + interval '1 second'
     order by due_at limit 1;
     return;
@@ -85,13 +90,13 @@ begin
     where q.id = any (v_ids) and num_nonnulls(q.blocked_by, q.token) = 0
     returning q.*, array_position(v_ids, q.id) as n
   ), held as (
-    insert into stripe_inbox._held (lane, run_id, started_at, lease_until)
-    select lane, id, clock_timestamp(), now() + p_lease_ms * interval '1 millisecond' from claimed
+    insert into stripe_inbox._held (lane, run_id, started_at, lease_until, ahead)
+    select lane, id, clock_timestamp(), now() + p_lease_ms * interval '1 millisecond', v_ahead[n] from claimed
   )
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'type', c.type, 'handler', c.handler, 'topic', c.topic, 'lane', c.lane::text,
-      'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3,
+      'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3, 'ahead', v_ahead[c.n],
       'account', c.account, 'kind', c.kind, 'objectId', c.object_id, 'customerId', c.customer_id, 'task', c.task,
       'eventSeq', c.event_seq::text, 'eventId', e.id, 'trace', e.trace,
       'inCustomerLane', c.lane = stripe_inbox.lane_of(p_livemode, 'lane ' || c.customer_id),
@@ -124,7 +129,7 @@ begin
         join stripe_inbox._steps s on s.run_id = other.id
         where other.handler <> c.handler)),
     (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq),
-    null::float8
+    null::float8, false
   from claimed c
   left join stripe_inbox._events e on e.seq = c.event_seq
   left join stripe_inbox._progress p on p.run_id = c.id
@@ -137,8 +142,10 @@ export interface Pool {
   free: number;
   /** The last slots are for a handler that holds none, and some of them for runs that have priority. */
   reserved: number;
-  /** `max` counts the runs of all processes. */
-  handlers: Record<string, { held: number; max?: number }>;
+  /** `max` counts the runs of all processes. `ahead` is how many more to claim that have no slot yet. */
+  handlers: Record<string, { held: number; max?: number; ahead?: number }>;
+  /** Set if any handler has `ahead`: how many lanes must then stay free for other workers. */
+  spare?: number;
   /** In place of turns between queues and lanes. */
   oldestFirst?: boolean;
 }
@@ -166,12 +173,15 @@ export interface Claimed {
   runs: ClaimedRun[];
   /** If there are none, and a run is due soon. */
   dueInMs: number | null;
+  /** A run lacks a slot, and cannot be claimed ahead. Only a pool that has `spare` looks for that. */
+  othersWait: boolean;
 }
 
 interface ClaimRow {
   run: Omit<ClaimedRun, "body"> | null;
   body: string | null;
   due_in_ms: number | null;
+  others_wait: boolean;
 }
 
 const SETTLE_AND_CLAIM = `select * from stripe_inbox.settle_and_claim(
@@ -199,7 +209,11 @@ export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Cl
   // An error may quote personal data, so it is not written into a statement's text.
   if (lists.length > 1 && !ended.some(({ error }) => error)) rows = await db.commitEach(SETTLE_AND_CLAIM, lists);
   else for (const values of lists) rows = await db.query(SETTLE_AND_CLAIM, values);
-  return { runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])), dueInMs: rows[0]?.due_in_ms ?? null };
+  return {
+    runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])),
+    dueInMs: rows.at(-1)?.due_in_ms ?? null,
+    othersWait: rows[0]?.others_wait ?? false,
+  };
 }
 
 /** Whether any such run is running, waits for a page, or is due within a second after `afterMs` from now. */

@@ -32,6 +32,9 @@ const NOT_RETRIED = new Set<ErrorCode>(["not_fetchable", "not_found", "account_r
 
 export const DONE: Outcome = { outcome: "done", state: "done" };
 
+/** A run that was claimed and has not started goes back as it was. */
+export const GIVEN_BACK: Outcome = { outcome: "deferred", state: "pending", cutShort: true };
+
 /** What becomes of a run whose attempt threw. */
 export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Outcome {
   const error = describeError(thrown);
@@ -63,6 +66,7 @@ export function outcomeOf(thrown: unknown, run: HeldRun, retry: RetryPolicy): Ou
 
 /** What becomes of a run whose process stopped renewing its lease. Only a suspect is held to blame. */
 export function outcomeOfCrash(run: HeldRun, retry: RetryPolicy): Outcome {
+  if (run.ahead) return GIVEN_BACK;
   return {
     outcome: "crashed",
     cutShort: true,

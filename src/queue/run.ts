@@ -74,6 +74,10 @@ export interface HeldRun {
   failures: number;
   /** It was running in a process that crashed, and has not ended an attempt since. */
   suspect: boolean;
+  /** It was claimed before there was a slot for it, and the database may not know that it has started. */
+  ahead: boolean;
+  /** How long it then waited for its slot. */
+  aheadMs?: number;
   eventId: string | null;
   /** Set once `user()` has found one. */
   userId?: string | null;

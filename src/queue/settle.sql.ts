@@ -15,12 +15,13 @@ begin
       select o.*, q.livemode, q.type, q.priority, q.customer_id, q.object_id, q.lane as held_lane,
         p.waits_for as waited_for, p.waiting_since, p.last_error, coalesce(p.failures, 0) as failures,
         coalesce(p.attempts, 0) + (o.token is not null)::integer as number,
-        (select started_at from stripe_inbox._held where lane = q.lane and run_id = q.id) as started_at,
+        (select started_at from stripe_inbox._held where lane = q.lane and run_id = q.id)
+          + coalesce(o.ahead_ms, 0) * interval '1 millisecond' as started_at,
         o.outcome in ('released', 'deferred') as interrupted
       from json_to_recordset(p_outcomes) as o (
         id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
         waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb,
-        cut_short boolean)
+        cut_short boolean, ahead_ms float8)
       join stripe_inbox._queue q on q.id = o.id and q.token is not distinct from o.token
       left join stripe_inbox._progress p on p.run_id = q.id
       -- The strongest row lock, which waits for a commit that has already passed the fence.
@@ -120,6 +121,7 @@ export function outcomesJson(ended: Ended[]): string {
         skipped_by: skippedBy,
         user_id: run.userId,
         names: run.names,
+        ahead_ms: run.aheadMs,
         lane,
       }),
     ),

@@ -15,15 +15,18 @@ export class Slots {
   /** By queue, the lane that it stopped at. The queue that has waited longest comes first. */
   readonly turns = new Map<string, string>();
   readonly #startedAt = new Map<string, number>();
+  readonly #reserved: number;
   #suspectStartedAt = 0;
 
   constructor(
     private readonly concurrency: number,
     private readonly runners: ReadonlyMap<string, Runner>,
-  ) {}
+  ) {
+    this.#reserved = this.#reservedAmong([...runners.values()].filter(({ pool }) => pool === "handlers").length);
+  }
 
-  /** The pools that have room for any of these handlers, while `running` is under way. */
-  pools(names: string[], running: { handler: string }[]): Pool[] {
+  /** The pools that have room for any of these handlers while `running` is under way, or that claim `ahead`. */
+  pools(names: string[], running: { handler: string }[], ahead: ReadonlyMap<string, number>): Pool[] {
     const held = new Map<string, number>();
     for (const { handler } of running) held.set(handler, (held.get(handler) ?? 0) + 1);
     const inPool = (pool: Runner["pool"], all: string[]): string[] =>
@@ -31,16 +34,20 @@ export class Slots {
     const used = (pool: Runner["pool"]): number =>
       inPool(pool, [...held.keys()]).reduce((sum, name) => sum + (held.get(name) ?? 0), 0);
     const poolOf = (members: string[], free: number, reserved: number): Pool => ({
-      free,
+      free: Math.max(0, free),
       reserved,
+      spare: members.some((name) => ahead.has(name)) ? this.concurrency : undefined,
       handlers: Object.fromEntries(
-        members.map((name) => [name, { held: held.get(name) ?? 0, max: this.runners.get(name)?.concurrency }]),
+        members.map((name) => [
+          name,
+          { held: held.get(name) ?? 0, max: this.runners.get(name)?.concurrency, ahead: ahead.get(name) },
+        ]),
       ),
     });
 
     const handlers = inPool("handlers", names);
     const free = this.concurrency - used("handlers");
-    const reserved = Math.min(handlers.length - 1, this.concurrency - 1, Math.ceil(RESERVED_SHARE * this.concurrency));
+    const reserved = this.#reservedAmong(handlers.length);
     const isStuck = (name: string): boolean =>
       free <= reserved && held.has(name) && Date.now() - (this.#startedAt.get(name) ?? 0) > STUCK_MS;
     const size = Math.min(Math.floor(READ_SLOTS.share * this.concurrency), READ_SLOTS.max);
@@ -52,7 +59,16 @@ export class Slots {
       ),
       poolOf(inPool("reads", names), size - used("reads"), Math.floor(READ_SLOTS.reservedShare * size)),
       { ...poolOf(inPool("chores", names), CHORE_SLOTS - used("chores"), 0), oldestFirst: true },
-    ].filter((pool) => pool.free > 0 && Object.keys(pool.handlers).length > 0);
+    ].filter((pool) => (pool.free > 0 || pool.spare) && Object.keys(pool.handlers).length > 0);
+  }
+
+  /** How many runs that were claimed ahead can start. They take no slot that is reserved, or `promised` to a claim. */
+  freeForRunsAhead(running: number, promised: number): number {
+    return Math.max(0, this.concurrency - running - Math.max(promised, this.#reserved));
+  }
+
+  #reservedAmong(handlers: number): number {
+    return Math.min(handlers - 1, this.concurrency - 1, Math.ceil(RESERVED_SHARE * this.concurrency));
   }
 
   /** One suspect at a time, so that a crash shows which one it was. A slow one holds up the next only for a moment. */

@@ -4,11 +4,12 @@ import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceAttempt } from "../monitor/tracing.js";
 import { Alarm, repeat, waitAtMost } from "../util/async.js";
 import { InboxError, isRunLost } from "../util/errors.js";
+import { RunsAhead } from "./ahead.js";
 import { Attempt, type Runner, type WorkerParts } from "./attempt.js";
 import { wantedBy, type Focus } from "./callers.js";
 import { hasWork, settleAndClaimRuns, type Claimed } from "./claim.sql.js";
 import { renewAll, rescueAll } from "./leases.js";
-import { Decision, DONE, outcomeOf } from "./outcomes.js";
+import { Decision, DONE, GIVEN_BACK, outcomeOf } from "./outcomes.js";
 import { reportEnded } from "./reporter.js";
 import type { ClaimedRun, Ended } from "./run.js";
 import { scope } from "./scope.js";
@@ -19,6 +20,8 @@ const FASTEST_POLL_MS = 25;
 const SLOWEST_POLL_MS = 1000;
 /** A worker whose slots are this full waits that long for more attempts to end. */
 const GATHER = { share: 0.8, ms: 4 };
+/** One that has enough runs ahead waits that long. */
+const GATHER_AHEAD_MS = 20;
 /** How often within one lease a worker renews its own, and looks for those of others that have run out. */
 const BEATS_PER_LEASE = 10;
 
@@ -30,6 +33,9 @@ export class Worker {
   readonly #callers = new Set<Focus>();
   readonly #alarm: Alarm;
   readonly #slots: Slots;
+  readonly #ahead: RunsAhead;
+  /** How many handlers' slots the claim that is under way may fill. */
+  #promised = 0;
   #ended: Ended[] = [];
   #rescuedAt = 0;
   #rescuing: Promise<void> | undefined;
@@ -45,6 +51,7 @@ export class Worker {
     this.withoutChores = this.allHandlers.filter((name) => runners.get(name)?.pool !== "chores");
     this.#alarm = services.newRuns;
     this.#slots = new Slots(services.settings.concurrency, runners);
+    this.#ahead = new RunsAhead(services.settings.leaseMs);
   }
 
   /** Keeps the worker claiming until the returned function is called. */
@@ -131,7 +138,7 @@ export class Worker {
   }
 
   #busy(): boolean {
-    return this.#attempts.size > 0 || this.#ended.length > 0;
+    return this.#attempts.size > 0 || this.#ended.length > 0 || this.#ahead.size > 0;
   }
 
   async #work(): Promise<void> {
@@ -146,7 +153,8 @@ export class Worker {
       try {
         await loadTracing();
         const { runs, dueInMs } = await this.#settleAndClaim();
-        pollMs = runs.length > 0 ? FASTEST_POLL_MS : Math.min(pollMs, Math.max(5, dueInMs ?? pollMs));
+        pollMs =
+          runs.length + this.#ahead.size > 0 ? FASTEST_POLL_MS : Math.min(pollMs, Math.max(5, dueInMs ?? pollMs));
       } catch (error) {
         reportStoreFailure(this.services.monitor, error);
         // With nobody waiting, unsettled runs are left to be rescued like those of a crash.
@@ -163,24 +171,28 @@ export class Worker {
   /** Attempts that end together share a round trip. A full worker waits a moment, so that more of them do. */
   async #waitForMoreToEnd(): Promise<void> {
     await nextTurn();
-    const deadline = performance.now() + GATHER.ms;
+    const began = performance.now();
     const full =
       this.#ended.length > 0 &&
       this.#ended.length + this.#attempts.size >= GATHER.share * this.services.settings.concurrency;
-    while (full && this.#attempts.size > 0 && performance.now() < deadline) {
-      await this.#alarm.sleep(deadline - performance.now());
-    }
+    const patienceMs = (): number => {
+      if (this.#ahead.size === 0) return full && this.#attempts.size > 0 ? GATHER.ms : 0;
+      return this.#ahead.isStocked && this.#ended.every(({ run }) => run.type === "event") ? GATHER_AHEAD_MS : 0;
+    };
+    while (performance.now() < began + patienceMs()) await this.#alarm.sleep(began + patienceMs() - performance.now());
   }
 
   async #settleAndClaim(): Promise<Claimed> {
     const { db, settings, registry } = this.services;
+    this.#startRunsAhead();
     this.#alarm.reset(); // This claim sees all that it has rung for so far.
     const [callers, ended] = [[...this.#callers], [...this.#ended]];
     const { handlers, only } = wantedBy(callers, this.withoutChores);
     const running = [...this.#attempts].flatMap(({ run }) =>
       callers.some(({ waitingLane }) => waitingLane === run.lane) ? [] : run,
     );
-    const pools = this.#slots.pools(handlers, running);
+    const pools = this.#slots.pools(handlers, running, this.#ahead.wanted(this.#handlersAttempts()));
+    this.#promised = pools.find(({ spare }) => spare)?.free ?? 0;
 
     const claimedAt = Date.now();
     const claim = { pools, only, routes: registry.executes, turns: this.#slots.turns, leaseMs: settings.leaseMs };
@@ -191,19 +203,45 @@ export class Worker {
             ...claim,
             suspects: this.#slots.admitsSuspect(running),
             mayBeLast: waitingForQuiet.length > 0,
-          })
-        : { runs: [], dueInMs: null };
+          }).finally(() => (this.#promised = 0))
+        : { runs: [], dueInMs: null, othersWait: false };
     this.#ended.splice(0, ended.length);
     if (ended.some(({ state }) => state === "dead")) void this.deaths.check();
 
     const wanted = wantedBy([...this.#callers], this.withoutChores).handlers;
     for (const run of claimed.runs) {
       this.#slots.started(run);
+      if (run.ahead) continue;
       if (wanted.includes(run.handler)) void this.#attempt(run, claimedAt);
-      else this.#end({ run, outcome: "deferred", state: "pending", cutShort: true });
+      else this.#end({ run, ...GIVEN_BACK });
     }
+    this.#ahead.add(
+      claimed.runs.filter((run) => run.ahead),
+      claimedAt,
+      claimed.othersWait,
+    );
+    this.#startRunsAhead();
     if (waitingForQuiet.length > 0 && !this.#busy() && claimed.dueInMs === null) await this.#letGo(waitingForQuiet);
     return claimed;
+  }
+
+  /** Fills the free slots with runs that were claimed ahead, or gives those back. */
+  #startRunsAhead(): void {
+    if (this.#ahead.size === 0) return;
+    for (const { run } of this.#ahead.takeToGiveBack(this.#claimsAhead())) this.#end({ run, ...GIVEN_BACK });
+    const free = this.#slots.freeForRunsAhead(this.#handlersAttempts().length, this.#promised);
+    for (const { run, claimedAt, receivedAt } of this.#ahead.takeToStart(free)) {
+      run.aheadMs = Math.max(0, Date.now() - receivedAt);
+      void this.#attempt(run, claimedAt);
+    }
+  }
+
+  #claimsAhead(): boolean {
+    return [...this.#callers].some(({ ahead }) => ahead);
+  }
+
+  #handlersAttempts(): Attempt[] {
+    return [...this.#attempts].filter(({ run }) => this.runners.get(run.handler)?.pool === "handlers");
   }
 
   /** Ends these callers' wait, unless a rescue that is under way brings more to do. */
@@ -236,6 +274,9 @@ export class Worker {
       attempt.over = true;
       clearTimeout(timer);
       this.#attempts.delete(attempt);
+      if (run.type === "event" && runner.concurrency === undefined && this.#claimsAhead())
+        this.#ahead.noteEnded(run.handler, attempt.startedAt);
+      this.#startRunsAhead();
       this.wake();
     }
   }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Services } from "../app/services.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import type { Attempt, Decide } from "../queue/attempt.js";
+import { markStarted } from "../queue/leases.sql.js";
 import { Decision } from "../queue/outcomes.js";
 import { openTransaction, scope } from "../queue/scope.js";
 import { endAsDead } from "../queue/settle.sql.js";
@@ -136,6 +137,7 @@ export class Steps {
   async #beforeEffect(): Promise<void> {
     const { attempt } = this;
     const hasUser = Boolean(attempt.run.userId);
+    if (attempt.run.ahead) await markStarted(this.services.db, attempt.run);
     // Nothing can fence an outside effect, so a process that may have been frozen asks first.
     if ((hasUser && !this.#userIsStored) || attempt.leaseUsed() > 0.75) await keepUser(this.services.db, attempt.run);
     this.#userIsStored ||= hasUser;

@@ -231,7 +231,7 @@ alter table stripe_inbox._accounts drop recovered_through, drop tried_at, drop r
 drop function if exists stripe_inbox.exchange_runs, stripe_inbox.store_events, stripe_inbox.write_copy,
   stripe_inbox.queue_follower, stripe_inbox.first_second, stripe_inbox.register_routes, stripe_inbox.begin_wait,
   stripe_inbox.check_rename, stripe_inbox.related_runs, stripe_inbox.left_unpaid, stripe_inbox.took_before_pruning,
-  stripe_inbox.are_apart;
+  stripe_inbox.are_apart, stripe_inbox.choose_runs;
 `;
 
 /** The public views read the old table until they are replaced, and users' own views may depend on those. */

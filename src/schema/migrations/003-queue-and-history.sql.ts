@@ -52,7 +52,9 @@ create table stripe_inbox._held (
   lane bigint primary key,
   run_id bigint not null,
   started_at timestamptz not null,
-  lease_until timestamptz not null
+  lease_until timestamptz not null,
+  -- It was claimed ahead, and is not known to have started.
+  ahead boolean not null default false
 );
 
 -- What earlier attempts and people have made of a run. One that finishes at its first attempt never has a row.
