@@ -23,6 +23,7 @@ end $$;
 -- Settles what a worker has finished, and claims runs for its pools: from every queue, or from the lanes in p_only.
 -- If it claims none, it gives the time until the next one is due, where that is within a second.
 -- Its plans are made once for each connection, perhaps while the tables are empty, and must stay right when they grow.
+-- So it looks rows up in subqueries with "offset 0": a plain join would read all of a table that was once empty.
 create or replace function stripe_inbox.settle_and_claim(
   p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean,
   p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
@@ -125,14 +126,14 @@ begin
           select id, handler from stripe_inbox._history where event_seq = c.event_seq
           union
           select run_id, handler from stripe_inbox._payments
-          where c.type = 'payment' and id = c.object_id and (livemode = p_livemode) is true) other
-        join stripe_inbox._steps s on s.run_id = other.id
+          where c.type = 'payment' and id = c.object_id and (livemode = p_livemode) is true) other,
+          lateral (select name, code from stripe_inbox._steps where run_id = other.id offset 0) s
         where other.handler <> c.handler)),
     (select b.body from stripe_inbox._bodies b where b.event_seq = c.event_seq),
     null::float8, false
   from claimed c
-  left join stripe_inbox._events e on e.seq = c.event_seq
-  left join stripe_inbox._progress p on p.run_id = c.id
+  left join lateral (select id, trace from stripe_inbox._events where seq = c.event_seq offset 0) e on true
+  left join lateral (select * from stripe_inbox._progress where run_id = c.id offset 0) p on true
   order by v_places[c.n]; -- Each queue goes on after its last lane.
 end $$;
 `;

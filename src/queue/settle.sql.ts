@@ -13,6 +13,7 @@ begin
   for v in
     with ended as materialized (
       select o.*, q.livemode, q.type, q.priority, q.customer_id, q.object_id, q.lane as held_lane,
+        q.event_seq, q.handler, q.topic, q.account, q.kind, q.task, q.created_at,
         p.waits_for as waited_for, p.waiting_since, p.last_error, coalesce(p.failures, 0) as failures,
         coalesce(p.attempts, 0) + (o.token is not null)::integer as number,
         (select started_at from stripe_inbox._held where lane = q.lane and run_id = q.id)
@@ -22,10 +23,10 @@ begin
         id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
         waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb,
         cut_short boolean, ahead_ms float8)
-      join stripe_inbox._queue q on q.id = o.id and q.token is not distinct from o.token
-      left join stripe_inbox._progress p on p.run_id = q.id
       -- The strongest row lock, which waits for a commit that has already passed the fence.
-      for update of q
+      cross join lateral (
+        select * from stripe_inbox._queue where id = o.id and token is not distinct from o.token for update) q
+      left join lateral (select * from stripe_inbox._progress where run_id = q.id offset 0) p on true
     ), lanes as (
       delete from stripe_inbox._held where lane = any (array(select held_lane from ended where token is not null))
     ), recorded as (
@@ -38,17 +39,16 @@ begin
       insert into stripe_inbox._run_users (run_id, user_id) select id, user_id from ended where user_id is not null
       on conflict do nothing
     ), finished as (
-      delete from stripe_inbox._queue q using ended e where q.id = e.id and e.state in ('done', 'skipped')
-      returning q.*, e.state, e.skipped_by, e.error, e.number, e.started_at, e.names
+      delete from stripe_inbox._queue where id = any (array(select id from ended where state in ('done', 'skipped')))
     ), history as (
       insert into stripe_inbox._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
         customer_id, task, created_at, started_at, attempts, state, skipped_by, reason)
-      select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
+      select distinct on (id) id, livemode, event_seq, type, handler, topic, held_lane, account, kind, object_id,
         customer_id, case
           when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
           when type not in ('refresh', 'chore') then task end,
         created_at, started_at, number, state, skipped_by, error
-      from finished
+      from ended where state in ('done', 'skipped')
     )
     -- Most runs have finished, and have nothing to do with a wait.
     select * from ended where state in ('pending', 'dead') or waited_for is not null

@@ -5,7 +5,7 @@ import { lifecycleOf } from "../../src/lifecycle/internals.js";
 import { HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { crashInHandlers } from "../support/crash.js";
 import { snapshot } from "../support/events.js";
-import { gate, open } from "../support/inbox.js";
+import { engine, gate, open } from "../support/inbox.js";
 
 const openWith = (handler, options) => open({ handlers: { it: on("*", handler) }, ...options });
 const of = (customer, n) => snapshot("invoice.updated", { customer, n });
@@ -294,3 +294,29 @@ test("a rescued run goes ahead of a backlog", async () => {
   expect(order).toHaveLength(30);
   expect(order.slice(0, 15)).toContain(crashed.id);
 });
+
+test.runIf(engine === "postgres")(
+  "a burst after a quiet time reads no more rows for each run as it goes on",
+  async () => {
+    const RUNS = 400;
+    const it = on("*", ({ attempt, retryLater }) => attempt === 1 && retryLater(0));
+    const t = await open({ handlers: { it }, worker: false });
+    await t.handle(snapshot());
+    const tables = "from pg_stat_user_tables where schemaname = $1";
+    for (const { relname } of await t.sql(`select relname ${tables}`, [t.schema]))
+      await t.sql(`vacuum analyze $s.${relname}`);
+    await t.handle(snapshot());
+    await Promise.all(Array.from({ length: RUNS }, (_, n) => t.deliver(snapshot("a.b", { customer: `cus_${n}` }))));
+    await t.inbox.drain();
+    await t.inbox.stop(); // A connection reports its counts when it ends.
+    const counts = async () =>
+      (
+        await t.sql(
+          `select sum(n_tup_del)::integer as deleted, max(seq_tup_read + idx_tup_fetch)::integer as read ${tables}`,
+          [t.schema],
+        )
+      )[0];
+    await expect.poll(async () => (await counts()).deleted).toBeGreaterThanOrEqual(3 * RUNS);
+    expect((await counts()).read / RUNS).toBeLessThan(60);
+  },
+);
