@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 74db3a1e.
+-- Version 3. Functions and views: revision 2, digest 9e9f7429.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -134,6 +134,7 @@ CREATE TABLE stripe_inbox._held (
   run_id bigint NOT NULL,
   started_at timestamp with time zone NOT NULL,
   lease_until timestamp with time zone NOT NULL,
+  ahead boolean NOT NULL DEFAULT false,
   CONSTRAINT _held_pkey PRIMARY KEY (lane)
 );
 
@@ -1124,13 +1125,15 @@ begin
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.choose_runs(p_livemode boolean, p_pool jsonb, p_handlers text[], p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_only bigint[])
- RETURNS TABLE(run_id bigint, run_queue text, run_priority integer, run_place integer)
+ RETURNS TABLE(run_id bigint, run_queue text, run_priority integer, run_place integer, run_ahead boolean)
  LANGUAGE plpgsql
 AS $function$
 declare
   v_free integer := p_pool -> 'free';
   v_reserved integer := p_pool -> 'reserved';
+  v_spare integer := p_pool -> 'spare';
   v_queue record;
+  v_limit integer;
   v_cursor bigint;
   v_found bigint[];
   v_lanes bigint[] := array(select lane from unnest(p_only) as lane where pg_try_advisory_xact_lock(lane));
@@ -1140,7 +1143,7 @@ begin
   -- Chores go by how long each has been due. So a worker that starts anew every day reaches them all.
   if p_pool -> 'oldestFirst' = 'true' then
     return query
-    select id, null::text, 0, 0 from (
+    select id, null::text, 0, 0, false from (
       select id, lane from "stripe_inbox"._queue q
       where id = any (array(
         select id from unnest(p_routes) as route, lateral (
@@ -1172,12 +1175,16 @@ begin
     select *, concat_ws(' ', handler, kind, priority) as name from queue
     where handler = any (p_handlers) and (p_suspects or priority <> 3)
   loop
+    v_limit := v_free + case
+      when v_spare is null then 0
+      when v_queue.priority > 0 or v_queue.kind <> '' then 1
+      else coalesce(nullif((p_pool #> array['handlers', v_queue.handler, 'ahead'])::integer, 0) + v_spare, 1) end;
     v_cursor := coalesce(p_cursors[array_position(p_turns, v_queue.name)], 0);
     v_found := "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
-      p_routes, p_suspects, v_cursor, 9223372036854775807, v_free);
-    if cardinality(v_found) < v_free then
+      p_routes, p_suspects, v_cursor, 9223372036854775807, v_limit);
+    if cardinality(v_found) < v_limit then
       v_found := v_found || "stripe_inbox".lock_lanes(p_livemode, v_queue.handler, v_queue.kind, v_queue.priority,
-        p_routes, p_suspects, -9223372036854775807, v_cursor, v_free - cardinality(v_found));
+        p_routes, p_suspects, -9223372036854775807, v_cursor, v_limit - cardinality(v_found));
     end if;
     v_lanes := v_lanes || v_found;
     v_queues := v_queues || array_fill(v_queue.name, array[cardinality(v_found)]);
@@ -1195,7 +1202,8 @@ begin
   ), heads as (
     select locked.*, oldest.*, row_number() over (partition by oldest.suspect order by oldest.id) as nth_suspect
     from locked, lateral (
-      select q.id, q.handler, q.priority = 3 as suspect from "stripe_inbox"._queue q
+      select q.id, q.handler, q.priority = 3 as suspect, q.priority = 0 and q.type = 'event' as usual
+      from "stripe_inbox"._queue q
       where q.blocked_by is null and q.lane = locked.lane and (q.livemode = p_livemode) is true
         and q.handler || '' = any (p_handlers) and q.handler || ': ' || q.topic ^@ any (p_routes)
         and (locked.priority <> 3 or q.priority = 3)
@@ -1204,18 +1212,31 @@ begin
   ), counted as (
     select *, (p_pool #> array['handlers', handler, 'held'])::integer as held,
       (p_pool #> array['handlers', handler, 'room'])::integer as room,
+      (p_pool #> array['handlers', handler, 'ahead'])::integer as ahead,
       row_number() over (partition by handler order by priority desc, place, turn) as nth
     from heads where not suspect or (p_suspects and nth_suspect = 1)
   ), ranked as (
     select *, row_number() over (order by held + nth > 1, priority desc, held + nth, turn) as slot
     from counted where nth <= coalesce(room, nth)
+  ), placed as (
+    select *, slot <= v_free - case
+      when held + nth = 1 then 0
+      when priority >= 2 then least(v_reserved, 1)
+      when priority = 1 then (v_reserved + 1) / 2
+      else v_reserved end as has_slot
+    from ranked
+  ), beyond as (
+    select count(*) as lanes, bool_and(usual and priority = 0 and ahead is not null) as may_wait
+    from placed where not has_slot and v_spare is not null
   )
-  select id, queue, case when suspect then 3 else least(priority, 2) end, place from ranked
-  where slot <= v_free - case
-    when held + nth = 1 then 0
-    when priority >= 2 then least(v_reserved, 1)
-    when priority = 1 then (v_reserved + 1) / 2
-    else v_reserved end;
+  select id, queue, case when suspect then 3 else least(priority, 2) end, place, false from placed where has_slot
+  union all (
+    select id, queue, 0, place, true from (
+      select *, row_number() over (partition by handler order by slot) as nth_ahead
+      from placed where not has_slot and (select may_wait from beyond)) waiting
+    where nth_ahead <= ahead order by slot limit (select greatest(lanes - v_spare, 0) from beyond))
+  union all
+  select null, null, null, null, null from beyond where not may_wait;
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.erasure_key(p_livemode boolean, p_id text)
@@ -1937,7 +1958,7 @@ begin
 end $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.settle_and_claim(p_livemode boolean, p_outcomes json, p_pools jsonb, p_routes text[], p_suspects boolean, p_turns text[], p_cursors bigint[], p_lease_ms integer, p_only bigint[])
- RETURNS TABLE(run json, body text, due_in_ms double precision)
+ RETURNS TABLE(run json, body text, due_in_ms double precision, others_wait boolean)
  LANGUAGE plpgsql
  SET plan_cache_mode TO 'force_generic_plan'
  SET jit TO 'off'
@@ -1954,6 +1975,7 @@ declare
   v_queues text[];
   v_priorities integer[];
   v_places integer[];
+  v_ahead boolean[];
   v_renames_until timestamptz;
 begin
   if p_outcomes::text <> '[]' then perform "stripe_inbox".settle_runs(p_outcomes); end if;
@@ -1974,17 +1996,21 @@ begin
 
   for v_pool in select "stripe_inbox".with_room(p_livemode, value) from jsonb_array_elements(p_pools) loop
     select v_ids || array_agg(run_id), v_queues || array_agg(run_queue), v_priorities || array_agg(run_priority),
-      v_places || array_agg(run_place), p_suspects and coalesce(max(run_priority), 0) < 3
-    into v_ids, v_queues, v_priorities, v_places, p_suspects
+      v_places || array_agg(run_place), v_ahead || array_agg(run_ahead),
+      p_suspects and coalesce(max(run_priority), 0) < 3
+    into v_ids, v_queues, v_priorities, v_places, v_ahead, p_suspects
     from "stripe_inbox".choose_runs(p_livemode, v_pool,
       array(select key from jsonb_each(v_pool -> 'handlers')
         where key <> all (v_paused) and coalesce((value -> 'room')::integer > 0, true)),
       p_routes, p_suspects, p_turns, p_cursors, p_only);
   end loop;
 
-  if v_ids is null then
+  if array_position(v_ids, null) is not null then
+    return query select null::json, null::text, null::float8, true;
+  end if;
+  if coalesce(array_remove(v_ids, null), '{}') = '{}' then
     return query
-    select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8 from "stripe_inbox"._queue
+    select null::json, null::text, 1000 * extract(epoch from due_at - now())::float8, false from "stripe_inbox"._queue
     where livemode = p_livemode and blocked_by is not null and due_at < now() + interval '1 second'
     order by due_at limit 1;
     return;
@@ -2003,13 +2029,13 @@ begin
     where q.id = any (v_ids) and num_nonnulls(q.blocked_by, q.token) = 0
     returning q.*, array_position(v_ids, q.id) as n
   ), held as (
-    insert into "stripe_inbox"._held (lane, run_id, started_at, lease_until)
-    select lane, id, clock_timestamp(), now() + p_lease_ms * interval '1 millisecond' from claimed
+    insert into "stripe_inbox"._held (lane, run_id, started_at, lease_until, ahead)
+    select lane, id, clock_timestamp(), now() + p_lease_ms * interval '1 millisecond', v_ahead[n] from claimed
   )
   select
     json_build_object(
       'id', c.id::text, 'token', c.token, 'type', c.type, 'handler', c.handler, 'topic', c.topic, 'lane', c.lane::text,
-      'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3,
+      'queue', v_queues[c.n], 'priority', least(c.priority, 2), 'suspect', c.priority = 3, 'ahead', v_ahead[c.n],
       'account', c.account, 'kind', c.kind, 'objectId', c.object_id, 'customerId', c.customer_id, 'task', c.task,
       'eventSeq', c.event_seq::text, 'eventId', e.id, 'trace', e.trace,
       'inCustomerLane', c.lane = "stripe_inbox".lane_of(p_livemode, 'lane ' || c.customer_id),
@@ -2038,14 +2064,14 @@ begin
           select id, handler from "stripe_inbox"._history where event_seq = c.event_seq
           union
           select run_id, handler from "stripe_inbox"._payments
-          where c.type = 'payment' and id = c.object_id and (livemode = p_livemode) is true) other
-        join "stripe_inbox"._steps s on s.run_id = other.id
+          where c.type = 'payment' and id = c.object_id and (livemode = p_livemode) is true) other,
+          lateral (select name, code from "stripe_inbox"._steps where run_id = other.id offset 0) s
         where other.handler <> c.handler)),
     (select b.body from "stripe_inbox"._bodies b where b.event_seq = c.event_seq),
-    null::float8
+    null::float8, false
   from claimed c
-  left join "stripe_inbox"._events e on e.seq = c.event_seq
-  left join "stripe_inbox"._progress p on p.run_id = c.id
+  left join lateral (select id, trace from "stripe_inbox"._events where seq = c.event_seq offset 0) e on true
+  left join lateral (select * from "stripe_inbox"._progress where run_id = c.id offset 0) p on true
   order by v_places[c.n]; -- Each queue goes on after its last lane.
 end $function$;
 
@@ -2061,18 +2087,20 @@ begin
   for v in
     with ended as materialized (
       select o.*, q.livemode, q.type, q.priority, q.customer_id, q.object_id, q.lane as held_lane,
+        q.event_seq, q.handler, q.topic, q.account, q.kind, q.task, q.created_at,
         p.waits_for as waited_for, p.waiting_since, p.last_error, coalesce(p.failures, 0) as failures,
         coalesce(p.attempts, 0) + (o.token is not null)::integer as number,
-        (select started_at from "stripe_inbox"._held where lane = q.lane and run_id = q.id) as started_at,
+        (select started_at from "stripe_inbox"._held where lane = q.lane and run_id = q.id)
+          + coalesce(o.ahead_ms, 0) * interval '1 millisecond' as started_at,
         o.outcome in ('released', 'deferred') as interrupted
       from json_to_recordset(p_outcomes) as o (
         id bigint, token uuid, outcome text, state text, blocked_by text, delay_ms float8, error text, stack text,
         waits_for text, about text[], question text, skipped_by text, user_id text, lane text, names jsonb,
-        cut_short boolean)
-      join "stripe_inbox"._queue q on q.id = o.id and q.token is not distinct from o.token
-      left join "stripe_inbox"._progress p on p.run_id = q.id
+        cut_short boolean, ahead_ms float8)
       -- The strongest row lock, which waits for a commit that has already passed the fence.
-      for update of q
+      cross join lateral (
+        select * from "stripe_inbox"._queue where id = o.id and token is not distinct from o.token for update) q
+      left join lateral (select * from "stripe_inbox"._progress where run_id = q.id offset 0) p on true
     ), lanes as (
       delete from "stripe_inbox"._held where lane = any (array(select held_lane from ended where token is not null))
     ), recorded as (
@@ -2085,17 +2113,16 @@ begin
       insert into "stripe_inbox"._run_users (run_id, user_id) select id, user_id from ended where user_id is not null
       on conflict do nothing
     ), finished as (
-      delete from "stripe_inbox"._queue q using ended e where q.id = e.id and e.state in ('done', 'skipped')
-      returning q.*, e.state, e.skipped_by, e.error, e.number, e.started_at, e.names
+      delete from "stripe_inbox"._queue where id = any (array(select id from ended where state in ('done', 'skipped')))
     ), history as (
       insert into "stripe_inbox"._history (id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
         customer_id, task, created_at, started_at, attempts, state, skipped_by, reason)
-      select id, livemode, event_seq, type, handler, topic, lane, account, kind, object_id,
+      select distinct on (id) id, livemode, event_seq, type, handler, topic, held_lane, account, kind, object_id,
         customer_id, case
           when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
           when type not in ('refresh', 'chore') then task end,
         created_at, started_at, number, state, skipped_by, error
-      from finished
+      from ended where state in ('done', 'skipped')
     )
     -- Most runs have finished, and have nothing to do with a wait.
     select * from ended where state in ('pending', 'dead') or waited_for is not null

@@ -153,7 +153,9 @@ describe.skipIf(!available.postgres)("on PostgreSQL", () => {
 
 test.each(engines)("a handler that kills its process ends dead, and the runs beside it do not (%s)", async (engine) => {
   const handler = `async ({ event }) => { await sleep(event.type === "a.poison" ? 100 : 300); if (event.type === "a.poison") process.exit(1); }`;
-  const options = "retry: { maxAttempts: 2, delayMs: () => 0 }, worker: !process.env.RECEIVE_ONLY";
+  // The embedded database takes one statement at a time, and its first ones can outlast a short lease.
+  const leaseMs = engine === "embedded" ? 8000 : 2000;
+  const options = `leaseMs: ${leaseMs}, retry: { maxAttempts: 2, delayMs: () => 0 }, worker: !process.env.RECEIVE_ONLY`;
   const app = await project(inboxWith(handler, options), { engine });
   const server = await app.serve([], { RECEIVE_ONLY: "1" });
   for (let n = 0; n < 10; n++) await server.deliver(snapshot(n === 4 ? "a.poison" : "a.b", { customer: `cus_${n}` }));
