@@ -15,7 +15,7 @@ export const BURST = 50;
 
 /**
  * Up to which priority the waiting refreshes are a burst, or null if they are none. Urgent ones (1) wait for pages only
- * when they are a burst themselves. A refresh is offered to one pager only.
+ * when they are a burst themselves. Those that a pager has been offered do not count.
  */
 export async function priorityOfBurst(db: Database, { kind, account }: Burst): Promise<number | null> {
   const { priority } = await db.one<{ priority: number | null }>(
@@ -43,20 +43,23 @@ export interface Blocked {
 
 /**
  * Blocks the waiting refreshes for a page: for two minutes, in case the pager dies. No later event can merge into
- * them, so each was queued before any page that is asked for from now on.
+ * them, so each was queued before any page that is asked for from now on. Those that lay too deep in the list for an
+ * earlier pager are offered again once twice as many wait, since more pages are then worth reading.
  */
 export async function blockForPages(db: Database, pager: HeldRun & Burst): Promise<Blocked> {
   return db.one<Blocked>(
-    `with blocked as (
+    `with waiting as materialized (
+       select id, coalesce((task ->> 'pagedWith')::integer, 0) as paged_with from stripe_inbox._queue q
+       where blocked_by is null and livemode = $1 and handler = 'stripe-inbox:refresh' and kind = $2
+         and priority <= $4 and token is null and account is not distinct from $3
+         and task -> 'search' is distinct from 'true'
+         and not exists (select from stripe_inbox._listed where run_id = q.id offset 0)
+       limit 50000 for no key update skip locked
+     ), blocked as (
        update stripe_inbox._queue
        set blocked_by = 'page', due_at = now() + interval '2 minutes', merge_key = null,
-         task = task || jsonb_build_object('pager', $5::bigint)
-       where id = any (array(
-         select id from stripe_inbox._queue
-         where blocked_by is null and livemode = $1 and handler = 'stripe-inbox:refresh' and kind = $2
-           and priority <= $4 and token is null and account is not distinct from $3
-           and not task ? 'pager' and task -> 'search' is distinct from 'true'
-         limit 50000 for no key update skip locked))
+         task = task || jsonb_build_object('pager', $5::bigint, 'pagedWith', (select count(*) from waiting))
+       where id = any (array(select id from waiting where 2 * paged_with <= (select count(*) from waiting)))
        returning object_id, event_seq, created_at
      )
      select
