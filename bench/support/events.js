@@ -75,7 +75,13 @@ export function invoicePaid(customer = `cus_${Math.floor(Math.random() * CUSTOME
   return JSON.stringify(event, null, 2);
 }
 
-export const MIX = ["invoice.created", "invoice.finalized", "invoice.updated", "invoice.paid", "invoice.payment_succeeded"];
+export const MIX = [
+  "invoice.created",
+  "invoice.finalized",
+  "invoice.updated",
+  "invoice.paid",
+  "invoice.payment_succeeded",
+];
 
 /** Any of the five events that a renewal's invoice raises. */
 export const invoiceEvent = (customer) => invoicePaid(customer, MIX[Math.floor(Math.random() * MIX.length)]);

@@ -100,7 +100,8 @@ export async function prepareMovement(preparing: Preparing): Promise<Prepared> {
   const had = await awaitEarlier(services, run, cause, [...purchase, ...before], control.decide);
   // A run of the payment may have ended since it was read.
   const record = { ...stored, ...(await readPayment(db, account, stored.id)), data: stored.data };
-  if (record.fate === "returned" && !run.steps) {
+  // In doubt, a person has dismissed the payment.
+  if (!run.steps && (record.fate === "returned" || (await isReturnedInDoubt(services, account, record)))) {
     await followFate(services, account, record);
     await passOver(preparing, record, objectsOfRecord(record));
   }
@@ -127,7 +128,7 @@ export async function prepareMovement(preparing: Preparing): Promise<Prepared> {
   control.whenFinished(async () => {
     if (history && !hasBegun) await markPassedOver(db, run, record.id);
   });
-  const returned = sum(record.movements.slice(0, position + 1), "amount");
+  const returned = Math.min(record.total, sum(record.movements.slice(0, position + 1), "amount"));
   const given = { id, amount, returned, share: record.total > 0 ? returned / record.total : 0, cause, history };
   return { record, given, subject: () => ownObjectOf(links, record) };
 }

@@ -7,15 +7,15 @@ import type { PaymentKind } from "../stripe/payment-rules.js";
 import { findStuck, handlingsOf, markBegun, markReturned, oweAgain, passOverRuns } from "./fate.sql.js";
 import { mayBeForgotten } from "./forgotten.js";
 import { repeatOf, sum } from "./movements.js";
-import { intentIdsOfRecord, objectsOfRecord, refreshCauses, type PaymentRecord } from "./record.js";
+import { objectsOfRecord, refreshCauses, type PaymentRecord } from "./record.js";
 import { readPayment, storeMovements, type StoredPayment } from "./record.sql.js";
 
 // What happens when a payment's money goes back before a handler has had the payment.
 
 export const GONE_BACK = "The payment had gone back in full before any handler began.";
 export const IN_DOUBT =
-  "It has gone back in full, and its event never came here. If the inbox's database has been restored, the " +
-  "application may have had it, and must now learn that it went back.";
+  "It has gone back in full before it was sent, so dismiss it, unless the inbox's database has been restored. Then " +
+  "the application may have had it, and must learn that it went back.";
 export const CAME_AGAIN = "It had gone back in full, and was skipped. Now its money has come again.";
 
 /** Whether the payment has gone back in full before any `onPayment` handler began. It keeps that answer. */
@@ -35,8 +35,7 @@ export async function isReturnedInDoubt(
   account: string | null,
   record: PaymentRecord,
 ): Promise<boolean> {
-  if (!hasGoneBack(record) || record.fate) return false;
-  return mayBeForgotten(services, account, record, [...idsOf(objectsOfRecord(record)), ...intentIdsOfRecord(record)]);
+  return hasGoneBack(record) && !record.fate && mayBeForgotten(services, account, record);
 }
 
 /**

@@ -1,28 +1,23 @@
 import type { Services } from "../app/services.js";
 import { readEnvelope } from "../events/envelope.js";
 import { routeOfFollower, type Follower } from "../routing/refreshes.js";
-import { eventsAboutPayment, kindsGoing, PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
+import { PAYMENT_RULES, type PaymentKind } from "../stripe/payment-rules.js";
 import { at, isObject } from "../util/json.js";
-import { recoveredBodies, wasDelivered } from "./forgotten.sql.js";
+import { recoveredBodies } from "./forgotten.sql.js";
 import { takenBackBy, type Cause } from "./movements.js";
 
-/*
- * A restore of the inbox's database does not undo what a remote handler has sent. So "nobody has had it" is known only
- * of what Stripe has delivered to this database: Stripe does not deliver again what was accepted before the restore.
- */
+// A restore of the inbox's database does not undo what a remote handler has sent, and leaves no sign of itself.
 
-/** Whether a remote handler may have had this payment. `ids` are those of its objects. */
+/** Whether a remote handler may have had this payment, whatever is stored. */
 export async function mayBeForgotten(
   services: Services,
   account: string | null,
   { kind, paidAt }: { kind: PaymentKind; paidAt: number },
-  ids: string[],
 ): Promise<boolean> {
   const history = await services.ready();
-  const isOfItsTime = (follower: Follower): boolean =>
-    paidAt >= history.earliestSecond(routeOfFollower(follower, { kind, account }));
-  if (!remoteFollowers(services, kind, account).some(isOfItsTime)) return false;
-  return !(await wasDelivered(services.db, ids, kindsGoing("in").flatMap(eventsAboutPayment), Math.floor(paidAt)));
+  return remoteFollowers(services, kind, account).some(
+    (follower) => paidAt >= history.earliestSecond(routeOfFollower(follower, { kind, account })),
+  );
 }
 
 /** What a remote handler may have been told that this cause took back, before it was reversed. */

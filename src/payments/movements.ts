@@ -30,6 +30,8 @@ export interface Cause {
   shared: boolean;
   /** What a handler was given for it before movements were stored. */
   handled?: number;
+  /** What a remote handler may have been given for it before a restore. It has been reversed since. */
+  forgotten?: number;
 }
 
 /** What else decides how much a cause takes back: its charge, with the balance transaction, and that one's refunds. */
@@ -54,12 +56,12 @@ export function takenBackBy(cause: JsonObject, around: Around = {}): number | nu
 export function newMovements(total: number, stored: Movement[], causes: Cause[]): NewMovement[] {
   const all = [...stored];
   const added: NewMovement[] = [];
-  const add = ({ kind, object, shared }: Cause, takesBack: number): void => {
+  const add = ({ kind, object, shared }: Cause, takesBack: number, isCut = true): void => {
     const causeId = String(object.id);
     const own = all.filter((one) => one.causeId === causeId && one.worth !== 0);
     const worth = takesBack - sum(own, "worth");
     if (worth === 0) return;
-    const amount = Math.min(total, sum(all, "worth") + worth) - sum(all, "amount");
+    const amount = isCut ? Math.min(total, sum(all, "worth") + worth) - sum(all, "amount") : worth;
     const id = idOfMovement(causeId, own.length + 1);
     const movement = { id, kind, causeId, worth, amount, shared, cause: object, timing: timingOf(kind, object, own) };
     all.push(movement);
@@ -69,6 +71,10 @@ export function newMovements(total: number, stored: Movement[], causes: Cause[])
   const oldestFirst = causes.toSorted((a, b) => Number(a.object.created) - Number(b.object.created));
   const taken = ({ object }: Cause): Movement[] => all.filter(({ causeId }) => causeId === object.id);
   for (const cause of oldestFirst) if (cause.handled && taken(cause).length === 0) add(cause, cause.handled);
+  // The application may have the first of these two, so the second must take away just that, whatever else went back.
+  for (const cause of oldestFirst)
+    if (cause.forgotten && taken(cause).length === 0)
+      for (const takesBack of [Math.min(total, cause.forgotten), 0]) add(cause, takesBack, false);
   for (const cause of oldestFirst)
     if (Number(cause.takesBack) > sum(taken(cause), "worth")) add(cause, Number(cause.takesBack));
   for (const cause of oldestFirst) if (cause.takesBack !== null) add(cause, cause.takesBack);

@@ -131,7 +131,8 @@ async function compareMovements(
     const known = await Promise.all(
       causes.map(async (cause) => ({
         ...cause,
-        handled: given.get(String(cause.object.id)) ?? (await forgottenAmount(services, account, cause)),
+        handled: given.get(String(cause.object.id)),
+        forgotten: await forgottenAmount(services, account, cause),
       })),
     );
     const added = newMovements(payment.total, payment.movements, known);

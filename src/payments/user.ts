@@ -91,7 +91,7 @@ async function orNobody(
   const lacksSession = id && !(await links.originOf({ ...object, id, object: "subscription" })).sessionId;
   if (lacksSession && (await links.sessionsOpenAt(Number(object?.created))).some(mayNameIt)) return first;
   // Its session may have completed since the first look, or a person may have added what was missing.
-  return { ...(await findUser(services, links.again(), object, isRetry)), isNobody: true };
+  return { isNobody: true, ...(await findUser(services, links.again(), object, isRetry)) };
 }
 
 /** Asks with what is at hand. If that finds nobody, it asks again with what Stripe has now. */
@@ -118,7 +118,7 @@ export async function findUser(
   // Without its Checkout Session, findUser could fall back on the customer, and find another of their teams.
   const unnamed = clues.reference === null && Number(object?.created) >= Date.now() / 1000 - 60 && signUpOf(object);
   if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId)))
-    return { found: null, clues };
+    return { found: null, clues, isNobody: false };
   const found = await ask(clues);
   if (isFound(found)) return { found, clues };
 

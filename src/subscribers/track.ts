@@ -61,15 +61,16 @@ export async function trackSubscription(services: Services, { run, signal, decid
     Number(data.created) <= since && !(Number(data.created) === since && (await hasEvent(db, id, "created")));
   // The application's own tables may still say that an old subscription gives access.
   const matters = access.access || isOld;
-  const loser = last?.access || isOld ? (last?.userId ?? owner.userId) : null;
+  // One that is new and already over may have given access, which the inbox has forgotten in a restore.
+  const isForgotten = !last && !access.access && !String(data.status).startsWith("incomplete");
+  const loser = last?.access || isOld || isForgotten ? (last?.userId ?? owner.userId) : null;
   if (loser && !(access.access && loser === owner.userId) && (await isAnotherLate(services, read, id, loser)))
     if (run.ageMs < MAX_WAIT_MS) decide(new Decision("defer", "Another subscription is late.", 250 + run.ageMs / 4));
 
   const { version, fingerprint } = copy;
   const before = isOld ? await beforeOf(services, run, data, fingerprint, last) : null;
   const standing: NewStanding = { ...owner, ...access, id, version, fingerprint, data, ended };
-  // One that is new and already over may have given access, which the inbox has forgotten in a restore.
-  standing.matters = matters || (!last && !String(data.status).startsWith("incomplete"));
+  standing.matters = matters || isForgotten;
   // A walk may have stored a new subscription ahead of its event.
   if (isOld || !last || (last.fingerprint === fingerprint && !run.task?.replayed)) standing.before = before;
   const forced = Array.isArray(run.task?.forces) ? run.task.forces : [];

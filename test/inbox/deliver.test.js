@@ -163,6 +163,21 @@ describe("the user", () => {
     expect(app.messages()).toMatchObject([{ user: "42" }]);
   });
 
+  test("is not null because the customer has opened another Checkout Session since", async () => {
+    const app = await receiver();
+    const t = await business(app.url, { types: ["inbox.payment"] }, { findUser: ["metadata.user"] });
+    const { session } = t.subscribe(null, { price: t.price(), customer: "cus_1", metadata: { user: "ann" } });
+    t.stripe.pending.splice(0, Infinity, ...t.stripe.pending.filter(({ type }) => !type.startsWith("checkout.")));
+    t.stripe.update(session, { mode: "setup", subscription: null, invoice: null }, { event: false });
+    await moveClock(2000);
+    const addOn = { mode: "subscription", status: "open", client_reference_id: "ann", customer: "cus_1" };
+    t.stripe.create("checkout.session", addOn, { event: false });
+    await t.send();
+    await moveClock(2 * MINUTE);
+    await t.inbox.drain();
+    expect(app.messages()).toMatchObject([{ user: "ann" }]);
+  });
+
   test("can be optional in any handler", async () => {
     const users = [];
     const orders = onPayment(async ({ user }) => users.push(await user({ optional: true })));
@@ -239,6 +254,18 @@ describe("after a restore of the inbox alone", () => {
     expect([app.state(), await t.problems()]).toMatchObject([[{ amount: 4200, returned: 4200 }], []]);
   });
 
+  test.each([
+    ["before", ({ refund }, order) => (refund(order).fail(), { order })],
+    ["after", ({ refund }, order) => ({ order, first: refund(order) })],
+  ])("a refund that failed %s the restore, and is made again, adds up", async (_, delivered) => {
+    const { app } = await restored(
+      delivered,
+      ({ refund }, { order, first }) => (first?.fail(), refund(order)),
+      ({ order }) => order("ann"),
+    );
+    expect(app.state()).toMatchObject([{ returned: 4200 }]);
+  });
+
   test("a forgotten refund that has failed is reversed", async () => {
     const { t, app } = await restored(
       ({ refund }, order) => refund(order, 1000),
@@ -249,12 +276,28 @@ describe("after a restore of the inbox alone", () => {
   });
 });
 
-test("an order that was delivered here, and has gone back in full before its first attempt, sends nothing", async () => {
+test("an order that has gone back in full before its first attempt is a question, and dismissing it sends nothing", async () => {
   const app = await receiver();
   const t = await business(app.url);
-  t.refund(t.order("ann"));
+  const order = t.order("ann");
+  t.refund(order);
   await t.send();
-  expect([app.requests, await t.problems()]).toEqual([[], []]);
+  expect(await t.runs()).toContainEqual(expect.objectContaining({ handler: "inbox.payment", state: "dead" }));
+  await t.inbox.dismiss(order.id, { reason: "Nothing was restored." });
+  await moveClock(MINUTE);
+  expect([await t.problems(), app.requests]).toEqual([[], []]);
+  expect((await t.runs()).map(({ state }) => state)).toEqual(["skipped", "skipped"]);
+});
+
+test("a subscription that came and went unseen does not take away the plan that replaced it", async () => {
+  const app = await receiver();
+  const t = await business(app.url, { types: ["inbox.subscriber"] });
+  t.subscribe("ann", { price: t.price(), customer: "cus_1" }).cancel();
+  const { id } = merchant(t.stripe, { raises: () => false }).subscribe("ann", { price: t.price(), customer: "cus_2" });
+  await t.send();
+  await moveClock(MINUTE);
+  await t.inbox.drain();
+  expect(new Set(app.messages().map(({ data }) => data.object.subscription?.id))).toEqual(new Set([id]));
 });
 
 test("after a restore of the application, a replay sends what a backlog had held up, and who has lost a plan", async () => {
