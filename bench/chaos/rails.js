@@ -119,7 +119,7 @@ async function check({ sql }, ledger, teams) {
 
 async function campaign({ rounds, seed, mutation }) {
   const database = await postgres();
-  const stripe = await fakeStripe({ seed });
+  const stripe = await fakeStripe({ seed, readsPerSecond: Infinity });
   afterwards(() => stripe.close());
   const rails = await startRails(database, mutation);
   await database.sql("insert into users (id) select unnest($1::bigint[])", [[...BUYERS, ...TEAMS]]);
@@ -202,8 +202,16 @@ async function campaign({ rounds, seed, mutation }) {
   await until("every delivery to get a 2xx", async () => (await send(), refused.length === 0));
   // What was dropped is found as it would be within a day.
   await node([COMMAND, "reconcile", "--repair", ...CONFIG], env).exited;
+  // A person says yes to each payment that had gone back in full before it was sent.
+  const asked = "select id from stripe_inbox.runs where state = 'dead' and last_error like '%before it was sent%'";
   const unfinished = "select from stripe_inbox.runs where finished_at is null and state <> 'dead' limit 1";
-  await until("the work to end", async () => (await database.sql(unfinished)).length === 0, 300_000, 500);
+  async function hasEnded() {
+    const isIdle = (await database.sql(unfinished)).length === 0;
+    const questions = await database.sql(asked);
+    for (const { id } of questions) await node([COMMAND, "retry", id, ...CONFIG], env).exited;
+    return isIdle && questions.length === 0;
+  }
+  await until("the work to end", hasEnded, 300_000, 500);
   await router.idle();
 
   const found = await check(database, ledger, teams);
