@@ -53,7 +53,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
 
   const random = new Random(`faults ${seed}`);
   const traffic = new Traffic(stripe, fleet, new Random(`traffic ${seed}`));
-  const record = { kills: [], outages: [], faults: [] };
+  const record = { kills: [], outages: [], faults: [], deserted: fleet.deserted };
   const operator = subject.asksQuestions ? new Operator(database) : undefined;
   const faults = faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record });
   const schedule = Array.from({ length: rounds }, () => roundOf(random)).flat();

@@ -101,11 +101,16 @@ export async function check(database, traffic, journal, record) {
 /**
  * For each handler that died with its process, the seconds until it started again, unless the database was in trouble
  * meanwhile. Once its lease has run out, another process can take its lane and die too. Then the wait counts from that.
+ * Nor does time count in which the lease had run out and no process was there to take over.
  */
-export function takeovers(journal, { kills, outages }, leaseMs) {
+export function takeovers(journal, { kills, outages, deserted }, leaseMs) {
   const deaths = new Map([...kills, ...journal.filter(({ what }) => what === "exit")].map(({ pid, at }) => [pid, at]));
   const lastDeath = (first, start) =>
     Math.max(first, ...[...deaths.values()].filter((at) => at > first + leaseMs && at < start - 0.9 * leaseMs));
+  const waitedMs = (diedAt, start) =>
+    deserted
+      .filter(({ from, until }) => from > diedAt + leaseMs && until < start)
+      .reduce((left, { from, until }) => left - (until - from), start - diedAt);
   const underWay = new Map();
   const found = [];
   for (const { what, id, pid, at } of journal) {
@@ -113,7 +118,7 @@ export function takeovers(journal, { kills, outages }, leaseMs) {
     if (what !== "start") continue;
     const diedAt = deaths.get(underWay.get(id));
     if (diedAt < at && !outages.some(({ from, until }) => from < at && until > diedAt))
-      found.push({ id, diedAt, at, seconds: (at - lastDeath(diedAt, at)) / 1000 });
+      found.push({ id, diedAt, at, seconds: waitedMs(lastDeath(diedAt, at), at) / 1000 });
     underWay.set(id, pid);
   }
   return found;

@@ -37,9 +37,8 @@ export function faultsOn({ fleet, database, bouncer, network, traffic, api, rand
 
   async function victim() {
     const draw = random.next();
-    const able = () => fleet.members.filter(({ up, frozen }) => up && !frozen);
-    await until("a process to be up", () => able().length > 0);
-    return able()[Math.floor(draw * able().length)];
+    await until("a process to be up", () => fleet.able().length > 0);
+    return fleet.able()[Math.floor(draw * fleet.able().length)];
   }
 
   async function freeze() {

@@ -7,6 +7,8 @@ export class Fleet {
   members = [];
   /** The version that the next process to start is given. */
   version = 0;
+  /** The spans of time in which every process was down or frozen. */
+  deserted = [];
   #stopped = false;
   #downtime;
 
@@ -18,6 +20,11 @@ export class Fleet {
     }
     afterwards(() => this.stop("SIGKILL"));
     await this.allUp();
+    void this.#watch();
+  }
+
+  able() {
+    return this.members.filter(({ up, frozen }) => up && !frozen);
   }
 
   allUp() {
@@ -54,6 +61,15 @@ export class Fleet {
   async stop(signal) {
     this.#stopped = true;
     await Promise.all(this.members.map(({ process, supervised }) => process.kill(signal).then(() => supervised)));
+  }
+
+  async #watch() {
+    while (!this.#stopped) {
+      const from = Date.now();
+      const isDeserted = this.able().length === 0;
+      await sleep(50);
+      if (isDeserted) this.deserted.push({ from, until: Date.now() });
+    }
   }
 
   #killAll(signal) {

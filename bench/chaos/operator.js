@@ -36,7 +36,8 @@ export class Operator {
 
   async #shouldGoOn(run) {
     const { id, handler, object_id, last_error } = run;
-    if (handler in OTHER_NAME && ABOUT_A_RENAME.test(last_error)) {
+    // To the inbox, the undeclared name is a new handler. So it also asks about an order from just before its deploy.
+    if (handler in OTHER_NAME && (ABOUT_A_RENAME.test(last_error) || ABOUT_THE_START.test(last_error))) {
       this.asked.rename++;
       const taken = await this.sql(
         "select from stripe_inbox.runs where handler = $1 and object_id = $2 and state in ('done', 'pending', 'running')",

@@ -193,7 +193,8 @@ test.skipIf(engine === "embedded")(
 test("a serverless answer waits neither for another process's run nor for a health check that a worker does", async () => {
   const slow = gate();
   const handlers = { it: on("*", ({ event }) => event.type === "a.slow" && slow.pass()) };
-  const other = await open({ handlers, duties: true });
+  // Its only slot is taken, so the next run is not its to claim.
+  const other = await open({ handlers, duties: true, concurrency: 1 });
   await other.deliver(snapshot("a.slow", { customer: "cus_slow" }));
   await slow.reached;
   await expect.poll(() => workerSeenAt(servicesOf(other.inbox).db)).toBeTruthy();
