@@ -1,4 +1,4 @@
-// npm run bench -- [purchases] [burst] [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
+// npm run bench -- [purchases] [burst] [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [churn] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { accounts } from "./accounts.js";
@@ -8,11 +8,12 @@ import { footprint, soak } from "./footprint.js";
 import { million } from "./million.js";
 import { burst, customers, purchases } from "./customers.js";
 import { serverless } from "./serverless.js";
-import { backlogs, distant, runs, vacuum } from "./runs.js";
+import { backlogs, distant, runs } from "./runs.js";
 import { reconcile } from "./reconcile.js";
 import { renewals } from "./renewals.js";
 import { subscribers } from "./subscribers.js";
 import { upgrade } from "./upgrade.js";
+import { churn, vacuum } from "./wear.js";
 
 const PARTS = {
   purchases,
@@ -25,6 +26,7 @@ const PARTS = {
   distant,
   backlogs,
   vacuum,
+  churn,
   million,
   calls,
   upgrade,

@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { Logger, makeWorkerUtils } from "graphile-worker";
-import pg from "pg";
 import { PgBoss } from "pg-boss";
 import { invoiceEvent } from "../support/events.js";
-import { afterwards, node, staged } from "../support/stage.js";
+import { node, staged } from "../support/stage.js";
 import { fill } from "./load.js";
 import { interleave, printRatios } from "./rounds.js";
 import { farAway, newDatabase, serve } from "./setup.js";
@@ -27,7 +26,7 @@ export const topUpInbox = (database, size, customer) =>
     await fill(port, size - waiting.length, customer);
   });
 
-async function topUpPgBoss({ url, sql }, size) {
+export async function topUpPgBoss({ url, sql }, size) {
   const boss = await new PgBoss({ connectionString: url, supervise: false, schedule: false }).start();
   await boss.createQueue("paid");
   const waiting = await sql("select from pgboss.job where state = 'created'");
@@ -39,7 +38,7 @@ async function topUpPgBoss({ url, sql }, size) {
   await boss.stop();
 }
 
-const topUpGraphile =
+export const topUpGraphile =
   (queueOf) =>
   async ({ url, sql }, size) => {
     const utils = await makeWorkerUtils({ connectionString: url, logger: new Logger(() => () => {}) });
@@ -51,20 +50,24 @@ const topUpGraphile =
     await utils.release();
   };
 
+/** With `WHOLE`, its rate is over that many runs from the first on. */
+export async function startWorker(name, database, WHOLE) {
+  await database.sql("create table if not exists effects (event text, customer text)");
+  return node([join(import.meta.dirname, "worker.js"), name, String(BACKLOG)], {
+    DATABASE_URL: database.url,
+    CONCURRENCY: process.env.CONCURRENCY,
+    WHOLE,
+  });
+}
+
 /** Returns a measurement of a worker, in a new process each time, on a backlog of `size`. */
-export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG, { hold, WHOLE } = {}) {
+export function rateOf(worker, database, topUp = topUpInbox, size = BACKLOG, { hold, WHOLE, vacuum = true } = {}) {
   return async () => {
-    await database.sql("create table if not exists effects (event text, customer text)");
     await topUp(database.near ?? database, size);
-    await database.sql("vacuum analyze");
+    await database.sql(vacuum ? "vacuum analyze" : "analyze");
     await database.sql("checkpoint");
     await hold?.();
-    const args = [join(import.meta.dirname, "worker.js"), worker, String(BACKLOG)];
-    const { code, output } = await node(args, {
-      DATABASE_URL: database.url,
-      CONCURRENCY: process.env.CONCURRENCY,
-      WHOLE,
-    }).exited;
+    const { code, output } = await (await startWorker(worker, database, WHOLE)).exited;
     if (code !== 0) throw new Error(`The worker ${worker} failed. Set BENCH_LOG to a file to see why.`);
     return Number(output);
   };
@@ -98,16 +101,6 @@ export const distant = (cluster) =>
     farAway(cluster, await newDatabase(cluster)),
   );
 
-/** The rate over 30,000 runs, with or without a transaction that keeps every old row version alive meanwhile. */
-const longRate = (database, heldBack) => () =>
-  staged(async () => {
-    const old = new pg.Client(database.url);
-    await old.connect();
-    afterwards(() => old.end());
-    const hold = () => heldBack && old.query("begin isolation level repeatable read; select 1");
-    return rateOf("inbox-transaction", database, topUpInbox, 33_000, { hold, WHOLE: "30000" })();
-  });
-
 export async function backlogs(cluster) {
   const hogged = await newDatabase(cluster);
   await topUpInbox(hogged, 50_000, "cus_hog");
@@ -119,15 +112,5 @@ export async function backlogs(cluster) {
   printRatios("Runs a second, against our own rate", [
     ["With ten times the backlog", rates.tenfold, rates.usual, 0.85],
     ["Other customers, behind one customer's 50,000 runs", rates.hogged, rates.usual, 0.85],
-  ]);
-}
-
-export async function vacuum(cluster) {
-  const rates = await interleave({
-    usual: longRate(await newDatabase(cluster), false),
-    heldBack: longRate(await newDatabase(cluster), true),
-  });
-  printRatios("Runs a second, against our own rate", [
-    ["Over 30,000 runs, while an old snapshot holds back vacuum", rates.heldBack, rates.usual, 0.6],
   ]);
 }

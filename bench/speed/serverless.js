@@ -37,9 +37,9 @@ export async function serverless(cluster) {
   });
   const of = (name, time) => found[name].map((sample) => sample[time]);
   printRatios("Serverless, the database 2 ms away, in ms", [
-    ["Cold, against a hand-written route", of("ours", "cold"), of("theirs", "cold"), 1.5],
+    ["Cold, against a hand-written route", of("ours", "cold"), of("theirs", "cold"), 1.3],
     ["Of that, starting and loading code", of("ours", "loaded"), of("theirs", "loaded")],
-    ["Warm, against the same", of("ours", "warm"), of("theirs", "warm"), 2],
+    ["Warm, against the same", of("ours", "warm"), of("theirs", "warm"), 1.5],
     ["Warm beside another process's slow run, against idle", of("beside", "warm"), of("ours", "warm"), 1],
   ]);
   await sleep(32_000);
