@@ -1,4 +1,4 @@
-# How to use it: docs/deployment.md. integration/image.test.js carries out these steps.
+# How to use it: deploy/README.md. integration/image.test.js carries out these steps.
 FROM node:22-slim AS build
 WORKDIR /source
 COPY package.json package-lock.json ./

@@ -1,4 +1,4 @@
-# Put the settings in a file .env beside this one. See "Docker and systemd" in docs/deployment.md.
+# Put the settings in a file .env beside this one. See deploy/README.md.
 name: stripe-inbox
 
 services:

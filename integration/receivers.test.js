@@ -171,7 +171,7 @@ describe.each(Object.keys(APPLICATIONS))("the receiver in %s", (name) => {
 });
 
 describe("the Rails example", () => {
-  const guide = readFileSync("../docs/rails.md", "utf8");
+  const guide = readFileSync("../examples/rails/README.md", "utf8");
   const [reset, observe] = ["RESET", "OBSERVE"].map((name) => new RegExp(`^${name}='(.*)'$`, "m").exec(guide)[1]);
   const COMPARE = ["--reset", reset, "--observe", observe];
 

@@ -28,15 +28,24 @@ export interface Inbox {
   fetch: (request: Request) => Promise<Response>;
   /** Checks the settings, migrates and starts the worker. If nobody calls it, the first delivery does the same. */
   start: () => Promise<void>;
-  /** Gives running handlers `timeoutMs` (8 s) to finish, releases the rest to other workers, and disconnects. */
+  /**
+   * Gives running handlers `timeoutMs` (8 s) to finish, releases the rest to other workers, and disconnects. Later
+   * deliveries are stored for another process.
+   */
   stop: (options?: { timeoutMs?: number }) => Promise<void>;
   /**
    * Runs handlers until nothing is running or due, for at most `timeoutMs` (30 s). Resolves to whether it got there.
    */
   drain: (options?: { timeoutMs?: number }) => Promise<{ drained: boolean }>;
   /**
-   * For a success page: reads the object from Stripe now, and waits a bounded time for the handlers that follow it.
-   * The id may be a visitor's input. An unknown or malformed one gives null.
+   * For a success page: reads the object from Stripe now, and waits a bounded time for the handlers that follow it. The
+   * id may be a visitor's input. An unknown or malformed one gives null.
+   *
+   * - If no worker takes the runs, it executes them. It does not wait for one that waits to retry or for its user, nor,
+   *   inside a handler, for that handler's lane. A settled answer is repeated for 20 s.
+   * - It throws if Stripe cannot be reached and there is no copy yet.
+   * - After ten unknown ids, a process looks up one a second, and the others throw `rate_limited`. An id passes if its
+   *   event has arrived, or is among Stripe's newest 100 for that kind.
    *
    * @example
    * const order = await inbox.sync("checkout.session", searchParams.get("session_id"));
@@ -52,7 +61,7 @@ export interface Inbox {
   subscriber: (userId: string | number, options?: { account?: string | null }) => Promise<Subscriber>;
   /**
    * Stores the events that Stripe has and the inbox lacks, as the worker does every 15 minutes. `since` reaches into
-   * history.
+   * history, and so includes events that an older endpoint of yours has handled.
    */
   recover: (options?: { since?: Date }) => Promise<{ recovered: number }>;
   /**
@@ -78,6 +87,12 @@ export interface Inbox {
   /**
    * Removes all that the inbox holds about a customer id, a user id or an email address. It changes nothing at Stripe.
    *
+   * - A once key stays finished, and its result becomes `undefined`. Nothing brings back an object from before.
+   * - A later event or payment is new data. If the customer is deleted at Stripe, that is erased too, within a minute
+   *   of the end of its runs.
+   * - If a customer pays for several users, erasing one user leaves the others. The `cus_` id removes all.
+   * - A thin event is found only if its kind of object has a copy.
+   *
    * @example
    * const { subscriptions } = await inbox.erase(user.stripeCustomerId);
    */
@@ -92,7 +107,10 @@ export interface Inbox {
   dashboard: (options?: DashboardOptions) => (request: Request) => Promise<Response>;
   /** The local copy of Stripe's objects. */
   readonly objects: Objects;
-  /** The inbox's connections. It is how an application reaches its own tables in the embedded database. */
+  /**
+   * The inbox's connections. It is how an application reaches its own tables in the embedded database. On it, a
+   * connection that breaks in a transaction fails the attempt, where `pg` alone would end the process.
+   */
   readonly pool: pg.Pool;
 }
 

@@ -15,6 +15,7 @@ for (const page of [
     .filter((file) => file.endsWith(".md"))
     .map((file) => `../docs/${file}`),
 ]) {
+  const name = page === "../README.md" ? "front-page" : basename(page, ".md");
   const blocks = [...readFileSync(page, "utf8").matchAll(/^```ts\n(.*?)^```/gms)];
-  blocks.forEach(([, code], index) => writeFileSync(`generated/docs/${basename(page, ".md")}-${index + 1}.ts`, code));
+  blocks.forEach(([, code], index) => writeFileSync(`generated/docs/${name}-${index + 1}.ts`, code));
 }

@@ -27,6 +27,11 @@ export interface WorkerHandler<Env> {
  *
  * @example
  * export default toWorkerHandler((env: Env) => createInbox({ database: env.HYPERDRIVE.connectionString, handlers }));
+ *
+ * @example
+ * const webhooks = toWorkerHandler(makeInbox);
+ * const app = new Hono().post("/webhooks/stripe", (c) => webhooks.fetch(c.req.raw, c.env, c.executionCtx));
+ * export default { fetch: app.fetch, scheduled: webhooks.scheduled };
  */
 export function toWorkerHandler<Env>(make: (env: Env) => Inbox): WorkerHandler<Env> {
   const memory = newMemory();

@@ -34,7 +34,8 @@ const HOLDS_STRIPE_EVENT =
 
 /**
  * The inbox as an AWS Lambda handler, for HTTP requests and for Stripe's events from EventBridge. Any other invocation,
- * such as a schedule's, retries, rescues and recovers.
+ * such as a schedule's, retries, rescues and recovers. It throws if an EventBridge event cannot be stored, or a queue
+ * has wrapped it, so that AWS tries again. An unsigned event in an HTTP request is never trusted.
  *
  * @example
  * export const handler = toLambdaHandler(inbox);

@@ -9,8 +9,9 @@ import { textAt } from "../util/json.js";
 export type Listener = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 
 /**
- * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express,
- * NestJS or the Next.js Pages Router.
+ * The inbox, or its dashboard or cron route, as a listener for `node:http`, Express, NestJS or the Next.js Pages
+ * Router. It also works after `express.raw()`, or in a NestJS controller with `{ rawBody: true }`. Raise their limit of
+ * 100 KB, in NestJS with `app.useBodyParser("json", { limit: "2mb" })`.
  *
  * @example
  * app.post("/webhooks/stripe", toNodeHandler(inbox)); // before express.json()

@@ -19,7 +19,10 @@ export interface InboxOptions {
   secret?: string | readonly (string | undefined)[];
   /** For reading from Stripe. Without it, events are still received and handled. Default: `STRIPE_SECRET_KEY`. */
   apiKey?: string;
-  /** Default: the key's mode, or `"test"` on the embedded database. Required with a database and no key. */
+  /**
+   * Default: the key's mode, or `"test"` on the embedded database. Required with a database and no key. `NODE_ENV`
+   * plays no part.
+   */
   mode?: "live" | "test";
   /** Passed to `new Stripe`. Default: a timeout of 10 s, and two retries. */
   stripeConfig?: StripeConfig;
@@ -30,17 +33,30 @@ export interface InboxOptions {
   /**
    * A PostgreSQL URL or a `pg.Pool`. Default: `STRIPE_INBOX_DATABASE_URL`, `DATABASE_URL`, `POSTGRES_URL` or
    * `SUPABASE_DB_URL`, else the embedded database, for test mode only.
+   *
+   * - `sslmode=prefer` is the same as `require`, and does not fall back to plain text. `sslrootcert` is `system` or a
+   *   file.
+   * - `channel_binding` defaults to `PGCHANNELBINDING`, else `disable`. `require` refuses a server without
+   *   SCRAM-SHA-256-PLUS over TLS. A Cloudflare Worker cannot meet it, and must go through Hyperdrive.
+   * - `schema=app` looks for your own tables in `app`, then in `public`. Behind a pooler, only inside `transaction`.
+   * - `connection_limit` limits all of the inbox's connections together.
+   * - A pool reads its URL by the rules of `pg`, which ignores `channel_binding`. The inbox never closes your pool.
    */
   database?: string | pg.Pool;
-  /** Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. */
+  /**
+   * Separates applications, and preview deployments, that share a database. Default: `"stripe_inbox"`. A live and a
+   * test inbox can share one. A second Stripe account's key is refused with `wrong_account`, which costs one read for
+   * each new key. Previews that share a sandbox each recover all of its events.
+   */
   schema?: string;
   /** Each key is the handler's stored name. When you rename one, give it the option `formerly`. */
   handlers?: Record<string, Handler>;
   /** Kinds of object to keep a copy of, beyond those that handlers follow, or `"subscriber"`. It needs the key. */
   mirror?: readonly (Kind | "subscriber")[];
   /**
-   * By kind, the fields to expand in the copy and in what handlers get:
-   * `{ "checkout.session": ["line_items.data.price.product"] }`.
+   * By kind, the fields to expand in the copy and in what handlers get: `{ "checkout.session":
+   * ["line_items.data.price.product"] }`. It applies to `current()` too. An expanded object is as it was when the outer
+   * one was last read.
    */
   expand?: Partial<Record<Kind, readonly string[]>>;
   /**
@@ -67,7 +83,14 @@ export interface InboxOptions {
   retry?: RetryOptions;
   /** A larger body is answered 413. Default: 2 MiB. */
   maxBodyBytes?: number;
-  /** Called for what a person should know of. Alerts are logged either way. */
+  /**
+   * Called for what a person should know of. Alerts are logged either way. One that throws, or takes over 10 s, harms
+   * nothing.
+   *
+   * A problem that lasts is sent by one process, until every function has taken it, and again each hour. Something that
+   * has merely happened is sent at once, by each process that sees it, and never again. More of either are held for
+   * five minutes, and sent as one with a `count`.
+   */
   onAlert?: OnAlert | readonly OnAlert[];
   /** Where people reach the dashboard, for the links in alerts. Default: `STRIPE_INBOX_DASHBOARD_URL`. */
   dashboardUrl?: string;

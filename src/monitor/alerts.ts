@@ -36,7 +36,7 @@ export interface Alert {
   eventId?: string;
   /** Where the dashboard shows it, if `dashboardUrl` is known. */
   url?: string;
-  /** What the handler threw. */
+  /** What the handler threw. It holds whatever you put in it. The error trackers get it, and Slack does not. */
   error?: unknown;
 }
 

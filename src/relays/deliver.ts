@@ -13,7 +13,10 @@ export interface DeliverOptions extends Omit<HandlerOptions, "formerly"> {
   secret?: string;
   /** The messages to send. Default: all three. */
   types?: readonly MessageType[];
-  /** A 2xx counts only if its body holds the message's id. For a host that can answer 200 by itself, as n8n does. */
+  /**
+   * A 2xx counts only if its body holds the message's id. For a host that can answer 200 by itself, as n8n does.
+   * Requests then have the header `Stripe-Inbox-Receipt: required`.
+   */
   receipt?: boolean;
   /** What the handlers' names start with. Each further application needs one of its own. Default: `"inbox"`. */
   name?: string;
@@ -34,7 +37,12 @@ const deliverOptions = optionsObject({
 
 /**
  * `onPayment`, `onMoneyBack` and `onSubscriber` as signed HTTP calls, for an application in any language. Each message
- * comes at least once, always under the same id.
+ * comes at least once, always under the same id. Answers count as for `forward`. After a `Retry-After` it waits that
+ * long, but at least 1 s, doubling with each attempt, and at most 6 hours. These handlers win over those of the
+ * variables.
+ *
+ * If a payment has gone back in full before its first attempt, the run asks, since the application may have had it
+ * before a restore. `retry` sends the payment and then what went back.
  *
  * @example
  * createInbox({ handlers: deliver("http://localhost:3000/stripe/inbox") });

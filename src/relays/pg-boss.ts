@@ -12,7 +12,7 @@ export interface PgBoss {
 
 /**
  * A handler that enqueues each event in pg-boss, in the transaction that records it as done. pg-boss must use the
- * inbox's database. Its workers get the job at least once, under an id made from the event's.
+ * inbox's database. Its workers get the job at least once, under an id made from the event's. The queue must exist.
  *
  * @example
  * createInbox({ handlers: { jobs: toPgBoss(boss, "stripe") } });

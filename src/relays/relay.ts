@@ -11,6 +11,10 @@ import { at } from "../util/json.js";
 import { storableJson } from "../util/text.js";
 import { optionsObject, validate } from "../util/validate.js";
 
+/**
+ * A relay's `timeoutMs` is 30 s by default. For SQS and Inngest, an event over 250 KB goes with `truncated: true` and
+ * only its object's `id` and `object`. The view `events` has the whole body.
+ */
 export interface RelayOptions extends EventHandlerOptions<AnyEvent> {
   /** The events to pass on, as `on` takes them. Default: all, snapshot and thin. */
   types?: EventPattern | readonly EventPattern[];

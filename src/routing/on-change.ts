@@ -20,8 +20,10 @@ export interface ChangeHandler extends HandlerOptions {
 }
 
 /**
- * A handler for the state of a kind of object. It never goes back in time and ends at Stripe's state, in whatever
- * order events come, though it may skip states in between.
+ * A handler for the state of a kind of object. It never goes back in time and ends at Stripe's state, in whatever order
+ * events come, though it may skip states in between. It runs when the object differs from what it last got, in the lane
+ * of the object's customer. A run is `skipped` once a newer one exists. `"entitlements.active_entitlement_summary"` is
+ * all of a customer's entitlements, under the customer's id.
  *
  * @example
  * onChange("subscription", async ({ object, transaction }) => {

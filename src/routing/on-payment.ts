@@ -12,16 +12,25 @@ export interface PaymentContext extends RunContext {
 }
 
 export interface MoneyBackContext extends PaymentContext {
-  /** The movement's own. It derives from its cause, so it is the same after a restore. */
+  /**
+   * The movement's own. It derives from its cause, so it is the same after a restore. It is the cause's id, and
+   * `<cause>-2` and so on for a reversal.
+   */
   id: string;
-  /** What went back this time. The sum is never more than `payment.total`. It is negative when money comes again. */
+  /**
+   * What went back this time. The sum is never more than `payment.total`. It is negative when money comes again. It can
+   * be 0.
+   */
   amount: number;
   /** That sum so far. */
   returned: number;
   /** The same as a share of `payment.total`, from 0 to 1. */
   share: number;
   cause: Stripe.Refund | Stripe.Dispute | Stripe.CreditNote;
-  /** True if no payment handler has had this payment, because it is older than they are. */
+  /**
+   * True if no payment handler has had this payment, because it is older than they are. It is false if you have no
+   * handler for payments at all.
+   */
   history: boolean;
 }
 
@@ -74,7 +83,10 @@ function following(kinds: PaymentKind[], where: string, handler: unknown, option
 }
 
 /**
- * A handler that runs once for each payment, whether Checkout, an invoice or Elements took it.
+ * A handler that runs once for each payment, whether Checkout, an invoice or Elements took it. A payment that has gone
+ * back in full before any such handler began a step or transaction is `skipped`, also if its run is dead or waits for
+ * its user. So is an invoice that a credit note writes off. `onRefund` still runs then, so pair this with
+ * `onMoneyBack`.
  *
  * @example
  * onPayment(async ({ payment, step }) => {
@@ -88,6 +100,14 @@ export function onPayment(handler: (context: PaymentContext) => unknown, options
 /**
  * A handler that runs once for each refund, lost dispute and credit note, and again if one is reversed. It runs in
  * order, after the handlers of the payment.
+ *
+ * - A refund counts once it has succeeded, a dispute also if it was settled by paying the buyer, and a credit note for
+ *   the part that is no refund. A released hold, or the rest of a partial capture, was never taken. A refund of no
+ *   payment, as from a cash balance, is `skipped`.
+ * - It waits until the payment's runs are done, skipped or dismissed, and starts them if their event has not come. It
+ *   also waits while the payment is under way, as between two captures.
+ * - After a backfill or replay of a payment, its movements that did nothing run again. A handler that had acted gets
+ *   one more, with `amount` 0, so that it writes `share` again.
  *
  * @example
  * onMoneyBack(async ({ payment, returned, transaction }) => {
@@ -103,7 +123,9 @@ export function onMoneyBack(
 }
 
 /**
- * A handler that runs once for each Checkout Session that is complete and paid, or that needs no payment.
+ * A handler that runs once for each Checkout Session that is complete and paid, or that needs no payment. It never runs
+ * in `setup` mode. Like the other handlers for one kind of object, it is not skipped for a full refund, and works with
+ * a key that cannot read the whole payment unless it touches `payment`.
  *
  * @example
  * onCheckoutPaid(async ({ lineItems, step }) => {

@@ -23,7 +23,10 @@ export interface SubscriberItem {
 }
 
 export interface SubscriberContext extends RunContext, Subscriber {
-  /** `subscription` as this handler last finished with it, or as it was when the handler was first seen. */
+  /**
+   * `subscription` as this handler last finished with it, or as it was when the handler was first seen. If an old
+   * subscription ends before the inbox has read it, it shows here as `active`.
+   */
   previous: Stripe.Subscription | null;
   /** It rises with each run for this user, also across a restore. Store it where a slow write could come late. */
   sequence: number;
@@ -38,10 +41,13 @@ export interface SubscriberHandler extends HandlerOptions {
   handle: (context: SubscriberContext) => unknown;
 }
 
+/** A rule that depends on the time is asked again once a day. */
 export type GivesAccess = (subscription: Stripe.Subscription) => boolean | Promise<boolean>;
 
 /**
- * A handler that runs for a user when what they have changes, one run at a time for each user.
+ * A handler that runs for a user when what they have changes, one run at a time for each user. A subscription that has
+ * begun and ended before the inbox has read it gives one run, in which nothing has changed. One that ended before the
+ * handler was first seen gives none, unless Stripe is still delivering its end.
  *
  * @example
  * onSubscriber(async ({ items, user, transaction }) => {

@@ -12,15 +12,22 @@ import type { RunContext } from "./context.js";
 import { handlerOptions, type HandlerOptions } from "./options.js";
 
 export interface EventHandlerOptions<Event> extends HandlerOptions {
-  /** Runs that share a lane go one at a time. Default: the customer. `false`, or returning null, means no lane. */
+  /**
+   * Runs that share a lane go one at a time. Default: the first that is known of the event's customer, its payment's
+   * customer, its payment and its object. `false`, or returning null, means no lane.
+   */
   lane?: false | ((event: Event) => string | null | undefined);
 }
 
 export interface EventContext<Event = AnyEvent> extends RunContext {
+  /** Its `*_decimal` fields are strings, whatever the SDK's types say. */
   event: Event;
   /** The event's text, as Stripe sent it. */
   body: string;
-  /** The event's object as Stripe has it now, or null if it has been deleted. It needs the API key. */
+  /**
+   * The event's object as Stripe has it now, or null if it has been deleted. It needs the API key. It is in the SDK's
+   * API version. For a kind that cannot be fetched, such as a discount, the run ends `dead`.
+   */
   current: () => Promise<ObjectOfEvent<Event> | null>;
 }
 
@@ -58,7 +65,8 @@ const onArguments = z.object({
 });
 
 /**
- * A handler for events of a type, of a list of types, of a pattern (`"invoice.*"`) or of every snapshot type (`"*"`).
+ * A handler for events of a type, of a list of types, of a pattern (`"invoice.*"`) or of every snapshot type (`"*"`). A
+ * pattern also takes types that are newer than your SDK.
  *
  * @example
  * on("invoice.payment_failed", async ({ event, step }) => {

@@ -11,7 +11,9 @@ export interface PaymentItem {
   amount: number;
   /**
    * How much service it buys for each unit of `quantity`, whatever was paid: 1 for a month, 12 for a year, about 0.5
-   * for half a month's proration, and negative for unused time. It is 0 unless `kind` is "period" or "proration".
+   * for half a month's proration, and negative for unused time. It is 0 unless `kind` is "period" or "proration". A
+   * week is 12/52, a day 12/365, and a paid trial is a period. With a billing day of 29 to 31, a proration that ends in
+   * a shorter month can be off by up to a tenth of itself.
    */
   months: number;
   period: { start: Date; end: Date } | null;
@@ -19,9 +21,12 @@ export interface PaymentItem {
 
 /** One payment, whichever of Stripe's objects report it. It is the same in every API version. */
 export interface Payment {
-  /** An order's Checkout Session, else the invoice, else the PaymentIntent, else the charge. */
+  /**
+   * An order's Checkout Session, else the invoice, else the PaymentIntent, else the charge. A sign-up's is its first
+   * invoice.
+   */
   id: string;
-  /** The money that Stripe really took, in the currency's smallest unit. */
+  /** The money that Stripe really took, in the currency's smallest unit. Several captures are one payment. */
   amount: number;
   currency: string;
   /** What it was worth. That is more than `amount` if a balance, or a payment outside Stripe, covered a part. */
@@ -36,6 +41,7 @@ export interface Payment {
   metadata: Record<string, string>;
   /** None for a PaymentIntent or charge of your own. */
   items: PaymentItem[];
+  /** For a sign-up, null if Checkout has not completed within 3 s of its invoice. */
   session: Stripe.Checkout.Session | null;
   invoice: Stripe.Invoice | null;
   paymentIntent: Stripe.PaymentIntent | null;

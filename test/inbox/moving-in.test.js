@@ -1,14 +1,9 @@
-import { readFileSync } from "node:fs";
-import { compileFunction } from "node:vm";
 import { expect, onTestFinished, test } from "vitest";
-import { onPayment } from "../../src/index.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { DAY, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
+import { blockOf, run } from "../support/manual.js";
 import { merchant } from "../support/merchant.js";
-
-const [, code] = /^```ts\nimport \{ onPayment .*?\n(.*?)^```/ms.exec(readFileSync("docs/moving-over.md", "utf8"));
-const handlersWith = compileFunction(`${code.replace("export ", "")}; return { orders };`, ["onPayment", "warehouse"]);
 
 test("with the guide's check, a debit that the old endpoint fulfilled early is not fulfilled again, and a new order is", async () => {
   const stripe = await fakeStripe();
@@ -20,7 +15,10 @@ test("with the guide's check, a debit that the old endpoint fulfilled early is n
 
   const shipped = [];
   const warehouse = { ship: ([item]) => void shipped.push(item.amount) };
-  const t = await openWithStripe({ handlers: handlersWith(onPayment, warehouse) }, stripe);
+  const t = await openWithStripe(
+    { handlers: await run(blockOf("moving-over", "const orders"), { warehouse }) },
+    stripe,
+  );
   await t.sql("create table orders (id text primary key, user_id text)");
   onTestFinished(() => t.sql("drop table orders"));
   // The old endpoint wrote this when Checkout completed.

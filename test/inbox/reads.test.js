@@ -11,7 +11,7 @@ const signUp = (m) => m.subscribe("ann", { price: m.price() });
 const order = (m) => m.order("ann");
 const nothing = () => {};
 
-// docs/scheduling.md has these figures.
+// docs/architecture.md has these figures.
 test.runIf(engine === "postgres").each([
   ["an order", 1, nothing, order],
   ["a payment with Elements", 4, nothing, (m) => m.elements({ metadata: { user: "ann" } })],

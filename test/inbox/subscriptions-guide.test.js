@@ -1,24 +1,23 @@
-import { readFileSync } from "node:fs";
-import { compileFunction } from "node:vm";
 import { expect, onTestFinished, test } from "vitest";
-import { on, onSubscriber } from "../../src/index.js";
 import { SDK_VERSION } from "../../src/stripe/versions.js";
 import { openWithStripe } from "../support/inbox.js";
+import { blockOf, run } from "../support/manual.js";
 import { merchant } from "../support/merchant.js";
 
-const guide = readFileSync("docs/subscriptions.md", "utf8");
-const createTable = /create table if not exists users .*/.exec(guide)[0];
-const code = [...guide.matchAll(/^```ts\n(import \{ (?:on, )?onSubscriber.*?)^```/gms)]
-  .map(([, block]) => block.replace(/^import .*/m, "").replaceAll("export const", "const"))
+const code = [
+  blockOf("subscriptions", "const plan"),
+  blockOf("subscriptions", "const goodbye"),
+  blockOf("handlers", "const reminder"),
+]
   .join("")
   .replace(/invoice\.parent.*before stripe 18: (.*)/, (line, older) => (SDK_VERSION < "2025-03-31" ? older : line));
-const handlersWith = compileFunction(`${code}; return { plan, dunning, goodbye };`, ["on", "onSubscriber", "mailer"]);
 
 /** The guide's handlers for plans and mail, on its own table. */
 async function app() {
   const mails = [];
-  const t = await openWithStripe({ handlers: handlersWith(on, onSubscriber, { send: (to) => void mails.push(to) }) });
-  await t.sql(createTable);
+  const handlers = await run(code, { mailer: { send: (to) => void mails.push(to) } });
+  const t = await openWithStripe({ handlers });
+  await t.sql(blockOf("subscriptions", "create table"));
   onTestFinished(() => t.sql("drop table users"));
   await t.inbox.drain();
   const after = async (act) => (act(), await t.stripe.deliver());

@@ -22,7 +22,7 @@ test("the Compose file's inbox waits for its database, which is durable, private
 });
 
 test("the command knows each variable of the Compose file and of its guide", () => {
-  const [guide] = /^## Docker and systemd$.*?^## /ms.exec(read("docs/deployment.md"));
+  const guide = read("deploy/README.md");
   const names = new Set([...Object.keys(inbox.environment), ...guide.match(/\b[A-Z]+(_[A-Z]+)+\b/g)]);
   const general = ["DATABASE_URL", "PGPASSWORD", "POSTGRES_PASSWORD", "STRIPE_SECRET_KEY", "STRIPE_WEBHOOK_SECRET"];
   expect([...names].filter((name) => !name.startsWith("STRIPE_INBOX_")).sort()).toEqual(general);

@@ -6,7 +6,9 @@ const pages = [
   "README.md",
   "CHANGELOG.md",
   "CONTRIBUTING.md",
+  "deploy/README.md",
   ...readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : [])),
+  ...readdirSync("examples").map((name) => `examples/${name}/README.md`),
 ];
 
 const anchorsOf = (file) =>
@@ -28,4 +30,10 @@ test("every link in the manual leads to a file and a heading that exist", () => 
     }),
   );
   expect(broken).toEqual([]);
+});
+
+test("the index leads to every page of the manual", () => {
+  const index = readFileSync("docs/README.md", "utf8");
+  const unlisted = readdirSync("docs").filter((name) => name.endsWith(".md") && !index.includes(`](${name}`));
+  expect(unlisted).toEqual(["README.md", "audit-of-the-recipe.md"]);
 });

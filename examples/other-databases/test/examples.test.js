@@ -36,11 +36,6 @@ function keepWorking(example) {
 }
 
 for (const name of Object.keys(databases)) {
-  await test(`${name}: the guide shows this code`, () => {
-    for (const file of [`${name}.sql`, `${name}.js`])
-      assert.ok(read("../../docs/other-databases.md").includes(read(file)), file);
-  });
-
   await test(`${name}: a kill between each write and its record doubles nothing`, { timeout: 300_000 }, async (t) => {
     const postgres = await startPostgres({ fsync: "off" });
     const folder = mkdtempSync(join(tmpdir(), "other-databases-"));
