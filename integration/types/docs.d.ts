@@ -12,22 +12,12 @@ declare const kysely: import("kysely").Kysely<{ orders: { id: string } }>;
 declare const db: import("drizzle-orm/node-postgres").NodePgDatabase;
 declare const orders: typeof import("./orms.js").orders;
 declare function bookRevenue(): void;
-declare function bookReturn(): void;
 declare function fulfil(): void;
 declare function trackSale(): void;
 declare function respond(text: string): void;
 declare function isAdmin(request: Request): Promise<boolean>;
 
 declare const stripe: import("stripe").default;
-declare const access: import("stripe-inbox").Handler;
-declare const plan: import("stripe-inbox").Handler;
-declare const credits: import("stripe-inbox").Handler;
-declare const takeBack: import("stripe-inbox").Handler;
-declare const dunning: import("stripe-inbox").Handler;
-declare const goodbye: import("stripe-inbox").Handler;
-declare function creditsFor(payment: import("stripe-inbox").Payment): number;
 declare function userIdOfCustomer(customerId: string | null): Promise<string | null>;
 
-declare type Env = { HYPERDRIVE: { connectionString: string } };
-declare function makeInbox(env: Env): import("stripe-inbox").Inbox;
 declare const sql: import("postgres").Sql;

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { onPayment } from "../../src/index.js";
 import { fakeStripe } from "../../src/testing/index.js";
 import { DAY, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
@@ -16,7 +17,7 @@ test("with the guide's check, a debit that the old endpoint fulfilled early is n
   const shipped = [];
   const warehouse = { ship: ([item]) => void shipped.push(item.amount) };
   const t = await openWithStripe(
-    { handlers: await run(blockOf("moving-over", "const orders"), { warehouse }) },
+    { handlers: await run(blockOf("moving-over", "const orders"), { onPayment, warehouse }) },
     stripe,
   );
   await t.sql("create table orders (id text primary key, user_id text)");

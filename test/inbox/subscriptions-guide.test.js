@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { on, onSubscriber } from "../../src/index.js";
 import { SDK_VERSION } from "../../src/stripe/versions.js";
 import { openWithStripe } from "../support/inbox.js";
 import { blockOf, run } from "../support/manual.js";
@@ -15,7 +16,7 @@ const code = [
 /** The guide's handlers for plans and mail, on its own table. */
 async function app() {
   const mails = [];
-  const handlers = await run(code, { mailer: { send: (to) => void mails.push(to) } });
+  const handlers = await run(code, { on, onSubscriber, mailer: { send: (to) => void mails.push(to) } });
   const t = await openWithStripe({ handlers });
   await t.sql(blockOf("subscriptions", "create table"));
   onTestFinished(() => t.sql("drop table users"));
