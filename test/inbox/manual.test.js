@@ -121,23 +121,21 @@ test("the optional step's run is done though the chat is down, and the handlers 
   expect((await t.runs()).map(({ state }) => state)).toEqual(["done", "done", "done"]);
 });
 
-test("the renamed handler does not repeat what its former name did", async () => {
-  const fulfil = vi.fn();
-  const before = await openWithStripe({ handlers: { orders: library.onPayment(fulfil) } });
+test("the renamed handler takes over a dead run of its former name, and repeats no finished one", async () => {
+  const orders = library.onPayment(({ payment, giveUp }) => payment.amount === 2000 && giveUp("Sold out."));
+  const before = await openWithStripe({ handlers: { orders } });
   await before.inbox.drain();
-  const { order } = merchant(before.stripe);
-  order("ann", { amount: 1000 });
+  for (const amount of [1000, 2000]) merchant(before.stripe).order("ann", { amount });
   await before.stripe.deliver();
   await before.inbox.stop();
 
+  const fulfil = vi.fn();
   const options = await optionsOf("changing-handlers", "formerly", { fulfil });
   const after = await openWithStripe({ ...options, schema: before.schema }, before.stripe);
-  await after.inbox.drain();
-  order("bob", { amount: 2000 });
-  await after.stripe.deliver();
   await after.inbox.reconcile({ repair: true });
+  await after.inbox.retry({ dead: true });
   await after.inbox.drain();
-  expect(fulfil.mock.calls.map(([{ payment }]) => payment.amount)).toEqual([1000, 2000]);
+  expect(fulfil.mock.calls.map(([{ payment }]) => payment.amount)).toEqual([2000]);
 });
 
 test("the routes for Hono and Lambda store a delivery, and the cron route wants its secret", async () => {
