@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 9e9f7429.
+-- Version 3. Functions and views: revision 2, digest ae555058.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1251,7 +1251,11 @@ CREATE OR REPLACE FUNCTION stripe_inbox.error_group(p_error text)
  IMMUTABLE
 AS $function$
   select md5(regexp_replace(left(coalesce(p_error, ''), 500),
-    '(?<![\w.+-])(?![45]\d\d(?![\w@/-]|\.\w))[\w.+-]*[\d@][\w.@-]*|[a-z]+_\w{14,}|(?<=/)\d+|\d+(?=/)', '#', 'g'))
+      '(?<![\w.+-])(?![45]\d\d(?![\w@/-]|\.\w))[\w.+-]*[\d@][\w.@-]*|[a-z]+_[A-Za-z]{14,}\M|(?<=/)\d+|\d+(?=/)',
+      '#', 'g')
+    || array(select regexp_matches(p_error,
+      '(?:constraint|relation|index|column) ["''\x60]\w+|(?:sqlstate|code|error)\W{1,4}\w{3}\d\d\M|^\w{3}\d\d:',
+      'gi'))::text)
 $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.finish_step(p_run bigint, p_token uuid, p_name text, p_once uuid, p_result text, p_code text DEFAULT NULL::text)
@@ -1950,7 +1954,7 @@ begin
     update "stripe_inbox"._once
     set run_id = p_run, token = p_token, name = p_name, owner = (
       select "stripe_inbox".erasure_key(
-        livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq)))
+        livemode, coalesce(customer_id, (select email from "stripe_inbox"._events where seq = event_seq), object_id))
       from "stripe_inbox"._queue where id = p_run)
     where key = p_key;
     return query select 'reserved', null, v_once.redone;

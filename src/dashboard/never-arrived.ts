@@ -30,6 +30,11 @@ export async function neverArrived({ inbox, query }: View, subject: Subject): Pr
   const others = [...new Set(found.events.flatMap((event) => (event.needed ? [] : event.type)))];
   const reach = found.searchedBackTo ? html`back to ${ago(found.searchedBackTo)}` : "of the last 30 days";
   const rest = others.length > 0 && ` Stripe also has these, which no handler takes: ${others.join(", ")}.`;
+  if (!found.isNamed)
+    return html`<p class="muted">
+      None of Stripe's events ${reach} names ${subject.text}. They are searched for a Stripe id, a client_reference_id
+      and the start of an email address.
+    </p>`;
   if (needed.length === 0)
     return html`<p class="muted">
       Checked against Stripe's events ${reach}: none that a handler needs is missing.${rest}

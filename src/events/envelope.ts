@@ -77,6 +77,11 @@ export function paymentOf(kind: string | null, object: unknown): string | null {
   return referenceAt(object, "payment_intent") ?? referenceAt(object, "charge");
 }
 
+/** An `invoice_payment` names no customer. Its event is stored under its invoice, as a refund's under its payment. */
+export function invoicePaidBy({ kind, event }: Envelope): string | null {
+  return kind === "invoice_payment" ? referenceAt(at(event, "data", "object"), "invoice") : null;
+}
+
 /** In lower case, for search. */
 export function emailOf(object: unknown): string | null {
   const email =

@@ -11,7 +11,8 @@ interface Traces {
   copies: number;
   /** Those that have not ended. */
   subscriptions: number;
-  email: string | null;
+  /** A guest's once results are kept under their address. */
+  emails: string[];
 }
 
 /**
@@ -53,9 +54,58 @@ export async function withoutSharedCustomers(db: Database, subject: Subject): Pr
   return { ...subject, email: null, customerIds, objectIds: [...subject.objectIds, ...own] };
 }
 
+/** What was bought with no customer, under a customer's address. */
+interface GuestPurchases {
+  emails: string[];
+  objectIds: string[];
+  count: number;
+}
+
+/**
+ * A customer's addresses are those on itself, its invoices and its Checkout Sessions. One on a payment may be another
+ * person's, who has paid for it, so those count only if there is no other. Each account has its own guests.
+ */
+export async function findGuestPurchases(db: Database, { customerIds }: Subject): Promise<GuestPurchases> {
+  const [found] = await db.queryAside<GuestPurchases>(
+    `with seen as (
+       select customer_id, email, coalesce(account, '') as account,
+         object_id = customer_id or type ~ '^(invoice|checkout[.]session)[.]' as is_own
+       from stripe_inbox._events where livemode = $1 and customer_id = any ($2) and email is not null
+       union select customer_id, email, account, kind in ('customer', 'invoice', 'checkout.session')
+       from stripe_inbox._objects where livemode = $1 and customer_id = any ($2) and email is not null
+     ), addresses as materialized (
+       select distinct email, account from (
+         select *, bool_or(is_own) over (partition by customer_id) as has_own from seen) seen
+       where is_own or not has_own
+     ), bought as (
+       select one.* from addresses a, lateral (
+         select object_id as id, payment_intent_id as payment from stripe_inbox._events
+         where email = a.email and (livemode = $1 and customer_id is null and coalesce(account, '') = a.account
+           and type ~ '^(checkout[.]session|payment_intent|charge)[.][^.]+$') is true
+         union select id, data ->> 'payment_intent' from stripe_inbox._objects
+         where email = a.email and (livemode = $1 and customer_id is null and account = a.account
+           and kind in ('checkout.session', 'payment_intent', 'charge')) is true) one
+       -- A customer can be named later than the object is made.
+       where not exists (
+           select from stripe_inbox._events
+           where object_id in (one.id, one.payment) and (customer_id is not null) is true offset 0)
+         and not exists (
+           select from stripe_inbox._objects
+           where id in (one.id, one.payment) and (customer_id is not null) is true offset 0)
+     ), objects as (
+       select id, coalesce(max(payment), id) as purchase from bought where id is not null group by id
+     )
+     select array(select distinct email from addresses) as emails,
+       array(select id from objects) as "objectIds", (select count(distinct purchase)::integer from objects)`,
+    [db.livemode, customerIds],
+  );
+  return found ?? { emails: [], objectIds: [], count: 0 };
+}
+
 export async function findTraces(
   db: Database,
   { customerIds, objectIds, email }: Subject,
+  guest?: GuestPurchases,
 ): Promise<Traces | undefined> {
   const [traces] = await db.queryAside<Traces>(
     `with own (id) as (
@@ -97,14 +147,20 @@ export async function findTraces(
        (select count(*)::integer from stripe_inbox.subscriptions
         where livemode = $1 and (customer_id = any ($2) or id = any ($4))
           and status not in ('canceled', 'incomplete_expired')) as subscriptions,
-       $3 as email`,
-    [db.livemode, customerIds, email, objectIds],
+       $5::text[] as emails`,
+    [
+      db.livemode,
+      customerIds,
+      email,
+      [...objectIds, ...(guest?.objectIds ?? [])],
+      [email ?? [], guest?.emails ?? []].flat(),
+    ],
   );
   return traces;
 }
 
 /** In this order: first no refresh may write, then those under way have ended, and only then do the copies go. */
-export async function eraseTraces(db: Database, { ids, events, runs, email }: Traces): Promise<void> {
+export async function eraseTraces(db: Database, { ids, events, runs, emails }: Traces): Promise<void> {
   await db.queryAside(
     `insert into stripe_inbox._erased (key) select stripe_inbox.erasure_key($1, id) from unnest($2::text[]) as id
      on conflict (key) do update set erased_at = now()`,
@@ -115,7 +171,7 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
     `with results as (
        update stripe_inbox._once set result = null, owner = null, name = null
        where run_id = any ($3) or owner = any (array(
-         select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $4::text) as name))
+         select stripe_inbox.erasure_key($1, name) from unnest($2::text[] || $4::text[]) as name))
      ), payments as (
        update stripe_inbox._payments set customer_id = null, user_id = null, payment_intent_id = null,
          state = case state when 'done' then state else 'skipped' end,
@@ -131,6 +187,6 @@ export async function eraseTraces(db: Database, { ids, events, runs, email }: Tr
        delete from stripe_inbox._finished_states where livemode = $1 and id = any ($2)
      )
      delete from stripe_inbox._objects where livemode = $1 and id = any ($2)`,
-    [db.livemode, ids, runs, email],
+    [db.livemode, ids, runs, emails],
   );
 }

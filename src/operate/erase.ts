@@ -1,12 +1,14 @@
 import type { Services } from "../app/services.js";
 import { plural } from "../util/text.js";
-import { eraseTraces, findTraces, withoutSharedCustomers } from "./erase.sql.js";
+import { eraseTraces, findGuestPurchases, findTraces, withoutSharedCustomers } from "./erase.sql.js";
 import { findSubject } from "./subject.sql.js";
 
 /** What an erasure removes. */
 export interface Erasure {
   subject: string;
   customers: string[];
+  /** What they have bought with no customer, under the same email address. It is among the events, runs and copies. */
+  guestPurchases: number;
   events: number;
   runs: number;
   copies: number;
@@ -19,10 +21,11 @@ export interface Erasure {
 /** Finds all that is stored about a customer, a user or an email address and, if `act` is true, removes it. */
 export async function erase({ db, monitor }: Services, customer: string, act: boolean): Promise<Erasure> {
   const subject = await withoutSharedCustomers(db, await findSubject(db, customer));
-  const traces =
-    (subject.email || subject.customerIds.length + subject.objectIds.length > 0) && (await findTraces(db, subject));
-  if (!traces)
-    return { subject: subject.text, customers: [], events: 0, runs: 0, copies: 0, unfinished: 0, subscriptions: 0 };
+  const guest = await findGuestPurchases(db, subject);
+  const found = { subject: subject.text, customers: subject.customerIds, guestPurchases: guest.count };
+  const isKnown = subject.email || subject.customerIds.length + subject.objectIds.length > 0;
+  const traces = isKnown && (await findTraces(db, subject, guest));
+  if (!traces) return { ...found, events: 0, runs: 0, copies: 0, unfinished: 0, subscriptions: 0 };
   const { events, runs, copies, unfinished, subscriptions } = traces;
   if (act && unfinished > 0) {
     const message =
@@ -31,13 +34,5 @@ export async function erase({ db, monitor }: Services, customer: string, act: bo
     monitor.alerts.raise({ kind: "needs_attention", message }, "erasure");
   }
   if (act) await eraseTraces(db, traces);
-  return {
-    subject: subject.text,
-    customers: subject.customerIds,
-    events: events.length,
-    runs: runs.length,
-    copies,
-    unfinished,
-    subscriptions,
-  };
+  return { ...found, events: events.length, runs: runs.length, copies, unfinished, subscriptions };
 }

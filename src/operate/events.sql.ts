@@ -1,10 +1,13 @@
 import type { Database } from "../db/database.js";
 import type { RunState } from "../queue/run.js";
 import type { Source } from "../receive/store.sql.js";
-import { storable } from "../util/text.js";
-import { checkLength, type Subject } from "./subject.sql.js";
+import { plural, storable } from "../util/text.js";
+import { countRunsOfNoEvent, pairEventsWithRuns } from "./event-runs.sql.js";
+import { checkLength, eventsAbout, type Subject } from "./subject.sql.js";
 
 export const EVENT_STATES = ["dead", "waiting", "recovered"] as const;
+/** The states of the runs that a filter looks for. */
+const RUN_STATES: Record<string, RunState[] | undefined> = { dead: ["dead"], waiting: ["pending", "running"] };
 
 export interface EventFilter {
   subject?: Subject;
@@ -47,29 +50,50 @@ export async function* eventsInPages(db: Database, filter: EventFilter): AsyncGe
   for (const seqs of await findPages(db, filter)) yield readEvents(db, seqs);
 }
 
+/** Those that happened last, in the order in which they arrived. It gives more, so as not to split a second. */
+export async function latestEvents(db: Database, subject: Subject, limit: number): Promise<StoredEvent[]> {
+  const rows = await db.queryAside<{ seq: string }>(
+    `select seq::text from (
+       select seq, created_at from stripe_inbox._events where seq = any ($1)
+       order by created_at desc, seq desc limit 10 * $2) newest
+     order by date_trunc('second', created_at) desc fetch first $2 rows with ties`,
+    [await eventsAbout(db, subject), limit],
+  );
+  const seqs = rows.map(({ seq }) => seq);
+  return readEvents(db, seqs);
+}
+
+/** What a list of the events in this state leaves out, as a sentence. */
+export async function leftOutOf(db: Database, { subject, state }: EventFilter): Promise<string | null> {
+  const states = RUN_STATES[state ?? ""];
+  const count = states && !subject ? await countRunsOfNoEvent(db, states) : 0;
+  const runs = plural(count, `${state} run belongs`, `${state} runs belong`);
+  return count > 0 ? `${runs} to no stored event, as after a repair or a backfill.` : null;
+}
+
 /** The server plans each call with its values, so the filters that are not set cost nothing. */
 async function findPages(
   db: Database,
   { subject, type, state, since, until, byHappening = false, before, limit }: EventFilter,
 ): Promise<string[][]> {
+  const states = RUN_STATES[state ?? ""];
   const pages = await db.queryAside<{ seqs: string[] }>(
     `with found as (
        select seq, received_at from stripe_inbox._events e
        where livemode = $1
-         and ($2::text is null or id = $2 or object_id = $2 or object_id = any ($13) or email = $3
-           or customer_id = any ($4) or (customer_id is null and payment_intent_id = any ($5)))
-         and ($6::text[] is null or type = any ($6))
-         and ($7::text is distinct from 'recovered' or source = 'recovery')
-         and ($8::bigint[] is null or seq = any ($8))
-         and ($9::timestamptz is null or (not $14 and received_at >= $9)
-           or ($14 and created_at >= $9 and received_at >= $9 - interval '1 day'))
-         and ($10::timestamptz is null or (not $14 and received_at < $10) or ($14 and created_at < $10))
-         and ($11::text is null or (
-           received_at <= (select received_at from stripe_inbox._events where id = $11 and livemode = $1)
+         and ($2::bigint[] is null or seq = any ($2))
+         and ($3::bigint[] is null or seq = any ($3))
+         and ($4::text[] is null or type = any ($4))
+         and ($5::text is distinct from 'recovered' or source = 'recovery')
+         and ($6::timestamptz is null or (not $8 and received_at >= $6)
+           or ($8 and created_at >= $6 and received_at >= $6 - interval '1 day'))
+         and ($7::timestamptz is null or (not $8 and received_at < $7) or ($8 and created_at < $7))
+         and ($9::text is null or (
+           received_at <= (select received_at from stripe_inbox._events where id = $9 and livemode = $1)
            and (received_at, seq) < (select received_at, seq from stripe_inbox._events
-             where id = $11 and livemode = $1)))
+             where id = $9 and livemode = $1)))
          and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
-       order by received_at desc, seq desc limit $12
+       order by received_at desc, seq desc limit $10
      ), sized as (
        select seq, sum(1000 + (select octet_length(body) from stripe_inbox._bodies where event_seq = seq))
          over (order by received_at, seq) as bytes
@@ -78,55 +102,44 @@ async function findPages(
      select array_agg(seq::text) as seqs from sized group by bytes / 2000000 order by bytes / 2000000`,
     [
       db.livemode,
-      subject?.text,
-      subject?.email,
-      subject?.customerIds,
-      subject && (await paymentsOf(db, subject)),
+      subject && (await eventsAbout(db, subject)),
+      states && (await pairEventsWithRuns(db, { states })).events,
       type ? await typesLike(db, type) : null,
       state,
-      await eventsIn(db, state),
       since,
       until,
+      byHappening,
       before && storable(before),
       limit,
-      subject?.objectIds,
-      byHappening,
     ],
   );
   return pages.map(({ seqs }) => seqs);
 }
 
-/**
- * Oldest first. Beside its own runs, an event was served by those of an earlier event's refresh that it merged into,
- * and by one that `sync` or a backfill queued, if no other event of the object is nearer to it.
- */
+/** Oldest first. Of the finished runs of one handler and object, an event shows the newest. */
 async function readEvents(db: Database, seqs: string[]): Promise<StoredEvent[]> {
   if (seqs.length === 0) return [];
+  const { events, runs } = await pairEventsWithRuns(db, { seqs });
   return db.queryAside<StoredEvent>(
-    `select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source,
+    `with served as (
+       select seq, json_agg(json_build_object(
+         'id', id::text, 'handler', handler, 'state', state, 'hasFailed', has_failed) order by id) as runs
+       from (
+         select *, row_number() over (partition by seq, handler, type, object_id order by id desc) as age
+         from (select distinct * from unnest($3::bigint[], $4::bigint[])) as pair (seq, run), lateral (
+           select id, type, handler, object_id, state, has_failed from stripe_inbox._runs where id = run offset 0) r) r
+       where age = 1 or state not in ('done', 'skipped') group by seq
+     )
+     select e.id, e.type, e.account, e.object_id as "objectId", e.customer_id as "customerId", e.email, e.source,
        e.deliveries, e.created_at as "createdAt", e.received_at as "receivedAt",
        e.last_delivered_at as "lastDeliveredAt",
        (select twin_of from stripe_inbox.events where id = e.id and livemode = $1) as "twinOf",
-       (select coalesce(json_agg(json_build_object(
-          'id', id::text, 'handler', handler, 'state', state, 'hasFailed', has_failed) order by id), '[]')
-        from (
-          select distinct on (handler, type, object_id) * from (
-            select * from stripe_inbox._runs where event_seq = e.seq
-            union all
-            select * from stripe_inbox._runs r
-            where type <> 'event' and object_id = e.object_id and (livemode = $1) is true
-              and account is not distinct from e.account and case
-                when event_seq is not null then event_seq < e.seq and e.received_at <= case type
-                  when 'refresh' then coalesce(started_at, 'infinity') else created_at end
-                else not exists (
-                  select from stripe_inbox._events other where other.object_id = e.object_id and other.seq <> e.seq
-                    and other.received_at between symmetric r.created_at and e.received_at) end) served
-          order by handler, type, object_id, id desc) newest) as runs,
+       coalesce(served.runs, '[]') as runs,
        (select body from stripe_inbox._bodies where event_seq = e.seq)
-     from stripe_inbox._events e
+     from stripe_inbox._events e left join served using (seq)
      where seq = any ($2) and exists (select from stripe_inbox._bodies where event_seq = e.seq offset 0)
      order by e.received_at, e.seq`,
-    [db.livemode, seqs],
+    [db.livemode, seqs, events, runs],
   );
 }
 
@@ -149,28 +162,6 @@ async function typesLike(db: Database, typed: string): Promise<string[]> {
     rows.flatMap(({ type }) => (new RegExp(`${start}${pattern}(\\.|$)`).test(type) ? type : []));
   const fromStart = matching("^(v\\d\\.)?");
   return fromStart.length > 0 ? fromStart : matching("\\.");
-}
-
-/** Refunds and disputes name no customer, but a payment. */
-async function paymentsOf(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<string[]> {
-  const rows = await db.queryAside<{ id: string }>(
-    `select distinct payment_intent_id as id from stripe_inbox._events
-     where livemode = $1 and (email = $2 or customer_id = any ($3) or object_id = any ($4))
-       and payment_intent_id is not null limit 1000`,
-    [db.livemode, email, customerIds, objectIds],
-  );
-  return [text, ...rows.map((row) => row.id)];
-}
-
-async function eventsIn(db: Database, state: EventFilter["state"]): Promise<string | null> {
-  if (state !== "dead" && state !== "waiting") return null;
-  const [found] = await db.queryAside<{ seqs: string }>(
-    `select array(
-       select event_seq from stripe_inbox._queue
-       where livemode = $1 and ($2 = 'dead') = (blocked_by is not distinct from 'person'))::text as seqs`,
-    [db.livemode, state],
-  );
-  return found?.seqs ?? null;
 }
 
 /** The other events that report the same change. */

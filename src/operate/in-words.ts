@@ -90,7 +90,9 @@ export function statusOfRun({ state, hasFailed }: { state: RunState; hasFailed: 
 export function statusOfEvent({ runs, twinOf }: Pick<StoredEvent, "runs" | "twinOf">): RunStatus | "twin" | "stored" {
   const statuses = runs.filter(isWorthShowing).map(statusOfRun);
   const worstFirst = ["dead", "retrying", "running", "waiting", "done", "skipped"] as const;
-  return twinOf ? "twin" : (worstFirst.find((status) => statuses.includes(status)) ?? "stored");
+  const worst = worstFirst.find((status) => statuses.includes(status)) ?? "stored";
+  // A twin is still a reason to refresh, and that can fail.
+  return twinOf && worst !== "dead" && worst !== "retrying" ? "twin" : worst;
 }
 
 /** What a person can do about a run that was skipped for this reason. */

@@ -3,7 +3,7 @@ import { readEnvelope } from "../events/envelope.js";
 import { isWorthShowing } from "../routing/worth-showing.js";
 import { storable } from "../util/text.js";
 import { inOrderOfHappening } from "./event-order.js";
-import { findEvents, twinsOf, type StoredEvent } from "./events.sql.js";
+import { findEvents, latestEvents, twinsOf, type StoredEvent } from "./events.sql.js";
 import { findRuns, runsOfSubject, type RunDetail } from "./runs.sql.js";
 import { copiesOf, type CopySummary, type Subject } from "./subject.sql.js";
 
@@ -28,22 +28,23 @@ export async function lookUpEvent(db: Database, id: string): Promise<EventReport
 export interface SubjectReport {
   /** What happened last comes first. */
   events: StoredEvent[];
+  /** Older events may be left out. */
+  isCut: boolean;
   copies: CopySummary[];
   /** Those that are not done, and the latest of each handler that follows those copies. */
   runs: RunDetail[];
 }
 
 export async function lookUpSubject(db: Database, subject: Subject, limit: number): Promise<SubjectReport> {
-  const copies = await copiesOf(db, subject);
-  const copied = copies.map(({ id }) => id);
-  // A thin event names no customer, so it is found through its object.
-  const events = await findEvents(db, { subject: { ...subject, objectIds: [...subject.objectIds, ...copied] }, limit });
-  const notDone = events.flatMap((event) => event.runs.flatMap(({ id, state }) => (state === "done" ? [] : id)));
-  const runs = await findRuns(db, [...notDone, ...(await runsOfSubject(db, subject, copied))]);
-  const envelopes = events.toReversed().flatMap((stored) => {
+  const [copies, latest] = await Promise.all([copiesOf(db, subject), latestEvents(db, subject, limit)]);
+  const envelopes = latest.flatMap((stored) => {
     const envelope = readEnvelope(stored.body);
     return envelope ? { ...envelope, stored } : [];
   });
   const oldestFirst = inOrderOfHappening(envelopes).map(({ stored }) => stored);
-  return { events: oldestFirst.reverse(), copies, runs: runs.filter(isWorthShowing) };
+  const events = oldestFirst.slice(-limit).reverse();
+  const notDone = events.flatMap((event) => event.runs.flatMap(({ id, state }) => (state === "done" ? [] : id)));
+  const copied = copies.map(({ id }) => id);
+  const runs = await findRuns(db, [...notDone, ...(await runsOfSubject(db, subject, copied))]);
+  return { events, isCut: latest.length >= limit, copies, runs: runs.filter(isWorthShowing) };
 }

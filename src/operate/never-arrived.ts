@@ -5,7 +5,7 @@ import { within } from "../util/async.js";
 import type { JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
 import { cameAsThin, findKnown } from "../walks/known-events.sql.js";
-import type { Subject } from "./subject.sql.js";
+import { namedByEventsOf, type Subject } from "./subject.sql.js";
 
 /** Stripe cannot list events by customer, so a search reads through the newest of them. */
 const MAX_PAGES = 10;
@@ -20,6 +20,8 @@ export interface NeverArrived {
     /** Whether a handler takes it. */
     needed: boolean;
   }[];
+  /** Whether any of Stripe's events names the subject. If none does, that none is missing proves little. */
+  isNamed: boolean;
   /** How far back the search went, if that is less than Stripe's 30 days. */
   searchedBackTo: Date | null;
   error: string | null;
@@ -44,13 +46,14 @@ export async function findNeverArrived(
       if (known.has(id) || (await cameAsThin(services.db, envelope))) continue;
       events.push({ id, type, objectId, createdAt: created, needed: matches(patterns, envelope) });
     }
-    return { events, searchedBackTo, error: null };
+    return { events, isNamed: listed.length > 0, searchedBackTo, error: null };
   } catch (error) {
-    return { events: [], searchedBackTo: null, error: describeError(error) };
+    return { events: [], isNamed: false, searchedBackTo: null, error: describeError(error) };
   }
 }
 
-async function askStripe({ reader }: Services, { text, email, customerIds, objectIds }: Subject, timeoutMs: number) {
+async function askStripe({ db, reader }: Services, subject: Subject, timeoutMs: number) {
+  const { text } = subject;
   const read = { account: null, patienceMs: timeoutMs, signal: AbortSignal.timeout(timeoutMs + 10) };
   const envelopesOf = (events: (JsonObject | null)[]): Envelope[] =>
     events.flatMap((event) => readEnvelope(JSON.stringify(event)) ?? []);
@@ -61,22 +64,32 @@ async function askStripe({ reader }: Services, { text, email, customerIds, objec
     return { listed: envelopesOf([event]), searchedBackTo: null };
   }
 
+  const stored = await namedByEventsOf(db, subject);
   const all: Envelope[] = [];
-  let pages = 0;
-  for await (const page of reader.pages("/v1/events", {}, read)) {
-    all.push(...envelopesOf(page));
-    if (++pages === MAX_PAGES) break;
+  let searchedBackTo: Date | null = null;
+  for (const account of new Set([null, ...stored.map((one) => one.account)])) {
+    let pages = 0;
+    for await (const page of reader.pages("/v1/events", {}, { ...read, account })) {
+      all.push(...envelopesOf(page));
+      if (++pages < MAX_PAGES) continue;
+      searchedBackTo = new Date(Math.max(Number(searchedBackTo), Number(all.at(-1)?.created ?? 0)));
+      break;
+    }
   }
-  // If nothing of a customer's has arrived, only Stripe's events can say whose the address is.
-  const customers = new Set([
-    ...customerIds,
-    ...all.flatMap((one) => (email && one.email === email && one.customerId) || []),
-  ]);
-  const listed = all.filter(
-    (one) =>
-      [one.objectId, one.paymentIntentId, one.reference].some((id) => id && [text, ...objectIds].includes(id)) ||
-      (email && one.email === email) ||
-      customers.has(one.customerId ?? ""),
-  );
-  return { listed, searchedBackTo: pages === MAX_PAGES ? (all.at(-1)?.created ?? null) : null };
+  const paymentIds = stored.map(({ paymentId }) => paymentId);
+  return { listed: thoseAbout(subject, paymentIds, all), searchedBackTo };
+}
+
+function thoseAbout(subject: Subject, paymentIds: (string | null)[], events: Envelope[]): Envelope[] {
+  const { text, email, emailStart, customerIds, objectIds } = subject;
+  const ids = new Set([text, ...customerIds, ...objectIds, ...paymentIds]);
+  const namesPerson = (one: Envelope): boolean =>
+    one.reference === text ||
+    (emailStart ? one.email?.startsWith(emailStart) === true : !!email && one.email === email);
+  const isAbout = (one: Envelope): boolean =>
+    namesPerson(one) || [one.objectId, one.paymentIntentId, one.customerId].some((id) => id && ids.has(id));
+  // If nothing has arrived, only Stripe's events can say whose an address is, and then which payments are theirs.
+  for (const { customerId } of events.filter(namesPerson)) ids.add(customerId);
+  for (const { paymentIntentId } of events.filter(isAbout)) ids.add(paymentIntentId);
+  return events.filter(isAbout);
 }

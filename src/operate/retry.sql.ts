@@ -25,7 +25,8 @@ export async function retryRuns(
          and ($3::text is null or $3 in (r.id::text, r.object_id) or exists (
            select from stripe_inbox._events e
            where e.id = $3 and e.livemode = $1
-             and (r.event_seq = e.seq or (r.type <> 'event' and r.object_id = e.object_id))))
+             and (r.event_seq = e.seq or (r.type <> 'event' and r.object_id in (
+               e.object_id, case when e.type ^@ 'invoice_payment.' then e.payment_intent_id end)))))
          and ($4::text is null or handler = any (stripe_inbox.names_of($1, $4, true)))
          and ($5::text is null or stripe_inbox.error_group(last_error) = $5)))) as count`,
     [db.livemode, runId, eventId, handler, group, deadOnly],

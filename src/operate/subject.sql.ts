@@ -19,6 +19,8 @@ export interface Subject {
   customerIds: string[];
   /** What a user has bought as a guest, with no customer. */
   objectIds: string[];
+  /** The text in lower case, if it has been taken as the start of an email address. */
+  emailStart?: string;
 }
 
 export async function findSubject(db: Database, typed: string): Promise<Subject> {
@@ -62,29 +64,73 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
 export async function searchSubject(db: Database, typed: string): Promise<Subject> {
   const subject = await findSubject(db, typed);
   const start = subject.email ?? subject.text.toLowerCase();
-  const mayBeStart = start.length >= MIN_START && subject.customerIds.length + subject.objectIds.length === 0;
+  const isStart =
+    start.length >= MIN_START &&
+    subject.customerIds.length + subject.objectIds.length === 0 &&
+    (await eventsAbout(db, subject)) === "{}";
   const found = await db.queryAside<{ customer: string | null; object: string | null }>(
-    `with whole as (
-       select exists (
-         select from stripe_inbox._events where livemode = $1 and (email = $3 or id = $2 or object_id = $2)) as found
-     )
-     (select customer_id as customer, object_id as object from stripe_inbox._events
+    `(select customer_id as customer, object_id as object from stripe_inbox._events
        where livemode = $1 and reference = $2 limit 200)
      union (select customer_id, id from stripe_inbox._objects
        where livemode = $1 and data ->> 'client_reference_id' = $2 collate "default" limit 200)
-     union (select customer_id, object_id from stripe_inbox._events, whole
-       where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
-     union (select customer_id, id from stripe_inbox._objects, whole
-       where $4 and not found and livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
-    [db.livemode, subject.text, start, mayBeStart],
+     union (select customer_id, object_id from stripe_inbox._events
+       where livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)
+     union (select customer_id, id from stripe_inbox._objects
+       where livemode = $1 and email >= $3 and email < $3 || chr(1114111) limit 200)`,
+    [db.livemode, subject.text, isStart ? start : null],
   );
   return {
     ...subject,
+    ...(isStart && { emailStart: start }),
     customerIds: [...new Set([...subject.customerIds, ...found.flatMap(({ customer }) => customer ?? [])])],
     objectIds: [
       ...new Set([...subject.objectIds, ...found.flatMap(({ customer, object }) => (!customer && object) || [])]),
     ],
   };
+}
+
+/**
+ * The `seq` of each of the subject's events, as PostgreSQL writes an array. A thin event names no customer, but an
+ * object. A refund's or dispute's names a payment. Those are found through all that is known to be the subject's.
+ */
+export async function eventsAbout(db: Database, { text, email, customerIds, objectIds }: Subject): Promise<string> {
+  const [found] = await db.queryAside<{ seqs: string }>(
+    `with own as materialized (
+       select seq, object_id, payment_intent_id from stripe_inbox._events
+       where livemode = $1 and (email = $3 or customer_id = any ($4) or object_id = any ($5))
+     ), ids as materialized (
+       select array(
+         select unnest($5::text[] || $2::text) collate "C"
+         union select unnest(array[object_id, payment_intent_id]) from own
+         union select id from stripe_inbox._objects where livemode = $1 and (email = $3 or customer_id = any ($4))
+         union select id from stripe_inbox._links where livemode = $1 and customer_id = any ($4)
+         union select id from stripe_inbox._money where livemode = $1 and customer_id = any ($4)
+         union select payment_intent_id from stripe_inbox._payments
+           where livemode = $1 and (customer_id = any ($4) or id = any ($5))) as ids
+     )
+     select array(
+       select seq from own
+       union select seq from stripe_inbox._events where livemode = $1 and (id = $2 or object_id = $2)
+       union select seq from stripe_inbox._events
+         where object_id = any ((select ids from ids)::text[]) and (livemode = $1 and customer_id is null) is true
+       union select seq from stripe_inbox._events
+         where payment_intent_id = any ((select ids from ids)::text[]) and customer_id is null
+           and (livemode = $1) is true
+     )::text as seqs`,
+    [db.livemode, text, email, customerIds, objectIds],
+  );
+  return found?.seqs ?? "{}";
+}
+
+/** The payments and the connected accounts that the subject's stored events name. */
+export async function namedByEventsOf(
+  db: Database,
+  subject: Subject,
+): Promise<{ paymentId: string | null; account: string | null }[]> {
+  return db.queryAside(
+    `select distinct payment_intent_id as "paymentId", account from stripe_inbox._events where seq = any ($1)`,
+    [await eventsAbout(db, subject)],
+  );
 }
 
 export interface CopySummary {

@@ -9,8 +9,14 @@ export function itemsOf(subscription: unknown): JsonObject[] {
   return Array.isArray(items) ? items.filter(isObject) : [];
 }
 
+/** In Unix seconds. NaN if it is not given. */
+function periodOf(subscription: unknown, edge: "start" | "end"): number {
+  const field = `current_period_${edge}`;
+  return Number(at(subscription, field) ?? itemsOf(subscription)[0]?.[field] ?? NaN);
+}
+
 export function periodEndOf(subscription: unknown): string | null {
-  return dayOf(at(subscription, "current_period_end") ?? itemsOf(subscription)[0]?.current_period_end);
+  return dayOf(periodOf(subscription, "end") || null);
 }
 
 /** In flexible billing, only `cancel_at` is set. */
@@ -34,14 +40,25 @@ export function planOf(subscription: unknown): string {
   return itemsOf(subscription).map(describe).join(" and ");
 }
 
+function trialChangeOf(before: JsonObject, after: JsonObject): string | false {
+  if (after.status !== "trialing") return before.status === "trialing" && "Trial ended";
+  const day = dayOf(after.trial_end);
+  if (before.status !== "trialing") return day !== null && `Trial started, until ${day}`;
+  const moved = Number(after.trial_end) - Number(before.trial_end);
+  return moved > 0 ? `Trial extended until ${day}` : moved < 0 && `Trial shortened to ${day}`;
+}
+
 /** What an update has done, as sentences. `changed` is its `previous_attributes`. */
 export function updatesOf(after: JsonObject, changed: JsonObject): string[] {
   const before = { ...after, ...changed };
   const differs = (read: (subscription: JsonObject) => unknown): boolean => read(before) !== read(after);
   const cancelDay = cancelDayOf(after);
-  const renewed = differs(periodEndOf) && !differs(planOf);
+  const hasNewPeriod = after.status !== "trialing" && differs(periodEndOf) && !differs(planOf);
+  // A period also changes when a trial ends, and when the billing cycle is moved.
+  const isRenewal = before.status !== "trialing" && !(periodOf(after, "start") < periodOf(before, "end"));
   return [
-    renewed && `Renewed until ${periodEndOf(after)}`,
+    trialChangeOf(before, after),
+    hasNewPeriod && `${isRenewal ? "Renewed" : "New period"} until ${periodEndOf(after)}`,
     differs(planOf) && `Plan changed from ${planOf(before) || "none"} to ${planOf(after)}`,
     differs(({ cancel_at, cancel_at_period_end }) => cancel_at ?? Boolean(cancel_at_period_end)) &&
       (cancelDay ? `Cancellation scheduled for ${cancelDay}` : "Scheduled cancellation withdrawn"),

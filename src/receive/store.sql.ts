@@ -1,5 +1,5 @@
 import type { Database } from "../db/database.js";
-import type { Envelope } from "../events/envelope.js";
+import { invoicePaidBy, type Envelope } from "../events/envelope.js";
 import { twinKey } from "../events/twins.js";
 import type { NewRun } from "../queue/run.js";
 import { storableJson } from "../util/text.js";
@@ -114,7 +114,7 @@ export function toRow(
     object_id: envelope.objectId,
     customer_id: envelope.customerId,
     customer_account: envelope.customerAccount,
-    payment_intent_id: envelope.paymentIntentId,
+    payment_intent_id: envelope.paymentIntentId ?? invoicePaidBy(envelope),
     email: envelope.email,
     reference: envelope.reference ?? undefined,
     trace,

@@ -72,7 +72,7 @@ begin
     update stripe_inbox._once
     set run_id = p_run, token = p_token, name = p_name, owner = (
       select stripe_inbox.erasure_key(
-        livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq)))
+        livemode, coalesce(customer_id, (select email from stripe_inbox._events where seq = event_seq), object_id))
       from stripe_inbox._queue where id = p_run)
     where key = p_key;
     return query select 'reserved', null, v_once.redone;

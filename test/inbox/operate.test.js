@@ -14,7 +14,7 @@ import { findEvents } from "../../src/operate/events.sql.js";
 import { failureGroups } from "../../src/operate/failures.sql.js";
 import { findSubject } from "../../src/operate/subject.sql.js";
 import { DAY, HOUR, moveClock } from "../support/clock.js";
-import { newId, snapshot } from "../support/events.js";
+import { newId, SECRET, snapshot } from "../support/events.js";
 import { gate, open, openWithStripe } from "../support/inbox.js";
 
 const db = (t) => servicesOf(t.inbox).db;
@@ -320,6 +320,41 @@ describe("erase", () => {
     await t.stripe.deliver();
     await t.inbox.drain();
     expect(orders, "a new payment is still fulfilled").toBe(2);
+  });
+
+  test.each(["snapshot", "thin"])("takes what a customer bought as a guest, and no one else's (%s)", async (format) => {
+    const orders = onCheckoutPaid(({ session, step }) => step({ once: session.id }, () => session.customer_details));
+    const t = await openWithStripe(
+      { handlers: { orders }, secret: [SECRET, "whsec_fake"] },
+      { format, readsPerSecond: Infinity },
+    );
+    await t.inbox.drain();
+    const buy = (customer, name, email) => {
+      const paid = { customer, customer_details: { name, email }, status: "complete", payment_status: "paid" };
+      t.stripe.create("checkout.session", paid, { event: "checkout.session.completed" });
+      return t.stripe.deliver();
+    };
+    await buy(null, "Pruned guest", "jenny@example.com");
+    await prune(db(t), tomorrow());
+    await buy("cus_1", "Customer", "jenny@example.com");
+    await buy(null, "Later guest", "Jenny@example.com");
+    await buy("cus_2", "Her firm", "jenny@example.com");
+    await buy(null, "Colleague", "bob@example.com");
+    await t.handle(
+      snapshot("charge.succeeded", { customer: "cus_1", billing_details: { email: "bob@example.com" } }),
+      snapshot("account.updated", { customer: undefined, name: "Her shop", email: "jenny@example.com" }),
+      snapshot(
+        "charge.succeeded",
+        { customer: null, name: "Elsewhere", receipt_email: "jenny@example.com" },
+        { account: "acct_other" },
+      ),
+    );
+    const names = async () =>
+      [...new Set((await everything(t)).match(/\w+ guest|Customer\b|Her \w+|Colleague|Elsewhere/g))].sort();
+    expect(await names()).toHaveLength(7);
+    const erased = await t.inbox.erase("cus_1");
+    expect(await names()).toEqual(["Colleague", "Elsewhere", "Her firm", "Her shop"]);
+    expect(erased).toMatchObject({ customers: ["cus_1"], guestPurchases: 2 });
   });
 
   test("does not lose the order of a bank debit that settles afterwards", async () => {

@@ -16,7 +16,7 @@ export const eraseCommand = new Command("erase")
   .action((customer, { yes = false, json }, command) =>
     withInbox(command, async (services) => {
       const { subject, ...erasure } = await erase(services, customer, yes);
-      const { customers, events, runs, copies, unfinished, subscriptions } = erasure;
+      const { customers, guestPurchases, events, runs, copies, unfinished, subscriptions } = erasure;
       if (customers.length + events + runs + copies === 0)
         throw usageError(
           `Nothing is stored for a customer or user "${subject}". ` +
@@ -27,6 +27,9 @@ export const eraseCommand = new Command("erase")
         { erased: yes, ...erasure },
         `${yes ? "Erased" : "Would erase"} ${plural(events, "event")}, ` +
           `${plural(runs, "run")} and ${plural(copies, "copy", "copies")} of ${customers.join(", ") || subject}.`,
+        ...(guestPurchases > 0
+          ? [`That includes ${plural(guestPurchases, "purchase")} as a guest, under the same email address.`]
+          : []),
         ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
         ...(subscriptions > 0
           ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, whose changes are now ignored.`]

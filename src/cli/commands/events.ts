@@ -1,7 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, Option } from "@commander-js/extra-typings";
 import type { Services } from "../../app/services.js";
-import { EVENT_STATES, eventsInPages, type EventFilter, type StoredEvent } from "../../operate/events.sql.js";
+import {
+  EVENT_STATES,
+  eventsInPages,
+  leftOutOf,
+  type EventFilter,
+  type StoredEvent,
+} from "../../operate/events.sql.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -52,6 +58,8 @@ export const eventsCommand = new Command("events")
         for await (const row of each(db, filter, eventRow)) rows.push(row);
         if (rows.length > 0) printTable(EVENT_COLUMNS, rows);
         else print("No stored event matches.");
+        const leftOut = await leftOutOf(db, filter);
+        if (leftOut) print(`${leftOut} See \`stripe-inbox status\`.`);
       }
     }),
   );

@@ -54,9 +54,10 @@ function printEvent({ event, twins, runs }: EventReport): void {
   runs.forEach(printRun);
 }
 
-function printSubject(text: string, { events, copies, runs }: SubjectReport): void {
+function printSubject(text: string, { events, isCut, copies, runs }: SubjectReport): void {
   if (events.length > 0) printEvents(events.toReversed());
   else print(`No event is stored for ${text}.`);
+  if (isCut) print(`These are the latest ${events.length}. For more, use \`stripe-inbox events\` with --limit.`);
   if (copies.length > 0) {
     const describe = (state: object): string =>
       Object.entries(state)
@@ -96,6 +97,7 @@ function printNeverArrived(found: NeverArrived | null): void {
     return print("", "With STRIPE_SECRET_KEY, this also names the events that Stripe has and the inbox lacks.");
   if (found.error) return print("", `Stripe could not be asked: ${found.error}`);
   const reach = found.searchedBackTo ? `back to ${cellText(found.searchedBackTo)}` : "of the last 30 days";
+  if (!found.isNamed) return print("", `None of Stripe's events ${reach} names it.`);
   print("", `Of Stripe's events ${reach}, ${found.events.length > 0 ? "these never arrived:" : "none is missing."}`);
   if (found.events.length === 0) return;
   printTable(

@@ -19,7 +19,7 @@ const TIMELINE_LENGTH = 100;
 export async function customerPage(view: View, id: string): Promise<Page> {
   const { inbox } = view;
   const subject = await findSubject(inbox.db, id);
-  const [{ events, copies, runs }, missing] = await Promise.all([
+  const [{ events, isCut, copies, runs }, missing] = await Promise.all([
     lookUpSubject(inbox.db, subject, TIMELINE_LENGTH),
     neverArrived(view, subject),
   ]);
@@ -33,8 +33,7 @@ export async function customerPage(view: View, id: string): Promise<Page> {
     option, and run <code>stripe-inbox backfill</code>.
   </p>`;
   const states = html`<ul class="list">${copies.map((copy) => state(view, copy, runs))}</ul>`;
-  const reach =
-    events.length === TIMELINE_LENGTH ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first";
+  const reach = isCut ? html`The latest. See all for ${searchLink(view, id)}` : "Newest first";
   const content = html`
     <div class="row">
       <div><h1>${title}</h1><span class="muted">${email !== title && email} <span class="id">${id}</span></span></div>

@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import { readEnvelope } from "../../events/envelope.js";
 import { changesOf, type Change } from "../../operate/changes.js";
 import { headlineOf, maskedEvent, statusOfEvent } from "../../operate/in-words.js";
 import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
@@ -23,16 +24,7 @@ export async function eventPage(view: View, id: string): Promise<Page> {
   const { event, runs } = story;
   const payload = maskedEvent(event);
   const changes = changesOf(payload);
-  const noRuns = event.twinOf
-    ? empty(
-        "A twin gets no run",
-        html`Stripe reported this change twice. See <a href="${eventUrl(view, event.twinOf)}">the first event</a>.`,
-      )
-    : empty(
-        "No handler took this event",
-        html`None matched its type when it arrived. After adding one, use <code>stripe-inbox replay</code>.`,
-      );
-
+  const back = `events/${encodeURIComponent(id)}`;
   const json = html`<div class="pad"><pre tabindex="0">${JSON.stringify(payload, null, 2)}</pre></div>`;
   const content = html`
     <div class="row">
@@ -44,13 +36,33 @@ export async function eventPage(view: View, id: string): Promise<Page> {
     </div>
     <div class="columns">
       <div class="stack">
-        ${card("Runs", runs.length > 0 ? runList(view, runs, `events/${encodeURIComponent(id)}`, id) : noRuns)}
+        ${card("Runs", runs.length > 0 ? runList(view, runs, back, id) : whyNoRuns(view, story))}
         ${changes.length > 0 && card("What changed", changeTable(changes))}
         ${card("Payload", json, "Secrets are masked")}
       </div>
       ${card("Details", html`<div class="pad">${details(view, story, textAt(payload, "api_version"))}</div>`)}
     </div>`;
   return { title: event.type, section: "Events", content };
+}
+
+function whyNoRuns(view: View, { event: { twinOf, body } }: EventReport): Html {
+  if (twinOf)
+    return empty(
+      "A twin gets no run",
+      html`Stripe reported this change twice. See <a href="${eventUrl(view, twinOf)}">the first event</a>.`,
+    );
+  const envelope = readEnvelope(body);
+  const refreshes = envelope ? view.inbox.registry.refreshesFor(envelope) : [];
+  const other = refreshes.find(({ target }) => target.id !== envelope?.objectId)?.target;
+  return other
+    ? empty(
+        "No run of its own",
+        html`Events that change one ${other.kind} share their runs. See those of ${searchLink(view, other.id)}.`,
+      )
+    : empty(
+        "No handler took this event",
+        html`None matched its type when it arrived. After adding one, use <code>stripe-inbox replay</code>.`,
+      );
 }
 
 function details(view: View, { event, twins }: EventReport, apiVersion: string | null): Html {

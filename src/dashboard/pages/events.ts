@@ -1,5 +1,5 @@
 import { html } from "hono/html";
-import { EVENT_STATES, findEvents, type StoredEvent } from "../../operate/events.sql.js";
+import { EVENT_STATES, findEvents, leftOutOf, type StoredEvent } from "../../operate/events.sql.js";
 import { statusOfEvent } from "../../operate/in-words.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
@@ -18,8 +18,10 @@ export async function eventsPage(view: View): Promise<Page> {
   const byHappening = query.get("by") === "happened";
   const subject = q === undefined ? undefined : await searchSubject(inbox.db, q);
 
-  const [found, missing] = await Promise.all([
-    findEvents(inbox.db, { subject, type, state, since, until, byHappening, before, limit: PAGE_SIZE + 1 }),
+  const filter = { subject, type, state, since, until, byHappening, before, limit: PAGE_SIZE + 1 };
+  const [found, leftOut, missing] = await Promise.all([
+    findEvents(inbox.db, filter),
+    leftOutOf(inbox.db, filter),
     subject && !before ? neverArrived(view, subject) : undefined,
   ]);
   const events = found.slice(0, PAGE_SIZE);
@@ -45,6 +47,7 @@ export async function eventsPage(view: View): Promise<Page> {
     </div>
     ${missing}
     ${filters(view)}
+    ${leftOut && html`<p class="notice warning">${leftOut} See the <a href="${view.base}/">overview</a>.</p>`}
     <div class="card">${events.length > 0 ? table(view, events) : nothing}</div>
     <nav class="row" aria-label="Pages">
       ${before && html`<a class="button" href="${pageUrl(view)}">Newest</a>`}
