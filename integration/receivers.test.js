@@ -186,6 +186,10 @@ describe("the Rails example", () => {
     const { output } = await run(
       "audit",
       ...COMPARE,
+      "--break",
+      'psql $DATABASE_URL -c "alter table stripe_messages rename to away"',
+      "--mend",
+      'psql $DATABASE_URL -c "alter table away rename to stripe_messages"',
       "--scenario",
       "subscription-lifecycle",
       "--settle",

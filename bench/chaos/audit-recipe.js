@@ -1,4 +1,4 @@
-// Writes docs/audit-of-the-recipe.md: what `stripe-inbox audit` finds in the campaign's recipe.
+// Prints what `stripe-inbox audit` finds in the campaign's recipe. docs/audit.md quotes it.
 import { join } from "node:path";
 import { COMMAND, main, node, postgres, scratch, server, WEBHOOK_PATH } from "../support/stage.js";
 import { createTables } from "./shop.js";
@@ -16,8 +16,9 @@ await main(async () => {
   const psql = (sql) => `psql ${database.url} -Atc "${sql}"`;
   const flags = Object.entries({
     "--reset": psql("truncate seen, orders, credits"),
-    "--observe": psql("select 'order ' || session from orders union all select 'credits ' || invoice from credits"),
-    "--out": join(import.meta.dirname, "../../docs/audit-of-the-recipe.md"),
+    "--observe": psql("select 'order ' || payment from orders union all select 'credits ' || invoice from credits"),
+    "--break": psql("alter table seen rename to away"),
+    "--mend": psql("alter table away rename to seen"),
   }).flat();
   const { code, output } = await node([COMMAND, "audit", `http://127.0.0.1:${port}${WEBHOOK_PATH}`, ...flags]).exited;
   console.log(output);

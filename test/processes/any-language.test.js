@@ -121,7 +121,7 @@ describe("an application's own tests", () => {
   async function check(flaw, ...args) {
     const app = await application("whsec_fake", flaw);
     const p = await folder({ STRIPE_INBOX_DELIVER_TO: app.url });
-    return p.run([...args, ...app.shell]);
+    return p.run([...args, ...app.shell, ...(args[0] === "audit" ? app.outage : [])]);
   }
 
   test.each([
@@ -138,6 +138,7 @@ describe("an application's own tests", () => {
     [undefined, []],
     ["no unique id", ["duplicates-at-once"]],
     ["no sequence", ["older-subscriber"]],
+    ["200 for an error", ["database-down"]],
   ])("audit, with the flaw %s", async (flaw, findings) => {
     const { stdout } = await check(flaw, "audit", "--json", "--settle", "0.01", "--scenario", "subscription-lifecycle");
     const notPassed = JSON.parse(stdout).results.filter(

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
@@ -38,6 +38,7 @@ export async function application(secret, flaw) {
     try {
       const message = Stripe.webhooks.constructEvent(body, headers["stripe-signature"], secret);
       if (message.livemode) throw new Error("It is live.");
+      if (existsSync(`${file}.down`)) return response.writeHead(flaw === "200 for an error" ? 200 : 500).end();
       if (flaw === "no unique id" || !seen.has(message.id)) take[message.type](message, message.data.object);
       seen.add(message.id);
       writeFileSync(file, `${state().map(JSON.stringify).join("\n")}\n`);
@@ -46,5 +47,10 @@ export async function application(secret, flaw) {
       response.writeHead(400).end();
     }
   });
-  return { ...server, state, shell: ["--reset", `: > "${file}"`, "--observe", `cat "${file}"`] };
+  return {
+    ...server,
+    state,
+    shell: ["--reset", `: > "${file}"`, "--observe", `cat "${file}"`],
+    outage: ["--break", `touch "${file}.down"`, "--mend", `rm "${file}.down"`],
+  };
 }

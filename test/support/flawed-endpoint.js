@@ -1,7 +1,7 @@
 // A hand-written endpoint that is sound, but for the one flaw that it is given.
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -11,9 +11,12 @@ import { SECRET } from "./events.js";
 
 const KNOWN = /^(checkout|invoice|customer|payment_intent|charge)\./;
 
-/** It writes its orders and plans to `file`, and fetches subscriptions from `stripePort`. Resolves to its URL. */
-export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans } = {}) {
-  const [verified, seen, orders, plans] = [new Set(), new Set(), [], new Map()];
+/**
+ * It writes its orders and plans to `file`, and fetches subscriptions from `stripePort`. Resolves to its URL.
+ * To remove the file resets it. While `file`.down exists its database is down, and if it `queues`, /work catches up.
+ */
+export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans, unpaidAs, queues } = {}) {
+  const [verified, seen, orders, plans, queue] = [new Set(), new Set(), [], new Map(), []];
   const stripe = stripePort && new Stripe("sk_test_mine", { host: "127.0.0.1", port: stripePort, protocol: "http" });
 
   function verify(bytes, header) {
@@ -31,19 +34,47 @@ export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans } = 
     return flaw === "wrong-signature" && !verified.has(header);
   }
 
-  async function fulfil(event) {
-    const key = `order ${flaw === "twins" ? event.id : event.data.object.id}`;
+  async function fulfil({ id, data: { object: session } }) {
+    if (session.payment_status === "unpaid" && flaw !== "unpaid-order") {
+      if (unpaidAs) orders.push(`${session.id} ${unpaidAs}`);
+      return;
+    }
+    const key = `order ${flaw === "twins" ? id : session.id}`;
     if (seen.has(key)) return;
     if (flaw === "duplicates-at-once") await sleep(100);
     seen.add(key);
-    orders.push(event.data.object.id);
+    orders.push(`${session.id} paid`);
+  }
+
+  /** These save what the event holds, unless they take it for older than the row. */
+  const IS_OLDER = {
+    "reversed-order": ({ status }) => status === "incomplete",
+    "incomplete-sign-up": ({ time }, row) => row.status === "canceled" || time < row.time,
+    "keeps the first of a second": ({ status, time }, row) => status !== "canceled" && time <= row.time,
+  };
+
+  async function savePlan({ created: time, data: { object } }) {
+    const { id, status } = IS_OLDER[flaw] ? object : await stripe.subscriptions.retrieve(object.id);
+    if (plans.has(id) && IS_OLDER[flaw]?.({ status, time }, plans.get(id))) return;
+    if (flaw === "needs the session first" && !seen.has(`session of ${id}`)) return;
+    if (deletesPlans && status === "canceled") plans.delete(id);
+    else plans.set(id, { status, time });
+  }
+
+  async function handle(event) {
+    if (flaw === "acts-on-payment") return;
+    if (event.type === "checkout.session.completed") {
+      seen.add(`session of ${event.data.object.subscription}`);
+      await fulfil(event);
+    }
+    if (stripe && event.type.startsWith("customer.subscription.")) await savePlan(event);
   }
 
   async function answer(request) {
     if (flaw === "redirect") return [308, "", { location: "/hook/" }];
     const [bytes, header] = [await buffer(request), request.headers["stripe-signature"]];
     if (flaw === "large-body" && bytes.length > 100_000) return [413];
-    if (flaw === "prompt" && bytes.includes("checkout.session.completed")) await sleep(2100);
+    if (flaw === "prompt" && bytes.includes('"invoice.paid"')) await sleep(2100);
     if (flaw === "secret") {
       const error = await Stripe.webhooks.constructEventAsync(bytes, header, SECRET).then(
         () => null,
@@ -53,31 +84,33 @@ export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans } = 
     }
     if (!verify(bytes, header)) {
       if (flaw === "acts-on-forgery") await fulfil(JSON.parse(bytes));
-      return [400];
+      return [flaw === "signature-error" ? 500 : 400];
     }
 
     const event = JSON.parse(bytes);
     if (event.livemode && flaw !== "other-mode") return [400];
     if (!KNOWN.test(event.type)) return [flaw === "unknown-type" ? 400 : 200];
     if (flaw === "duplicate" && seen.has(event.id)) return [500];
+    if (flaw === "remembers the id first" && seen.has(event.id)) return [200];
     seen.add(event.id);
-    if (event.type === "checkout.session.completed") await fulfil(event);
-    if (stripe && event.type.startsWith("customer.subscription.")) {
-      const { id, status } =
-        flaw === "reversed-order" ? event.data.object : await stripe.subscriptions.retrieve(event.data.object.id);
-      if (deletesPlans && status === "canceled") plans.delete(id);
-      else plans.set(id, status);
-    }
+    if (!existsSync(`${file}.down`)) await handle(event);
+    else if (queues) queue.push(event);
+    else if (flaw === "crashes") server.close().closeAllConnections();
+    else if (flaw === "hangs") await new Promise(() => writeFileSync(`${file}.hangs`, ""));
+    else if (flaw !== "database-down") return [500];
     return [200];
   }
 
   const server = createServer(async (request, response) => {
-    if (request.url === "/reset") {
+    if (file && !existsSync(file)) {
       orders.length = 0;
       plans.clear();
     }
-    const [status, body, headers] = request.url === "/reset" ? [200] : await answer(request);
-    if (file) writeFileSync(file, [...(deletesPlans ? [] : orders), ...plans].join("\n"));
+    if (file) appendFileSync(file, "");
+    if (request.url === "/work") for (const event of queue.splice(0)) await handle(event);
+    const [status, body, headers] = request.url === "/work" ? [200] : await answer(request);
+    const rows = [...(deletesPlans ? [] : orders), ...[...plans].map(([id, plan]) => `${id} ${plan.status}`)];
+    if (file) writeFileSync(file, rows.map((row) => `${row}\n`).join(""));
     response.writeHead(status, headers).end(body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

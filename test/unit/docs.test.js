@@ -36,7 +36,7 @@ test("every link in the manual leads to a file and a heading that exist", () => 
 test("the index leads to every page of the manual", () => {
   const index = readFileSync("docs/README.md", "utf8");
   const unlisted = readdirSync("docs").filter((name) => name.endsWith(".md") && !index.includes(`](${name}`));
-  expect(unlisted).toEqual(["README.md", "audit-of-the-recipe.md"]);
+  expect(unlisted).toEqual(["README.md"]);
 });
 
 test("every command and flag that the manual shows exists", () => {

@@ -7,16 +7,18 @@ const PROMPT_MS = 2000;
 /** A shorter part of the secret could be in an answer by chance. */
 const TELLING_LENGTH = 12;
 
-export const GOOD_EVENT: About = {
-  check: "good-event",
-  title: "Accepts a good event",
-  cost: "No payment reaches your application.",
-  fix: "",
+const IS_RIGHT: Record<Probe["wanted"], (exchange: Exchange) => boolean> = {
+  accepted: isAccepted,
+  refused: (exchange) => !isAccepted(exchange),
+  "no error": ({ status }) => Number(status) < 500,
 };
+
+export const GOOD_EVENT = { check: "good-event", title: "Accepts a good event" };
 
 export const NO_REDIRECT: About = {
   check: "redirect",
   title: "Does not redirect",
+  severity: "high",
   cost: "Stripe follows no redirect. It counts one as a failure, tries for three days and gives up.",
   fix:
     "Give Stripe the final URL, with its https, its www and its last slash. " +
@@ -26,6 +28,7 @@ export const NO_REDIRECT: About = {
 const PROMPT: About = {
   check: "prompt",
   title: `Answers within ${PROMPT_MS / 1000} s`,
+  severity: "medium",
   cost:
     "Checkout keeps the customer waiting for the answer. " +
     "Under load, Stripe times out and sends the event again while the first is still being handled.",
@@ -35,6 +38,7 @@ const PROMPT: About = {
 const KEEPS_SECRET: About = {
   check: "secret",
   title: "Reveals nothing of the secret",
+  severity: "high",
   cost: "A stranger learns part of the signing secret, or the right signature for a forged event, just by asking.",
   fix:
     "Answer a failed check with a fixed text. " +
@@ -60,8 +64,8 @@ async function judge(bench: Bench, probe: Probe): Promise<Result> {
   if (probe.live && !target.isLoopback) return unchecked(probe, "A live event is never sent to another machine.");
   const exchanges = await probe.send(bench);
   const isUnclear = (one: Exchange): boolean =>
-    one.status === 429 || (probe.wanted === "refused" ? one.status === null : isRedirect(one));
-  const wrong = exchanges.find((one) => !isUnclear(one) && isAccepted(one) !== (probe.wanted === "accepted"));
+    one.status === 429 || (probe.wanted === "accepted" ? isRedirect(one) : one.status === null);
+  const wrong = exchanges.find((one) => !isUnclear(one) && !IS_RIGHT[probe.wanted](one));
   if (wrong) return found(probe, wrong.sent, target.describe(wrong));
   const unclear = exchanges.find(isUnclear);
   return unclear ? unchecked(probe, `The answer does not tell: ${target.describe(unclear)}`) : passed(probe);
@@ -102,6 +106,10 @@ async function checkSecret(bench: Bench): Promise<Result> {
   }
   const count = ({ body }: Exchange): number => body.split(secret.slice(-4)).length;
   if (count(asked) > count(plain))
-    return found(KEEPS_SECRET, asked.sent, `${asked.status}, with the secret's last four characters`);
+    return found(
+      { ...KEEPS_SECRET, severity: "medium" },
+      asked.sent,
+      `${asked.status}, with the secret's last four characters`,
+    );
   return asked.status === null ? unchecked(KEEPS_SECRET, "A forged event got no answer.") : passed(KEEPS_SECRET);
 }

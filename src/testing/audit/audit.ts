@@ -2,9 +2,10 @@ import type { MessageType } from "../../relays/messages.js";
 import { InboxError } from "../../util/errors.js";
 import type { ScenarioValues } from "../fake/values.js";
 import { checkAnswers, checkRedirects, GOOD_EVENT, NO_REDIRECT, OTHER_CHECKS } from "./answers.js";
-import { checkEffects, type EffectOptions } from "./effects.js";
+import { effectChecksOf } from "./effect-checks.js";
+import { checkEffects, type Audit, type EffectOptions } from "./effects.js";
 import { textOf, type Bench } from "./probes.js";
-import { passed, unchecked, type Result } from "./results.js";
+import { passed, unchecked, worstFirst, type Result } from "./results.js";
 import { asInbox, asStripe, type Sender } from "./senders.js";
 import { isAccepted, isRedirect, type Exchange, type Target } from "./target.js";
 
@@ -17,7 +18,7 @@ export interface AuditOptions {
 }
 
 /** Checks any endpoint from outside. It rejects with the likely cause if the endpoint accepts no good event. */
-export async function audit(target: Target, options: AuditOptions): Promise<Result[]> {
+export async function audit(target: Target, options: AuditOptions): Promise<Audit> {
   const { values, stripePort, effects, messages } = options;
   const sender = messages ? asInbox(values, messages) : await asStripe(values, stripePort);
   try {
@@ -30,24 +31,22 @@ export async function audit(target: Target, options: AuditOptions): Promise<Resu
     const types = [...first].flatMap(([type, exchange]) => (isAccepted(exchange) ? type : []));
     const [usual = ""] = [...types, ...sender.types];
     const bench: Bench = { target, types, newEvent: (type = usual) => sender.newEvent(type) };
-    if (types.length === 0) return await whenNoneIsAccepted(bench, sender, [...first.values()]);
+    if (types.length === 0)
+      return { results: worstFirst(await whenNoneIsAccepted(bench, sender, [...first.values()])) };
 
     const failing = [...first].flatMap(([type, exchange]) =>
       isAccepted(exchange)
         ? []
         : unchecked(
-            { ...GOOD_EVENT, check: `good-event ${type}`, title: `Accepts a good ${type}` },
+            { check: `good-event ${type}`, title: `Accepts a good ${type}` },
             `It answered ${target.describe(exchange)}. ${ITS_OWN_DATA}`,
           ),
     );
-    return [
-      passed(GOOD_EVENT),
-      ...failing,
-      ...(await checkAnswers(bench, sender.probes, first)),
-      ...(effects
-        ? await checkEffects(target, sender, effects)
-        : sender.badDays.map((day) => unchecked(day, "It needs --reset and --observe."))),
-    ];
+    const answers = await checkAnswers(bench, sender.probes, first);
+    const { results, problem }: Audit = effects
+      ? await checkEffects(target, sender, values, effects)
+      : { results: effectChecksOf(sender.name).map((check) => unchecked(check, "It needs --reset and --observe.")) };
+    return { results: worstFirst([passed(GOOD_EVENT), ...failing, ...answers, ...results]), problem };
   } finally {
     await sender.close();
   }
@@ -60,7 +59,7 @@ const ITS_OWN_DATA =
 async function whenNoneIsAccepted(bench: Bench, sender: Sender, exchanges: Exchange[]): Promise<Result[]> {
   const { target } = bench;
   if (exchanges.some(isRedirect)) {
-    const all = [GOOD_EVENT, ...sender.probes, ...OTHER_CHECKS, ...sender.badDays];
+    const all = [GOOD_EVENT, ...sender.probes, ...OTHER_CHECKS, ...effectChecksOf(sender.name)];
     return all.map((about) =>
       about === NO_REDIRECT ? checkRedirects(target) : unchecked(about, "The endpoint redirects."),
     );

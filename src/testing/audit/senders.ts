@@ -7,7 +7,6 @@ import { findScenario } from "../fake/find-scenario.js";
 import type { FakeEvent } from "../fake/render.js";
 import type { ScenarioValues } from "../fake/values.js";
 import { testInbox } from "../test-inbox.js";
-import { BAD_DAYS, BAD_DAYS_OF_MESSAGES, type BadDay } from "./bad-days.js";
 import { PROBES, type Probe } from "./probes.js";
 
 const STAGE_MS = 10_000;
@@ -16,6 +15,7 @@ const ENDING = "Tending";
 
 const REFUSES_OTHER_TYPES = {
   title: "Refuses a type that it does not know",
+  severity: "medium",
   cost: "If this is your route for Stripe's own events, it may ignore every message, while the inbox reads done.",
   fix: "Answer 400 unless the type is one of the three that start with inbox.",
   wanted: "refused",
@@ -23,10 +23,10 @@ const REFUSES_OTHER_TYPES = {
 
 /** Whom the audit plays: Stripe, or an inbox with `deliver`. */
 export interface Sender {
+  name: "stripe" | "inbox";
   /** Most endpoints handle one of these. */
   types: readonly string[];
   probes: Probe[];
-  badDays: BadDay[];
   /** A new event about a new object. */
   newEvent(type: string): Promise<JsonObject>;
   /** Gives `receive` the scenario's events. Between two plays, their ids differ only in the ending. */
@@ -46,9 +46,9 @@ export async function asStripe(values: ScenarioValues, port: number | undefined)
   });
   const oneAtATime = pLimit(1);
   return {
+    name: "stripe",
     types: ["checkout.session.completed", "invoice.paid", "customer.subscription.updated", "payment_intent.succeeded"],
     probes: PROBES,
-    badDays: BAD_DAYS,
     newEvent: (type) =>
       oneAtATime(async () => {
         stripe.endpoint = { fetch: async () => new Response() };
@@ -88,9 +88,9 @@ export function asInbox(values: ScenarioValues, types: readonly MessageType[]): 
   };
   const signUp = findScenario("payment-failure", values);
   return {
+    name: "inbox",
     types: types.filter((type) => type !== "inbox.money_back"),
     probes: PROBES.map((probe) => (probe.check === "unknown-type" ? { ...probe, ...REFUSES_OTHER_TYPES } : probe)),
-    badDays: BAD_DAYS_OF_MESSAGES,
     newEvent: async (type) =>
       (await messagesOf(signUp, crypto.randomUUID().slice(0, 8))).find((one) => one.type === type) ?? {},
     async play(scenario, ending, receive) {
