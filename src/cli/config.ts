@@ -6,11 +6,11 @@ import { createInbox, type Inbox } from "../inbox.js";
 import { isInbox, lifecycleOf, servicesOf, withOverrides, type Overrides } from "../lifecycle/internals.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { assertSchemaUsable } from "../operate/schema.js";
+import { compareWithWalks } from "../subscribers/walked.js";
 import { InboxError } from "../util/errors.js";
 import { textAt } from "../util/json.js";
 import { addVariables, hasHandlersInVariables } from "./environment.js";
 import { usageError } from "./exit.js";
-import { assertSamePlaces } from "./same-users.js";
 import { importAsTheApplicationDoes } from "./import-config.js";
 
 export const CONFIG_FILES = ["", "src/"].flatMap((folder) =>
@@ -22,7 +22,7 @@ export interface Invocation {
   optsWithGlobals(): object;
 }
 
-function findConfig(command: Invocation): string | undefined {
+export function findConfig(command: Invocation): string | undefined {
   const given = textAt(command.optsWithGlobals(), "config");
   if (given && !existsSync(given)) throw usageError(`The config file ${given} does not exist.`);
   return given ?? CONFIG_FILES.find(existsSync);
@@ -108,9 +108,15 @@ export function chooseTestInbox(inboxes: Inbox[], commandName: string): Inbox {
   );
 }
 
-/** For a command that may find users itself. A config file is the same for all, and variables need not be. */
+/** For a command that may find subscribers itself. A config file is the same for all, and variables need not be. */
 export async function assertSameUsers(command: Invocation, services: Services): Promise<void> {
-  if (!findConfig(command)) await services.migrated().then(() => assertSamePlaces(services));
+  if (findConfig(command)) return;
+  const { isWalked, sameFinder } = await compareWithWalks(services, null);
+  if (!isWalked || sameFinder) return;
+  throw usageError(
+    `This command would find users by ${String(services.settings.findUser ?? "reference")}, and the server does not. ` +
+      "Give it the server's STRIPE_INBOX_FIND_USER, or its config file.",
+  );
 }
 
 function modeOf(command: Invocation): "live" | "test" | undefined {

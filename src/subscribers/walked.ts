@@ -26,10 +26,15 @@ export async function noteListed(services: Services, account: string | null, beg
 export async function compareWithWalks(
   services: Services,
   account: string | null,
-): Promise<{ sameFinder: boolean; sameRule: boolean; isRuleKnown: boolean }> {
+): Promise<{ isWalked: boolean; sameFinder: boolean; sameRule: boolean; isRuleKnown: boolean }> {
   const [finder, ...rules] = await readWalked(services, account);
   const [ourFinder, ourRule] = digestsOf(services);
-  return { sameFinder: finder === ourFinder, sameRule: rules[0] === ourRule, isRuleKnown: rules.includes(ourRule) };
+  return {
+    isWalked: finder !== undefined,
+    sameFinder: finder === ourFinder,
+    sameRule: rules[0] === ourRule,
+    isRuleKnown: rules.includes(ourRule),
+  };
 }
 
 /** It remembers a few rules, since two bundles of one application can differ in the text of theirs. */
@@ -39,8 +44,8 @@ export async function noteWalked(services: Services, account: string | null): Pr
   await writeFact(services.db, `subscribers walked ${account}`, [finder, ...rules].slice(0, 4).join(" "));
 }
 
-function digestsOf({ settings }: Services): [finder: string, rule: string] {
-  return [digest(String(settings.findUser)).slice(0, 12), digest(String(settings.givesAccess)).slice(0, 12)];
+function digestsOf({ settings: { findUser = ["reference"], givesAccess } }: Services): [finder: string, rule: string] {
+  return [digest(String(findUser)).slice(0, 12), digest(String(givesAccess)).slice(0, 12)];
 }
 
 async function readWalked({ db }: Services, account: string | null): Promise<string[]> {

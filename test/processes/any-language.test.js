@@ -70,7 +70,8 @@ test("with variables alone, every command knows the handlers, and serve answers 
   await server.kill("SIGTERM");
 
   const backfill = await p.run(["backfill", "subscription"], { STRIPE_INBOX_FIND_USER: "reference" });
-  expect(backfill).toMatchObject({ code: 2, stderr: expect.stringContaining("by metadata.user_id,reference") });
+  expect(backfill).toMatchObject({ code: 2, stderr: expect.stringContaining("by reference, and the server does not") });
+  expect((await p.run(["backfill", "subscription"])).code).toBe(0);
   // No event was delivered.
   expect(await p.run(["recover"])).toMatchObject({ code: 0 });
   expect((await p.run(["endpoint"])).stdout).toMatch(/invoice\.paid[^]*payout\./);
@@ -99,6 +100,16 @@ test("the routes are closed without a token, and a request that takes too long a
     .poll(() => slack.messages().map(({ text }) => text))
     .toContainEqual(expect.stringContaining("inbox.payment"));
   expect(new Set(app.messages().map(({ type }) => type))).toEqual(new Set(["inbox.payment"]));
+});
+
+test("with variables alone, a backfill leaves its payments to the server, which finds their users", async () => {
+  const app = await receiver();
+  const p = await folder({ STRIPE_INBOX_DELIVER_TO: app.url, STRIPE_INBOX_DELIVER_TYPES: "payment" });
+  p.order("ann");
+  const backfill = ["backfill", "checkout.session", "--run", "inbox.payment", "--yes"];
+  expect((await p.run(backfill, { STRIPE_INBOX_FIND_USER: "email" })).stdout).toContain("A worker will finish them.");
+  p.start(["work"]);
+  await expect.poll(() => app.messages().map(({ user }) => user)).toEqual(["ann"]);
 });
 
 test.each(["ts", "mjs"])("a .%s config file in a folder with no packages loads", async (extension) => {

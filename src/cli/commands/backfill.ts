@@ -10,7 +10,7 @@ import { isPaymentKind } from "../../stripe/payment-rules.js";
 import { plural } from "../../util/text.js";
 import { backfill, type Backfill } from "../../walks/backfill.js";
 import { chooseKinds, modeOption } from "../arguments.js";
-import { assertSameUsers, withInboxOrCreate } from "../config.js";
+import { assertSameUsers, findConfig, withInboxOrCreate } from "../config.js";
 import { usageError } from "../exit.js";
 import { print } from "../output.js";
 
@@ -59,8 +59,10 @@ export const backfillCommand = new Command("backfill")
 
       for (const kind of kinds)
         print(`${kind}: ${plural(await withProgress(services, { kind, account, run }), "object")}`);
-      const drained = await finishRefreshes(worker, run, 10 * 60_000);
-      if (!drained) print("Some runs are still waiting. A worker will finish them.");
+      // Handlers that come from variables are left to the server, whose variables may differ.
+      const here = findConfig(command) ? run : [];
+      const drained = await finishRefreshes(worker, here, 10 * 60_000);
+      if (!drained || here.length < run.length) print("Some runs are still waiting. A worker will finish them.");
     }),
   );
 

@@ -7,7 +7,6 @@ import { modeOption, parsePort } from "../arguments.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
-import { notePlaces } from "../same-users.js";
 import { close, dashboardPath, DEFAULT_PORT, listen, webhookPath } from "../server.js";
 
 export const serveCommand = new Command("serve")
@@ -26,7 +25,6 @@ export const serveCommand = new Command("serve")
     await using(await loadInboxes(command), async (inboxes) => {
       const stopped = stopSignal();
       await Promise.all(inboxes.map((inbox) => inbox.start()));
-      await Promise.all(inboxes.map(servicesOf).map(notePlaces));
       const server = await listen(inboxes, port, host);
 
       const name = ["0.0.0.0", "::"].includes(host) ? "localhost" : host.includes(":") ? `[${host}]` : host;

@@ -3,7 +3,6 @@ import { lifecycleOf, servicesOf } from "../../lifecycle/internals.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
-import { notePlaces } from "../same-users.js";
 
 export const workCommand = new Command("work")
   .description("run the handlers, and receive nothing")
@@ -17,7 +16,6 @@ export const workCommand = new Command("work")
       const stopped = stopSignal();
       for (const inbox of inboxes) {
         await lifecycleOf(inbox).start();
-        await notePlaces(servicesOf(inbox));
         const { mode, handlers } = servicesOf(inbox).settings;
         print(`Working on ${mode} runs of: ${Object.keys(handlers).join(", ") || "no handlers"}.`);
       }
