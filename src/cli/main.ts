@@ -4,6 +4,7 @@ import { VERSION } from "../lifecycle/internals.js";
 import { adoptCommand } from "./commands/adopt.js";
 import { auditCommand } from "./commands/audit.js";
 import { backfillCommand } from "./commands/backfill.js";
+import { dashboardCommand } from "./commands/dashboard.js";
 import { dismissCommand } from "./commands/dismiss.js";
 import { doctorCommand } from "./commands/doctor.js";
 import { endpointCommand } from "./commands/endpoint.js";
@@ -39,26 +40,41 @@ const program = new Command("stripe-inbox")
   .helpCommand(false)
   .exitOverride()
   .addHelpText(
+    "before",
+    `New here? Run \`stripe-inbox init\`, and do what it says.
+
+Is something wrong? \`stripe-inbox status\` says what.
+  A payment never reached its handler        reconcile --repair
+  A handler failed, and the cause is fixed   retry --dead
+  It can never succeed, or you did it        dismiss <id> --reason <text>
+  A customer asks what became of an order    show <email>
+`,
+  )
+  .addHelpText(
     "after",
     `
-Examples:
-  stripe-inbox serve                    receive and handle events on port 4242
-  stripe-inbox send invoice.paid        sign a sample event and post it there
-  stripe-inbox audit <url>              check the endpoint that you already have
-  stripe-inbox show jenny@example.com   what became of her payment
-
+Each command has its own --help.
 Settings come from the environment, .env.local and .env: STRIPE_WEBHOOK_SECRET, STRIPE_SECRET_KEY, DATABASE_URL.
 With STRIPE_INBOX_DELIVER_TO, it serves an application in any language, and needs no config file.
+A time is a span back from now (90m, 12h, 3d), an ISO date or time (UTC unless it has an offset), or Unix seconds.
 Exit codes: 0 success, 1 the work failed or found a problem, 2 wrong usage or settings.`,
   );
 
 const groups = {
-  "Running:": [initCommand, adoptCommand, serveCommand, workCommand, migrateCommand, endpointCommand],
-  "Trying:": [sendCommand, triggerCommand, rehearseCommand, sqlCommand, auditCommand],
-  "Looking:": [statusCommand, eventsCommand, showCommand, exportCommand, doctorCommand],
-  "Repairing:": [retryCommand, dismissCommand, replayCommand, pauseCommand, resumeCommand],
-  "Keeping up with Stripe:": [reconcileCommand, recoverCommand, backfillCommand, verifyCommand],
-  "Removing:": [pruneCommand, eraseCommand],
+  "Repairing:": [reconcileCommand, retryCommand, dismissCommand],
+  "Looking:": [statusCommand, showCommand, eventsCommand, dashboardCommand, doctorCommand],
+  "Setting up and running:": [initCommand, endpointCommand, serveCommand, workCommand, migrateCommand, adoptCommand],
+  "Trying:": [triggerCommand, sqlCommand, sendCommand, rehearseCommand, auditCommand, exportCommand],
+  "Seldom needed:": [
+    replayCommand,
+    pauseCommand,
+    resumeCommand,
+    recoverCommand,
+    backfillCommand,
+    verifyCommand,
+    pruneCommand,
+    eraseCommand,
+  ],
 };
 for (const [heading, commands] of Object.entries(groups)) {
   for (const command of commands) program.addCommand(command.copyInheritedSettings(program).helpGroup(heading));

@@ -1,4 +1,5 @@
 import { html, raw } from "hono/html";
+import { isMadeUp } from "../app/made-up.js";
 import type { Services } from "../app/services.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
 import { STYLE } from "./style.js";
@@ -49,7 +50,7 @@ export function layout({ inbox, base, query, notice }: View, { title, section, c
     <a class="brand" href="${base || "/"}">
       <svg viewBox="0 0 24 24" aria-hidden="true"><path d="${TRAY}"/></svg>stripe-inbox
     </a>
-    <span class="mode">${mode} mode</span>
+    <span class="mode">${isMadeUp(inbox.settings) ? "Made up by trigger" : `${mode} mode`}</span>
     <nav aria-label="Sections">
       ${Object.entries(SECTIONS).map(
         ([name, path]) =>

@@ -30,6 +30,17 @@ export function allRuns(db: Database): Promise<RunSummary[]> {
   );
 }
 
+/** The money of a payment handler's run, and its object's latest event. A reversal's amount is negative. */
+export async function movedByRun(db: Database, { id, objectId }: RunSummary) {
+  const [moved] = await db.query<{ kind: string; amount: number; currency: string | null; eventType: string | null }>(
+    `select kind, amount::float8, currency,
+       (select type from stripe_inbox._events where object_id = $2 order by seq desc limit 1) as "eventType"
+     from stripe_inbox._payments where run_id = $1`,
+    [id, objectId],
+  );
+  return moved;
+}
+
 export interface RunDetail extends Omit<RunSummary, "eventType"> {
   failures: number;
   hasFailed: boolean;

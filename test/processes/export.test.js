@@ -43,7 +43,7 @@ test.each(["snapshot", "thin"])(
 
     const reads = stripe.requests.length;
     const { code, stdout } = await run(["trigger", "incident.json"]);
-    expect([code, stdout.match(/^(orders|refunds) .*done/gm).length, stripe.requests.length]).toEqual([0, 3, reads]);
+    expect([code, stdout.match(/ (orders|refunds) .*done$/gm).length, stripe.requests.length]).toEqual([0, 3, reads]);
 
     const seen = new Set();
     const handlers = {

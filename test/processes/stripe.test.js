@@ -84,7 +84,7 @@ test("trigger plays a scenario with no key and no secret, but not on a live inbo
   const app = await project(config, { env: { STRIPE_WEBHOOK_SECRET: undefined } });
   expect(await app.run(["trigger", "payment-failure"])).toMatchObject({
     code: 0,
-    stdout: expect.stringMatching(/^active\npast_due\nactive\nHANDLER/),
+    stdout: expect.stringMatching(/^active\npast_due\nactive\nWHAT HAPPENED/),
   });
   expect((await app.run(["trigger", "checkout-card"], { STRIPE_SECRET_KEY: "sk_live_1" })).code).toBe(2);
 });
@@ -94,7 +94,7 @@ test("trigger plays a subscriber's life from the sign-up on", async () => {
     plan: onSubscriber(({ previous, subscription }) => console.log(previous?.status, subscription?.status)) } });`);
   expect(await app.run(["trigger", "subscription-lifecycle"])).toMatchObject({
     code: 0,
-    stdout: expect.stringMatching(/^undefined active\n(active active\n)+active undefined\nHANDLER/),
+    stdout: expect.stringMatching(/^undefined active\n(active active\n)+active undefined\nWHAT HAPPENED/),
   });
 });
 
@@ -103,7 +103,7 @@ test("trigger plays money that goes back and comes again", async () => {
     paid: onPayment(({ payment }) => console.log(payment.amount)), back: onMoneyBack(({ amount }) => console.log(amount)) } });`);
   expect(await app.run(["trigger", "money-back-reversed"])).toMatchObject({
     code: 0,
-    stdout: expect.stringMatching(/^900\n450\n-450\n900\n-900\n300\nHANDLER/),
+    stdout: expect.stringMatching(/^900\n450\n-450\n900\n-900\n300\nWHAT HAPPENED/),
   });
 });
 

@@ -10,9 +10,9 @@ import {
 } from "../../operate/events.sql.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { jsonOption, modeOption, parseCount, parseTime } from "../arguments.js";
-import { withInbox } from "../config.js";
 import { EVENT_COLUMNS, eventRow, eventSummary } from "../event-table.js";
 import { stopSignal } from "../exit.js";
+import { triggeredOption, withInboxToLookAt } from "../looking.js";
 import { cellText, jsonArray, print, printJson, printTable, write } from "../output.js";
 
 /** Events can commit out of order, so each look overlaps the last. */
@@ -29,6 +29,7 @@ export const eventsCommand = new Command("events")
   .option("--until <time>", "received before", parseTime)
   .option("--limit <count>", "how many", parseCount, 20)
   .option("-f, --follow", "go on printing events as they arrive; with --json, one a line")
+  .addOption(triggeredOption())
   .addOption(modeOption())
   .addOption(jsonOption())
   .addHelpText(
@@ -36,7 +37,7 @@ export const eventsCommand = new Command("events")
     '\nExamples:\n  stripe-inbox events --follow\n  stripe-inbox events --type "invoice.*" --state dead --since 3d',
   )
   .action((search, { follow, json, type, state, since, until, limit }, command) =>
-    withInbox(command, async ({ db }) => {
+    withInboxToLookAt(command, async ({ db }) => {
       const filter = {
         type,
         state,

@@ -19,7 +19,7 @@ interface Output {
 }
 
 export const reconcileCommand = new Command("reconcile")
-  .description("list payments and money back with what became of each, and exit 1 if any is missing or dead")
+  .description("check each payment at Stripe against its handlers; --repair queues the missing ones")
   .option("--since <time>", "the money moved at or after (default: 30 days ago)", parseTime)
   .option("--until <time>", "the money moved before", parseTime)
   .addOption(
@@ -31,7 +31,8 @@ export const reconcileCommand = new Command("reconcile")
   .addOption(jsonOption())
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox reconcile\n  stripe-inbox reconcile --month 2026-11 --csv > november.csv",
+    "\nIt exits 1 if a payment is missing or dead.\n\nExamples:\n  stripe-inbox reconcile --repair\n" +
+      "  stripe-inbox reconcile --month 2026-11 --csv > november.csv",
   )
   .action(({ since, until, month, repair, csv, json }, command) =>
     withInbox(command, async (services) => {

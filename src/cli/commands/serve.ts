@@ -17,8 +17,12 @@ export const serveCommand = new Command("serve")
   .addOption(modeOption())
   .addHelpText(
     "after",
-    "\nExamples:\n  stripe-inbox serve\n  stripe-inbox serve --host 0.0.0.0 --port 8080\n" +
-      "  STRIPE_INBOX_DELIVER_TO=http://localhost:3000/stripe/inbox stripe-inbox serve",
+    `
+/healthz answers 200 while the database does. A request has 10 s to arrive. SIGTERM stops it cleanly.
+
+Examples:
+  stripe-inbox serve --host 0.0.0.0 --port 8080
+  STRIPE_INBOX_DELIVER_TO=http://localhost:3000/stripe/inbox stripe-inbox serve`,
   )
   .action(async ({ port, host, forwardTo }, command) => {
     if (forwardTo) process.env.STRIPE_INBOX_FORWARD_TO = forwardTo;

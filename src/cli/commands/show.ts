@@ -1,4 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
+import { isMadeUp } from "../../app/made-up.js";
 import { changesOf } from "../../operate/changes.js";
 import { afterSkip, maskedEvent, stateOf, statusOfRun } from "../../operate/in-words.js";
 import { lookUpEvent, lookUpSubject, type EventReport, type SubjectReport } from "../../operate/lookup.js";
@@ -7,19 +8,20 @@ import type { RunDetail } from "../../operate/runs.sql.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { maskSecrets, plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
-import { withInbox } from "../config.js";
 import { eventSummary, printEvents } from "../event-table.js";
 import { EXIT } from "../exit.js";
+import { triggeredOption, withInboxToLookAt } from "../looking.js";
 import { cellText, print, printJson, printTable } from "../output.js";
 
 export const showCommand = new Command("show")
   .description("tell what became of an event, an object or a customer, and what never arrived")
   .argument("<id>", "an event, object, customer or user id, or an email address")
+  .addOption(triggeredOption())
   .addOption(modeOption())
   .addOption(jsonOption())
   .addHelpText("after", "\nExamples:\n  stripe-inbox show evt_123\n  stripe-inbox show jenny@example.com")
   .action((text, { json }, command) =>
-    withInbox(command, async (services) => {
+    withInboxToLookAt(command, async (services) => {
       const subject = await searchSubject(services.db, text);
       const one = await lookUpEvent(services.db, subject.text);
       if (one)
@@ -37,7 +39,7 @@ export const showCommand = new Command("show")
         return printJson({ ...story, events: story.events.map(eventSummary), copies, neverArrived });
       }
       printSubject(subject.text, story);
-      printNeverArrived(neverArrived);
+      if (!isMadeUp(services.settings)) printNeverArrived(neverArrived);
     }),
   );
 

@@ -1,9 +1,11 @@
+import { randomUUID } from "node:crypto";
 import { Command } from "@commander-js/extra-typings";
+import { madeUpSchema } from "../../app/made-up.js";
+import type { Services } from "../../app/services.js";
 import { servicesOf, type Overrides } from "../../lifecycle/internals.js";
-import { allRuns, type RunSummary } from "../../operate/runs.sql.js";
 import { backdate } from "../../operate/test-database.js";
+import { findLiveInbox } from "../../operate/test-database.sql.js";
 import { endedWell } from "../../queue/run.js";
-import { isWorthShowing } from "../../routing/worth-showing.js";
 import { dropSchema } from "../../schema/migrate.sql.js";
 import { fakeStripe } from "../../testing/fake/fake-stripe.js";
 import { findScenario } from "../../testing/fake/find-scenario.js";
@@ -12,61 +14,79 @@ import { formatFor } from "../../testing/harness.js";
 import { plural } from "../../util/text.js";
 import { valueOptions, valuesIn } from "../arguments.js";
 import { chooseTestInbox, isSurelyTest, loadInboxes, using } from "../config.js";
-import { EXIT } from "../exit.js";
-import { print, printTable } from "../output.js";
+import { EXIT, usageError } from "../exit.js";
+import { print } from "../output.js";
+import { Story, storyLogger } from "../story.js";
+
+/** Of each id, so that a row which a handler has written cannot be taken for a real payment's. */
+const ID_ENDING = "MadeUp";
 
 export const triggerCommand = new Command("trigger")
   .description("play a scenario against your handlers, offline, with a fake Stripe")
-  .argument("<scenario>", `a file that \`export\` wrote, or one of: ${Object.keys(SCENARIOS).join(", ")}`)
+  .argument(
+    "[scenario]",
+    `a file that \`export\` wrote, or one of: ${Object.keys(SCENARIOS).join(", ")}`,
+    "subscription-trial",
+  )
   .addHelpText(
     "after",
-    "\nYour handlers really run, and write to your test inbox's database.\n\nExamples:\n" +
-      "  stripe-inbox trigger checkout-card --price price_123 --reference user_42\n  stripe-inbox trigger order.json",
+    `
+Your handlers really run, and what they write stays in your tables. A scenario's ids end in ${ID_ENDING}.
+The inbox's own rows go to the schema <schema>_trigger, until the next trigger. It exits 1 if a run does not finish.
+
+Examples:
+  stripe-inbox trigger checkout-card --price price_123 --reference user_42
+  stripe-inbox trigger order.json`,
   )
   .action(async (scenario, options, command) => {
     const play = findScenario(scenario, valuesIn(options));
     const stripe = await fakeStripe({ readsPerSecond: Infinity });
-    // A schema of its own, so that a running server never looks for these objects at the real Stripe.
+    stripe.restartIds(randomUUID(), ID_ENDING);
     const onTheFake: Overrides = (settings) =>
       isSurelyTest(settings)
         ? {
             ...stripe.options,
-            schema: `${settings.schema.slice(0, 55)}_trigger`,
+            schema: madeUpSchema(settings),
             worker: false,
             readsPerSecond: Infinity,
             onAlert: [],
+            logger: storyLogger(settings.logger),
           }
         : {};
     await using(await loadInboxes(command, onTheFake), async (inboxes) => {
       const inbox = chooseTestInbox(inboxes, "trigger");
-      const { db, settings } = servicesOf(inbox);
-      stripe.format = formatFor(settings.handlers);
-      await dropSchema(db);
+      const services = servicesOf(inbox);
+      await assertNothingLive(services);
+      stripe.format = formatFor(services.settings.handlers);
+      await dropSchema(services.db);
       // The handlers are there before anything happens.
-      await backdate(servicesOf(inbox), new Date());
-      stripe.beforePast = (since) => backdate(servicesOf(inbox), since);
+      await backdate(services, new Date());
+      const story = new Story(services);
+      stripe.beforePast = (since) => backdate(services, since);
       stripe.endpoint = inbox;
-      stripe.afterDelivery = () => inbox.drain();
+      stripe.afterDelivery = () => inbox.drain().then(() => story.note());
       await stripe.play(play).finally(() => stripe.close());
 
-      const runs = (await allRuns(db)).filter(isWorthShowing);
-      if (runs.length > 0) {
-        // Other handlers run for a state of their object, and not for the event that led to it.
-        const eventOf = ({ handler, eventType }: RunSummary): string | null =>
-          settings.handlers[handler]?.trigger === "event" ? eventType : null;
-        printTable(
-          ["handler", "event", "object", "state", "error"],
-          runs.map((run) => [run.handler, eventOf(run), run.objectId, run.state, run.error]),
-        );
-      }
+      const runs = await story.note();
+      if (runs.length > 0) story.print(runs);
+      else print(`No handler takes any of: ${[...new Set(stripe.events.map(({ type }) => type))].join(", ")}.`);
       print(
-        `${plural(stripe.events.length, "event")}, ${plural(runs.length, "run")}. ` +
-          `They are in the schema "${db.schema}" until the next trigger.`,
+        "",
+        `A fake Stripe sent ${plural(stripe.events.length, "event")}. What the handlers wrote stays in your tables.`,
+        "See more with: npx stripe-inbox dashboard --triggered (or status, events, show <user>)",
       );
-      if (runs.length === 0)
-        print(`No handler takes any of: ${[...new Set(stripe.events.map(({ type }) => type))].join(", ")}.`);
       if (runs.some(({ state }) => !endedWell(state))) process.exitCode = EXIT.failed;
     });
   });
+
+async function assertNothingLive({ db }: Services): Promise<void> {
+  await db.open();
+  const live = await findLiveInbox(db.pool);
+  if (!live) return;
+  throw usageError(
+    `This database holds a live inbox, in the schema "${live}", and your handlers would write made-up payments ` +
+      "to its tables. Give trigger a development database.",
+  );
+}
 
 for (const option of valueOptions()) triggerCommand.addOption(option);
