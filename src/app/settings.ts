@@ -115,7 +115,10 @@ function readKey(given = ""): string | undefined {
   return key || undefined;
 }
 
-function readDatabase(given: string | pg.Pool | undefined, env: NodeJS.ProcessEnv): string | pg.Pool | undefined {
+export function readDatabase(
+  given: string | pg.Pool | undefined,
+  env: NodeJS.ProcessEnv,
+): string | pg.Pool | undefined {
   if (typeof given === "object") return given;
   const variable = DATABASE_VARIABLES.find((name) => unwrap(env[name])) ?? "DATABASE_URL";
   const url = unwrap(given ?? env[variable]);

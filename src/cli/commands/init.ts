@@ -3,42 +3,62 @@ import { dirname } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { listenLines } from "../../operate/needed-events.js";
 import { CONFIG_FILES } from "../config.js";
+import { findDatabase } from "../init/database.js";
 import { readProject } from "../init/project.js";
 import { starterFor } from "../init/starters.js";
 import { print } from "../output.js";
 
 export const initCommand = new Command("init")
-  .description("write a config file, and the routes for your framework; it overwrites nothing")
+  .description("write three handlers and the routes, for your framework and database; it overwrites nothing")
   .addHelpText("after", "\nExample:\n  stripe-inbox init")
   .action(() => {
     const existing = CONFIG_FILES.find(existsSync);
-    const { files, todo, webhookUrl, dashboardUrl } = starterFor(readProject(), existing);
+    const project = readProject();
+    const database = findDatabase(project);
+    const { files, todo, createTables, webhookUrl, dashboardUrl } = starterFor(project, database, existing);
     for (const [path, text] of Object.entries(files)) writeNew(path, text);
 
-    const [first, ...rest] = todo;
+    const trigger = database.isEmbedded
+      ? ["Play a subscription's life: npx stripe-inbox trigger"]
+      : [
+          "In .env, name a development database, and set STRIPE_INBOX_MODE=test or a test key.",
+          "Then play a subscription's life: npx stripe-inbox trigger",
+        ];
+    if (!existing)
+      print(
+        "",
+        "The three handlers only record payments, money back and plans. Add what a buyer gets.",
+        ...database.notes,
+      );
+    print("", "Try it with no Stripe account:", ...numbered(existing ? [trigger] : [createTables, trigger]));
     print(
       "",
-      "1. Put these in .env:",
-      "     STRIPE_WEBHOOK_SECRET=whsec_...       from `stripe listen`; to try it without Stripe, any text",
-      "     STRIPE_INBOX_DASHBOARD_PASSWORD=...   one of your choice",
-      `2. ${first}`,
-      ...rest.map((line) => `   ${line}`),
-      "3. Send it an event, in either way:",
-      `     npx stripe-inbox send invoice.payment_failed --to ${webhookUrl}`,
-      existing
-        ? "     npx stripe-inbox endpoint             prints the `stripe listen` line for your handlers"
-        : `     ${listenLines({ snapshot: ["invoice.payment_failed"], thin: [] }, webhookUrl).join()}`,
-      `4. Find the event at ${dashboardUrl} (any user name)`,
-      "",
-      "A payment handler asks Stripe, which does not know a made-up event. To try one, run:",
-      "     npx stripe-inbox trigger subscription-lifecycle",
+      "Then connect a Stripe sandbox:",
+      ...numbered([
+        [
+          "Put these in .env:",
+          "  STRIPE_SECRET_KEY=sk_test_...",
+          "  STRIPE_WEBHOOK_SECRET=whsec_...       from `stripe listen --print-secret`",
+          "  STRIPE_INBOX_DASHBOARD_PASSWORD=...   one of your choice",
+        ],
+        todo,
+        listenLines({ snapshot: [], thin: [] }, webhookUrl).map((line) => `Forward Stripe's events: ${line}`),
+        [
+          "Pay in a Checkout that has your user's id as its client_reference_id.",
+          `Find the payment at ${dashboardUrl} (any user name)`,
+        ],
+      ]),
     );
   });
+
+function numbered(steps: string[][]): string[] {
+  return steps.flatMap((lines, index) => lines.map((line, nth) => `${nth === 0 ? `${index + 1}.` : "  "} ${line}`));
+}
 
 /** A file in another language counts as the same file: a framework would refuse to have both. */
 function writeNew(path: string, text: string): void {
   const existing = ["ts", "tsx", "js", "jsx", "mjs"]
-    .map((extension) => path.replace(/\w+$/, extension))
+    .map((extension) => path.replace(/(?<=\.)(ts|m?js)$/, extension))
     .find(existsSync);
   if (existing) return print(`Kept ${existing} as it is.`);
   mkdirSync(dirname(path), { recursive: true });

@@ -1,5 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import { servicesOf } from "../../lifecycle/internals.js";
+import { readText } from "../../util/files.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { chooseInbox, loadInboxesOrDefault, using } from "../config.js";
 import { usageError } from "../exit.js";
@@ -7,7 +8,7 @@ import { print, printJson, printTable } from "../output.js";
 
 export const sqlCommand = new Command("sql")
   .description("run SQL in the embedded database, which psql cannot reach")
-  .argument("<statements>")
+  .argument("<statements>", "SQL, or the name of a .sql file")
   .addOption(modeOption())
   .addOption(jsonOption())
   .addHelpText("after", '\nExample:\n  stripe-inbox sql "select * from stripe_inbox.runs"')
@@ -16,7 +17,8 @@ export const sqlCommand = new Command("sql")
       const inbox = chooseInbox(inboxes, command);
       if (!servicesOf(inbox).db.embedded)
         throw usageError("This inbox is on PostgreSQL. Use psql, or your own migrations.");
-      const results = [await inbox.pool.query<Record<string, unknown>>(statements)].flat();
+      const text = /^[^;\n]*\.sql$/i.test(statements) ? readText(statements) : statements;
+      const results = [await inbox.pool.query<Record<string, unknown>>(text)].flat();
       const { rows = [], fields = [], command: verb = "" } = results.at(-1) ?? {};
       if (json) return printJson(rows);
       if (fields.length === 0) return print(`${verb} is done.`);

@@ -1,10 +1,13 @@
 import { existsSync } from "node:fs";
 import { posix } from "node:path";
 import { DEFAULT_PORT, webhookPath } from "../server.js";
+import type { UsersDatabase } from "./database.js";
+import { configFor } from "./handlers.js";
 import type { Project } from "./project.js";
+import { tablesFor } from "./tables.js";
 
 /** How the inbox is mounted in one framework. */
-interface Starter {
+interface Mounted {
   /** By path. */
   files: Record<string, string>;
   /** What is left for the user to do, since no file of theirs is changed. */
@@ -13,58 +16,46 @@ interface Starter {
   dashboardUrl: string;
 }
 
-const CONFIG = `import { createInbox, on } from "stripe-inbox";
+interface Starter extends Mounted {
+  /** How the user creates the handlers' tables. */
+  createTables: string[];
+}
 
-export default createInbox({
-  handlers: {
-    // A key is the handler's stored name. Throwing retries, and a step that has finished is not repeated.
-    reminders: on("invoice.payment_failed", async ({ event, step, log }) => {
-      await step("remind", () => log.info(\`Please pay \${event.data.object.id}.\`));
-    }),
-    // For money, import onPayment and onMoneyBack. They run once for each, and need STRIPE_SECRET_KEY.
-    // orders: onPayment(({ payment, step }) => step("ship", () => console.log(payment.items))),
-    // returns: onMoneyBack(({ payment, returned, step }) => step("book", () => console.log(payment.id, returned))),
-  },
-});
-`;
-
-/** `existing` is the path of the config file, if there is one. */
-export function starterFor(project: Project, existing: string | undefined): Starter {
-  const { folder, typed, isModule } = project;
-  const uses = (name: string): boolean => project.versionOf(name) !== undefined;
-  const framework = uses("next") ? undefined : Object.entries(ROUTES).find(([name]) => uses(name))?.[1];
+/** `existing` is the path of the config file, if there is one. It gets only routes. */
+export function starterFor(project: Project, database: UsersDatabase, existing: string | undefined): Starter {
+  const { folder, typed, isModule, uses } = project;
+  const isNext = uses("next");
+  const framework = isNext ? undefined : Object.entries(ROUTES).find(([name]) => uses(name))?.[1];
   const commonJs = framework !== undefined && !typed && !isModule;
   const extension = typed ? "ts" : isModule || commonJs ? "js" : "mjs";
   const config = existing ?? `${folder}stripe-inbox.config.${extension}`;
-  if (uses("next")) return next(project, config);
-  if (!framework) {
-    const origin = `http://127.0.0.1:${DEFAULT_PORT}`;
+  // All that is written here is in one folder.
+  const specifier = (file: string): string =>
+    importPath(`${folder}here`, file).replace(/\.ts$/, isModule && !isNext ? ".js" : "");
+  const inItsStyle = (code: string): string => (commonJs ? asCommonJs(code, config) : code);
+
+  const tables = tablesFor(database, `${folder}stripe-inbox.tables.${extension}`);
+  const files = {
+    [config]: inItsStyle(configFor(database, specifier)),
+    ...(!existing && { [tables.path]: inItsStyle(tables.text) }),
+  };
+  const mounted = isNext ? next(project, config) : framework ? routesFor(framework) : SERVE;
+  return { ...mounted, files: { ...files, ...mounted.files }, createTables: tables.todo };
+
+  function routesFor({ imports, body, mount }: typeof FASTIFY): Mounted {
+    const routes = `${folder}stripe-inbox.routes.${extension}`;
+    const names = body.match(/(?<=export const )\w+/g)?.join(", ");
     return {
-      files: { [config]: CONFIG },
-      todo: ["Start it: npx stripe-inbox serve"],
-      webhookUrl: origin + webhookPath("test"),
-      dashboardUrl: `${origin}/dashboard`,
+      files: { [routes]: inItsStyle(`${imports}\nimport inbox from "${specifier(config)}";\n\n${body}`) },
+      todo: [
+        "Add this to your application, and start it with those settings (node --env-file=.env):",
+        `  ${inItsStyle(`import { ${names} } from "${specifier(routes)}";`)}`,
+        ...mount.map((line) => `  ${line}`),
+      ],
+      webhookUrl: "http://localhost:3000/webhooks/stripe",
+      dashboardUrl: "http://localhost:3000/admin/stripe",
     };
   }
-
-  const routes = `${folder}stripe-inbox.routes.${extension}`;
-  const specifier = (file: string): string => importPath(routes, file).replace(/\.ts$/, isModule ? ".js" : "");
-  const inItsStyle = (code: string): string => (commonJs ? asCommonJs(code, config) : code);
-  const { imports, body, mount } = framework;
-  const names = body.match(/(?<=export const )\w+/g)?.join(", ");
-  return {
-    files: {
-      [config]: inItsStyle(CONFIG),
-      [routes]: inItsStyle(`${imports}\nimport inbox from "${specifier(config)}";\n\n${body}`),
-    },
-    todo: [
-      "Add this to your application, and start it with those settings (node --env-file=.env):",
-      `  ${inItsStyle(`import { ${names} } from "${specifier(routes)}";`)}`,
-      ...mount.map((line) => `  ${line}`),
-    ],
-    webhookUrl: "http://localhost:3000/webhooks/stripe",
-    dashboardUrl: "http://localhost:3000/admin/stripe",
-  };
 }
 
 function importPath(from: string, to: string): string {
@@ -79,6 +70,13 @@ function asCommonJs(code: string, config: string): string {
     .replace(/^export default /m, "module.exports = ")
     .replace(/^export const /gm, "exports.");
 }
+
+const SERVE: Mounted = {
+  files: {},
+  todo: ["Start it: npx stripe-inbox serve"],
+  webhookUrl: `http://127.0.0.1:${DEFAULT_PORT}${webhookPath("test")}`,
+  dashboardUrl: `http://127.0.0.1:${DEFAULT_PORT}/dashboard`,
+};
 
 const START = `// Waiting retries go on at once after a restart. If this fails, the first delivery tries again.
 inbox.start().catch((error) => console.error(error.message));
@@ -131,7 +129,7 @@ const NEXT_14_CONFIG =
   'experimental: { serverComponentsExternalPackages: ["stripe-inbox"], instrumentationHook: true }';
 const MAX_DURATION = "// In seconds. On Vercel, handlers run within this time.\nexport const maxDuration = 60;\n\n";
 
-function next(project: Project, config: string): Starter {
+function next(project: Project, config: string): Mounted {
   const root = existsSync("app") || existsSync("pages") ? "" : project.folder;
   const file = (name: string, text: (config: string) => string): [string, string] => {
     const path = `${root}${name}.${project.typed ? "ts" : "js"}`;
@@ -168,7 +166,7 @@ ${START.replace(/^(?=.)/gm, "    ")}  }
     ),
   ];
   return {
-    files: { [config]: CONFIG, ...Object.fromEntries(files) },
+    files: Object.fromEntries(files),
     todo: [
       `Add ${Number(project.versionOf("next")) < 15 ? NEXT_14_CONFIG : NEXT_CONFIG} to your next.config, ` +
         "and start the application.",
