@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Installs the package outside the checkout and serves a TypeScript config with it.
+# Installs the package outside the checkout, follows the README to a first payment, and serves a TypeScript config.
 # Without an argument it installs what `npm pack` makes. With one, that instead: a git URL, say.
 set -euo pipefail
+readme=$(realpath "$(dirname "$0")/../README.md")
 project=$(mktemp -d)
 trap 'kill "${server:-}" 2>/dev/null || true; rm -rf "$project"' EXIT
 
@@ -9,6 +10,11 @@ package=${1:-$project/$(npm pack --silent --pack-destination "$project" | tail -
 cd "$project"
 echo '{ "private": true }' > package.json
 npm install --silent "$package"
+
+# The README's own lines, so that they cannot go out of date.
+sed -n '/^## Your first payment/,/^```$/p' "$readme" | grep '^npx ' > first-payment.sh
+bash -e first-payment.sh | tee log
+grep -q 'MadeUp  *user_1  *usd  *2700  *1350' log
 
 echo 'STRIPE_WEBHOOK_SECRET=whsec_check' > .env
 echo '{ "id": "evt_1", "type": "invoice.paid", "created": 1, "data": { "object": { "id": "in_1" } } }' > event.json
