@@ -144,17 +144,22 @@ export class PaymentLinks extends Reads {
     });
   }
 
-  /** Whether a Checkout Session with a reference or metadata may be about to name this subscription. */
-  async awaitsCheckout(subscriptionId: string, customer: string): Promise<boolean> {
-    const created = { gte: Math.floor(Date.now() / 1000) - CHECKOUT_SECONDS };
-    return (
-      !(await this.originOf({ id: subscriptionId, object: "subscription", customer, created: Date.now() / 1000 }))
-        .sessionId &&
-      (await this.list("checkout.session", { customer, created })).some(
-        (session) =>
-          mayNameAUser(session) &&
-          (session.status === "open" || referenceAt(session, "subscription") === subscriptionId),
-      )
+  /**
+   * Whether a Checkout Session with a reference or metadata may be about to name this subscription. One that makes its
+   * own customer names none until it completes, so only a look at all open sessions finds it.
+   */
+  async awaitsCheckout(subscription: JsonObject, customer: string | null, among: "own" | "all"): Promise<boolean> {
+    if ((await this.originOf(subscription)).sessionId) return false;
+    const time = Number(subscription.created);
+    const sessions =
+      among === "own" && customer
+        ? await this.list("checkout.session", { customer, created: { gte: time - CHECKOUT_SECONDS } })
+        : await this.sessionsOpenAt(time);
+    return sessions.some(
+      (session) =>
+        mayNameAUser(session) &&
+        (referenceAt(session, "customer") ?? customer) === customer &&
+        (session.status === "open" || referenceAt(session, "subscription") === subscription.id),
     );
   }
 
@@ -235,7 +240,7 @@ export function intentsIn(payments: JsonObject[]): string[] {
 }
 
 /** Whether a Checkout Session makes a subscription, and has anything to say about its user. */
-export function mayNameAUser({ mode, client_reference_id, metadata }: JsonObject): boolean {
+function mayNameAUser({ mode, client_reference_id, metadata }: JsonObject): boolean {
   return mode === "subscription" && (Boolean(client_reference_id) || Object.keys(Object(metadata)).length > 0);
 }
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Services } from "../app/services.js";
-import { CHECKOUT_LAG_MS, mayNameAUser, PaymentLinks, subscriptionOf } from "../copy/links.js";
+import { CHECKOUT_LAG_MS, PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { emailOf, referenceAt } from "../events/envelope.js";
 import { Decision, waitedFor, waiting } from "../queue/outcomes.js";
 import type { ClaimedRun } from "../queue/run.js";
@@ -9,7 +9,6 @@ import { openTransaction } from "../queue/scope.js";
 import type { FoundUser, RunContext, UserClues } from "../routing/context.js";
 import type { AttemptControl, BaseContext } from "../steps/perform.js";
 import { isId, isKind, KINDS } from "../stripe/kinds.js";
-import type { ReadOptions } from "../stripe/reader.js";
 import { isRefused } from "../stripe/refusals.js";
 import { InboxError, RateLimited } from "../util/errors.js";
 import { at, type JsonObject } from "../util/json.js";
@@ -41,11 +40,14 @@ export function userFinder(services: Services): UserFor {
   let asksInTransaction = false;
   return async (run, context, { decide, user }, load) => {
     const read = { account: run.account, patienceMs: 30_000, signal: context.signal };
+    const newLinks = (): PaymentLinks => new PaymentLinks(services, read);
+    let object: JsonObject | null = null;
     let answer: Promise<Answer> | undefined;
     const ask = (): Promise<Answer> =>
-      (answer ??= load().then((object) =>
-        findUser(services, new PaymentLinks(services, read), object, run.waitsFor === "user"),
-      ));
+      (answer ??= load().then((loaded) => {
+        object = loaded;
+        return findUser(services, newLinks(), object, run.waitsFor === "user");
+      }));
     if (asksInTransaction && !run.userId) await ask().catch(() => {});
 
     const find = async (optional: boolean): Promise<string | null> => {
@@ -54,7 +56,9 @@ export function userFinder(services: Services): UserFor {
         asksInTransaction = true;
         decide(new Decision("defer", "The user is needed inside a transaction."));
       }
-      const asked = optional ? ask().then((first) => orNobody(services, read, load, first, run.attempts > 1)) : ask();
+      const asked = optional
+        ? ask().then((first) => orNobody(services, newLinks(), object, first, run.attempts > 1))
+        : ask();
       const { found, clues, isNobody } = await asked.catch((error: unknown) =>
         error instanceof RateLimited
           ? decide(new Decision("defer", error.message, error.waitMs, { blockedBy: "budget" }))
@@ -76,20 +80,15 @@ export function userFinder(services: Services): UserFor {
 /** Checkout makes a subscription, and takes its money, before it names it. Until then, "nobody" is not known. */
 async function orNobody(
   services: Services,
-  read: ReadOptions,
-  load: () => Promise<JsonObject | null>,
+  links: PaymentLinks,
+  object: JsonObject | null,
   first: Answer,
   isRetry: boolean,
 ): Promise<Answer> {
   if (isFound(first.found) || first.found === false) return first;
-  const [object, links] = [await load(), new PaymentLinks(services, read)];
-  const id = signUpOf(object);
-  if (!id && !isRetry) return { ...first, isNobody: true };
-  const { customerId } = first.clues;
-  const mayNameIt = (session: JsonObject): boolean =>
-    mayNameAUser(session) && (referenceAt(session, "customer") ?? customerId) === customerId;
-  const lacksSession = id && !(await links.originOf({ ...object, id, object: "subscription" })).sessionId;
-  if (lacksSession && (await links.sessionsOpenAt(Number(object?.created))).some(mayNameIt)) return first;
+  const signUp = signUpOf(object);
+  if (!signUp && !isRetry) return { ...first, isNobody: true };
+  if (signUp && (await links.awaitsCheckout(signUp, first.clues.customerId, "all"))) return first;
   // Its session may have completed since the first look, or a person may have added what was missing.
   return { isNobody: true, ...(await findUser(services, links.again(), object, isRetry)) };
 }
@@ -117,7 +116,7 @@ export async function findUser(
   if (!how) return { found: clues.reference, clues };
   // Without its Checkout Session, findUser could fall back on the customer, and find another of their teams.
   const unnamed = clues.reference === null && Number(object?.created) >= Date.now() / 1000 - 60 && signUpOf(object);
-  if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId)))
+  if (unnamed && clues.customerId && (await links.awaitsCheckout(unnamed, clues.customerId, "own")))
     return { found: null, clues, isNobody: false };
   const found = await ask(clues);
   if (isFound(found)) return { found, clues };
@@ -148,10 +147,11 @@ async function withAllLines(links: PaymentLinks, object: JsonObject | null): Pro
   return { ...object, [field]: (await links.object(kind, object.id).catch(noneIfRefused))?.[field] ?? object[field] };
 }
 
-/** The id of a subscription, from itself or from its first invoice. */
-function signUpOf(object: JsonObject | null): string | null {
-  if (object?.object === "subscription") return String(object.id);
-  return object?.billing_reason === "subscription_create" ? subscriptionOf(object) : null;
+/** A subscription, or as much of it as its first invoice tells. */
+function signUpOf(object: JsonObject | null): JsonObject | null {
+  if (object?.object === "subscription") return object;
+  const id = object?.billing_reason === "subscription_create" && subscriptionOf(object);
+  return id ? { ...object, id, object: "subscription" } : null;
 }
 
 export function waitForUser(run: ClaimedRun, customerId: string | null): Decision {
