@@ -8,7 +8,7 @@ import {
   idsOf,
   IN_DOUBT,
   isReturnedInDoubt,
-  isReturnedUntouched,
+  judgeReturn,
 } from "../payments/fate.js";
 import { handlingsOf, markBegun, markPassedOver, oweAgain } from "../payments/fate.sql.js";
 import { isRecord, tryToRecord, type Recorded } from "../payments/follow.js";
@@ -64,9 +64,10 @@ export async function preparePayment(preparing: Preparing): Promise<Prepared> {
   if (ofPayment.some(({ handler, gaveWay }) => handler === run.handler && !gaveWay))
     control.decide(new Decision("skip", `It is handled as ${record.id}.`, 0, { skippedBy: "other_name" }));
   if (isWrittenOff(record.data.invoice)) context.skip("A credit note has written it off.");
-  if (await isReturnedUntouched(services, run.account, record)) await passOver(preparing, record, record.movements);
+  const returned = await judgeReturn(services, run.account, record);
+  if (returned === "untouched") await passOver(preparing, record, record.movements);
+  else if (returned === "in doubt") ask(preparing, "half_done", IN_DOUBT);
   else if (record.fate === "returned") ask(preparing, "came_again", CAME_AGAIN);
-  else if (await isReturnedInDoubt(services, run.account, record)) ask(preparing, "half_done", IN_DOUBT);
 
   const intentIds = intentIdsOfRecord(record).filter((id) => id !== record.id);
   const taken = intentIds.length > 0 ? await handlingsOf(services.db, intentIds) : [];

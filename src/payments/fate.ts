@@ -18,15 +18,20 @@ export const IN_DOUBT =
   "the application may have had it, and must learn that it went back.";
 export const CAME_AGAIN = "It had gone back in full, and was skipped. Now its money has come again.";
 
-/** Whether the payment has gone back in full before any `onPayment` handler began. It keeps that answer. */
-export async function isReturnedUntouched(
+/**
+ * "untouched" if the payment has gone back in full before any `onPayment` handler began, and it keeps that answer.
+ * "in doubt" if it has gone back, and that cannot be known. Otherwise null.
+ */
+export async function judgeReturn(
   services: Services,
   account: string | null,
   record: PaymentRecord,
-): Promise<boolean> {
-  if (!hasGoneBack(record) || (await isReturnedInDoubt(services, account, record))) return false;
+): Promise<"untouched" | "in doubt" | null> {
+  if (!hasGoneBack(record)) return null;
+  if (await isReturnedInDoubt(services, account, record)) return "in doubt";
   const handlers = namesOf(wholeFollowers(services, record.kind, account));
-  return markReturned(services.db, { account, id: record.id }, idsOf(objectsOfRecord(record)), handlers);
+  const objectIds = idsOf(objectsOfRecord(record));
+  return (await markReturned(services.db, { account, id: record.id }, objectIds, handlers)) ? "untouched" : null;
 }
 
 /** Whether the payment has gone back in full, and a restore may have erased that a handler had begun. */
@@ -48,7 +53,7 @@ export async function followFate(services: Services, account: string | null, rec
   if (fate === "begun" || followers.length === 0) return;
   if (hasGoneBack(record)) {
     const stuck = await findStuck(db, idsOf(objectsOfRecord(record)), namesOf(followers));
-    if (stuck.length > 0 && (await isReturnedUntouched(services, account, record)))
+    if (stuck.length > 0 && (await judgeReturn(services, account, record)) === "untouched")
       await passOverRuns(db, stuck, id, GONE_BACK);
   } else if (fate === "returned") {
     await oweAgain(db, { account, id }, namesOf(followers), objectsOfRecord(record));
