@@ -2,8 +2,8 @@ import type { Services } from "../app/services.js";
 import { readEnvelope } from "../events/envelope.js";
 import type { NewRun } from "../queue/run.js";
 import type { History } from "../routing/history.js";
-import { topicsOf } from "../routing/registry.js";
 import { handlerSetOf, isCovered, type HandlerSet } from "../routing/routes.js";
+import { runsFor, topicsOf } from "../routing/runs-for-event.js";
 import { queueMissedChanges } from "../subscribers/subscribers.sql.js";
 import { plural } from "../util/text.js";
 import { eventsRoutedBy, findLackingSets, reroute, type RoutedEvent } from "./catch-up.sql.js";
@@ -40,7 +40,7 @@ export async function catchUp(services: Services, signal?: AbortSignal): Promise
 function missedRuns({ registry }: Services, history: History, routedBy: HandlerSet, event: RoutedEvent): NewRun[] {
   const envelope = readEnvelope(event.body ?? "");
   if (!envelope || !event.body) return [];
-  const runs = registry.runsFor(envelope, event.body, (route) => {
+  const runs = runsFor(registry, envelope, event.body, (route) => {
     if (isCovered(route, routedBy.routeKeys) || event.receivedMs < history.addedMs(route)) return false;
     // Recovery can bring in history, which this code would have left alone.
     return event.source === "webhook" || history.owes(route, envelope.created, topicsOf(envelope));

@@ -8,6 +8,7 @@ import { queueMissingRuns } from "../queue/queue.sql.js";
 import type { ClaimedRun, NewRun } from "../queue/run.js";
 import { followerOf, followsCopy, kindsOf, type Handler } from "../routing/handler.js";
 import { goesIn } from "../routing/on-payment.js";
+import { runsFor } from "../routing/runs-for-event.js";
 import { isKind } from "../stripe/kinds.js";
 import { paymentShownBy, showsMoneyMoved } from "../stripe/payment-rules.js";
 import { findSuccessor, reopenTakenOver } from "./renames.sql.js";
@@ -33,7 +34,7 @@ export async function handOver(
   }
   const runs = await refreshesFor(services, [name, handler], run, signal);
   if (envelope && runs.length === 0)
-    runs.push(...registry.runsFor(envelope, run.body ?? "", (route) => route.handler === name));
+    runs.push(...runsFor(registry, envelope, run.body ?? "", (route) => route.handler === name));
   const notTaken = new Decision("giveUp", `"${name}" does not take this any more. Do it by hand, and dismiss it.`);
   if (runs.length === 0) return notTaken;
 

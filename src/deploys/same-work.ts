@@ -4,9 +4,9 @@ import { isErased, readCopy } from "../copy/objects.sql.js";
 import { readEnvelope, referenceAt, type Envelope } from "../events/envelope.js";
 import { namedByPayment, objectsOfPayment } from "../payments/same-payment.js";
 import type { ClaimedRun } from "../queue/run.js";
-import { topicsOf } from "../routing/registry.js";
 import { eventTopic, isCovered, scopeOf } from "../routing/routes.js";
 import { ABSENCE_DAYS } from "../routing/routes.sql.js";
+import { topicsOf } from "../routing/runs-for-event.js";
 import { eventsNeededFor } from "../stripe/changes.js";
 import { inBothFormats, isKind, snapshotTypeOf } from "../stripe/kinds.js";
 import {

@@ -6,6 +6,7 @@ import { queueMissingRuns } from "../queue/queue.sql.js";
 import { endedWell, type NewRun } from "../queue/run.js";
 import { followerOf, followsCopy } from "../routing/handler.js";
 import { REFRESH, type Target } from "../routing/refreshes.js";
+import { refreshesFor, runsFor } from "../routing/runs-for-event.js";
 import { InboxError } from "../util/errors.js";
 import { suggest } from "../util/validate.js";
 import { neverHandled, replayRuns, replayableEvents, replayableRuns, type Replayable } from "./replay.sql.js";
@@ -138,17 +139,15 @@ async function* eventsFor({ db, registry }: Services, replay: Replay): AsyncGene
     yield page.flatMap((event): Candidate[] => {
       const envelope = readEnvelope(event.body ?? "");
       if (!envelope) return [];
-      const runs = registry
-        .runsFor(envelope, event.body ?? "", (route) => route.handler === replay.handler)
-        .filter(({ type }) => type === "event");
+      const runs = runsFor(registry, envelope, event.body ?? "", (route) => route.handler === replay.handler).filter(
+        ({ type }) => type === "event",
+      );
       // A payment counts in the period in which it was reported, and not in every one in which its object changed.
-      const refreshes = registry
-        .refreshesFor(envelope)
-        .filter(
-          ({ task }) =>
-            !task.search &&
-            task.followers.some(({ handler, unlessHistory }) => handler === replay.handler && !unlessHistory),
-        );
+      const refreshes = refreshesFor(registry, envelope).filter(
+        ({ task }) =>
+          !task.search &&
+          task.followers.some(({ handler, unlessHistory }) => handler === replay.handler && !unlessHistory),
+      );
       return [...runs.map((run) => ({ ...event, run })), ...refreshes.map(({ target }) => ({ ...event, target }))];
     });
   }

@@ -2,6 +2,7 @@ import type { Services } from "../app/services.js";
 import { writeFact } from "../db/facts.sql.js";
 import type { Envelope } from "../events/envelope.js";
 import type { Occurrence } from "../monitor/alerts.js";
+import { undecidedFor } from "../routing/runs-for-event.js";
 import { releaseOf, SDK_RELEASE, SDK_VERSION } from "../stripe/versions.js";
 
 /** A fact about the set-up, and the alert to send when it is new. */
@@ -36,7 +37,7 @@ export function noticesAbout({ settings, registry }: Services, envelope: Envelop
   }
   if (apiVersion && settings.secrets.length > 1)
     notices.push({ fact: verifiedFact(apiVersion), value: String(Date.now()) });
-  for (const handler of registry.undecidedFor(envelope)) {
+  for (const handler of undecidedFor(registry, envelope)) {
     notices.push({
       fact: `accounts of ${handler}`,
       value: "undecided",

@@ -3,6 +3,7 @@ import { missingToReceive } from "../app/settings.js";
 import { readEnvelope, type Envelope } from "../events/envelope.js";
 import { reportStoreFailure } from "../monitor/monitor.js";
 import { loadTracing, traceDelivery } from "../monitor/tracing.js";
+import { runsFor } from "../routing/runs-for-event.js";
 import { codeOf } from "../util/errors.js";
 import { describeError } from "../util/text.js";
 import { answer, type Answer, type Reason } from "./answers.js";
@@ -110,7 +111,7 @@ export class Receiver {
 
   async #store(envelope: Envelope, { text: body, bytes }: Body): Promise<Reason> {
     const { db, registry, migrated } = this.services;
-    const runs = registry.runsFor(envelope, body);
+    const runs = runsFor(registry, envelope, body);
     const notices = noticesAbout(this.services, envelope);
     // Its first start takes longer than a delivery may wait for the database.
     if (db.embedded) await migrated().catch(() => {});

@@ -66,3 +66,7 @@ export function unlessHistory(follower: Follower): Follower {
 
 /** The name of the built-in handler that writes the copy. */
 export const REFRESH = "stripe-inbox:refresh";
+
+export function refreshRoute(kind: Kind): Route {
+  return { handler: REFRESH, topic: objectTopic("", "refresh", kind) };
+}

@@ -3,6 +3,7 @@ import { readEnvelope, type Envelope, type Format } from "../events/envelope.js"
 import { formatOf, matches } from "../events/patterns.js";
 import type { NewEvent } from "../receive/store.sql.js";
 import type { Route } from "../routing/routes.js";
+import { runsFor } from "../routing/runs-for-event.js";
 import { listEvents, type Span } from "../stripe/events.js";
 import type { ReadOptions } from "../stripe/reader.js";
 import { textAt, type JsonObject } from "../util/json.js";
@@ -79,7 +80,8 @@ export async function findMissing(
         : counterpart?.source === "webhook";
     // The endpoint behind a relay was written for the types that it is sent, and may act on any other too.
     const unsent = passOnAll.length > 0 && !matches(await search.subscribed(), envelope) ? passOnAll : [];
-    const runs = services.registry.runsFor(
+    const runs = runsFor(
+      services.registry,
       envelope,
       body,
       (route) =>

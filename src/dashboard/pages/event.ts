@@ -4,6 +4,7 @@ import { changesOf, type Change } from "../../operate/changes.js";
 import { headlineOf, maskedEvent, statusOfEvent } from "../../operate/in-words.js";
 import { lookUpEvent, type EventReport } from "../../operate/lookup.js";
 import { findSubject } from "../../operate/subject.sql.js";
+import { refreshesFor } from "../../routing/runs-for-event.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { textAt } from "../../util/json.js";
 import { plural } from "../../util/text.js";
@@ -52,7 +53,7 @@ function whyNoRuns(view: View, { event: { twinOf, body } }: EventReport): Html {
       html`Stripe reported this change twice. See <a href="${eventUrl(view, twinOf)}">the first event</a>.`,
     );
   const envelope = readEnvelope(body);
-  const refreshes = envelope ? view.inbox.registry.refreshesFor(envelope) : [];
+  const refreshes = envelope ? refreshesFor(view.inbox.registry, envelope) : [];
   const other = refreshes.find(({ target }) => target.id !== envelope?.objectId)?.target;
   return other
     ? empty(

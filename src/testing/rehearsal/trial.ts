@@ -6,6 +6,7 @@ import { retryRuns } from "../../operate/retry.sql.js";
 import type { RunSummary } from "../../operate/runs.sql.js";
 import type { TestDatabase } from "../../operate/test-database.js";
 import { CAME_AGAIN } from "../../payments/fate.js";
+import { runsFor } from "../../routing/runs-for-event.js";
 import { InboxError } from "../../util/errors.js";
 import { at, isObject } from "../../util/json.js";
 import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.js";
@@ -90,7 +91,7 @@ export async function playTrial(
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
     const envelope = readEnvelope(body);
-    const runs = envelope ? servicesOf(harness.inbox).registry.runsFor(envelope, body) : [];
+    const runs = envelope ? runsFor(servicesOf(harness.inbox).registry, envelope, body) : [];
     const event = runs.length > 0 && rewrite(JSON.parse(body), stripe);
     if (!event) return new Response();
     // When a handler writes depends on the schedule, so the events of its writes have no place in that.
