@@ -10,6 +10,7 @@ export interface Line {
   /** Since basil a line has only the id, and the price must be read. */
   price: JsonObject | null;
   plan: unknown;
+  description: string | null;
   source: "subscription" | "proration" | "invoice_item";
   subscriptionItemId: string | null;
   isCredit: boolean;
@@ -39,6 +40,7 @@ export function linesOf(invoice: JsonObject): Line[] {
       productId: referenceAt(priced, "product") ?? referenceAt(price, "product") ?? referenceAt(line.plan, "product"),
       price: isObject(price) && price.recurring !== undefined ? price : null,
       plan: line.plan,
+      description: textAt(line, "description"),
       source: at(details, "proration") === true ? "proration" : isRecurring ? "subscription" : "invoice_item",
       subscriptionItemId: referenceAt(details, "subscription_item"),
       isCredit: amount < 0 || isObject(at(details, "proration_details", "credited_items")),
@@ -65,6 +67,7 @@ export function itemOfLine(line: Line, subscription: JsonObject | null): Payment
     price: line.priceId,
     product: line.productId ?? referenceAt(line.price, "product"),
     lookupKey: textAt(line.price, "lookup_key"),
+    description: line.description,
     quantity,
     amount,
     months: line.isCredit ? 0 - months : months,
@@ -79,6 +82,7 @@ export function itemsOfSession(session: JsonObject): PaymentItem[] {
     price: referenceAt(line, "price"),
     product: referenceAt(line.price, "product"),
     lookupKey: textAt(line, "price", "lookup_key"),
+    description: textAt(line, "description"),
     quantity: Number(line.quantity ?? 1),
     amount: Number(line.amount_subtotal ?? line.amount_total) || 0,
     months: 0,

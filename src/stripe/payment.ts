@@ -6,6 +6,8 @@ export interface PaymentItem {
   price: string | null;
   product: string | null;
   lookupKey: string | null;
+  /** As the buyer saw it on the invoice or in Checkout. It is for people: decide by `price` or `lookupKey`. */
+  description: string | null;
   quantity: number;
   /** Before discounts and added tax, in the currency's smallest unit. */
   amount: number;

@@ -61,12 +61,13 @@ describe.each(Object.entries(SHAPES))("an invoice %s", (_, shape) => {
   }
 
   test("a renewal is one month of its price", async () => {
-    expect((await read([{ quantity: 3, amount: 2700 }])).items).toEqual([
+    expect((await read([{ quantity: 3, amount: 2700, description: "3 × Pro" }])).items).toEqual([
       {
         kind: "period",
         price: MONTHLY.id,
         product: "prod_1",
         lookupKey: "pro",
+        description: "3 × Pro",
         quantity: 3,
         amount: 2700,
         months: 1,
@@ -192,7 +193,7 @@ describe("a Checkout Session", () => {
   const line_items = {
     data: [
       { price: MONTHLY, quantity: 2, amount_subtotal: 1800, amount_total: 900 },
-      { price: priceOf(null), quantity: 1, amount_subtotal: 500, amount_total: 250 },
+      { price: priceOf(null), description: "Mug", quantity: 1, amount_subtotal: 500, amount_total: 250 },
     ],
   };
   const read = (session, invoice = null) => readItems(newServices(), linksTo(MONTHLY), null, { session, invoice });
@@ -200,7 +201,7 @@ describe("a Checkout Session", () => {
 
   test("an order's items are its session's, also when it has an invoice", async () => {
     const session = { mode: "payment", line_items: { data: line_items.data.slice(1) } };
-    const item = { kind: "one_off", price: "price_null_1", product: "prod_1", lookupKey: "pro" };
+    const item = { kind: "one_off", price: "price_null_1", product: "prod_1", lookupKey: "pro", description: "Mug" };
     expect(await read(session, invoice)).toEqual([{ ...item, quantity: 1, amount: 500, months: 0, period: null }]);
   });
 
