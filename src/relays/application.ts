@@ -25,24 +25,37 @@ export class Refused extends Error {
   }
 }
 
-/** Resolves once the application has answered with a 2xx. */
-export type Post = (id: string, body: string, signal: AbortSignal) => Promise<void>;
+interface Application {
+  /** Resolves once the application has answered with a 2xx. */
+  post: (id: string, body: string, signal: AbortSignal) => Promise<void>;
+  /** Throws if there is no secret to sign with. */
+  check: () => void;
+}
 
 /** Posts to an application as Stripe would: signed afresh, and following no redirect. `where` is the caller's name. */
-export function postTo(where: string, address: string, how: { secret?: string; receipt?: boolean }): Post {
+export function applicationAt(
+  where: string,
+  address: string,
+  how: { secret?: string; receipt?: boolean },
+): Application {
   const { secret, receipt } = how;
   const given = URL.canParse(unwrap(address)) && new URL(unwrap(address));
   if (!given || !/^https?:$/.test(given.protocol))
     throw new InboxError("invalid_option", `${where}: expected a URL that starts with http:// or https://.`);
   const { url, headers: credentials } = withoutCredentials(given);
 
-  return async (id, body, signal) => {
+  // The variable is read late, since a build that imports the config may not have it.
+  const readSecrets = (): string[] => {
     const secrets = splitSecrets(secret ?? process.env.STRIPE_WEBHOOK_SECRET);
-    if (secrets.length === 0)
-      throw new InboxError(
-        "missing_setting",
-        `${where} needs a secret to sign with: its secret option, or STRIPE_WEBHOOK_SECRET.`,
-      );
+    if (secrets.length > 0) return secrets;
+    throw new InboxError(
+      "missing_setting",
+      `${where} needs a secret to sign with: its secret option, or STRIPE_WEBHOOK_SECRET.`,
+    );
+  };
+
+  const post: Application["post"] = async (id, body, signal) => {
+    const secrets = readSecrets();
     const proof = { ...signedHeaders(body, ...secrets), ...credentials };
     const headers = {
       ...proof,
@@ -70,6 +83,7 @@ export function postTo(where: string, address: string, how: { secret?: string; r
       status < 400 ? undefined : retryAfterOf(response),
     );
   };
+  return { post, check: readSecrets };
 }
 
 function retryAfterOf({ headers }: Response): number | undefined {

@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { Handler } from "../routing/handler.js";
 import { handlerOptions, type HandlerOptions } from "../routing/options.js";
 import { optionsObject, validate } from "../util/validate.js";
-import { postTo, Refused } from "./application.js";
+import { applicationAt, Refused } from "./application.js";
 import { MESSAGE_TYPES, messageHandlers, type MessageType } from "./messages.js";
 
 const TIMEOUT_MS = 120_000;
@@ -50,7 +50,7 @@ const deliverOptions = optionsObject({
 export function deliver(url: string, options: DeliverOptions = {}): Record<string, Handler> {
   const checked = validate("deliver()", deliverOptions, options);
   const { secret, receipt, types = MESSAGE_TYPES, name, formerly, ...rest } = checked;
-  const post = postTo("deliver()", url, { secret, receipt });
+  const { post, check } = applicationAt("deliver()", url, { secret, receipt });
   const handlers = messageHandlers(
     (message, { signal, attempt, retryLater }) =>
       post(message.id, JSON.stringify(message), signal).catch((error: unknown) => {
@@ -61,6 +61,6 @@ export function deliver(url: string, options: DeliverOptions = {}): Record<strin
     { ...rest, timeoutMs: rest.timeoutMs ?? TIMEOUT_MS },
   );
   return Object.fromEntries(
-    types.map((type) => [name + type.slice("inbox".length), { ...handlers[type], formerly: formerly?.[type] }]),
+    types.map((type) => [name + type.slice("inbox".length), { ...handlers[type], check, formerly: formerly?.[type] }]),
   );
 }

@@ -1,5 +1,5 @@
 import type { EventHandler } from "../routing/on.js";
-import { postTo } from "./application.js";
+import { applicationAt } from "./application.js";
 import { relay, type RelayOptions } from "./relay.js";
 
 export interface ForwardOptions extends RelayOptions {
@@ -17,6 +17,7 @@ export interface ForwardOptions extends RelayOptions {
  * createInbox({ handlers: { rails: forward("http://localhost:3000/stripe/webhooks", { types: "invoice.*" }) } });
  */
 export function forward(url: string, { secret, ...options }: ForwardOptions = {}): EventHandler {
-  const post = postTo("forward()", url, { secret });
-  return relay("forward()", options, ({ event, body, signal }) => post(event.id, body, signal));
+  const { post, check } = applicationAt("forward()", url, { secret });
+  const handler = relay("forward()", options, ({ event, body, signal }) => post(event.id, body, signal));
+  return Object.assign(handler, { check });
 }

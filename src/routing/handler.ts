@@ -9,7 +9,15 @@ import type { Follower } from "./refreshes.js";
 export type CopyHandler = ChangeHandler | PaymentHandler;
 
 /** What `on`, `onChange`, `onSubscriber` and the payment handlers return. */
-export type Handler = EventHandler | CopyHandler | SubscriberHandler;
+export type Handler = (EventHandler | CopyHandler | SubscriberHandler) & {
+  /** Throws if it lacks a setting, so that every attempt would fail. */
+  check?: () => void;
+};
+
+/** For a command that is about to run these handlers. */
+export function assertCanRun({ handlers, worker }: { handlers: Record<string, Handler>; worker: boolean }): void {
+  if (worker) for (const handler of Object.values(handlers)) handler.check?.();
+}
 
 /** The kinds of object after whose refresh the handler runs. */
 export function kindsOf(handler: Handler): Kind[] {

@@ -118,6 +118,18 @@ test.each([
   ["a config with no inbox", "export default {};", ["serve"], {}, "must default-export an inbox"],
   ["no secret", plain, ["serve"], { STRIPE_WEBHOOK_SECRET: "" }, "STRIPE_WEBHOOK_SECRET"],
   ["an API key for a secret", plain, ["serve"], { STRIPE_WEBHOOK_SECRET: "sk_test_1" }, "is an API key"],
+  ...["DELIVER", "FORWARD"].map((how) => [
+    `${how.toLowerCase()} with no secret to sign with`,
+    plain,
+    ["work"],
+    {
+      STRIPE_WEBHOOK_SECRET: "",
+      STRIPE_SECRET_KEY: "sk_test_1",
+      STRIPE_API_BASE: "http://127.0.0.1:1",
+      [`STRIPE_INBOX_${how}_TO`]: "http://127.0.0.1:1",
+    },
+    `${how.toLowerCase()}() needs a secret to sign with`,
+  ]),
   ["a bad port", plain, ["serve", "--port", "http"], {}, "0 to 65535"],
   ["a misspelt command", plain, ["serv"], {}, "Did you mean serve?"],
 ])("%s exits 2 and says why", async (_, config, args, env, message) => {

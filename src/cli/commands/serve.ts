@@ -2,6 +2,7 @@ import { Command, Option } from "@commander-js/extra-typings";
 import { dashboardPassword } from "../../dashboard/password.js";
 import { lifecycleOf, servicesOf } from "../../lifecycle/internals.js";
 import { listenLines, typesToListenFor } from "../../operate/needed-events.js";
+import { assertCanRun } from "../../routing/handler.js";
 import { at } from "../../util/json.js";
 import { modeOption, parsePort } from "../arguments.js";
 import { loadInboxes, using } from "../config.js";
@@ -27,6 +28,7 @@ Examples:
   .action(async ({ port, host, forwardTo }, command) => {
     if (forwardTo) process.env.STRIPE_INBOX_FORWARD_TO = forwardTo;
     await using(await loadInboxes(command), async (inboxes) => {
+      for (const inbox of inboxes) assertCanRun(servicesOf(inbox).settings);
       const stopped = stopSignal();
       await Promise.all(inboxes.map((inbox) => inbox.start()));
       const server = await listen(inboxes, port, host);

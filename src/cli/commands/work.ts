@@ -1,5 +1,6 @@
 import { Command } from "@commander-js/extra-typings";
 import { lifecycleOf, servicesOf } from "../../lifecycle/internals.js";
+import { assertCanRun } from "../../routing/handler.js";
 import { loadInboxes, using } from "../config.js";
 import { stopSignal } from "../exit.js";
 import { print } from "../output.js";
@@ -8,11 +9,12 @@ export const workCommand = new Command("work")
   .description("run the handlers, and receive nothing")
   .addHelpText(
     "after",
-    "\nIt works even where the config says worker: false. Only a relay needs the signing secret.\n\nExample:\n" +
+    "\nIt works even where the config says worker: false. Only deliver and forward need a secret.\n\nExample:\n" +
       "  stripe-inbox work",
   )
   .action(async (_, command) => {
     await using(await loadInboxes(command, () => ({ worker: true, serverless: false })), async (inboxes) => {
+      for (const inbox of inboxes) assertCanRun(servicesOf(inbox).settings);
       const stopped = stopSignal();
       for (const inbox of inboxes) {
         await lifecycleOf(inbox).start();
