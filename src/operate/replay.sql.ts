@@ -35,34 +35,7 @@ export async function* replayableEvents(
      group by n / 500 order by n / 500`,
     [db.livemode, period.since, period.until, types],
   );
-  for (const { seqs } of pages) yield eventsOfPage(db, handler, seqs);
-}
-
-function eventsOfPage(db: Database, handler: string, seqs: string): Promise<Replayable[]> {
-  return db.queryAside<Replayable>(
-    `select e.seq::text as "eventSeq", (select body from stripe_inbox._bodies where event_seq = e.seq),
-       r.id::text as "runId", r.state,
-       r.skipped_by is not distinct from 'person' as dismissed,
-       r.skipped_by is not distinct from 'other_name'
-         or exists (select from stripe_inbox._progress where run_id = r.id and question = 'renamed') as "gaveWay",
-       array(select name from stripe_inbox._steps where run_id = r.id) as steps,
-       (select coalesce(json_agg(json_build_object('name', name, 'finished', finished_at is not null)), '[]')
-        from stripe_inbox._once where run_id = r.id) as "onceKeys",
-       array(
-         select handler from stripe_inbox._runs
-         where event_seq = e.seq and type <> 'refresh' and skipped_by is distinct from 'other_name'
-           and id is distinct from r.id) as "otherHandlers"
-     from stripe_inbox._events e
-     left join lateral (
-       select * from stripe_inbox._runs
-       where event_seq = e.seq and type = 'event' and handler = any ((select stripe_inbox.names_of($1, $2))::text[])
-       order by skipped_by is not distinct from 'other_name', id desc limit 1) r on true
-     where e.seq = any ($3::bigint[])
-       and (e.twin_key is null
-         or e.seq = (select event_seq from stripe_inbox._originals where twin_key = e.twin_key and livemode = $1))
-     order by e.seq`,
-    [db.livemode, handler, seqs],
-  );
+  for (const { seqs } of pages) yield readPage(db, handler, { seqs });
 }
 
 /** The runs that a handler of the copy got or ended in the period. Of an object's, only the newest counts. */
@@ -75,29 +48,44 @@ export async function* replayableRuns(db: Database, handler: string, period: Per
      group by n / 500 order by n / 500`,
     [db.livemode, handler, period.since, period.until],
   );
-  for (const { ids } of pages) yield runsOfPage(db, handler, ids);
+  for (const { ids } of pages) yield readPage(db, handler, { ids });
 }
 
-function runsOfPage(db: Database, handler: string, ids: string): Promise<Replayable[]> {
+/** Events, each with the handler's run if it has one, or else runs. */
+function readPage(db: Database, handler: string, page: { seqs?: string; ids?: string }): Promise<Replayable[]> {
   return db.queryAside<Replayable>(
-    `select null as "eventSeq", null as body, id::text as "runId", state,
+    `select r.seq::text as "eventSeq", (select body from stripe_inbox._bodies where event_seq = r.seq),
+       r.id::text as "runId", r.state, r.others as "otherHandlers",
        r.skipped_by is not distinct from 'person' as dismissed,
        r.skipped_by is not distinct from 'other_name'
          or exists (select from stripe_inbox._progress where run_id = r.id and question = 'renamed') as "gaveWay",
        array(select name from stripe_inbox._steps where run_id = r.id) as steps,
        (select coalesce(json_agg(json_build_object('name', name, 'finished', finished_at is not null)), '[]')
-        from stripe_inbox._once where run_id = r.id) as "onceKeys",
-       array(
+        from stripe_inbox._once where run_id = r.id) as "onceKeys"
+     from (
+       select e.seq, r.id, r.state, r.skipped_by, array(
          select handler from stripe_inbox._runs
-         where type in ('change', 'payment') and object_id = r.object_id and handler <> r.handler) as "otherHandlers"
-     from stripe_inbox._runs r
-     where id = any ($3::bigint[]) and id = (
-       select id from stripe_inbox._runs
-       where type <> 'event' and object_id = r.object_id and account is not distinct from r.account
-         and (livemode = $1 and handler = any ((select stripe_inbox.names_of($1, $2))::text[])) is true
-       order by skipped_by is not distinct from 'other_name', id desc limit 1)
-     order by r.id`,
-    [db.livemode, handler, ids],
+         where event_seq = e.seq and type <> 'refresh' and skipped_by is distinct from 'other_name'
+           and id is distinct from r.id) as others
+       from stripe_inbox._events e
+       left join lateral (
+         select * from stripe_inbox._runs
+         where event_seq = e.seq and type = 'event' and handler = any ((select stripe_inbox.names_of($1, $2))::text[])
+         order by skipped_by is not distinct from 'other_name', id desc limit 1) r on true
+       where e.seq = any ($3::bigint[]) and $3 is not null and (e.twin_key is null
+         or e.seq = (select event_seq from stripe_inbox._originals where twin_key = e.twin_key and livemode = $1))
+       union all
+       select null, id, state, skipped_by, array(
+         select handler from stripe_inbox._runs
+         where type in ('change', 'payment') and object_id = r.object_id and handler <> r.handler)
+       from stripe_inbox._runs r
+       where id = any ($4::bigint[]) and $4 is not null and id = (
+         select id from stripe_inbox._runs
+         where type <> 'event' and object_id = r.object_id and account is not distinct from r.account
+           and (livemode = $1 and handler = any ((select stripe_inbox.names_of($1, $2))::text[])) is true
+         order by skipped_by is not distinct from 'other_name', id desc limit 1)) r
+     order by r.seq, r.id`,
+    [db.livemode, handler, page.seqs, page.ids],
   );
 }
 
