@@ -53,7 +53,7 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
   );
   const { customerIds = [], objectIds = [] } = found ?? {};
   // Nothing may have arrived yet for this customer, and Stripe can still be asked.
-  const looksLikeCustomer = customerIds.length === 0 && /^(g?cus|acct)_/.test(text);
+  const looksLikeCustomer = !email && customerIds.length === 0 && /^(g?cus|acct)_/.test(text);
   return { text, email, objectIds, customerIds: looksLikeCustomer ? [text] : customerIds };
 }
 
