@@ -15,7 +15,9 @@ import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { failuresPage } from "./pages/failures.js";
 import { overviewPage } from "./pages/overview.js";
+import { paymentPage } from "./pages/payment.js";
 import { paymentsCsv, paymentsPage } from "./pages/payments.js";
+import { subscriberPage, subscribersPage } from "./pages/subscribers.js";
 import { signedInCookie } from "./password.js";
 import { messagePage } from "./pieces.js";
 import { STYLE } from "./style.js";
@@ -36,11 +38,18 @@ const app = new Hono<{ Bindings: View }>({ strict: false })
   .get("/events/:id", async ({ env, req }) => respond(env, await eventPage(env, req.param("id"))))
   .get("/customers/:id", async ({ env, req }) => respond(env, await customerPage(env, req.param("id"))))
   .get("/failures", async ({ env }) => respond(env, await failuresPage(env)))
-  .get("/payments", async ({ env }) => respond(env, await paymentsPage(env)))
+  // A path such as /payments/:id could not be told from the place where the dashboard is mounted.
+  .get("/payments", async ({ env }) => respond(env, await (env.query.has("id") ? paymentPage : paymentsPage)(env)))
+  .get("/subscribers", async ({ env }) =>
+    respond(env, await (env.query.has("user") ? subscriberPage : subscribersPage)(env)),
+  )
   .get("/payments.csv", ({ env }) => paymentsCsv(env, HEADERS))
-  .get("/dismiss", ({ env }) => respond(env, dismissPage(env)))
+  .get("/dismiss", async ({ env }) => respond(env, await dismissPage(env)))
   .get("/metrics", ({ env }) => metricsResponse([env.inbox]))
-  .post("/:action", async ({ env, req }) => (await act(env, req.param("action"))) ?? noSuchPage(env))
+  .post("/:action", async ({ env, req }) => {
+    const result = await act(env, req.param("action"));
+    return result instanceof Response ? result : result ? respond(env, result) : noSuchPage(env);
+  })
   .notFound(({ env }) => noSuchPage(env))
   .onError((error, { env }) => {
     if (codeOf(error) === "schema_missing") {

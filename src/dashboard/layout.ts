@@ -2,6 +2,7 @@ import { html, raw } from "hono/html";
 import { isMadeUp } from "../app/made-up.js";
 import type { Services } from "../app/services.js";
 import type { Lifecycle } from "../lifecycle/lifecycle.js";
+import { TRACKER } from "../routing/subscribers.js";
 import { STYLE } from "./style.js";
 
 /** Whatever is put into an `html` template is escaped, unless it is one itself. */
@@ -25,7 +26,13 @@ export interface Page {
   content: Html;
 }
 
-const SECTIONS = { Overview: "", Payments: "/payments", Events: "/events", Failures: "/failures" };
+const SECTIONS = {
+  Overview: "",
+  Payments: "/payments",
+  Subscribers: "/subscribers",
+  Events: "/events",
+  Failures: "/failures",
+};
 const TRAY = "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5";
 const ICON = `data:image/svg+xml,${encodeURIComponent(
   '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#5b54e8" stroke-width="2">' +
@@ -34,6 +41,9 @@ const ICON = `data:image/svg+xml,${encodeURIComponent(
 
 export function layout({ inbox, base, query, notice }: View, { title, section, content }: Page): Html {
   const mode = inbox.db.livemode ? "Live" : "Test";
+  const sections = Object.entries(SECTIONS).filter(
+    ([name]) => name !== "Subscribers" || inbox.registry.patterns.has(TRACKER),
+  );
   return html`<!doctype html>
 <html lang="en">
 <head>
@@ -52,7 +62,7 @@ export function layout({ inbox, base, query, notice }: View, { title, section, c
     </a>
     <span class="mode">${isMadeUp(inbox.settings) ? "Made up by trigger" : `${mode} mode`}</span>
     <nav aria-label="Sections">
-      ${Object.entries(SECTIONS).map(
+      ${sections.map(
         ([name, path]) =>
           html`<a href="${base + path || "/"}" aria-current="${name === section ? "page" : "false"}">${name}</a>`,
       )}

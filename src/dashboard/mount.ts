@@ -1,8 +1,9 @@
 import { at, textAt } from "../util/json.js";
 
+const PAGES = "events|failures|payments|payments[.]csv|subscribers|metrics";
+const ACTIONS = "retry|dismiss|repair|check-[a-z]+|pause|resume";
 /** The end of a path that names one of the dashboard's own routes. */
-const ROUTE =
-  /(\/(events|customers)\/[^/]+|\/(events|failures|payments|payments\.csv|metrics|retry|dismiss|pause|resume))?\/?$/;
+const ROUTE = new RegExp(`(/(events|customers)/[^/]+|/(${PAGES}|${ACTIONS}))?/?$`);
 const MAX_REMEMBERED = 100;
 
 /** Works out where the dashboard is mounted, which a `Request` does not say. */

@@ -1,7 +1,16 @@
 import { html } from "hono/html";
+import { NOTICE } from "../routing/chores.js";
 import { REFRESH } from "../routing/refreshes.js";
+import { INVOICE_TRACKER, TRACKER } from "../routing/subscribers.js";
 import { relativeTime, utc } from "../util/time.js";
 import type { Html, Page, View } from "./layout.js";
+
+const BUILT_IN = new Map([
+  [REFRESH, "Refresh from Stripe"],
+  [NOTICE, "Notice"],
+  [TRACKER, "Subscribers"],
+  [INVOICE_TRACKER, "Subscribers' invoices"],
+]);
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {
   return html`<section class="card">
@@ -33,7 +42,13 @@ export function number(value: number): string {
 }
 
 export function handlerName(handler: string): string {
-  return handler === REFRESH ? "Refresh from Stripe" : handler;
+  return BUILT_IN.get(handler) ?? handler;
+}
+
+/** With no slash at its start, as the `back` of an action takes it. Parameters with no value are left out. */
+export function pathOf(page: string, query: Record<string, string | null | undefined>): string {
+  const given = Object.entries(query).flatMap(([name, value]): [string, string][] => (value ? [[name, value]] : []));
+  return given.length > 0 ? `${page}?${new URLSearchParams(given).toString()}` : page;
 }
 
 export function eventUrl({ base }: View, id: string): string {
@@ -77,7 +92,7 @@ export function actionButton(
   return html`<form method="post" action="${url}"><button class="${style}">${label}</button></form>`;
 }
 
-export function dismissLink({ base }: View, query: { id: string; handler: string; back: string }): Html {
+export function dismissLink({ base }: View, query: Record<string, string>): Html {
   return html`<a class="button" href="${base}/dismiss?${new URLSearchParams(query).toString()}">Dismiss…</a>`;
 }
 

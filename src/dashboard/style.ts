@@ -3,13 +3,14 @@ export const STYLE = `
 :root {
   color-scheme: light dark;
   --page: #f6f7f9; --card: #fff; --sunken: #f3f4f7; --line: #e2e5eb; --text: #161a23; --muted: #5c6577;
-  --accent: #5149dd; --bar: #8f8af2; --good: #0f7040; --warn: #8a5200; --bad: #c0243c; --test: #e8930c;
+  --accent: #5149dd; --bar: #7a73ee; --good: #0f7040; --warn: #8a5200; --bad: #c0243c; --test: #e8930c;
+  --back: #d9730d;
   --mono: ui-monospace, "SF Mono", "Cascadia Mono", Menlo, "DejaVu Sans Mono", monospace;
 }
 @media (prefers-color-scheme: dark) {
   :root {
     --page: #0e1016; --card: #171a22; --sunken: #11141b; --line: #2a2f3c; --text: #e8eaf0; --muted: #9aa3b5;
-    --accent: #a6a2ff; --bar: #6660d8; --good: #5fd39a; --warn: #f0b955; --bad: #ff8494;
+    --accent: #a6a2ff; --bar: #7a73ee; --good: #5fd39a; --warn: #f0b955; --bad: #ff8494; --back: #f2a65a;
   }
 }
 * { box-sizing: border-box; }
@@ -83,7 +84,7 @@ main { padding-block: 28px 64px; }
 .empty p { color: var(--muted); max-width: 36rem; }
 .notice { padding: 12px 18px; border-radius: 12px; --tone: var(--accent); }
 
-.done, .ok { --tone: var(--good); }
+.done, .ok, .handled { --tone: var(--good); }
 .retrying, .warning, .recovered, .paused, .postponed { --tone: var(--warn); }
 .dead, .failed, .crashed, .problem, .missing { --tone: var(--bad); }
 .running, .waiting { --tone: var(--accent); }
@@ -96,7 +97,13 @@ main { padding-block: 28px 64px; }
 .toned { color: var(--tone); font-weight: 600; }
 .concern { flex-wrap: nowrap; }
 .concern::before { content: ""; flex: none; width: 8px; height: 8px; border-radius: 50%; background: var(--tone); }
-.concern > a { flex: none; }
+.problem-head, .case { display: flex; flex-wrap: wrap; align-items: center; gap: 8px 16px; }
+.problem-head > :first-child, .case > :first-child { flex: 1 1 320px; min-width: 0; }
+.problem-head + .cases { margin: 10px 0 0 20px; background: var(--sunken); border-radius: 8px; }
+.problem-head + .cases > li { padding: 10px 14px; }
+.case small { display: block; }
+.doubt { padding: 12px 18px; background: color-mix(in srgb, var(--warn) 12%, transparent); }
+details.more > summary { padding: 12px 18px; }
 pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, transparent); }
 
 .tiles { display: grid; grid-template-columns: repeat(4, minmax(0, 1fr)); gap: 16px; }
@@ -105,11 +112,16 @@ pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, tr
 .facts { display: grid; grid-template-columns: 84px minmax(0, 1fr); gap: 8px 12px; align-items: baseline; }
 .facts dt { color: var(--muted); font-size: 12.5px; }
 
-.chart svg { display: block; width: 100%; height: 150px; margin: 2px 0 6px; }
-.chart line { stroke: var(--line); vector-effect: non-scaling-stroke; }
-.chart figcaption { display: flex; justify-content: space-between; }
-.events { fill: var(--bar); --key: var(--bar); }
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 380px), 1fr)); }
+table + .charts, .charts + details { border-top: 1px solid var(--line); }
+.chart svg { display: block; width: calc(100% - 52px); margin: 10px 0 0 52px; overflow: visible; }
+.chart line { stroke: var(--line); }
+.chart .zero { stroke: var(--muted); }
+.chart text { fill: var(--muted); font-size: 11px; }
+.chart g:hover { opacity: .7; }
+.events, .in { fill: var(--bar); --key: var(--bar); }
 .failures { fill: var(--bad); --key: var(--bad); }
+.back { fill: var(--back); --key: var(--back); }
 .key::before {
   content: ""; display: inline-block; width: 9px; height: 9px; margin-right: 6px; border-radius: 2px;
   background: var(--key);
@@ -121,9 +133,11 @@ th { color: var(--muted); font-size: 12px; font-weight: 500; white-space: nowrap
 td { border-top: 1px solid var(--line); }
 tr > :first-child { padding-left: 18px; }
 tr > :last-child { padding-right: 18px; }
+tfoot td { font-weight: 600; }
+td:first-child { min-width: 14rem; }
 tbody tr:hover { background: var(--sunken); }
 td .muted.id { display: block; font-size: 11px; }
-.right { text-align: right; white-space: nowrap; }
+.right { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .strong { color: inherit; font-weight: 550; }
 
 .timeline { padding: 8px 18px; }
@@ -136,27 +150,39 @@ td .muted.id { display: block; font-size: 11px; }
 .filters label { display: flex; flex-direction: column; flex: 1 1 160px; gap: 2px; min-width: 0; }
 .filters { align-items: end; }
 
-@media (max-width: 860px) {
+@media (max-width: 1180px) {
+  td time { display: inline-block; max-width: 7em; white-space: normal; overflow-wrap: normal; }
+}
+@media (max-width: 1000px) {
   .columns { grid-template-columns: minmax(0, 1fr); }
   .side-first > :first-child { order: 0; }
+  .top form { flex: 1 1 160px; }
+  thead { position: absolute; left: -999px; }
+  tbody tr, tfoot tr { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 14px; padding: 12px 18px; }
+  tbody tr + tr, tfoot tr { border-top: 1px solid var(--line); }
+  table tr > td:nth-child(n) { padding: 0; border: 0; text-align: left; white-space: normal; min-width: 0; }
+  td:first-child { flex-basis: 100%; }
+  td time { max-width: none; }
+  td:empty { display: none; }
+  td[data-label]::before { content: attr(data-label) " "; color: var(--muted); font-size: 12px; }
+}
+@media (max-width: 860px) {
   .top { position: static; }
   .tiles { grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 12px; }
   .tiles strong { font-size: 18px; }
   .top > div, main { padding-inline: 14px; }
-  .top .mode { margin-left: auto; }
-  .top nav { flex-basis: 100%; margin: 0; }
+  main { padding-top: 14px; gap: 12px; }
+  .top nav { margin: 0 0 0 auto; }
   .top form { flex-basis: 100%; }
   input, select { font-size: 16px; }
 }
 @media (max-width: 640px) {
-  thead { position: absolute; left: -999px; }
-  tbody tr { display: flex; flex-wrap: wrap; align-items: center; gap: 4px 14px; padding: 12px 18px; }
-  tbody tr + tr { border-top: 1px solid var(--line); }
-  tbody tr > td:nth-child(n) { padding: 0; border: 0; text-align: left; white-space: normal; min-width: 0; }
-  td:first-child { flex-basis: 100%; }
+  .top .mode { margin-left: auto; }
+  .top nav { flex-basis: 100%; gap: 0; overflow-x: auto; }
+  .top nav a { flex: auto; padding-inline: 4px; font-size: 12.5px; text-align: center; }
   .timeline .row > .end, main > .row > .end { margin-left: 0; }
   .timeline .row { row-gap: 0; }
-  td:empty { display: none; }
-  td[data-label]::before { content: attr(data-label) " "; color: var(--muted); font-size: 12px; }
+  .problem-head + .cases { margin-left: 0; }
+  .filters label { flex-basis: 140px; }
 }
 `;

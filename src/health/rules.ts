@@ -1,7 +1,8 @@
 import type { AlertKind, Occurrence } from "../monitor/alerts.js";
 import type { StuckSum } from "../payments/reports.sql.js";
+import type { Question } from "../queue/run.js";
 import { NOTICE } from "../routing/chores.js";
-import { formatAmount } from "../stripe/money.js";
+import { amountInWords } from "../stripe/money.js";
 import { plural } from "../util/text.js";
 import { relativeTime } from "../util/time.js";
 import type { ChoreState } from "../walks/chores.sql.js";
@@ -37,6 +38,9 @@ export interface Finding {
   message: string;
   page?: string;
   alert?: Omit<Occurrence, "message"> & Cause;
+  /** The payments or the runs that it is about. */
+  payments?: StuckSum["why"];
+  runs?: { handler: string; dead: boolean; question?: Question | null };
 }
 
 const RULES = {
@@ -66,20 +70,20 @@ const RULES = {
   },
 
   payments_missing: ({ stuckPayments }): Finding[] =>
-    amountsOf(stuckPayments, "missing").map((money) =>
-      problem("missing", `${money} never reached a handler. Run \`stripe-inbox reconcile --repair\`.`, "payments"),
+    ofPayments(stuckPayments, "missing", (money) =>
+      problem("missing", `${money} never reached a handler. Run \`stripe-inbox reconcile --repair\`.`),
     ),
 
   payments_late: ({ stuckPayments }): Finding[] =>
-    amountsOf(stuckPayments, "late").map((money) =>
-      problem("late payments", `After more than an hour, no handler has finished ${money}.`, "payments"),
+    ofPayments(stuckPayments, "late", (money) =>
+      problem("late payments", `After more than an hour, no handler has finished ${money}.`),
     ),
 
   payments_dead: ({ stuckPayments }): Finding[] =>
-    amountsOf(stuckPayments, "dead").map((money) => amountOfRuns(`${money} could not be handled.`)),
+    ofPayments(stuckPayments, "dead", (money) => amountOfRuns(`${money} could not be handled.`)),
 
   user_unknown: ({ stuckPayments, late }): Finding[] => [
-    ...amountsOf(stuckPayments, "user").map((money) => amountOfRuns(`No user is known yet for ${money}.`)),
+    ...ofPayments(stuckPayments, "user", (money) => amountOfRuns(`No user is known yet for ${money}.`)),
     ...ofRuns(
       late,
       "user",
@@ -94,6 +98,7 @@ const RULES = {
           warning(
             `No user is known for ${plural(ownerless, "subscription")} with access. ` +
               "`stripe-inbox adopt` says where to look.",
+            "subscribers?show=ownerless",
           ),
         ]
       : [],
@@ -225,6 +230,20 @@ export function findingsOf(evidence: Evidence): (Finding & Concern)[] {
   return all.sort((a, b) => a.level.localeCompare(b.level));
 }
 
+const ABOUT_INTAKE: Concern["rule"][] = [
+  "deliveries_refused",
+  "no_events",
+  "no_worker",
+  "recovery_behind",
+  "reconciliation_behind",
+  "chore_failed",
+];
+
+/** Whether it means that Stripe may have payments which the inbox does not know of. */
+export function hidesPayments({ rule, level }: Concern): boolean {
+  return rule === "refusals_not_recovered" || (level === "problem" && ABOUT_INTAKE.includes(rule));
+}
+
 export function findingOfDead(dead: DeadRuns): Finding {
   const { handler, question, cause, count, untold, diedAt, eventId, lastError } = dead;
   const runs = plural(count, "run") + (eventId ? `, the latest for ${eventId}` : "");
@@ -233,7 +252,7 @@ export function findingOfDead(dead: DeadRuns): Finding {
     handler === NOTICE
       ? `${next} Put ${plural(count, "case")} right by hand, then \`dismiss\` each.`
       : `The handler "${handler}" has given up on ${runs}. ${next}`;
-  return problem(cause, message, "failures", {
+  const found = problem(cause, message, "failures", {
     kind: question === "renamed" ? "handler_replaced" : "run_dead",
     grewAt: diedAt,
     // A reminder stands for all of them.
@@ -242,6 +261,7 @@ export function findingOfDead(dead: DeadRuns): Finding {
     eventId: eventId ?? undefined,
     error: new Error(lastError ?? "The run is dead."),
   });
+  return { ...found, runs: { handler, dead: true, question } };
 }
 
 function problem(cause: string, message: string, page?: string, alert?: Partial<Finding["alert"]>): Finding {
@@ -254,7 +274,7 @@ function warning(message: string, page?: string): Finding {
 
 /** It says what some runs are worth. The alert is that of the runs themselves. */
 function amountOfRuns(message: string): Finding {
-  return { level: "problem", message, page: "payments" };
+  return { level: "problem", message };
 }
 
 function ofRuns(late: LateRuns[], why: LateRuns["why"], kind: AlertKind, explain: (runs: LateRuns) => string) {
@@ -264,7 +284,8 @@ function ofRuns(late: LateRuns[], why: LateRuns["why"], kind: AlertKind, explain
       const { handler, count, queuedAt, eventId } = runs;
       const start = `"${handler}" has ${plural(count, "late run")}. The oldest was queued ${relativeTime(queuedAt)}.`;
       const alert = { kind, handler, count, eventId: eventId ?? undefined };
-      return problem(`${why} ${handler}`, `${start} ${explain(runs)}`, WAITING_PAGE, alert);
+      const found = problem(`${why} ${handler}`, `${start} ${explain(runs)}`, WAITING_PAGE, alert);
+      return { ...found, runs: { handler, dead: false } };
     });
 }
 
@@ -291,15 +312,15 @@ function refusalLimit(recovers: boolean): number {
   return recovers ? REFUSED_IN_A_ROW : 1;
 }
 
-/** "2 payments of $84.00 and ¥6,800", with "plus 1 payment back of $5.00" where there is one, or nothing. */
-function amountsOf(sums: StuckSum[], why: StuckSum["why"]): string[] {
+/** `find` gets "2 payments of $84.00 and ¥6,800", with "plus 1 payment back of $5.00" where there is one. */
+function ofPayments(sums: StuckSum[], why: StuckSum["why"], find: (money: string) => Finding): Finding[] {
   const parts = [false, true].flatMap((back) => {
     const own = sums.filter((sum) => sum.why === why && sum.back === back);
     const count = own.reduce((total, sum) => total + sum.count, 0);
-    const amounts = own.map(({ amount, currency }) => formatAmount(amount, currency));
+    const amounts = own.map(({ amount, currency }) => amountInWords(amount, currency));
     return count > 0 ? `${plural(count, "payment")}${back ? " back" : ""} of ${amounts.join(" and ")}` : [];
   });
-  return parts.length > 0 ? [parts.join(" plus ")] : [];
+  return parts.length > 0 ? [{ ...find(parts.join(" plus ")), page: "payments", payments: why }] : [];
 }
 
 /** What has never happened has no age. */

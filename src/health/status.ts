@@ -1,7 +1,7 @@
 import type { Services } from "../app/services.js";
 import type { StuckSum } from "../payments/reports.sql.js";
 import type { ChoreState } from "../walks/chores.sql.js";
-import { readEvidence, REFUSALS, sumOf } from "./evidence.js";
+import { readEvidence, REFUSALS, sumOf, type Evidence } from "./evidence.js";
 import { findingsOf, type Concern } from "./rules.js";
 import type { HandlerLoad } from "./runs.sql.js";
 
@@ -52,7 +52,10 @@ export interface Status {
 }
 
 export async function readStatus(services: Services): Promise<Status> {
-  const evidence = await readEvidence(services);
+  return statusOf(services, await readEvidence(services));
+}
+
+export function statusOf(services: Services, evidence: Evidence): Status {
   const { counts, stuckPayments, refusals, lastEventAt, workerSeenAt } = evidence;
   const attention = findingsOf(evidence).map(({ rule, level, message, page }) => ({ rule, level, message, page }));
   const handlers = evidence.handlers

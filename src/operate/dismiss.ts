@@ -1,6 +1,7 @@
 import type { Services } from "../app/services.js";
 import { InboxError } from "../util/errors.js";
 import { dismissPayments, dismissRuns, findDismissable, type Dismissal } from "./dismiss.sql.js";
+import { handlingsOf, needsPerson } from "./money.sql.js";
 
 export const MAX_REASON_LENGTH = 500;
 
@@ -20,5 +21,13 @@ export async function dismiss({ db, monitor, newRuns }: Services, given: Dismiss
   newRuns.ring();
   if (dismissed > 0)
     monitor.log.info({ id: asked.id, handler: asked.handler, dismissed }, `dismissed ${dismissed} of ${asked.id}`);
+  return dismissed;
+}
+
+/** The same for a payment or movement, and each of its handlers that needs a person. */
+export async function dismissPayment(services: Services, subject: string, reason: string): Promise<number> {
+  let dismissed = 0;
+  for (const { id, handler } of (await handlingsOf(services.db, [subject])).filter(needsPerson))
+    dismissed += await dismiss(services, { id, handler, reason });
   return dismissed;
 }

@@ -1,5 +1,7 @@
 import type { Services } from "../app/services.js";
 import { sumsByDay, type DaySum, type Period } from "../payments/reports.sql.js";
+import { handlingsOf, needsPerson } from "./money.sql.js";
+import { retryRuns } from "./retry.sql.js";
 
 /** The money of one currency, on one day or in a whole period. Amounts are in its smallest unit. */
 export interface MoneySum {
@@ -15,8 +17,9 @@ export interface MoneySum {
   handled: number;
   skipped: number;
   before: number;
-  /** The amount of that rest, whichever way it went. */
-  open: number;
+  /** The amounts of that rest. */
+  openIn: number;
+  openBack: number;
 }
 
 /** The sums of the view `money`. It asks nothing of Stripe. */
@@ -34,6 +37,14 @@ export function recentPeriod(): Period {
   return { since: new Date(tomorrow - 30 * 86_400_000), until: new Date(tomorrow) };
 }
 
+/** Retries the runs of a payment or movement that need a person. Resolves to how many. */
+export async function retryPayment({ db }: Services, subject: string): Promise<number> {
+  const stuck = (await handlingsOf(db, [subject])).filter(needsPerson);
+  let retried = 0;
+  for (const runId of new Set(stuck.flatMap((one) => one.runId ?? []))) retried += await retryRuns(db, { runId });
+  return retried;
+}
+
 function addUp(sums: DaySum[]): MoneySum[] {
   const added = new Map<string, MoneySum>();
   for (const { day, currency, back, status, count, amount, withoutCash } of sums) {
@@ -48,14 +59,15 @@ function addUp(sums: DaySum[]): MoneySum[] {
       handled: 0,
       skipped: 0,
       before: 0,
-      open: 0,
+      openIn: 0,
+      openBack: 0,
     };
     added.set(day + currency, sum);
     sum[back ? "back" : "in"] += amount;
     sum[back ? "backWithoutCash" : "inWithoutCash"] += withoutCash;
     sum.count += count;
     if (status === "handled" || status === "skipped" || status === "before") sum[status] += count;
-    else sum.open += Math.abs(amount);
+    else sum[back ? "openBack" : "openIn"] += Math.abs(amount);
   }
   return [...added.values()];
 }

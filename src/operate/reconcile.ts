@@ -93,10 +93,34 @@ export async function reconcile(services: Services, options: ReconcileOptions): 
   for await (const rows of moneyRows(services.db, { since, until }))
     await report(rows.filter((row) => !unsettled.has(subjectOf(row))));
 
-  const repaired = repair ? await repairAll(services, accounts, handlers) : { queued: 0, recovered: 0, refreshed: 0 };
+  const repaired = repair ? await repairAll(services, accounts) : { queued: 0, recovered: 0, refreshed: 0 };
   const sorted = [...totals].sort(([a], [b]) => a.localeCompare(b)).map(([, total]) => total);
   const ok = sorted.every(({ statuses }) => statuses.missing + statuses.dead === 0);
   return { since, until, ok, totals: sorted, payments: kept, ...repaired, queued: queued + repaired.queued };
+}
+
+/** The part of `reconcile` that asks Stripe. It puts what is missing on record, page by page. */
+export async function findMissing(services: Services, period: Period, signal: AbortSignal): Promise<void> {
+  services.reader.requireKey("Reconciliation");
+  await services.ready();
+  for (const account of await connectedAccounts(services))
+    for (const kind of PAYMENT_KINDS.filter((one) => isFollowed(services, one, account)))
+      for await (const findings of findingsIn(services, kind, account, period, signal))
+        await outsideView(services, findings, new Map(), false);
+}
+
+/** Queues what is on record as missing, or only one payment or movement. Resolves to how many that is. */
+export async function repairMissing(services: Services, only?: string): Promise<number> {
+  const [handlers, queued] = [namesOfPaymentHandlers(services), new Set<string>()];
+  for (let page = await readMissing(services.db, handlers, ""); page.length > 0;) {
+    for (const missing of page.filter(({ kind, account }) => isFollowed(services, kind, account))) {
+      if (only !== undefined && only !== subjectOf(missing)) continue;
+      await queueMissing(services, missing, handlers);
+      queued.add(subjectOf(missing));
+    }
+    page = await readMissing(services.db, handlers, page.at(-1)?.id ?? "");
+  }
+  return queued.size;
 }
 
 /** What these handlers would get if they were run on all history. Each payment counts once among the kinds. */
@@ -125,10 +149,11 @@ async function* findingsIn(
   kind: PaymentKind,
   account: string | null,
   period: Period,
+  signal?: AbortSignal,
 ): AsyncGenerator<Finding[]> {
   const [since, until] = [period.since.getTime() / 1000, period.until.getTime() / 1000];
   const created = { gte: Math.floor(Math.max(0, since - LOOK_BACK_SECONDS[kind])), lt: Math.ceil(until) };
-  const read = patientRead(account);
+  const read = patientRead(account, signal);
   const compare = comparer(services, { kind, read, created, wants: (_, time) => time >= since && time < until });
   const expand = EXPANSIONS[kind].map((path) => `data.${path}`);
   const params = { created, expand, ...(kind === "invoice" && { status: "paid" as const }) };
@@ -170,21 +195,14 @@ async function outsideView(
 }
 
 /** Events come first, since they tell when a debit succeeded. */
-async function repairAll(services: Services, accounts: (string | null)[], handlers: string[]) {
+async function repairAll(services: Services, accounts: (string | null)[]) {
   const [recovery] = await Promise.allSettled([recover(services)]);
-  const queued = new Set<string>();
-  for (let page = await readMissing(services.db, handlers, ""); page.length > 0;) {
-    for (const missing of page.filter(({ kind, account }) => isFollowed(services, kind, account))) {
-      await queueMissing(services, missing, handlers);
-      queued.add(subjectOf(missing));
-    }
-    page = await readMissing(services.db, handlers, page.at(-1)?.id ?? "");
-  }
+  const queued = await repairMissing(services);
   let refreshed = 0;
   for (const account of accounts.filter((one) => services.registry.followers("subscription", one).length > 0))
     for await (const page of checkSubscriptions(services, patientRead(account))) refreshed += page.refreshed;
   if (recovery.status === "rejected") throw recovery.reason;
-  return { queued: queued.size, recovered: recovery.value, refreshed };
+  return { queued, recovered: recovery.value, refreshed };
 }
 
 function rowOf(finding: Finding): ReconciledPayment {
@@ -198,7 +216,8 @@ function rowOf(finding: Finding): ReconciledPayment {
   return { kind, id, paymentId, account, customerId, userId, ...money, handler, status, reason };
 }
 
-function subjectOf({ kind, id, paymentId }: Pick<ReconciledPayment, "kind" | "id" | "paymentId">): string {
+/** The id of a payment, whichever of its objects the row is about, or that of a movement. */
+export function subjectOf({ kind, id, paymentId }: Pick<ReconciledPayment, "kind" | "id" | "paymentId">): string {
   return PAYMENT_RULES[kind].direction === "in" ? (paymentId ?? id) : id;
 }
 

@@ -19,13 +19,6 @@ export interface ReconciledPayment extends Omit<PaymentOfHandler, "handler"> {
   handler: string | null;
 }
 
-/** One payment and handler, as the view `payments` has it. */
-export interface RecordedPayment extends PaymentOfHandler {
-  kind: string;
-  status: PaymentStatus;
-  runId: string | null;
-}
-
 /** `until` is not included. */
 export interface Period {
   since: Date;
@@ -68,38 +61,19 @@ export interface StuckSum {
 /** The money that is an hour late, or will not be handled unless somebody acts or its user turns up. */
 export async function stuckSums(db: Database): Promise<StuckSum[]> {
   // The view takes long to plan, and in a healthy inbox nothing is stuck.
-  const [unhandled] = await db.queryAside<{ ids: string[] | null }>(
-    `select array_agg(id) || array_agg(payment_id) as ids from stripe_inbox._unhandled_payments
-     where livemode = $1 and (status <> 'waiting' or exists (
-       select from stripe_inbox._unfinished
-       where id = run_id and (waits_for = 'user' or queued_at < now() - interval '1 hour')))`,
+  const [open] = await db.queryAside<{ ids: string[] | null; whys: object }>(
+    `select array_agg(id) || array_agg(subject) as ids, jsonb_object_agg(subject, why) as whys
+     from stripe_inbox._open_money where livemode = $1 and why <> 'waiting'`,
     [db.livemode],
   );
-  if (!unhandled?.ids) return [];
+  if (!open?.ids) return [];
   return db.queryAside<StuckSum>(
-    `select why, back, currency, count(*)::integer, sum(abs(amount))::float8 as amount from (
-       select currency, amount, kind in ('refund', 'dispute', 'credit_note') as back,
-         case when status in ('missing', 'dead') then status else (
-           select case when waits_for = 'user' then 'user' when queued_at < now() - interval '1 hour' then 'late' end
-           from stripe_inbox._unfinished where id = run_id) end as why
-       from stripe_inbox.money where livemode = $1 and id = any ($2) offset 0) rows
+    `select why, back, currency, count(*)::integer, sum(abs(amount))::float8 as amount
+     from (select * from stripe_inbox.money where livemode = $1 and id = any ($2) offset 0) rows,
+       lateral (select kind in ('refund', 'dispute', 'credit_note') as back) direction,
+       jsonb_extract_path_text($3, case when back then id else coalesce(payment_id, id) end) as why
      where why is not null group by 1, 2, 3 order by 1, 2, 3`,
-    [db.livemode, unhandled.ids],
-  );
-}
-
-/** Those that are unfinished, dead or missing, however old, and then those of the period that were skipped. */
-export function notHandled(db: Database, { since, until }: Period, limit: number): Promise<RecordedPayment[]> {
-  return db.queryAside<RecordedPayment>(
-    `select kind, id, account, customer_id as "customerId", user_id as "userId", amount::float8, currency,
-       paid_at as "paidAt", handler, status, reason, run_id::text as "runId"
-     from (
-       select * from stripe_inbox._unhandled_payments where livemode = $1
-       union all
-       select * from stripe_inbox.payments
-       where livemode = $1 and paid_at >= $2 and paid_at < $3 and status = 'skipped') p
-     order by array_position(array['missing', 'dead', 'waiting', 'skipped'], status), paid_at desc limit $4`,
-    [db.livemode, since, until, limit],
+    [db.livemode, open.ids, open.whys],
   );
 }
 

@@ -143,4 +143,14 @@ select * from stripe_inbox.payments where run_id = any (array(
 union all
 select * from stripe_inbox.payments
 where status = 'missing' and id = any (array(select id from stripe_inbox._payments where state = 'missing'));
+
+-- The same by payment or movement, each once, with the worst reason among its handlers.
+create or replace view stripe_inbox._open_money as
+select subject, p.livemode, min(p.id) as id, min(p.paid_at) as paid_at,
+  (array_agg(why order by array_position(array['missing', 'dead', 'user', 'late'], why)))[1] as why
+from stripe_inbox._unhandled_payments p left join stripe_inbox._unfinished r on r.id = p.run_id, lateral (
+  select case when p.kind in ('refund', 'dispute', 'credit_note') then p.id else coalesce(payment_id, p.id) end,
+    case when status <> 'waiting' then status when waits_for = 'user' then 'user'
+      when queued_at < now() - interval '1 hour' then 'late' else 'waiting' end) as one (subject, why)
+group by 1, 2;
 `;

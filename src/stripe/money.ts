@@ -15,6 +15,11 @@ export function formatAmount(amount: number, currency: string | null): string {
   return new Intl.NumberFormat("en-US", { ...style, ...digits }).format(amount / 10 ** decimals);
 }
 
+/** Without a currency it is only known from a thin event, which has no amount. */
+export function amountInWords(amount: number, currency: string | null): string {
+  return currency === null && amount === 0 ? "an unknown amount" : formatAmount(amount, currency);
+}
+
 export function currencyOf(object: unknown): string | undefined {
   return textAt(object, "currency")
     ?.toLowerCase()

@@ -4,6 +4,7 @@ import { onMoneyBack, onPayment } from "../../src/index.js";
 import { Random } from "../../src/testing/random.js";
 import { bookkeepers, createBooks, findUser } from "../support/books.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
+import { dashboardOf } from "../support/dashboard.js";
 import { newId } from "../support/events.js";
 import { engine, openWithStripe } from "../support/inbox.js";
 import { Ledger } from "../support/ledger.js";
@@ -13,7 +14,7 @@ const ACTS = 60;
 const { SEED, SEEDS = SEED ? 1 : engine === "postgres" ? 4 : 2 } = process.env;
 const seeds = Array.from({ length: Number(SEEDS) }, (_, n) => Number(SEED ?? 1) + n);
 
-test.each(seeds)("the books and the money view agree with the ledger, in random history %i", async (seed) => {
+test.each(seeds)("the books and every report agree with the ledger, in random history %i", async (seed) => {
   const random = new Random(seed);
   const pick = (...list) => list[Math.floor(random.next() * list.length)];
   const schema = newId("test");
@@ -64,5 +65,28 @@ test.each(seeds)("the books and the money view agree with the ledger, in random 
     unfinished: [],
   });
   expect(books.length).toBeGreaterThan(5);
-  expect((await t.inbox.reconcile()).ok).toBe(true);
+
+  const { ok, totals } = await t.inbox.reconcile();
+  const { see, csv } = dashboardOf(t.inbox);
+  const cents = (text) => Math.round(100 * text.replace(/[$,]/g, ""));
+  async function onPage(path) {
+    const [, ...amounts] = /USD (\$\S+)(?: and \S+ not in cash)? (\S+)/.exec(await see(path));
+    return { in: cents(amounts[0]), back: cents(amounts[1]) };
+  }
+  function addUp(rows, cashOf) {
+    const sums = { in: 0, back: 0 };
+    for (const row of rows)
+      if (["refund", "dispute", "credit_note"].includes(row.kind)) sums.back -= cashOf(row);
+      else sums.in += cashOf(row);
+    return sums;
+  }
+  const cash = ledger.cash();
+  expect({
+    ok,
+    view: addUp(money, ({ amount }) => Number(amount)),
+    reconcile: addUp(totals, (total) => total.cash),
+    csv: addUp(await csv(), ({ amount }) => cents(amount)),
+    overview: await onPage("/"),
+    payments: await onPage("/payments"),
+  }).toEqual({ ok: true, view: cash, reconcile: cash, csv: cash, overview: cash, payments: cash });
 });

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { toNodeHandler } from "../../src/adapters/node.js";
-import { on, onChange, onCheckoutPaid, onInvoicePaid, onRefund } from "../../src/index.js";
+import { on, onChange, onCheckoutPaid, onInvoicePaid, onRefund, onSubscriber } from "../../src/index.js";
 import { available } from "../support/available.js";
 import { openPage } from "../support/browser.js";
 import { now, snapshot } from "../support/events.js";
@@ -84,7 +84,7 @@ describe.skipIf(!available.chromium || !available.postgres)("the dashboard", () 
     expect(await t.see("/failures")).toMatch(/^Failures.*4 dead/);
   });
 
-  test("leads with the money, and lets a dead payment be dismissed and a handler be paused", async () => {
+  test("leads with the problems, and lets a dead payment be dismissed and a handler be paused", async () => {
     const orders = onCheckoutPaid(
       async ({ session, user, giveUp }) => (await user()) && session.currency === "jpy" && giveUp("Sold out"),
     );
@@ -93,25 +93,55 @@ describe.skipIf(!available.chromium || !available.postgres)("the dashboard", () 
     await t.stripe.play("subscription-lifecycle");
     await t.stripe.play("checkout-card", { price: { currency: "jpy", amount: 6800 } });
     expect(await t.see("", "overview")).toMatch(
-      /^Overview.*USD \$60.00 \$20.00 5 of 5 None JPY ¥6,800 ¥0 0 of 1 ¥6,800.*1 payment of ¥6,800 could not be handled/,
+      /^Overview.*1 payment of ¥6,800 could not be handled.*USD \$60.00 \$20.00 5 of 5 None JPY ¥6,800 ¥0 0 of 1 ¥6,800/,
     );
     expect(
       (await t.see("/events?q=cus_1&type=charge.refunded", "events")).match(/\$10.00 back, of \$42.00/g),
     ).toHaveLength(2);
 
     await t.see("/payments", "payments");
+    await t.page.getByLabel("From").fill(dayOf(now() - 99 * DAY));
     const [download] = await Promise.all([t.page.waitForEvent("download"), t.page.getByText("Download CSV").click()]);
-    expect(download.suggestedFilename()).toMatch(/^payments-.*\.csv$/);
+    expect(download.suggestedFilename()).toMatch(`payments-${dayOf(now() - 99 * DAY)}-`);
     await t.click("Dismiss…");
     await t.page.getByLabel("Reason").fill("Refunded <by> hand");
     await t.click("Continue");
     expect(await t.click("Dismiss it")).toMatch(
-      /^It is dismissed.*skipped Checkout of ¥6,800.*Dismissed: Refunded <by> hand/,
+      /^It is dismissed.*Checkout of ¥6,800.*skipped Dismissed: Refunded <by> hand/,
     );
     expect(await t.see("")).toContain("Nothing needs attention");
 
     expect(await t.click("Pause")).toContain('"credits" is paused');
     expect(await t.click("Resume")).toContain("Nothing needs attention");
+  });
+
+  test("has a problem on the first screen of a phone, and rows that can be read at every width", async () => {
+    const orders = onCheckoutPaid(({ session, giveUp }) => session.currency === "jpy" && giveUp("Sold out"));
+    const t = await withStripe({ handlers: { orders, access: onSubscriber(() => {}) } });
+    const email = "jennifer.rosenberg@accounts.example.com";
+    for (const currency of ["usd", "eur", "gbp", "jpy"])
+      await t.stripe.play("checkout-card", { email, price: { currency, amount: 123_456 } });
+
+    for (const [width, height] of [
+      [667, 375],
+      [390, 664],
+      [768, 1024],
+      [900, 600],
+    ]) {
+      await t.see("");
+      await t.page.setViewportSize({ width, height });
+      const retry = await t.page.getByRole("button", { name: "Retry" }).boundingBox();
+      expect(retry.y + retry.height, `at ${width}`).toBeLessThan(height);
+
+      await t.click("Events");
+      const wrapped = await t.page
+        .locator("tbody a.strong")
+        .evaluateAll((links) => links.filter((link) => link.getClientRects().length > 1).length);
+      const cutOff = await t.page
+        .locator(".card")
+        .evaluateAll((cards) => cards.filter((card) => card.scrollWidth > card.clientWidth).length);
+      expect({ width, wrapped, cutOff }).toEqual({ width, wrapped: 0, cutOff: 0 });
+    }
   });
 
   test("finds by user, reference, the start of an email and parts of a type, also while Stripe hangs", async () => {

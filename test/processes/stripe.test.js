@@ -5,6 +5,7 @@ import { fakeStripe } from "../../src/testing/index.js";
 import { available } from "../support/available.js";
 import { business } from "../support/business.js";
 import { project } from "../support/command.js";
+import { merchant } from "../support/merchant.js";
 
 const fulfil = ({ session, transaction }) =>
   transaction("record", (db) => db.query("insert into orders values ($1)", [session.id]));
@@ -145,6 +146,21 @@ test("reconcile prints totals and what is not handled, as text, JSON or CSV, and
     stdout: expect.stringContaining("Queued 1 payment"),
   });
   await expect.poll(() => app.sql("select from orders")).toHaveLength(2);
+});
+
+test("reconcile's CSV has a sign-up once, though two handlers take it, and its refund with a minus", async () => {
+  const stripe = await fakeStripe({ readsPerSecond: Infinity });
+  onTestFinished(() => stripe.close());
+  const app = await project(
+    `export default createInbox({ ...${JSON.stringify(stripe.options)}, handlers: { a: onCheckoutPaid(() => {}), b: onInvoicePaid(() => {}), c: onRefund(() => {}) } });`,
+  );
+  stripe.endpoint = (await app.serve()).url;
+  const m = merchant(stripe);
+  m.refund(m.subscribe("ann").first, 300);
+  await stripe.deliver();
+  await expect.poll(() => app.sql("select from stripe_inbox.payments where status = 'handled'")).toHaveLength(3);
+  const lines = (await app.run(["reconcile", "--csv"])).stdout.trim().split("\r\n");
+  expect(lines.map((line) => line.split(",")[6])).toEqual(["amount", "9.00", "-3.00"]);
 });
 
 test("backfill shows a plan before it runs a payment handler on old orders", async () => {

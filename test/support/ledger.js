@@ -217,7 +217,22 @@ export class Ledger {
     if (isInvoice && this.random.chance(0.3)) this.#creditNote(entry, charge);
     else if (charge && !charge.disputed && this.random.chance(0.35)) this.#dispute(entry, charge);
     else if (charge?.left > 0 && !charge.disputed) this.#refund(entry, charge);
-    else if (this.random.chance(0.1)) this.acts.refundCashBalance(`cus_${entry.user}`, 100);
+    else if (this.random.chance(0.1)) {
+      this.acts.refundCashBalance(`cus_${entry.user}`, 100);
+      this.#fromBalances += 100;
+    }
+  }
+
+  #fromBalances = 0;
+
+  /** The cash that has come in, and that which has gone back and stayed there. */
+  cash() {
+    const paid = this.entries.filter(isPaid);
+    const back = paid.flatMap(({ causes }) => causes.filter(({ stands, cash }) => stands && cash));
+    return {
+      in: paid.reduce((all, { payment }) => all + payment.amount, 0),
+      back: sum(back, "amount") + this.#fromBalances,
+    };
   }
 
   #cause(entry, what, amount, { stands = true, cash = true } = {}) {

@@ -9,6 +9,7 @@ import { REFRESH } from "../../routing/refreshes.js";
 import { isWorthShowing } from "../../routing/worth-showing.js";
 import { amountMovedBy } from "../../stripe/money.js";
 import { textAt } from "../../util/json.js";
+import { moneyOfSubject } from "../entries.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
 import { ago, badge, card, empty, eventUrl, exactly, facts, handlerName, searchLink, stripeLink } from "../pieces.js";
@@ -41,6 +42,7 @@ export async function customerPage(view: View, id: string): Promise<Page> {
     </div>
     ${missing}
     ${unfinished.length > 0 && card("Not finished", runList(view, unfinished, `customers/${encodeURIComponent(id)}`))}
+    ${await moneyOfSubject(view, subject)}
     <div class="columns side-first">
       ${card("Current state", copies.length > 0 ? states : noCopies)}
       ${card("Timeline", timeline(view, events), reach)}

@@ -1,15 +1,18 @@
 import { html } from "hono/html";
 import { MAX_REASON_LENGTH } from "../../operate/dismiss.js";
-import { backUrl, dismissQuery } from "../actions.js";
-import type { Page, View } from "../layout.js";
-import { actionButton, card, facts, handlerName } from "../pieces.js";
+import { entriesOfPayment, needsPerson, stuckRuns } from "../../operate/money.sql.js";
+import { storable } from "../../util/text.js";
+import { backUrl, reasonQuery } from "../actions.js";
+import type { Html, Page, View } from "../layout.js";
+import { actionButton, facts } from "../pieces.js";
+import { caseList, paymentCase, runCase } from "../problems.js";
 
 /** It asks for the reason, and then for a confirmation. Only that is a post, which has no body. */
-export function dismissPage(view: View): Page {
-  const { id = "", handler = "", back = "failures", reason = "" } = Object.fromEntries(view.query);
-  const what = { id, handler, back };
+export async function dismissPage(view: View): Promise<Page> {
+  const { payment, id = "", handler = "", back = "failures", reason = "" } = Object.fromEntries(view.query);
+  const what: Record<string, string> = payment ? { payment, back } : { id, handler, back };
   const cancel = html`<a class="button" href="${backUrl(view)}">Cancel</a>`;
-  const step = dismissQuery.safeParse({ id, reason }).success
+  const step = reasonQuery.safeParse({ reason }).success
     ? html`${facts({ Reason: reason })}
       <div class="row">${actionButton(view, "dismiss", "Dismiss it", { ...what, reason }, "primary")}${cancel}</div>`
     : html`<form class="row filters" action="${view.base}/dismiss">
@@ -28,7 +31,21 @@ export function dismissPage(view: View): Page {
     </p>
     ${step}
   </div>`;
-  const title = `${handlerName(handler)}: ${/^\d+$/.test(id) ? `run ${id}` : id}`;
-  const content = html`<h1>Dismiss</h1>${card(title, body)}`;
-  return { title: "Dismiss", section: "Failures", content };
+  const cases = await (payment ? ofPayment(view, storable(payment)) : ofRun(view, storable(id)));
+  const gone = html`<p class="pad">There is nothing to dismiss. <a href="${backUrl(view)}">Go back</a></p>`;
+  const content = html`<h1>Dismiss</h1>
+    ${cases.length > 0 && html`<div class="card">${caseList(cases)}</div>`}
+    <div class="card">${cases.length > 0 ? body : gone}</div>`;
+  return { title: "Dismiss", section: payment ? "Payments" : "Failures", content };
+}
+
+async function ofPayment(view: View, text: string): Promise<Html[]> {
+  const entries = await entriesOfPayment(view.inbox.db, text);
+  return entries.flatMap((entry) =>
+    entry.subject === text && entry.handlings.some(needsPerson) ? [paymentCase(view, entry)] : [],
+  );
+}
+
+async function ofRun(view: View, id: string): Promise<Html[]> {
+  return (await stuckRuns(view.inbox.db, { id })).filter(needsPerson).map((run) => runCase(view, run));
 }

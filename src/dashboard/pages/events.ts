@@ -3,6 +3,7 @@ import { EVENT_STATES, findEvents, leftOutOf, type StoredEvent } from "../../ope
 import { statusOfEvent } from "../../operate/in-words.js";
 import { searchSubject } from "../../operate/subject.sql.js";
 import { amountMovedBy } from "../../stripe/money.js";
+import { moneyOfSubject } from "../entries.js";
 import type { Html, Page, View } from "../layout.js";
 import { neverArrived } from "../never-arrived.js";
 import { badge, customerUrl, dayIn, empty, eventUrl, exactly } from "../pieces.js";
@@ -46,6 +47,7 @@ export async function eventsPage(view: View): Promise<Page> {
       ${subject?.customerIds.slice(0, 5).map(timelineLink)}
     </div>
     ${missing}
+    ${subject && !before && (await moneyOfSubject(view, subject))}
     ${filters(view)}
     ${leftOut && html`<p class="notice warning">${leftOut} See the <a href="${view.base}/">overview</a>.</p>`}
     <div class="card">${events.length > 0 ? table(view, events) : nothing}</div>

@@ -1,10 +1,14 @@
 import { html } from "hono/html";
-import { readStatus, type Status } from "../../health/status.js";
+import { readEvidence } from "../../health/evidence.js";
+import { findingsOf } from "../../health/rules.js";
+import { statusOf, type Status } from "../../health/status.js";
 import { moneyIn, recentPeriod } from "../../operate/payments.js";
 import { plural } from "../../util/text.js";
+import { eventsChart, moneyCharts } from "../charts.js";
 import type { Html, Page, View } from "../layout.js";
-import { moneyTable } from "../money.js";
-import { actionButton, ago, badge, card, empty, handlerName, number, withCode } from "../pieces.js";
+import { totalsTable } from "../money.js";
+import { actionButton, ago, badge, card, empty, handlerName, number } from "../pieces.js";
+import { problemList } from "../problems.js";
 
 const REFUSALS: Record<string, string> = {
   signature_missing: "No signature",
@@ -23,16 +27,19 @@ const REFUSALS: Record<string, string> = {
 };
 
 export async function overviewPage(view: View): Promise<Page> {
-  const [status, { totals }] = await Promise.all([readStatus(view.inbox), moneyIn(view.inbox, recentPeriod())]);
-  const legend = html`<span class="key events">Events</span> &ensp;<span class="key failures">Failed attempts</span>`;
+  const period = recentPeriod();
+  const [evidence, { days, totals }] = await Promise.all([readEvidence(view.inbox), moneyIn(view.inbox, period)]);
+  const [status, findings] = [statusOf(view.inbox, evidence), findingsOf(evidence)];
+  const isEmpty = !status.lastEventAt && totals.length === 0;
+  const money = html`${totalsTable(view, totals, status)}${moneyCharts(totals, days, period)}`;
   const worker = status.workerSeenAt ? html`A worker was seen ${ago(status.workerSeenAt)}` : "No worker has run yet";
-  const byDay = html`<a href="${view.base}/payments">By day</a>`;
+  const all = html`<a href="${view.base}/payments">All payments</a>`;
   const content = html`
     <div class="row"><h1>Overview</h1><small class="end">${worker}</small></div>
-    ${totals.length > 0 && card("Payments in 30 days", moneyTable(totals), byDay)}
-    ${attention(view, status)}
+    ${findings.length > 0 ? card("Needs attention", await problemList(view, findings)) : allIsWell(isEmpty)}
+    ${totals.length > 0 && card("Payments in 30 days", money, all)}
     ${tiles(view, status)}
-    ${card("Last 24 hours", chart(status), legend)}
+    ${card("Last 24 hours", eventsChart(status.hours))}
     <div class="columns">
       ${card("Handlers", handlers(view, status), "Done and failed: 24 hours")}
       ${card("Refused deliveries", refusals(status), "24 hours")}
@@ -40,17 +47,8 @@ export async function overviewPage(view: View): Promise<Page> {
   return { title: "Overview", section: "Overview", content };
 }
 
-function attention({ base }: View, { attention: concerns, lastEventAt }: Status): Html {
-  if (concerns.length > 0) {
-    const items = concerns.map(
-      ({ level, message, page }) =>
-        html`<li class="row concern ${level}">
-          <span>${withCode(message)}</span>${page && html`<a class="end" href="${base}/${page}">Review</a>`}
-        </li>`,
-    );
-    return card("Needs attention", html`<ul class="list">${items}</ul>`);
-  }
-  if (lastEventAt) return html`<div class="card pad row concern ok"><span>Nothing needs attention.</span></div>`;
+function allIsWell(isEmpty: boolean): Html {
+  if (!isEmpty) return html`<div class="card pad row concern ok"><span>Nothing needs attention.</span></div>`;
   const advice = html`Point an endpoint at this inbox, or run the <code>stripe listen</code> line that
     <code>stripe-inbox endpoint</code> prints, and then <code>stripe trigger invoice.paid</code>.
     With no account, try <code>stripe-inbox send invoice.paid</code>.`;
@@ -77,31 +75,6 @@ function tiles({ inbox }: View, { events, lastEventAt, signatures, oldestDueAt, 
         : tile("Last recovery", "Never", notRecovered)
     }
   </dl>`;
-}
-
-function chart({ hours, events }: Status): Html {
-  const top = Math.max(4, ...hours.flatMap((hour) => [hour.events, hour.failures]));
-  const bar = (kind: string, x: number, width: number, count: number) => {
-    const height = Math.max(1.5, (100 * count) / top);
-    return count > 0 && html`<rect class="${kind}" x="${x}" y="${100 - height}" width="${width}" height="${height}"/>`;
-  };
-  const bars = hours.map((hour, index) => {
-    const start = new Date(Date.now() - (23 - index) * 3600_000).toISOString().slice(11, 13);
-    const label = `${start}:00 UTC: ${plural(hour.events, "event")}, ${plural(hour.failures, "failed attempt")}`;
-    return html`<g>
-      <title>${label}</title>
-      ${bar("events", index * 10 + 1, 5.6, hour.events)}${bar("failures", index * 10 + 6.9, 2, hour.failures)}
-    </g>`;
-  });
-  const failures = hours.reduce((sum, hour) => sum + hour.failures, 0);
-  return html`<figure class="chart pad">
-    <small>${number(top)} an hour</small>
-    <svg viewBox="0 0 240 100" preserveAspectRatio="none" role="img"
-      aria-label="${plural(events, "event")} and ${plural(failures, "failed attempt")} in 24 hours">
-      ${[0, 50, 100].map((y) => html`<line x1="0" x2="240" y1="${y}" y2="${y}"/>`)}${bars}
-    </svg>
-    <figcaption class="muted"><span>24 hours ago</span><span>12 hours ago</span><span>Now</span></figcaption>
-  </figure>`;
 }
 
 function handlers(view: View, status: Status): Html {

@@ -1,74 +1,55 @@
 import { html } from "hono/html";
-import { readStatus } from "../../health/status.js";
+import { readStatus, type Status } from "../../health/status.js";
+import { entriesOf, idsOfPeriod, openEntries } from "../../operate/money.sql.js";
 import { CSV_HEADER, csvLine } from "../../operate/payments-csv.js";
-import { moneyIn, recentPeriod } from "../../operate/payments.js";
-import { moneyRows, notHandled, type Period, type RecordedPayment } from "../../payments/reports.sql.js";
-import { formatAmount } from "../../stripe/money.js";
+import { moneyIn } from "../../operate/payments.js";
+import { moneyRows, type Period } from "../../payments/reports.sql.js";
+import { storable } from "../../util/text.js";
+import { moneyCharts } from "../charts.js";
+import { entryTable } from "../entries.js";
 import type { Html, Page, View } from "../layout.js";
-import { moneyTable } from "../money.js";
-import {
-  actionButton,
-  ago,
-  badge,
-  card,
-  customerUrl,
-  dayIn,
-  dismissLink,
-  empty,
-  exactly,
-  searchLink,
-} from "../pieces.js";
+import { daysOf, moneyTable, periodOf, totalsTable } from "../money.js";
+import { actionButton, ago, card, empty, pathOf } from "../pieces.js";
+import { caseList, paymentCase } from "../problems.js";
 
-const LISTED = 200;
-const DAY_MS = 86_400_000;
-const MAX_DAYS = 366;
-const KINDS: Record<string, string> = {
-  "checkout.session": "Checkout",
-  invoice: "Invoice",
-  payment_intent: "Payment",
-  charge: "Charge",
-  refund: "Refund",
-  dispute: "Lost dispute",
-  credit_note: "Credit note",
-};
+const PAGE_SIZE = 50;
+const MAX_OPEN = 200;
+/** More are folded away, so that they do not bury the rest of the page. */
+const UNFOLDED = 5;
 
 export async function paymentsPage(view: View): Promise<Page> {
   const { inbox, base } = view;
   const period = periodOf(view);
-  const [{ days, totals }, open, { reconciliation }] = await Promise.all([
-    moneyIn(inbox, period),
-    notHandled(inbox.db, period, LISTED),
-    readStatus(inbox),
-  ]);
   const { from, to } = daysOf(period);
+  const [{ days, totals }, status, open, list] = await Promise.all([
+    moneyIn(inbox, period),
+    readStatus(inbox),
+    notHandled(view, period),
+    listOf(view, period),
+  ]);
   const none = empty(
     "No payments in these days",
     html`This page shows what reaches a payment handler,
       such as <code>onPayment</code> or <code>onMoneyBack</code>.`,
   );
-  const quiet = reconciliation?.quietEndedAt
-    ? html` Quiet connected accounts take turns, and the least recent was ${ago(reconciliation.quietEndedAt)}.`
-    : "";
-  const compared = reconciliation?.endedAt
-    ? html`They are compared with Stripe's once a day. That was last checked ${ago(reconciliation.endedAt)}.${quiet}`
-    : html`The daily comparison with Stripe's has not run yet.
-          <code>stripe-inbox reconcile</code> compares them now.`;
-  const items = html`<ul class="list">${open.map((payment) => item(view, payment))}</ul>`;
-  const reach = open.length === LISTED ? `The first ${LISTED}` : "Unfinished ones are shown however old";
+  const byDay = html`${moneyCharts(totals, days, period)}
+    <details class="more"><summary>Each day as a table</summary>${moneyTable(view, days)}</details>`;
+  const sums = html`${totalsTable(view, totals, status)}${totals.length > 0 ? byDay : none}`;
+  const check = actionButton(view, "check-days", "Check with Stripe", { from, to, back: here(view) }, "small");
 
   const content = html`
     <div><h1>Payments</h1><p class="muted">
-      Each payment, and each time that money went back, with the cash that Stripe moved, before its fees. ${compared}
+      The cash that Stripe moved, before its fees. ${lastCompared(status)}
     </p></div>
     <form class="row filters" action="${base}/payments">
-      <label><small>Paid from (UTC)</small><input type="date" name="from" value="${from}"></label>
-      <label><small>Paid to</small><input type="date" name="to" value="${to}"></label>
+      <label><small>From (UTC)</small><input type="date" name="from" value="${from}"></label>
+      <label><small>To</small><input type="date" name="to" value="${to}"></label>
       <button>Show</button>
-      <a class="button" href="${base}/payments.csv?from=${from}&to=${to}">Download CSV</a>
+      <button formaction="${base}/payments.csv">Download CSV</button>
     </form>
-    ${card("In all", totals.length > 0 ? moneyTable(totals) : none, `${from} to ${to}`)}
-    ${open.length > 0 && card("Not handled", items, reach)}
-    ${days.length > 0 && card("By day", moneyTable(days))}`;
+    ${card(`${from} to ${to}`, sums, inbox.reader.hasKey ? check : "")}
+    ${open}
+    ${list}`;
   return { title: "Payments", section: "Payments", content };
 }
 
@@ -85,42 +66,53 @@ export async function paymentsCsv(view: View, headers: Record<string, string>): 
   return new Response(new Blob(parts), { headers: { ...headers, ...file } });
 }
 
-function item(
-  view: View,
-  { status, kind, id, amount, currency, paidAt, customerId, userId, handler, reason, runId }: RecordedPayment,
-): Html {
-  const back = "payments";
-  const what = `${KINDS[kind]} of ${formatAmount(Math.abs(amount), currency)}${amount < 0 ? ", reversed" : ""}`;
-  const waitsForUser = status === "waiting" && reason?.startsWith("No user is known");
-  const canRetry = status === "dead" || waitsForUser;
-  const repair = html`<small>No event brought it. <code>stripe-inbox reconcile --repair</code> queues it.</small>`;
-  return html`<li class="stack tight">
-    <div class="row">
-      ${badge(status)}<span class="strong">${what}</span>
-      <small>for ${handler}, ${exactly(paidAt)}</small>
-      <div class="row end">
-        ${(status === "dead" || status === "missing" || waitsForUser) && dismissLink(view, { id, handler, back })}
-        ${runId && canRetry && actionButton(view, "retry", "Retry", { runId, back }, "primary")}
-      </div>
-    </div>
-    <div class="row">
-      ${searchLink(view, id)}
-      ${customerId && html`<a class="id" href="${customerUrl(view, customerId)}">${customerId}</a>`}
-      ${userId && html`<small>user ${userId}</small>`}
-    </div>
-    ${status === "missing" ? repair : reason && html`<small>${reason}</small>`}
-  </li>`;
+function lastCompared({ reconciliation }: Status): Html {
+  if (!reconciliation?.endedAt) return html`The daily comparison with Stripe has not run yet.`;
+  const { endedAt, quietEndedAt } = reconciliation;
+  const quiet =
+    quietEndedAt && html`Quiet connected accounts take turns, and the least recent was ${ago(quietEndedAt)}.`;
+  return html`It is compared with Stripe once a day, and was last checked ${ago(endedAt)}. ${quiet}`;
 }
 
-function periodOf({ query }: View): Period {
-  const until = dayIn(query, "to", 1) ?? recentPeriod().until;
-  const since = dayIn(query, "from")?.getTime() ?? until.getTime() - 30 * DAY_MS;
-  return {
-    until,
-    since: new Date(Math.max(Math.min(since, until.getTime() - DAY_MS), until.getTime() - MAX_DAYS * DAY_MS)),
-  };
+/** The totals count only those of their own days, so the others have a list of their own. */
+async function notHandled(view: View, { since, until }: Period): Promise<Html> {
+  const open = await openEntries(view.inbox.db, MAX_OPEN);
+  const [reach, back] = [open.length === MAX_OPEN && `Of the first ${MAX_OPEN}. `, here(view)];
+  const cards = [true, false].map((isWithin) => {
+    const own = open.filter(({ paidAt }) => (paidAt >= since && paidAt < until) === isWithin);
+    const cases = own.map((entry) => paymentCase(view, entry, back));
+    const rest = cases.splice(UNFOLDED);
+    const more = html`<details class="more"><summary>${rest.length} more</summary>${caseList(rest)}</details>`;
+    const dead = own.filter(({ status }) => status === "dead").length;
+    const aside = html`${reach}${dead > 1 && html`<a href="${view.base}/failures">Retry by cause</a>`}`;
+    const title = isWithin ? "Not handled" : "Not handled, from other days";
+    return own.length > 0 && card(title, html`${caseList(cases)}${rest.length > 0 && more}`, aside);
+  });
+  return html`${cards}`;
 }
 
-function daysOf({ since, until }: Period): { from: string; to: string } {
-  return { from: since.toISOString().slice(0, 10), to: new Date(until.getTime() - 1).toISOString().slice(0, 10) };
+async function listOf(view: View, period: Period): Promise<Html | false> {
+  const { inbox, query, base } = view;
+  const [, time, id] = /^(\d{1,14}) (.+)$/.exec(storable(query.get("before") ?? "")) ?? [];
+  const before = id && Number(time) < period.until.getTime() ? { id, paidAt: new Date(Number(time)) } : undefined;
+  const onlySkipped = query.get("show") === "skipped";
+  const found = await idsOfPeriod(inbox.db, period, { before, onlySkipped, limit: PAGE_SIZE + 1 });
+  const ids = found.slice(0, PAGE_SIZE).map((one) => one.id);
+  const entries = await entriesOf(inbox.db, ids);
+  const last = found.length > PAGE_SIZE && found[PAGE_SIZE - 1];
+  const link = (label: string, change: Record<string, string | null>): Html =>
+    html`<a class="button" href="${base}/${here(view, change)}#list">${label}</a>`;
+  return (
+    entries.length > 0 &&
+    html`<div id="list">${card(onlySkipped ? "Skipped" : "All", entryTable(view, entries), "Newest first")}</div>
+    <nav class="row" aria-label="Pages">
+      ${(before || onlySkipped) && link("All, from the newest", { before: null, show: null })}
+      <span class="end">${last && link("Older", { before: `${last.paidAt.getTime()} ${last.id}` })}</span>
+    </nav>`
+  );
+}
+
+function here({ query }: View, change = {}): string {
+  const kept = ["from", "to", "show", "before"].map((name) => [name, query.get(name)]);
+  return pathOf("payments", { ...Object.fromEntries(kept), ...change });
 }
