@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest ae555058.
+-- Version 3. Functions and views: revision 2, digest aa4b5fd4.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -519,6 +519,27 @@ CREATE VIEW stripe_inbox._money_rows AS
               ORDER BY (p.id <> r.subject), p.id, p.handler
              LIMIT 1))
         END;
+
+CREATE VIEW stripe_inbox._open_money AS
+ SELECT one.subject,
+    p.livemode,
+    min(p.id) AS id,
+    min(p.paid_at) AS paid_at,
+    (array_agg(one.why ORDER BY (array_position(ARRAY['missing'::text, 'dead'::text, 'user'::text, 'late'::text], one.why))))[1] AS why
+   FROM stripe_inbox._unhandled_payments p
+     LEFT JOIN stripe_inbox._unfinished r ON r.id = p.run_id,
+    LATERAL ( SELECT
+                CASE
+                    WHEN p.kind = ANY (ARRAY['refund'::text, 'dispute'::text, 'credit_note'::text]) THEN p.id
+                    ELSE COALESCE(p.payment_id, p.id)
+                END AS "coalesce",
+                CASE
+                    WHEN p.status <> 'waiting'::text THEN p.status
+                    WHEN r.waits_for = 'user'::text THEN 'user'::text
+                    WHEN r.queued_at < (now() - '01:00:00'::interval) THEN 'late'::text
+                    ELSE 'waiting'::text
+                END AS "case") one(subject, why)
+  GROUP BY one.subject, p.livemode;
 
 CREATE VIEW stripe_inbox._runs AS
  SELECT _unfinished.id,
@@ -2201,6 +2222,31 @@ begin
       and sets.livemode = p_livemode and (r.handler_set, r.received_at, r.event_seq) = (sets.id, e.received_at, e.seq)
   ) then 'history' else 'unsure' end;
 end $function$;
+
+CREATE OR REPLACE FUNCTION stripe_inbox.statuses_between(p_livemode boolean, p_since timestamp with time zone, p_until timestamp with time zone)
+ RETURNS TABLE(id text, kind text, currency text, amount bigint, total bigint, moved_at timestamp with time zone, status text)
+ LANGUAGE sql
+ STABLE
+ SET jit TO 'off'
+AS $function$
+  with unhandled as (
+    select unnest(array[id, payment_id]) as id from "stripe_inbox"._unhandled_payments where livemode = p_livemode
+  ), stored as materialized (
+    select id, kind, currency, amount, total, moved_at,
+      not exists (select from unhandled where id = r.id) and not exists (select from unhandled where id = r.subject)
+      and exists (
+        select from "stripe_inbox"._payments p
+        where id = r.id and livemode = p_livemode
+          and coalesce((select state from "stripe_inbox"._history where id = p.run_id), state) = 'done' offset 0
+      ) as is_handled
+    from "stripe_inbox"._money_rows r where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
+  )
+  select id, kind, currency, amount, total, moved_at, 'handled' from stored where is_handled
+  union all
+  select id, kind, currency, amount, total, moved_at, status from "stripe_inbox".money
+  where id = any (array(select id from stored where not is_handled union select id from unhandled))
+    and (livemode = p_livemode and moved_at >= p_since and moved_at < p_until) is true
+$function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.store_copy(p_livemode boolean, p_run bigint, p_token uuid, p_copy jsonb, p_followers jsonb)
  RETURNS boolean

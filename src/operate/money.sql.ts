@@ -87,9 +87,9 @@ export async function idsOfPeriod(
   page: { before?: Pick<Entry, "id" | "paidAt">; onlySkipped: boolean; limit: number },
 ): Promise<Pick<Entry, "id" | "paidAt">[]> {
   const { before = { id: "", paidAt: until }, onlySkipped, limit } = page;
-  // The view would work out every row of the period before it sorts them. So it gets only as much time as a page needs.
+  // Every row between the two times is worked out before any is sorted. So they are only as far apart as a page needs.
   return db.queryAside(
-    `select id, moved_at as "paidAt" from stripe_inbox.money_between($1,
+    `select id, moved_at as "paidAt" from stripe_inbox.statuses_between($1,
        greatest($2, case when not $5 then greatest(
          (select moved_at from stripe_inbox._money
           where livemode = $1 and moved_at < $3 and (position = 0 or worth <> 0) order by 1 desc offset $6 limit 1),

@@ -92,4 +92,28 @@ create or replace function stripe_inbox.money_between(p_livemode boolean, p_sinc
 returns setof stripe_inbox.money language sql stable set jit = off as $$
   select * from stripe_inbox.money where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
 $$;
+
+-- The same rows with no user, for sums. Nearly all have a run that is done and none that is unfinished, so they are
+-- handled. Only the others are worked out by the view, which takes three times as long for each.
+create or replace function stripe_inbox.statuses_between(p_livemode boolean, p_since timestamptz, p_until timestamptz)
+returns table (id text, kind text, currency text, amount bigint, total bigint, moved_at timestamptz, status text)
+language sql stable set jit = off as $$
+  with unhandled as (
+    select unnest(array[id, payment_id]) as id from stripe_inbox._unhandled_payments where livemode = p_livemode
+  ), stored as materialized (
+    select id, kind, currency, amount, total, moved_at,
+      not exists (select from unhandled where id = r.id) and not exists (select from unhandled where id = r.subject)
+      and exists (
+        select from stripe_inbox._payments p
+        where id = r.id and livemode = p_livemode
+          and coalesce((select state from stripe_inbox._history where id = p.run_id), state) = 'done' offset 0
+      ) as is_handled
+    from stripe_inbox._money_rows r where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
+  )
+  select id, kind, currency, amount, total, moved_at, 'handled' from stored where is_handled
+  union all
+  select id, kind, currency, amount, total, moved_at, status from stripe_inbox.money
+  where id = any (array(select id from stored where not is_handled union select id from unhandled))
+    and (livemode = p_livemode and moved_at >= p_since and moved_at < p_until) is true
+$$;
 `;

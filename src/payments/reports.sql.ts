@@ -42,7 +42,7 @@ export function sumsByDay(db: Database, { since, until }: Period): Promise<DaySu
     `select to_char(moved_at at time zone 'UTC', 'YYYY-MM-DD') as day, currency, sign < 0 as back, status,
        count(*)::integer, sum(sign * amount)::float8 as amount,
        sum(case when sign > 0 or amount = 0 then sign * (total - amount) else 0 end)::float8 as "withoutCash"
-     from stripe_inbox.money_between($1, $2, $3),
+     from stripe_inbox.statuses_between($1, $2, $3),
        lateral (select case when kind in ('refund', 'dispute', 'credit_note') then -1 else 1 end as sign) direction
      group by 1, 2, 3, 4 order by 1 desc, 2`,
     [db.livemode, since, until],

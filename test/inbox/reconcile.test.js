@@ -68,7 +68,7 @@ async function shop({ before, handlers, format, beforeBasil, ...options } = {}, 
   });
 }
 
-/** `reconcile` has the rows of the view, and the Payments page's CSV adds up to the same. */
+/** `reconcile` has the rows of the view, the Payments page counts the same, and its CSV adds up to the same. */
 async function expectAgreement(t, cash) {
   const { payments, totals } = await t.inbox.reconcile();
   const money = await t.money();
@@ -80,6 +80,8 @@ async function expectAgreement(t, cash) {
     sum(totals.map((total) => total.cash)),
     sum((await t.csv()).map((cells) => Math.round(100 * cells[6]))),
   ]).toEqual([cash, cash, cash]);
+  const handled = money.filter(({ status }) => status === "handled").length;
+  expect(await t.text("/payments")).toContain(` ${handled} of ${money.length} `);
 }
 
 /** One of each sort. It has 9 payments and 4 movements, and 7,400 of cash. */
