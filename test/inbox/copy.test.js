@@ -82,7 +82,7 @@ describe("the copy and onChange", () => {
     await t.inbox.drain();
     const copies = await t.sql("select id, account, data from $s.objects");
     expect(copies.map(({ id }) => id).sort()).toEqual(
-      [...new Set(t.stripe.events.map(({ data }) => data.object.id))].sort(),
+      [...new Set(t.stripe.events.flatMap(({ data: { object } }) => (object.object in KINDS ? object.id : [])))].sort(),
     );
     for (const { id, account, data } of copies) {
       const { status, disputed } = t.stripe.get(id, { account: account || undefined });

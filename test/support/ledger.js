@@ -75,7 +75,7 @@ export class Ledger {
     const { acts, random } = this;
     const [customer, metadata] = [`cus_${user}`, { user }];
     const way = this.#pick(["card", "card", "hold", "hold", "debit"]);
-    const how = { amount: 1900, [way]: true };
+    const how = { amount: 1900, hold: way === "hold", debit: way === "debit" };
     const taken = (what, payment) => {
       const entry = this.#enter(user, `${what} by ${way}`, payment);
       if (way === "card") this.#paid(entry);
@@ -134,7 +134,7 @@ export class Ledger {
     const begin = () => this.#subscriptions.push(subscription);
     this.#soon.push(() => {
       made.complete();
-      if (made.first.succeed) return this.#awaitDebit(entry, begin);
+      if (options.debit && made.first.intent) return this.#awaitDebit(entry, begin);
       this.#paid(entry);
       begin();
     });

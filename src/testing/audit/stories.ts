@@ -1,8 +1,7 @@
 import { at, textAt } from "../../util/json.js";
 import type { FakeStripe, Scenario } from "../fake/fake-stripe.js";
 import { findScenario } from "../fake/find-scenario.js";
-import { Shop } from "../fake/shop.js";
-import { Subscriber } from "../fake/subscriber.js";
+import { shopWith } from "../fake/scenarios.js";
 import { readValues, type ScenarioValues } from "../fake/values.js";
 
 const COMPLETED = "checkout.session.completed";
@@ -20,10 +19,7 @@ export type Stories = ReturnType<typeof storiesWith>;
 /** The audit's own stories. The variants of one are made by changing its events, so that all have the same ids. */
 export function storiesWith(given: ScenarioValues) {
   const order = findScenario("checkout-card", given);
-  const signUp = (stripe: FakeStripe): string => {
-    const shop = new Shop(stripe, readValues(given));
-    return new Subscriber(shop, shop.price("Basic", 900, true), 0).id;
-  };
+  const signUp = (stripe: FakeStripe): string => shopWith(stripe, readValues(given)).signUp("Basic", 0).id;
 
   async function sessionAlone(stripe: FakeStripe): Promise<void> {
     await order(stripe);

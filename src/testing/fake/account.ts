@@ -2,8 +2,8 @@ import type Stripe from "stripe";
 import type { Envelope, Format } from "../../events/envelope.js";
 import { ENTITLEMENTS, KINDS, parseKind, type Kind } from "../../stripe/kinds.js";
 import type { JsonObject } from "../../util/json.js";
-import type { Entry, Ledger } from "./ledger.js";
-import type { FakeEvent, FakeObject } from "./render.js";
+import type { Entry, Happening, Ledger } from "./ledger.js";
+import { render, type FakeEvent, type FakeObject } from "./render.js";
 import { updateTotals } from "./totals.js";
 
 export interface Change {
@@ -76,6 +76,15 @@ export abstract class FakeAccount {
     return structuredClone(this.ledger.find(id, account ?? null).object);
   }
 
+  has(id: string, { account }: Pick<Change, "account"> = {}): boolean {
+    return this.ledger.entries.has(`${account ?? null} ${id}`);
+  }
+
+  /** Raises an event about an object of a kind that the fake does not keep, such as an invoice payment. */
+  announce(object: JsonObject, { account, event }: Change): void {
+    if (event) this.#queue(this.ledger.record(event, account ?? null, object));
+  }
+
   /** Raises an event that Stripe once sent, as if it happened now. It changes no object. */
   raise(envelope: Envelope, thinOnly: boolean): void {
     this.pending.push(this.ledger.recordAgain(envelope, thinOnly));
@@ -87,9 +96,12 @@ export abstract class FakeAccount {
 
   #raise(entry: Entry, type: string | false, before?: FakeObject): FakeObject {
     updateTotals(this.ledger, entry);
-    const happening = type && this.ledger.record(type, entry, before);
-    if (happening) this.pending.push(...this.#formats.flatMap((format) => happening[format] ?? []));
+    if (type) this.#queue(this.ledger.record(type, entry.account, render(entry.object), before && render(before)));
     return structuredClone(entry.object);
+  }
+
+  #queue(happening: Happening): void {
+    this.pending.push(...this.#formats.flatMap((format) => happening[format] ?? []));
   }
 }
 

@@ -35,7 +35,7 @@ const BEFORE_BASIL: Record<string, Conversion> = {
     const isPeriod = at(parent, "subscription_item_details") && details.proration !== true;
     return {
       type: isPeriod ? "subscription" : "invoiceitem",
-      price: price ? render(price) : id ? { id, object: "price", product } : null,
+      price: price ? structuredClone(render(price)) : id ? { id, object: "price", product } : null,
       proration: false,
       ...details,
       unit_amount_excluding_tax: rest.quantity ? String(Number(rest.amount) / Number(rest.quantity)) : null,

@@ -4,6 +4,7 @@ import { isObject, textAt, type JsonObject } from "../../util/json.js";
 import { isBeforeBasil } from "./api-versions.js";
 import { readDestinations } from "./destinations.js";
 import { readEvents } from "./events-api.js";
+import { paymentsOf } from "./invoice-payments.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { readList } from "./lists.js";
 import { page } from "./pages.js";
@@ -35,6 +36,13 @@ export function read(ledger: Ledger, url: URL, account: string | null, apiVersio
   if (pathname === "/v1/invoice_payments" && isBeforeBasil(apiVersion)) throw unknownPath("GET", pathname);
   if (pathname === "/v1/subscription_items")
     return pageOf(embeddedList(find("subscription", query.get("subscription") ?? "").object));
+  const payment =
+    pathname.startsWith("/v1/invoice_payments/") &&
+    ledger
+      .all("invoice", account)
+      .flatMap(paymentsOf)
+      .find(({ id }) => pathname.endsWith(`/${String(id)}`));
+  if (payment) return show(payment, expand);
   const listed = readList(ledger, url, account);
   if (listed) return pageOf(listed);
 

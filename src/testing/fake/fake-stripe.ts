@@ -12,6 +12,8 @@ import { FakeAccount } from "./account.js";
 import { assertAccess, read } from "./api.js";
 import { findScenario, type StoredScenario } from "./find-scenario.js";
 import { Ledger } from "./ledger.js";
+import { merchant, type Merchant } from "./merchant/merchant.js";
+import type { MerchantOptions } from "./merchant/records.js";
 import type { FakeEvent } from "./render.js";
 import type { FakeRequest, Fault } from "./request.js";
 import { startServer } from "./server.js";
@@ -115,6 +117,19 @@ export class FakeStripe extends FakeAccount {
   /** What it lists as its webhook endpoints and, those with `event_payload`, as its event destinations. */
   get destinations(): JsonObject[] {
     return this.ledger.destinations;
+  }
+
+  /**
+   * Tells a story of your own.
+   *
+   * @example
+   * const shop = stripe.merchant();
+   * const subscription = shop.subscribe("user_1");
+   * shop.refund(subscription.renew());
+   * await stripe.deliver();
+   */
+  merchant(options?: MerchantOptions): Merchant {
+    return merchant(this, options);
   }
 
   /** From now on, reads as this connected account are refused. */

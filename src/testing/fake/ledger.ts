@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Envelope } from "../../events/envelope.js";
-import { ENTITLEMENTS, KINDS, snapshotTypeOf, type Kind } from "../../stripe/kinds.js";
+import { ENTITLEMENTS, isKind, KINDS, snapshotTypeOf, type Kind } from "../../stripe/kinds.js";
 import { SDK_VERSION } from "../../stripe/versions.js";
 import { InboxError } from "../../util/errors.js";
 import { at, type JsonObject } from "../../util/json.js";
@@ -121,18 +121,18 @@ export class Ledger {
     const created = this.now();
     const again = { ...event, id, type, created: format === "thin" ? new Date(created * 1000).toISOString() : created };
     const entry = alone && this.entries.get(`${account} ${objectId}`);
-    if (entry) this.record(snapshotTypeOf(type), entry).thin = again;
+    if (entry) this.record(snapshotTypeOf(type), account, render(entry.object)).thin = again;
     else this.happenings.push({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
     return again;
   }
 
-  record(type: string, { account: owner, object }: Entry, previous?: FakeObject): Happening {
+  record(type: string, owner: string | null, rendered: JsonObject, previous?: JsonObject): Happening {
+    const [id, kind] = [String(rendered.id), String(rendered.object)];
     // A connected account belongs to its platform, and its events come from itself.
-    const account = object.object === "account" ? object.id : owner;
+    const account = kind === "account" ? id : owner;
     const created = this.now();
-    const rendered = render(object);
     const shown = this.inVersion(rendered, SDK_VERSION, owner);
-    const before = previous && this.inVersion(render(previous), SDK_VERSION, owner);
+    const before = previous && /\.(updated|refunded)$/.test(type) && this.inVersion(previous, SDK_VERSION, owner);
     const changed = before && Object.keys(shown).filter((field) => !isDeepStrictEqual(shown[field], before[field]));
     const snapshot = {
       id: this.newId("evt"),
@@ -142,10 +142,9 @@ export class Ledger {
       created,
       data: {
         object: shown,
-        ...(changed &&
-          /\.(updated|refunded)$/.test(type) && {
-            previous_attributes: Object.fromEntries(changed.map((field) => [field, before[field] ?? null])),
-          }),
+        ...(changed && {
+          previous_attributes: Object.fromEntries(changed.map((field) => [field, before[field] ?? null])),
+        }),
       },
       livemode: false,
       pending_webhooks: 1,
@@ -158,8 +157,8 @@ export class Ledger {
       context: account,
       created: new Date(created * 1000).toISOString(),
       livemode: false,
-      ...(object.object !== ENTITLEMENTS && {
-        related_object: { id: object.id, type: object.object, url: `${KINDS[object.object].path}/${object.id}` },
+      ...(kind !== ENTITLEMENTS && {
+        related_object: { id, type: kind, url: `${isKind(kind) ? KINDS[kind].path : `/v1/${kind}s`}/${id}` },
       }),
       type: `v1.${type}`,
     };

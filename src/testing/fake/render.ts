@@ -12,9 +12,12 @@ const INCLUDABLE: Partial<Record<Kind, string[]>> = {
   invoice: ["payments"],
 };
 
-/** The object as Stripe shows it: an embedded list has its first ten entries, and some fields are left out. */
+/**
+ * The object as Stripe shows it: an embedded list has its first ten entries, and some fields are left out.
+ * It shares its parts with the stored object, so they must not be changed.
+ */
 export function render(object: FakeObject, included: string[] = []): JsonObject {
-  const shown: JsonObject = structuredClone(object);
+  const shown: JsonObject = { ...object };
   const { embedded } = KINDS[object.object];
   if (embedded) shown[embedded.field] = firstPage(embeddedList(object), embedded.path(object.id));
   if (object.object === ENTITLEMENTS) {
@@ -41,5 +44,5 @@ export function listAt(object: JsonObject | undefined, field: string): JsonObjec
 }
 
 function firstPage(data: JsonObject[], url: string): JsonObject {
-  return { object: "list", data: structuredClone(data.slice(0, 10)), has_more: data.length > 10, url };
+  return { object: "list", data: data.slice(0, 10), has_more: data.length > 10, url };
 }

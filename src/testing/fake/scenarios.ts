@@ -1,87 +1,102 @@
 import type { FakeAccount } from "./account.js";
-import { Shop } from "./shop.js";
-import { Subscriber } from "./subscriber.js";
+import { merchant, type PriceOptions } from "./merchant/merchant.js";
+import type { HowPaid } from "./merchant/payment.js";
 import type { Values } from "./values.js";
 
-/** Each calls `deliver()` wherever time passes. */
+/** A merchant whose prices and customers have the scenario's values. */
+export function shopWith(stripe: FakeAccount, values: Values) {
+  const { reference, quantity, metadata, email, beforeBasil } = values;
+  const acts = merchant(stripe, { beforeBasil });
+  const currency = values.price.currency ?? "usd";
+  // A scenario's further customers are others than the one that the values describe.
+  let id = values.customer;
+  function customer(): string {
+    const made = acts.customer({ ...(id && { id }), email, name: "Jenny Rosen" });
+    id = undefined;
+    return made.id;
+  }
+  const plan = (name: string, amount: number, own: PriceOptions = values.price) =>
+    acts.price({
+      ...own,
+      name,
+      currency,
+      amount: own.amount ?? amount,
+      lookupKey: own.lookupKey ?? name.toLowerCase(),
+    });
+  const teapot = () => plan("Teapot", 4200, { ...values.price, interval: null });
+  return {
+    ...acts,
+    plan,
+    signUp: (name: string, trialDays = values.trial) =>
+      acts.subscribe(reference, { customer: customer(), price: plan(name, 900), quantity, metadata, trialDays }),
+    buy: (how?: HowPaid) =>
+      acts.order(reference, {
+        customer: customer(),
+        price: teapot(),
+        quantity,
+        metadata,
+        paymentMetadata: metadata,
+        ...how,
+      }),
+    beginPayment() {
+      const amount = quantity * (values.price.amount ?? 4200);
+      return acts.elements({ customer: customer(), amount, currency, metadata, open: true });
+    },
+  };
+}
+
+/** Each calls `deliver()` wherever time passes. With a price of 0, each leaves out what needs money. */
 export const SCENARIOS = {
-  "checkout-card": (stripe, values) => new Shop(stripe, values).order(),
+  "checkout-card": (stripe, values) => shopWith(stripe, values).buy(),
 
   /** Two bank debits complete unpaid. Days later one succeeds and the other fails. */
   async "checkout-delayed-payment"(stripe, values) {
-    const orders = [true, false].map((paid, nth) => {
-      const shop = new Shop(stripe, values, nth);
-      const session = shop.openCheckout(shop.price("Teapot", 4200));
-      const payment = shop.startPayment(session.amount_total, { payment_method_types: ["sepa_debit"] });
-      stripe.update(payment.id, { status: "processing" }, { event: "payment_intent.processing" });
-      shop.completeCheckout(session, { payment_status: "unpaid", payment_intent: payment.id });
-      return { shop, session, payment, paid };
-    });
+    const shop = shopWith(stripe, values);
+    const [first, second] = [shop.buy({ debit: true }), shop.buy({ debit: true })];
+    if (!first.intent) return;
     await stripe.deliver();
 
-    for (const { shop, session, payment, paid } of orders) {
-      if (paid) {
-        shop.pay(payment);
-        stripe.update(session.id, { payment_status: "paid" }, { event: "checkout.session.async_payment_succeeded" });
-      } else {
-        stripe.update(payment.id, { status: "requires_payment_method" }, { event: false });
-        shop.decline(payment);
-        stripe.update(session.id, {}, { event: "checkout.session.async_payment_failed" });
-      }
-    }
+    first.succeed();
+    second.fail();
   },
 
   /**
    * Two cards are only authorised. Later one is captured and the other released, with no event of a Checkout Session.
    */
   async "checkout-manual-capture"(stripe, values) {
-    const orders = [true, false].map((captured, nth) => {
-      const shop = new Shop(stripe, values, nth);
-      const session = shop.openCheckout(shop.price("Teapot", 4200));
-      const payment = shop.startPayment(session.amount_total, { capture_method: "manual" });
-      const charge = shop.charge(payment, true, false);
-      const held = { status: "requires_capture", amount_capturable: payment.amount, latest_charge: charge.id };
-      stripe.update(payment.id, held, { event: "payment_intent.amount_capturable_updated" });
-      shop.completeCheckout(session, { payment_status: "unpaid", payment_intent: payment.id });
-      return { shop, session, payment, charge, captured };
-    });
+    const shop = shopWith(stripe, values);
+    const [first, second] = [shop.buy({ hold: true }), shop.buy({ hold: true })];
+    if (!first.intent) return;
     await stripe.deliver();
 
-    for (const { shop, session, payment, charge, captured } of orders) {
-      stripe.update(payment.id, { amount_capturable: 0 }, { event: false });
-      if (!captured) stripe.update(payment.id, { status: "canceled" }, { event: "payment_intent.canceled" });
-      else {
-        stripe.update(session.id, { payment_status: "paid" }, { event: false });
-        shop.pay(payment, stripe.update(charge.id, shop.captured(payment.amount), { event: "charge.captured" }));
-      }
-    }
+    first.capture();
+    second.release();
   },
 
   /** The application's own PaymentIntent, as with Elements. The first card is declined, and the second pays. */
   async "elements-payment"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const payment = shop.startPayment(shop.totalOf(shop.price("Teapot", 4200)));
-    shop.decline(payment);
+    const payment = shopWith(stripe, values).beginPayment();
+    payment.decline();
     await stripe.deliver();
 
-    shop.pay(payment);
+    payment.pay();
   },
 
   /** Sign-up, a paid renewal, a change of plan and a cancellation. */
   async "subscription-lifecycle"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const subscriber = new Subscriber(shop, shop.price("Basic", 900, true));
+    const shop = shopWith(stripe, values);
+    const subscription = shop.signUp("Basic");
     await stripe.deliver();
 
-    subscriber.pay(subscriber.renew());
+    subscription.renew();
     await stripe.deliver();
 
-    subscriber.change({ price: shop.price("Pro", 2900, true, values.nextPrice) });
+    subscription.change({ price: shop.plan("Pro", 2900, values.nextPrice), prorate: false });
     await stripe.deliver();
 
     // Two events of one second, with different statuses: their times cannot order them.
-    stripe.update(subscriber.id, { cancellation_details: { feedback: "unused" } });
-    stripe.delete(subscriber.id);
+    stripe.update(subscription.id, { cancellation_details: { comment: null, feedback: "unused", reason: null } });
+    subscription.cancel();
   },
 
   /**
@@ -89,57 +104,54 @@ export const SCENARIOS = {
    * and a cancellation.
    */
   async "subscription-trial"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const subscriber = new Subscriber(shop, shop.price("Team", 900, true), values.trial ?? 14);
+    const shop = shopWith(stripe, values);
+    const subscription = shop.signUp("Team", values.trial ?? 14);
     await stripe.deliver();
 
-    subscriber.pay(subscriber.renew());
+    subscription.renew();
     await stripe.deliver();
 
-    subscriber.pay(subscriber.changeHalfway({ quantity: values.quantity + 2 }));
+    subscription.change({ quantity: values.quantity + 2, left: 0.5 });
     await stripe.deliver();
 
-    const charge = subscriber.pay(subscriber.renew());
+    const renewal = subscription.renew();
     await stripe.deliver();
 
-    if (charge) shop.refund(charge, Math.ceil(Number(charge.amount) / 2));
-    stripe.delete(subscriber.id);
+    if (renewal.charge) shop.refund(renewal, Math.ceil(renewal.amount / 2));
+    subscription.cancel();
   },
 
   /** A renewal is declined twice, and paid at the third try. */
   async "payment-failure"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const subscriber = new Subscriber(shop, shop.price("Basic", 900, true));
+    const subscription = shopWith(stripe, values).signUp("Basic");
     await stripe.deliver();
 
-    const invoice = subscriber.renew();
-    const payment = shop.startPayment(invoice.total, { invoice: invoice.id });
-    for (const attempt_count of [1, 2]) {
-      shop.decline(payment);
-      stripe.update(invoice.id, { attempt_count }, { event: "invoice.payment_failed" });
-      if (attempt_count === 1) stripe.update(subscriber.id, { status: "past_due" });
+    const renewal = subscription.renew({ open: true });
+    if (!renewal.intent) return;
+    for (const act of [renewal.decline, renewal.decline]) {
+      act();
       await stripe.deliver();
     }
 
-    subscriber.pay(invoice, payment);
-    stripe.update(subscriber.id, { status: "active" });
+    renewal.pay();
   },
 
   /** An order gets two partial refunds. Then the rest is disputed, and the dispute is lost. */
   async "refund-and-dispute"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const charge = shop.order();
-    const part = Math.min(1000, Math.floor(Number(charge.amount) / 4));
+    const shop = shopWith(stripe, values);
+    const order = shop.buy();
+    const part = Math.min(1000, Math.floor(order.amount / 4));
+    if (part === 0) return;
     for (const amount of [part, part]) {
       await stripe.deliver();
-      shop.refund(charge, amount);
+      shop.refund(order, amount);
     }
     await stripe.deliver();
 
-    const dispute = shop.dispute(charge, Number(charge.amount) - 2 * part);
+    const dispute = shop.dispute(order, order.amount - 2 * part);
     await stripe.deliver();
 
-    stripe.update(dispute.id, { status: "lost" }, { event: "charge.dispute.closed" });
+    dispute.lose();
   },
 
   /**
@@ -147,37 +159,23 @@ export const SCENARIOS = {
    * all. A credit note puts a third of the payment on the customer's balance.
    */
   async "money-back-reversed"(stripe, values) {
-    const shop = new Shop(stripe, values);
-    const { invoice, charge } = new Subscriber(shop, shop.price("Basic", 900, true), 0).first;
-    if (!charge) return;
-    const amount = Number(charge.amount);
+    const shop = shopWith(stripe, values);
+    const { first } = shop.signUp("Basic", 0);
+    if (!first.charge) return;
     await stripe.deliver();
 
-    const refund = shop.refund(charge, Math.ceil(amount / 2));
+    const refund = shop.refund(first, Math.ceil(first.amount / 2));
     await stripe.deliver();
 
-    stripe.update(refund.id, { status: "failed", failure_reason: "expired_or_canceled_card" });
-    stripe.update(refund.id, {}, { event: "refund.failed" });
-    const dispute = shop.dispute(charge, amount);
-    for (const status of ["lost", "won"]) {
+    refund.fail();
+    const dispute = shop.dispute(first);
+    for (const end of [dispute.lose, dispute.win]) {
       await stripe.deliver();
-      stripe.update(dispute.id, { status }, { event: "charge.dispute.closed" });
+      end();
     }
     await stripe.deliver();
 
-    const third = Math.ceil(amount / 3);
-    stripe.create("credit_note", {
-      invoice: invoice.id,
-      customer: shop.customer.id,
-      currency: shop.currency,
-      status: "issued",
-      type: "post_payment",
-      amount: third,
-      total: third,
-      pre_payment_amount: 0,
-      post_payment_amount: third,
-      refunds: [],
-    });
+    shop.creditNote(first, Math.ceil(first.amount / 3));
   },
 
   /** A seller finishes signing up, and gets two payouts. The bank sends the second one back after it has been paid. */

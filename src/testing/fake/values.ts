@@ -31,6 +31,8 @@ export interface ScenarioValues {
   email?: string;
   /** The connected account of `connect-payout`. */
   account?: string;
+  /** A sign-up is `incomplete` until it is paid, as before API version 2025-03-31. Default: as with your SDK. */
+  beforeBasil?: boolean;
 }
 
 const text = z.string().min(1);
@@ -56,6 +58,7 @@ const scenarioValues = optionsObject({
   customer: text.optional(),
   email: text.default("jenny.rosen@example.com"),
   account: text.optional(),
+  beforeBasil: z.boolean().optional(),
 });
 
 export type Values = z.output<typeof scenarioValues>;
