@@ -13,8 +13,8 @@ npm install --silent "$package"
 
 # The README's own lines, so that they cannot go out of date.
 sed -n '/^## Your first payment/,/^```$/p' "$readme" | grep '^npx ' > first-payment.sh
-bash -e first-payment.sh | tee log
-grep -q 'MadeUp  *user_1  *usd  *2700  *1350' log
+bash -e first-payment.sh | tee first-payment.log
+grep -q 'MadeUp  *user_1  *usd  *2700  *1350' first-payment.log
 
 echo 'STRIPE_WEBHOOK_SECRET=whsec_check' > .env
 echo '{ "id": "evt_1", "type": "invoice.paid", "created": 1, "data": { "object": { "id": "in_1" } } }' > event.json
