@@ -28,7 +28,7 @@ export interface PriceOptions extends JsonObject {
   name?: string;
 }
 
-interface Purchase {
+export interface Purchase {
   price?: FakeObject;
   quantity?: number;
   /** A customer's id. */
@@ -37,7 +37,7 @@ interface Purchase {
 }
 
 /** Any other field is the PaymentIntent's or the charge's own. */
-interface OwnPayment extends JsonObject {
+export interface OwnPayment extends JsonObject {
   /** Default: 500. */
   amount?: number;
   currency?: string;
