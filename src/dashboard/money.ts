@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import { isMadeUp } from "../app/made-up.js";
 import { hidesPayments } from "../health/rules.js";
 import type { Status } from "../health/status.js";
 import { recentPeriod, type MoneySum } from "../operate/payments.js";
@@ -27,8 +28,8 @@ export function daysOf({ since, until }: Period): { from: string; to: string } {
 
 /** The totals, after whatever keeps the inbox from knowing that they are complete. */
 export function totalsTable(view: View, totals: MoneySum[], { attention, handlers }: Status): Html {
-  const { registry, reader } = view.inbox;
-  const needsKey = [...registry.handlers.values()].some(({ trigger }) => trigger === "payment");
+  const { registry, reader, settings } = view.inbox;
+  const needsKey = !isMadeUp(settings) && [...registry.handlers.values()].some(({ trigger }) => trigger === "payment");
   const readsFail = handlers.some(({ handler, dead, retrying }) => handler === REFRESH && dead + retrying > 0);
   const doubt = [
     needsKey && !reader.hasKey && "There is no API key, so new payments are neither read nor found.",
