@@ -37,7 +37,7 @@ export function whoOf(view: View, { email, userId, customerId }: Who): Html {
   const customer = customerId
     ? html`<a class="${!email && "id"}" href="${customerUrl(view, customerId)}">${email ?? customerId}</a>`
     : email && html`<a href="${view.base}/${pathOf("events", { q: email })}">${email}</a>`;
-  const user = userId !== null && html`<span>user ${userLink(view, userId)}</span>`;
+  const user = userId !== null && html`<span><small>user</small> ${userLink(view, userId)}</span>`;
   return customer || user ? html`${customer} ${user}` : html`<span class="muted">No customer is known</span>`;
 }
 

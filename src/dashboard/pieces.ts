@@ -8,8 +8,8 @@ import type { Html, Page, View } from "./layout.js";
 const BUILT_IN = new Map([
   [REFRESH, "Refresh from Stripe"],
   [NOTICE, "Notice"],
-  [TRACKER, "Subscribers"],
-  [INVOICE_TRACKER, "Subscribers' invoices"],
+  [TRACKER, "Track subscriptions"],
+  [INVOICE_TRACKER, "Track first invoices"],
 ]);
 
 export function card(title: string, body: Html, aside: Html | string = ""): Html {

@@ -101,7 +101,7 @@ main { padding-block: 28px 64px; }
 .problem-head > :first-child, .case > :first-child { flex: 1 1 320px; min-width: 0; }
 .problem-head + .cases { margin: 10px 0 0 20px; background: var(--sunken); border-radius: 8px; }
 .problem-head + .cases > li { padding: 10px 14px; }
-.case small { display: block; }
+.case > div > small { display: block; }
 .doubt { padding: 12px 18px; background: color-mix(in srgb, var(--warn) 12%, transparent); }
 details.more > summary { padding: 12px 18px; }
 pre.failed { color: var(--bad); background: color-mix(in srgb, var(--bad) 7%, transparent); }
@@ -172,13 +172,13 @@ td .muted.id { display: block; font-size: 11px; }
   .tiles strong { font-size: 18px; }
   .top > div, main { padding-inline: 14px; }
   main { padding-top: 14px; gap: 12px; }
-  .top nav { margin: 0 0 0 auto; }
-  .top form { flex-basis: 100%; }
+  .top nav { order: 1; flex-basis: 100%; margin: 0; }
   input, select { font-size: 16px; }
 }
 @media (max-width: 640px) {
   .top .mode { margin-left: auto; }
-  .top nav { flex-basis: 100%; gap: 0; overflow-x: auto; }
+  .top form { flex-basis: 100%; }
+  .top nav { order: 0; gap: 0; overflow-x: auto; }
   .top nav a { flex: auto; padding-inline: 4px; font-size: 12.5px; text-align: center; }
   .timeline .row > .end, main > .row > .end { margin-left: 0; }
   .timeline .row { row-gap: 0; }

@@ -44,7 +44,11 @@ export async function entriesOf(db: Database, ids: string[]): Promise<Entry[]> {
          (select min(data ->> 'email') from stripe_inbox._money where id = m.payment_id and livemode = $1),
          (select min(email) from (
             select email from stripe_inbox._events where object_id in (m.id, m.payment_id) offset 0) events),
-         (select min(email) from stripe_inbox._objects where id = m.customer_id)) as email
+         (select min(email) from stripe_inbox._objects where id = m.customer_id),
+         (select email from (
+            select email, created_at from stripe_inbox._events
+            where customer_id = m.customer_id and email is not null offset 0) events
+          order by created_at desc limit 1)) as email
      from (select * from stripe_inbox.money where livemode = $1 and id = any ($2) offset 0) m
      order by moved_at desc, id is distinct from payment_id desc,
        (select min(position) from stripe_inbox._money where id = m.id) desc, id desc`,

@@ -26,7 +26,7 @@ async function shop(handlersOf, options) {
     fails: () => false,
     silently: merchant(t.stripe, { raises: () => false }),
     send: () => t.stripe.deliver(),
-    customer: (email) => t.stripe.create("customer", { email }, { event: false }).id,
+    customer: (email) => t.stripe.create("customer", { email }).id,
   });
 }
 
@@ -115,12 +115,14 @@ describe("the totals", () => {
 describe("a problem", () => {
   test("is one, of $9, for a sign-up whose events never came, and its buttons put it right", async () => {
     const t = await shop(older);
-    t.silently.subscribe("ann");
+    t.silently.subscribe("ann", { customer: t.customer("ann@example.com") });
+    await t.send();
     await moveClock(HOUR);
     await t.see("/payments");
     expect(await t.press("Check with Stripe")).toMatch(/1 payment never reached.*USD \$9.00 \$0.00 0 of 1 \$9.00 in/);
     const overview = await t.see("/");
     expect(overview).toContain("1 payment of $9.00 never reached a handler");
+    expect(overview).toContain("Invoice of $9.00 ann@example.com");
     expect(overview.match(/Invoice of \$9.00|Checkout of/g)).toHaveLength(1);
 
     t.fails = () => true;

@@ -66,7 +66,8 @@ function details(view: View, { id, paidAt, account, currency }: Entry, record: u
   const item = (one: unknown): Html => {
     const [quantity, amount] = [Number(at(one, "quantity")), Number(at(one, "amount"))];
     const name = textAt(one, "lookupKey") ?? textAt(one, "price") ?? "No price";
-    return html`<div>${quantity > 1 && `${quantity} × `}${name}, ${formatAmount(amount, currency)}</div>`;
+    return html`<div>${quantity > 1 && `${quantity} × `}<span class="id">${name}</span>
+      ${formatAmount(amount, currency)}</div>`;
   };
   return facts({
     Paid: exactly(paidAt),
