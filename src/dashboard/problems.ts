@@ -68,10 +68,10 @@ export function runCase(view: View, run: StuckRun, back?: string): Html {
   const event: unknown = JSON.parse(run.body ?? "null");
   const name = [textAt(event, "type"), amountMovedBy(event)].filter(Boolean).join(", ");
   const title =
-    money && objectId
-      ? html`<a class="strong" href="${paymentUrl(view, objectId)}">${titleOf(money)}</a>`
-      : eventId && name
-        ? html`<a class="strong" href="${eventUrl(view, eventId)}">${name}</a>`
+    eventId && name
+      ? html`<a class="strong" href="${eventUrl(view, eventId)}">${name}</a>`
+      : money && objectId
+        ? html`<a class="strong" href="${paymentUrl(view, objectId)}">${titleOf(money)}</a>`
         : objectId && searchLink(view, objectId);
   const queries = back === undefined ? null : { retry: { runId, back }, dismiss: { id: runId, handler, back } };
   return oneCase(view, html`${badge(run.status)}${title}${whoOf(view, run)}`, [run], queries);

@@ -154,11 +154,11 @@ describe("a problem", () => {
   test("of any other run names its customer and amount, and so does the page that dismisses a run", async () => {
     const t = await shop((handle) => ({ ...whole(handle), mail: on("invoice.paid", ({ giveUp }) => giveUp("Full")) }));
     t.fails = () => true;
-    const { customer } = t.subscribe("ann");
+    t.subscribe("ann");
     await t.send();
-    expect(await t.see("/")).toMatch(new RegExp(`"mail" has given up.*\\$9.00.*${customer}.*Full`));
+    expect(await t.see("/")).toMatch(/"mail" has given up.*invoice.paid, \$9.00 \S+@example.com user ann.*Full/);
     for (const { id, handler } of await t.runs())
-      expect(await t.see(`/dismiss?id=${id}&handler=${handler}`)).toMatch(new RegExp(`\\$9.00.*${customer}`));
+      expect(await t.see(`/dismiss?id=${id}&handler=${handler}`)).toMatch(/\$9.00 \S+@example.com user ann/);
   });
 });
 
