@@ -4,6 +4,11 @@ import { codeOf } from "../util/errors.js";
 
 // For the databases of tests.
 
+/** Forgets the statements that an earlier test has prepared, and has each new one planned only once. */
+export async function resetSession(pool: pg.Pool): Promise<void> {
+  await pool.query("deallocate all; set plan_cache_mode = force_generic_plan");
+}
+
 /** Drops every schema but the inbox's. */
 export async function dropOtherSchemas(pool: pg.Pool): Promise<void> {
   await pool.query(`
@@ -13,6 +18,25 @@ export async function dropOtherSchemas(pool: pg.Pool): Promise<void> {
       end loop;
       create schema public;
     end $$`);
+}
+
+/**
+ * Drops the tables in `public`, and resolves to whether that leaves nothing but the inbox's schema.
+ * Dropping a schema makes PostgreSQL forget every plan, and planning again takes longer than a trial.
+ */
+export async function dropPublicTables(pool: pg.Pool): Promise<boolean> {
+  await pool.query(`
+    do $$ declare v_tables text; begin
+      select string_agg(oid::regclass::text, ', ') into v_tables from pg_class
+      where relnamespace = to_regnamespace('public') and relkind in ('r', 'p');
+      if v_tables is not null then execute format('drop table %s cascade', v_tables); end if;
+    end $$`);
+  const { rowCount } = await pool.query(`
+    select where not exists (
+        select from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = to_regnamespace('public'))
+      and array(select nspname::text from pg_namespace where nspname !~ '^(pg_.*|information_schema|stripe_inbox)$')
+        = '{public}'`);
+  return rowCount === 1;
 }
 
 /** The inbox's schema only loses its rows, which saves migrating again. */

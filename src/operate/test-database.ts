@@ -10,9 +10,18 @@ import { postgresPool } from "../db/pools.js";
 import { explainTlsError, isPostgresUrl, readDatabaseUrl } from "../db/url.js";
 import { openTransaction } from "../queue/scope.js";
 import { InboxError } from "../util/errors.js";
+import { at, textAt } from "../util/json.js";
 import { ignoreIdleErrors } from "../util/pg-pools.js";
 import { unwrap } from "../util/secrets.js";
-import { backdateRoutes, dropInbox, dropOtherSchemas, emptyInbox, findLiveInbox } from "./test-database.sql.js";
+import {
+  backdateRoutes,
+  dropInbox,
+  dropOtherSchemas,
+  dropPublicTables,
+  emptyInbox,
+  findLiveInbox,
+  resetSession,
+} from "./test-database.sql.js";
 
 /** Starting one takes seconds, so it waits a moment for the next test. Left open, it would hold much memory. */
 const SPARE_MS = 500;
@@ -79,7 +88,12 @@ async function openInMemory(): Promise<TestDatabase> {
   const [inboxPool, pool] = [new EmbeddedPool(session, 10), new ApplicationPool(session, 10)];
   ignoreIdleErrors(pool);
   const schema = "stripe_inbox";
-  const empty = (): Promise<void> => dropOtherSchemas(inboxPool).then(() => emptyInbox(inboxPool, schema));
+  inboxPool.on("connect", prepareStatements);
+  async function empty(): Promise<void> {
+    if (!(await dropPublicTables(inboxPool))) await dropOtherSchemas(inboxPool);
+    await emptyInbox(inboxPool, schema);
+  }
+  await resetSession(inboxPool);
   await empty();
   return {
     options: { database: inboxPool, schema },
@@ -90,6 +104,22 @@ async function openInMemory(): Promise<TestDatabase> {
       spare.push({ backend, closing: setTimeout(() => void spare.shift()?.backend.close(), SPARE_MS).unref() });
     },
   };
+}
+
+/** A rehearsal sends a few dozen statements thousands of times. With names, each is planned only once. */
+function prepareStatements(client: pg.PoolClient): void {
+  // All connections share the one session, and so its names.
+  const [query, prefix] = [client.query.bind(client), randomBytes(6).toString("hex")];
+  const names = new Map<string, string>();
+  function named(statement: unknown): unknown {
+    const text = textAt(statement, "text");
+    if (!text || !Object(at(statement, "values")).length) return statement;
+    if (!names.has(text)) names.set(text, `${prefix}_${names.size}`);
+    return { ...Object(statement), name: names.get(text) };
+  }
+  Object.assign(client, {
+    query: (statement: unknown, ...rest: unknown[]) => Reflect.apply(query, undefined, [named(statement), ...rest]),
+  });
 }
 
 /** The database is one session, so a second connection inside a transaction would wait for ever. */

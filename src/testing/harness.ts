@@ -7,6 +7,7 @@ import { lifecycleOf, servicesOf } from "../lifecycle/internals.js";
 import { makeRunsDue } from "../operate/retry.sql.js";
 import { allRuns, type RunSummary } from "../operate/runs.sql.js";
 import { backdate, type TestDatabase } from "../operate/test-database.js";
+import { hasWork } from "../queue/claim.sql.js";
 import { isDelay } from "../queue/retry.js";
 import type { RunContext } from "../routing/context.js";
 import type { Handler } from "../routing/handler.js";
@@ -103,13 +104,20 @@ export class Harness {
   /** Works until every run has ended or been postponed. Those in `again` get another attempt after the rest. */
   async settle(again: RunSummary[] = []): Promise<void> {
     const { services, worker } = lifecycleOf(this.inbox);
-    for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]]) {
-      if ((await makeRunsDue(services.db, ids)) > 0 && !(await worker.drain(SETTLE_MS))) {
-        throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
-      }
-    }
+    const { db, registry } = services;
+    for (const ids of again.length > 0 ? [[], again.map(({ id }) => id)] : [[]])
+      if ((await makeRunsDue(db, ids)) > 0) await this.#work(worker.withoutChores);
     // Apart from the runs, so that their order is the same each time.
     const walks = await scheduleWalk(services);
-    if (walks.length > 0) for (const handlers of [walks, worker.withoutChores]) await worker.drain(SETTLE_MS, handlers);
+    if (walks.length > 0 && (await hasWork(db, { handlers: walks, routes: registry.executes }, 0)))
+      for (const handlers of [walks, worker.withoutChores]) await this.#work(handlers);
+  }
+
+  /** No other process has this inbox, so it need not ask the database again and again whether work is left. */
+  async #work(handlers: string[]): Promise<void> {
+    const began = performance.now();
+    await lifecycleOf(this.inbox).worker.workUntilQuiet(SETTLE_MS + 1000, handlers);
+    if (performance.now() - began > SETTLE_MS)
+      throw new InboxError("timeout", `A handler has not returned within ${SETTLE_MS / 1000} s.`);
   }
 }

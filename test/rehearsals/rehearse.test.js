@@ -86,7 +86,7 @@ describe("sound handlers pass", () => {
   });
 
   test("that hold a connection across a step", async () => {
-    const holding = on("invoice.*", async ({ step }) => {
+    const holding = on(["invoice.finalized", "invoice.paid"], async ({ step }) => {
       const client = await pool.connect();
       await step("mail", () => mails.push("invoice")).finally(() => client.release());
     });
@@ -96,7 +96,7 @@ describe("sound handlers pass", () => {
       handlers: { holding },
       mayRepeat: ["ma*"],
     });
-    expect(observed.mails).toHaveLength(8);
+    expect(observed.mails).toHaveLength(4);
   });
 
   test("whose optional step fails, or meets a crash", async () => {

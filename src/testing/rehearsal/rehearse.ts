@@ -80,13 +80,18 @@ export async function rehearse(options: RehearseOptions): Promise<{ trials: numb
     const isExcused = ({ step }: CrashPoint): boolean =>
       checked.mayRepeat.some((name) => (name.endsWith("*") ? step?.startsWith(name.slice(0, -1)) : step === name));
     const points = clean.points.filter((point) => !isExcused(point));
-    const schedules = [...schedulesFor(clean.events.length, points, new Random(`trials ${script.seed}`))];
+    // A handler can read the copy, which changes without any call.
+    const calls = checked.mirror?.length ? clean.calls.map((count) => count + 1) : clean.calls;
+    const schedules = [...schedulesFor(calls, points, new Random(`trials ${script.seed}`))];
     if (clean.ofPayments.length > 0) schedules.push(clean.ofPayments.map((event) => ({ kind: "unraised", event })));
     const excused = crashSchedules(clean.points.filter(isExcused));
 
     await playBadly(script, clean, excused, goesWrong);
     await playBadly(script, clean, schedules, differs);
-    return { trials: excused.length + schedules.length + (await playStages(script, clean)), observed: clean.observed };
+    return {
+      trials: excused.length + schedules.length + (await playStages(script, clean, calls)),
+      observed: clean.observed,
+    };
   } finally {
     await database.close();
   }
@@ -119,14 +124,15 @@ async function playCleanly(script: Script): Promise<Trial> {
 }
 
 /**
- * Events of one second can go wrong in a way that a later event hides, so each stage is also tried as the last.
- * Resolves to how many.
+ * Events of one second can go wrong in a way that a later event hides, so each stage with several calls of
+ * handlers is also tried as the last. Resolves to how many.
  */
-async function playStages(script: Script, { stageEnds, events }: Trial): Promise<number> {
+async function playStages(script: Script, { stageEnds, events }: Trial, calls: number[]): Promise<number> {
   let trials = 0;
   for (const [index, end] of stageEnds.entries()) {
     const first = stageEnds[index - 1] ?? 0;
-    if (end - first < 2 || end === events.length) continue;
+    const called = calls.slice(first, end).reduce((sum, count) => sum + count, 0);
+    if (end - first < 2 || called < 2 || end === events.length) continue;
     const shorter = { ...script, stages: index + 1 };
     const clean = await playTrial(shorter, []);
     if (deathIn(clean)) continue; // It was waiting for a later stage.

@@ -26,8 +26,12 @@ export type Mishap =
 
 export type Schedule = Mishap[];
 
-/** The plainest first: one kind of mishap at a time, and then seeded mixtures of all. */
-export function* schedulesFor(events: number, points: CrashPoint[], random: Random): Generator<Schedule> {
+/**
+ * The plainest first: one kind of mishap at a time, and then seeded mixtures of all.
+ * `calls` has, for each event, how many calls of a handler it has led to.
+ */
+export function* schedulesFor(calls: number[], points: CrashPoint[], random: Random): Generator<Schedule> {
+  const events = calls.length;
   const all = Array.from({ length: events }, (_, event) => event);
   const last = events - 1;
   const late = reversed(0, last);
@@ -36,7 +40,10 @@ export function* schedulesFor(events: number, points: CrashPoint[], random: Rand
   yield* crashSchedules(points);
   yield all.map((event) => ({ kind: "duplicate", event, after: last }));
   yield twins(events);
-  for (const one of late) yield [one];
+  // A handler cannot see an event that calls none, so those need no trial each.
+  const unseen = late.filter((_, event) => calls[event] === 0);
+  for (const one of late) if (!unseen.includes(one)) yield [one];
+  if (unseen.length > 0) yield unseen;
   yield late;
   yield all.map((event) => ({ kind: "lost", event }));
 

@@ -13,7 +13,7 @@ import { fakeStripe, type FakeStripe, type Scenario } from "../fake/fake-stripe.
 import type { FakeEvent } from "../fake/render.js";
 import type { FakeRequest } from "../fake/request.js";
 import { post } from "../fake/webhooks.js";
-import { formatFor, Harness, type Handlers } from "../harness.js";
+import { formatFor, Harness, wrapHandlers, type Handlers } from "../harness.js";
 import { withCrashes } from "./crashes.js";
 import { arrivals, type CrashPoint, type Mishap, type Schedule } from "./schedules.js";
 
@@ -40,6 +40,10 @@ export interface Trial {
   runs: RunSummary[];
   /** Those that a handler takes, in the order they happened. */
   events: FakeEvent[];
+  /** For each of them, how often a handler was called before the next one happened. */
+  calls: number[];
+  /** The Checkout Sessions that were still unpaid when they completed. */
+  unpaidSessions: string[];
   /** Of all the scenario's events. */
   types: string[];
   /** How many of the events had happened each time the scenario let time pass. */
@@ -53,6 +57,8 @@ export interface Trial {
   /** Every event arrived once, and in order. */
   onlyCrashes: boolean;
 }
+
+export const isCompletion = ({ type }: FakeEvent): boolean => type.endsWith("checkout.session.completed");
 
 /** Changes an event, and the fake behind it, just before its delivery. Null withholds it for good. */
 type Rewrite = (event: FakeEvent, stripe: FakeStripe) => FakeEvent | null;
@@ -77,16 +83,23 @@ export async function playTrial(
   });
   const passed = new Map<string, CrashPoint>();
   const crashes = schedule.flatMap((mishap) => (mishap.kind === "crash" ? mishap.point : []));
+  const calls: number[] = [];
+  let isEnding = false;
+  const counted = wrapHandlers(script.handlers, (_name, _context, handle) => {
+    if (!isEnding) calls.push((calls.pop() ?? 0) + 1);
+    return handle();
+  });
   const harness = new Harness(database, stripe, {
     mirror,
     expand,
     findUser,
     givesAccess,
-    handlers: withCrashes(script.handlers, database, crashes, passed),
+    handlers: withCrashes(counted, database, crashes, passed),
   });
   const events: FakeEvent[] = [];
   const stageEnds: number[] = [];
   const ofPayments: number[] = [];
+  const unpaidSessions: string[] = [];
 
   async function receive(request: Request): Promise<Response> {
     const body = await request.text();
@@ -97,7 +110,10 @@ export async function playTrial(
     // When a handler writes depends on the schedule, so the events of its writes have no place in that.
     const scheduled = !stripe.cameFromWrite(event.id);
     if (scheduled && envelope?.account === null && runs.every(onlyFindsPayments)) ofPayments.push(events.length);
-    if (scheduled) events.push(event);
+    if (scheduled) calls[events.push(event) - 1] = 0;
+    const [id, owner] = [envelope?.objectId ?? "", { account: envelope?.account ?? undefined }];
+    if (isCompletion(event) && stripe.has(id, owner) && stripe.get(id, owner).payment_status === "unpaid")
+      unpaidSessions.push(id);
     for (const due of scheduled ? arrivals(events, schedule) : [event]) {
       await post(harness.inbox, due, stripe.options.secret);
       await harness.settle();
@@ -107,6 +123,8 @@ export async function playTrial(
 
   try {
     await harness.inbox.start();
+    // Nobody gets a trial's alerts.
+    servicesOf(harness.inbox).host.memory.dutiesStartedAt.set("health check", Date.now());
     await stripe.beforePast(new Date(script.startMs));
     stripe.endpoint = { fetch: receive };
     const cutShort = await new Promise<boolean>((resolve, reject) => {
@@ -116,6 +134,7 @@ export async function playTrial(
       };
       stripe.play(script.scenario).then(() => resolve(false), reject);
     });
+    isEnding = true;
     const has = (wanted: Mishap["kind"]): boolean => schedule.some(({ kind }) => kind === wanted);
     if (has("lost")) await harness.inbox.recover({ since: new Date(script.startMs) });
     if (has("unraised")) await harness.inbox.reconcile({ since: new Date(0), repair: true });
@@ -138,7 +157,8 @@ export async function playTrial(
     );
     const [runs, points] = [await harness.runs(), [...passed.values()]];
     const onlyCrashes = crashes.length === schedule.length;
-    return { observed, types, runs, events, stageEnds, cutShort, points, ofPayments, writes, onlyCrashes };
+    const course = { events, calls, stageEnds, ofPayments, unpaidSessions };
+    return { observed, types, runs, cutShort, points, writes, onlyCrashes, ...course };
   } finally {
     await harness.inbox.stop({ timeoutMs: 100 });
     await stripe.close();

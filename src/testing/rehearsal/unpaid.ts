@@ -2,14 +2,13 @@ import { inspect, isDeepStrictEqual } from "node:util";
 import { readEnvelope } from "../../events/envelope.js";
 import { at, isObject } from "../../util/json.js";
 import type { FakeEvent } from "../fake/render.js";
-import { playTrial, type Script, type Trial } from "./trial.js";
+import { isCompletion, playTrial, type Script, type Trial } from "./trial.js";
 
 /*
  * Fulfilling an unpaid order is wrong in the clean run too, so no mishap can show it. It shows in that the Checkout
  * Session changes what is observed, and that whether it is paid does not.
  */
 
-const isCompletion = ({ type }: FakeEvent): boolean => type.endsWith("checkout.session.completed");
 const objectIdOf = (event: FakeEvent): string | null => readEnvelope(JSON.stringify(event))?.objectId ?? null;
 
 /**
@@ -19,11 +18,11 @@ export async function findUnpaidFulfilment(
   script: Script,
   clean: Trial,
 ): Promise<{ unpaid: Trial; without: Trial } | null> {
-  for (const id of new Set(clean.events.filter(isCompletion).map(objectIdOf))) {
+  for (const id of new Set(clean.unpaidSessions)) {
     let neverPaid = false;
     const play = (as: "unpaid" | "paid" | "absent"): Promise<Trial> =>
       playTrial(script, [], (event, stripe) => {
-        if (id === null || objectIdOf(event) !== id) return event;
+        if (objectIdOf(event) !== id) return event;
         const account = readEnvelope(JSON.stringify(event))?.account ?? undefined;
         if (as === "unpaid")
           neverPaid = stripe.get(id, { account }).payment_status === "unpaid" && (neverPaid || isCompletion(event));
