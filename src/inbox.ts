@@ -76,7 +76,7 @@ export interface Inbox {
   status: () => Promise<Status>;
   /**
    * Tries failed runs again now: those of an event, a payment or a run by its id, or with `dead` all that have given
-   * up. Finished steps are not repeated.
+   * up. Finished steps are not repeated. To a dead run that asks a question, this answers "do it".
    */
   retry: (what: string | { eventId?: string; dead?: boolean; handler?: string }) => Promise<{ retried: number }>;
   /**

@@ -44,9 +44,9 @@ export interface UserClues {
 }
 
 /**
- * The user's id; null for "not yet", which makes the run wait; or false for "not ours", which skips it. Anything else
- * fails the attempt with `invalid_user`, and so do `NaN`, `Infinity`, `""` and texts such as `"undefined"`.
- * `Number(null)` is 0, which is a valid id, so check for null before you convert.
+ * The user's id; null for "not yet", which makes the run wait; or false for "not ours", which skips it when it calls
+ * `user()`. Anything else fails the attempt with `invalid_user`, and so do `NaN`, `Infinity`, `""` and texts such as
+ * `"undefined"`. `Number(null)` is 0, which is a valid id, so check for null before you convert.
  */
 export type FoundUser = string | number | null | undefined | false;
 /**
