@@ -117,9 +117,11 @@ async function* sweep(
     (how.since ?? unswept) < now - RETENTION_SECONDS &&
     (!isConnected(services, account) || swept !== null)
   ) {
+    const from = new Date((how.since ?? unswept) * 1000).toISOString();
     const message =
-      `Events from ${new Date((how.since ?? unswept) * 1000).toISOString()} until 30 days ago can no longer be listed` +
-      `${account ? ` for ${account}` : ""}. Run \`stripe-inbox verify --repair\` to bring the copy up to date.`;
+      `Events from ${from} until 30 days ago can no longer be listed${account ? ` for ${account}` : ""}. ` +
+      `Run \`stripe-inbox reconcile --repair --since ${from}\` for the payments, ` +
+      "and `stripe-inbox verify --repair` to bring the copy up to date.";
     monitor.alerts.raise({ kind: "recovery_gap", message });
   }
 

@@ -9,7 +9,7 @@ import { report } from "../output.js";
 export const retryCommand = new Command("retry")
   .description("try failed runs again now; their finished steps are not repeated")
   .argument("[id]", "the id of an event, a payment or a run")
-  .option("--dead", "all dead runs")
+  .option("--dead", "all dead runs; one that asks whether to do its work takes this as a yes")
   .option("--handler <name>", "only this handler's")
   .addOption(modeOption())
   .addOption(jsonOption())
