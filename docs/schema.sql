@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest aa4b5fd4.
+-- Version 3. Functions and views: revision 2, digest 603c7b98.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -214,6 +214,7 @@ CREATE TABLE stripe_inbox._money (
   CONSTRAINT a_movement_has_a_cause CHECK ((("position" = 0) = (cause_id IS NULL)))
 );
 CREATE INDEX money_by_customer ON stripe_inbox._money USING btree (customer_id) WHERE (customer_id IS NOT NULL);
+CREATE INDEX money_by_email ON stripe_inbox._money USING btree (((data ->> 'email'::text)));
 CREATE UNIQUE INDEX money_by_payment ON stripe_inbox._money USING btree (payment_id, "position", livemode, account);
 CREATE INDEX money_by_time ON stripe_inbox._money USING btree (livemode, moved_at);
 
@@ -1700,6 +1701,9 @@ begin
   insert into "stripe_inbox"._once (key, finished_at)
   values ("stripe_inbox".payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
   if not found then return; end if;
+  -- It may have been found missing under another name, or as its other object.
+  delete from "stripe_inbox"._payments where id in (p_copy.id, v_other_id) and (livemode = p_copy.livemode
+    and state = 'missing' and handler = any ("stripe_inbox".names_of(p_copy.livemode, v_handler))) is true;
 
   if v_other_id is not null then
     -- If another of its names took this kind, each had its own part. The run then finds out whether both were done.

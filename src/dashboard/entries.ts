@@ -23,10 +23,12 @@ const KINDS: Record<PaymentKind, string> = {
   credit_note: "Credit note",
 };
 
-/** "Refund of $3.00". */
-export function titleOf({ kind, total, currency }: Pick<Entry, "kind" | "total" | "currency">): string {
-  const isReversal = PAYMENT_RULES[kind].direction === "back" && total > 0;
-  return `${KINDS[kind]} of ${amountInWords(Math.abs(total), currency)}${isReversal ? ", reversed" : ""}`;
+/** "Refund of $3.00". More cash can go back than a payment was worth, and then a movement's `total` is cut. */
+export function titleOf(entry: Pick<Entry, "kind" | "total" | "currency"> & { cash?: number }): string {
+  const { kind, total, currency, cash = 0 } = entry;
+  const amount = Math.abs(cash) > Math.abs(total) ? cash : total;
+  const isReversal = PAYMENT_RULES[kind].direction === "back" && amount > 0;
+  return `${KINDS[kind]} of ${amountInWords(Math.abs(amount), currency)}${isReversal ? ", reversed" : ""}`;
 }
 
 export function paymentUrl({ base }: View, id: string): string {

@@ -12,13 +12,13 @@ import { dayIn, number, pathOf, withCode } from "./pieces.js";
 const DAY_MS = 86_400_000;
 const MAX_DAYS = 366;
 
-/** The days that the page's dates name. */
-export function periodOf({ query }: View): Period {
+/** The days that the page's dates name, or the last `maxDays` of them. */
+export function periodOf({ query }: View, maxDays = MAX_DAYS): Period {
   const until = dayIn(query, "to", 1) ?? recentPeriod().until;
   const since = dayIn(query, "from")?.getTime() ?? until.getTime() - 30 * DAY_MS;
   return {
     until,
-    since: new Date(Math.max(Math.min(since, until.getTime() - DAY_MS), until.getTime() - MAX_DAYS * DAY_MS)),
+    since: new Date(Math.max(Math.min(since, until.getTime() - DAY_MS), until.getTime() - maxDays * DAY_MS)),
   };
 }
 

@@ -5,7 +5,7 @@ import { storable } from "../util/text.js";
 const DISMISSED = "Dismissed: ";
 
 export interface Dismissal {
-  /** Of an event, a payment or other object, or a run. */
+  /** Of an event, a payment or other object, or a run. A number is a run's, though a user may have the same. */
   id: string;
   handler?: string;
   reason: string;
@@ -15,7 +15,8 @@ export interface Dismissal {
 export async function findDismissable(db: Database, { id, handler }: Dismissal): Promise<string[]> {
   const runs = await db.queryAside<{ id: string }>(
     `select id::text from stripe_inbox._unfinished r
-     where livemode = $1 and (state = 'dead' or waits_for = 'user') and (id::text = $2 or object_id = $2
+     where livemode = $1 and (state = 'dead' or waits_for = 'user') and (id::text = $2
+         or (object_id = $2 and $2 !~ '^[0-9]+$')
          or event_seq = (select seq from stripe_inbox._events where id = $2 and livemode = $1))
        and ($3::text is null or handler = $3
          or exists (select from stripe_inbox._shown_payments where run_id = r.id and handler = $3))`,

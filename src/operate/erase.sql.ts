@@ -54,6 +54,34 @@ export async function withoutSharedCustomers(db: Database, subject: Subject): Pr
   return { ...subject, email: null, customerIds, objectIds: [...subject.objectIds, ...own] };
 }
 
+interface Address {
+  customerId: string;
+  email: string;
+  account: string;
+}
+
+/**
+ * A customer's addresses are those on itself, its invoices and its Checkout Sessions. One on a payment may be another
+ * person's, who has paid for it, so those count only if there is no other.
+ */
+export function findAddresses(db: Database, customerIds: string[]): Promise<Address[]> {
+  return db.queryAside<Address>(
+    `with seen as (
+       select customer_id, email, coalesce(account, '') as account,
+         object_id = customer_id or type ~ '^(invoice|checkout[.]session)[.]' as is_own
+       from stripe_inbox._events where livemode = $1 and customer_id = any ($2) and email is not null
+       union select customer_id, email, account, kind in ('customer', 'invoice', 'checkout.session')
+       from stripe_inbox._objects where livemode = $1 and customer_id = any ($2) and email is not null
+       union select customer_id, data ->> 'email', account, false
+       from stripe_inbox._money where livemode = $1 and customer_id = any ($2) and data ->> 'email' <> ''
+     )
+     select distinct customer_id as "customerId", email, account from (
+       select *, bool_or(is_own) over (partition by customer_id) as has_own from seen) seen
+     where is_own or not has_own`,
+    [db.livemode, customerIds],
+  );
+}
+
 /** What was bought with no customer, under a customer's address. */
 interface GuestPurchases {
   emails: string[];
@@ -61,22 +89,11 @@ interface GuestPurchases {
   count: number;
 }
 
-/**
- * A customer's addresses are those on itself, its invoices and its Checkout Sessions. One on a payment may be another
- * person's, who has paid for it, so those count only if there is no other. Each account has its own guests.
- */
-export async function findGuestPurchases(db: Database, { customerIds }: Subject): Promise<GuestPurchases> {
+/** Each account has its own guests. */
+export async function findGuestPurchases(db: Database, addresses: Address[]): Promise<GuestPurchases> {
   const [found] = await db.queryAside<GuestPurchases>(
-    `with seen as (
-       select customer_id, email, coalesce(account, '') as account,
-         object_id = customer_id or type ~ '^(invoice|checkout[.]session)[.]' as is_own
-       from stripe_inbox._events where livemode = $1 and customer_id = any ($2) and email is not null
-       union select customer_id, email, account, kind in ('customer', 'invoice', 'checkout.session')
-       from stripe_inbox._objects where livemode = $1 and customer_id = any ($2) and email is not null
-     ), addresses as materialized (
-       select distinct email, account from (
-         select *, bool_or(is_own) over (partition by customer_id) as has_own from seen) seen
-       where is_own or not has_own
+    `with addresses as materialized (
+       select distinct email, account from json_to_recordset($2) as given (email text, account text)
      ), bought as (
        select one.* from addresses a, lateral (
          select object_id as id, payment_intent_id as payment from stripe_inbox._events
@@ -84,7 +101,10 @@ export async function findGuestPurchases(db: Database, { customerIds }: Subject)
            and type ~ '^(checkout[.]session|payment_intent|charge)[.][^.]+$') is true
          union select id, data ->> 'payment_intent' from stripe_inbox._objects
          where email = a.email and (livemode = $1 and customer_id is null and account = a.account
-           and kind in ('checkout.session', 'payment_intent', 'charge')) is true) one
+           and kind in ('checkout.session', 'payment_intent', 'charge')) is true
+         union select id, data #>> '{paymentIntent,id}' from stripe_inbox._money
+         where data ->> 'email' = a.email
+           and (livemode = $1 and customer_id is null and account = a.account) is true) one
        -- A customer can be named later than the object is made.
        where not exists (
            select from stripe_inbox._events
@@ -97,7 +117,7 @@ export async function findGuestPurchases(db: Database, { customerIds }: Subject)
      )
      select array(select distinct email from addresses) as emails,
        array(select id from objects) as "objectIds", (select count(distinct purchase)::integer from objects)`,
-    [db.livemode, customerIds],
+    [db.livemode, JSON.stringify(addresses)],
   );
   return found ?? { emails: [], objectIds: [], count: 0 };
 }
@@ -116,6 +136,8 @@ export async function findTraces(
        union select unnest(array[id, data ->> 'payment_intent']) from stripe_inbox._objects
          where livemode = $1 and (customer_id = any ($2) or email = $3 or id = any ($4))
        union select id from stripe_inbox._money where livemode = $1 and customer_id = any ($2)
+       union select id from stripe_inbox._money
+         where data ->> 'email' = $3::text collate "default" and (livemode = $1) is true
      ), ids (id) as (
        -- Refunds and disputes name no customer, but a payment.
        select id from own where id is not null
@@ -129,7 +151,8 @@ export async function findTraces(
          where livemode = $1 and user_id is not null and id = any (array(select id from own))
        union select id from stripe_inbox._money where livemode = $1 and payment_id = any (array(
          select id from own
-         union select payment_id from stripe_inbox._payments where id = any (array(select id from own))))
+         union select payment_id from stripe_inbox._payments
+           where id = any (array(select id from own)) or payment_intent_id = any (array(select id from own))))
      ), events as (
        select seq from stripe_inbox._events
        where livemode = $1 and (customer_id = any ($2) or email = $3 or object_id = any (array(select id from ids)))
@@ -141,7 +164,11 @@ export async function findTraces(
      )
      select array(select id from ids) as ids, array(select seq::text from events) as events,
        array(select id::text from runs) as runs,
-       (select count(*)::integer from runs where state not in ('done', 'skipped')) as unfinished,
+       (select count(*)::integer from runs where state not in ('done', 'skipped')) + (
+         select count(distinct case when kind in ('refund', 'dispute', 'credit_note') then id
+           else coalesce(payment_id, id) end)::integer
+         from stripe_inbox._payments where livemode = $1 and state = 'missing'
+           and (id in (select id from ids) or customer_id in (select id from ids))) as unfinished,
        (select count(*)::integer from stripe_inbox._objects where livemode = $1 and id in (select id from ids))
          as copies,
        (select count(*)::integer from stripe_inbox.subscriptions

@@ -5,7 +5,7 @@ export interface RetryFilter {
   /** Or the id of a payment or of a run, as `dismiss` takes it. */
   eventId?: string;
   handler?: string;
-  /** As `failureGroups` names it. */
+  /** As `failureGroups` names it. Each name of a handler has its own groups. */
   group?: string;
   /** Leave the runs that are waiting to retry anyway. */
   deadOnly?: boolean;
@@ -22,12 +22,13 @@ export async function retryRuns(
        where livemode = $1 and type <> 'chore'
          and (state = 'dead' or (not $6 and blocked_by is not null and (attempts > 0 or waits_for is not null)))
          and ($2::bigint is null or id = $2)
-         and ($3::text is null or $3 in (r.id::text, r.object_id) or exists (
+         and ($3::text is null or $3 = r.id::text or ($3 = r.object_id and $3 !~ '^[0-9]+$') or exists (
            select from stripe_inbox._events e
            where e.id = $3 and e.livemode = $1
              and (r.event_seq = e.seq or (r.type <> 'event' and r.object_id in (
                e.object_id, case when e.type ^@ 'invoice_payment.' then e.payment_intent_id end)))))
-         and ($4::text is null or handler = any (stripe_inbox.names_of($1, $4, true)))
+         and ($4::text is null or handler = $4
+           or ($5::text is null and handler = any (stripe_inbox.names_of($1, $4, true))))
          and ($5::text is null or stripe_inbox.error_group(last_error) = $5)))) as count`,
     [db.livemode, runId, eventId, handler, group, deadOnly],
   );

@@ -23,7 +23,8 @@ export interface Subject {
   emailStart?: string;
 }
 
-export async function findSubject(db: Database, typed: string): Promise<Subject> {
+/** Without `byAddress`, an email address finds only what is stored under it as a user's id. */
+export async function findSubject(db: Database, typed: string, byAddress = true): Promise<Subject> {
   checkLength(typed);
   // Ids and addresses get pasted with the quotes and brackets around them.
   const text = storable(typed).replace(/^[\s"'`<\u200b]+|[\s"'`>,\u200b]+$/g, "");
@@ -34,6 +35,9 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
        where id = any (array(select run_id from stripe_inbox._run_users where user_id = $2)) and livemode = $1
        union select customer_id, id from stripe_inbox._payments where user_id = $2 and livemode = $1
        union select customer_id, id from stripe_inbox._subscribers where user_id = $2 and livemode = $1
+       -- A payment that no event has brought may have its address only here.
+       union select customer_id, id from stripe_inbox._money
+         where data ->> 'email' = $3::text collate "default" and (livemode = $1) is true
      ), customers (id) as (
        (select customer_id from stripe_inbox._events where livemode = $1 and customer_id = $2 limit 1)
        union (select customer_id from stripe_inbox._objects where livemode = $1 and customer_id = $2 limit 1)
@@ -49,7 +53,7 @@ export async function findSubject(db: Database, typed: string): Promise<Subject>
      select array(select id from customers where id is not null order by id) as "customerIds",
        array(select distinct object_id from of_user where customer_id is null and object_id is not null)
          as "objectIds"`,
-    [db.livemode, text, email],
+    [db.livemode, text, byAddress ? email : null],
   );
   const { customerIds = [], objectIds = [] } = found ?? {};
   // Nothing may have arrived yet for this customer, and Stripe can still be asked.

@@ -127,6 +127,9 @@ begin
   insert into stripe_inbox._once (key, finished_at)
   values (stripe_inbox.payment_key(p_copy.livemode, v_handler, p_copy.kind, p_copy.id), now()) on conflict do nothing;
   if not found then return; end if;
+  -- It may have been found missing under another name, or as its other object.
+  delete from stripe_inbox._payments where id in (p_copy.id, v_other_id) and (livemode = p_copy.livemode
+    and state = 'missing' and handler = any (stripe_inbox.names_of(p_copy.livemode, v_handler))) is true;
 
   if v_other_id is not null then
     -- If another of its names took this kind, each had its own part. The run then finds out whether both were done.

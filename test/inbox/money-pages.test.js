@@ -109,10 +109,106 @@ describe("the totals", () => {
     await t.see("/payments");
     await t.press("Show", dates);
     expect(await t.press("Retry")).toMatch(new RegExp(`being retried.*${dates.from} to ${dates.to}`));
+    expect(await t.csv(`?from=${dates.from}&to=${dayOf(Date.now() + 400 * DAY)}`)).toHaveLength(2);
+  });
+});
+
+test("a lost dispute is named by its whole amount, also after a refund", async () => {
+  const t = await shop(whole);
+  const payment = t.order("ann", { amount: 2000 });
+  t.refund(payment);
+  const dispute = t.dispute(payment);
+  dispute.lose();
+  await t.send();
+  dispute.win();
+  await t.send();
+  expect((await t.see(`/payments?id=${payment.id}`)).match(/Lost dispute of \S+( reversed)?/g)).toEqual([
+    "Lost dispute of $20.00",
+    "Lost dispute of $20.00, reversed",
+  ]);
+});
+
+describe("an erasure", () => {
+  test("says that it ends a payment that is missing", async () => {
+    const t = await shop(older);
+    const { customer } = t.silently.subscribe("ann");
+    await moveClock(HOUR);
+    await t.inbox.reconcile();
+    expect(await t.inbox.erase(customer)).toMatchObject({ unfinished: 1 });
+    expect(t.alerts.at(-1).message).toContain("erasure");
+    expect((await t.csv()).map(({ status }) => status)).toEqual(["skipped"]);
+  });
+
+  test("by the address on a card takes that payment, and not the customer whom it has paid for", async () => {
+    const t = await shop(whole);
+    const customer = t.customer("ann@example.com");
+    const { first } = t.subscribe("ann", { customer });
+    const gift = t.order("ann", { customer });
+    t.stripe.update(gift.intent, { receipt_email: "bob@example.com" }, { event: "payment_intent.succeeded" });
+    await t.send();
+    expect(await t.inbox.erase("bob@example.com")).toMatchObject({ customers: [] });
+    const users = Object.fromEntries((await t.csv()).map(({ id, user }) => [id, user]));
+    expect(users).toEqual({ [first.id]: "ann", [gift.id]: "" });
+    expect(await t.inbox.erase("ann@example.com")).toMatchObject({ customers: [customer] });
+  });
+
+  test.each(["address", "customer"])("by %s finds the address that only a repaired payment has", async (by) => {
+    const t = await shop(whole, { findUser: () => "someone" });
+    const [email, customer] = ["ann@example.com", t.customer("ann@example.com")];
+    t.invoice(customer, 100);
+    await t.send();
+    const { charge } = t.silently.elements();
+    t.stripe.update(charge, { billing_details: { email } }, { event: false });
+    await moveClock(HOUR);
+    await t.inbox.reconcile({ repair: true });
+    await t.inbox.drain();
+    expect(await t.see(`/events?q=${email}`)).toContain("Payment of");
+    await t.inbox.erase(by === "address" ? email : customer);
+    expect(await t.see("/payments")).not.toContain(email);
   });
 });
 
 describe("a problem", () => {
+  test("is dismissed or retried alone, though its run's number is also a user's id", async () => {
+    const t = await shop(() => ({ access: onSubscriber(({ giveUp }) => giveUp("Down")) }));
+    t.subscribe("ann");
+    await t.send();
+    const [{ id }] = await t.runs();
+    t.subscribe(id);
+    await t.send();
+    expect(await t.inbox.retry(id)).toEqual({ retried: 1 });
+    await t.inbox.drain();
+    await t.see(`/dismiss?id=${id}&handler=access&reason=By+hand`);
+    await t.press("Dismiss it");
+    expect((await t.runs()).map(({ state }) => state)).toEqual(["skipped", "dead"]);
+  });
+
+  test("of a renamed handler is retried as its card says, and is not missing once the new name has it", async () => {
+    const t = await shop((handle) => ({ orders: onPayment(handle) }));
+    t.fails = () => true;
+    t.order("ann");
+    await t.send();
+    const late = t.silently.order("bob");
+    await moveClock(HOUR);
+    await t.inbox.reconcile();
+
+    const ship = onPayment(({ payment, giveUp }) => payment.id === late.id || giveUp("Sold out"), {
+      formerly: ["orders"],
+    });
+    const { inbox } = await openWithStripe({ worker: false, schema: t.schema, handlers: { ship } }, t.stripe);
+    const page = dashboardOf(inbox);
+    await inbox.drain();
+    t.order("cat");
+    await t.send();
+    await page.see("/failures");
+    expect(await page.press("Retry 1 run")).toContain("1 run is being retried");
+
+    await page.see(`/payments?id=${late.id}`);
+    await page.press("Check with Stripe");
+    await inbox.drain();
+    expect((await page.csv()).find(({ id }) => id === late.id)).toMatchObject({ status: "handled" });
+  });
+
   test("is one, of $9, for a sign-up whose events never came, and its buttons put it right", async () => {
     const t = await shop(older);
     t.silently.subscribe("ann", { customer: t.customer("ann@example.com") });
@@ -164,7 +260,7 @@ describe("a problem", () => {
 
 test.each(["order", "subscribe"])("a payment's page has its movements, and finds more at Stripe (%s)", async (act) => {
   const t = await shop(whole);
-  const bought = t[act]("ann", { amount: 900 });
+  const bought = t[act]("ann", act === "order" ? { amount: 900 } : {});
   const payment = bought.first ?? bought;
   const [failed, refund] = [t.refund(payment, 100), t.refund(payment, 200)];
   await t.send();

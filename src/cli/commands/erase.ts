@@ -1,5 +1,5 @@
 import { Command } from "@commander-js/extra-typings";
-import { erase } from "../../operate/erase.js";
+import { erase, unfinishedInWords } from "../../operate/erase.js";
 import { plural } from "../../util/text.js";
 import { jsonOption, modeOption } from "../arguments.js";
 import { withInbox } from "../config.js";
@@ -30,7 +30,7 @@ export const eraseCommand = new Command("erase")
         ...(guestPurchases > 0
           ? [`That includes ${plural(guestPurchases, "purchase")} as a guest, under the same email address.`]
           : []),
-        ...(unfinished > 0 ? [`Of those runs, ${unfinished} had not finished, and never will.`] : []),
+        ...(unfinished > 0 ? [`Never handled now: ${unfinishedInWords(unfinished)}.`] : []),
         ...(subscriptions > 0
           ? [`Still running at Stripe: ${plural(subscriptions, "subscription")}, whose changes are now ignored.`]
           : []),

@@ -55,7 +55,7 @@ export async function paymentsPage(view: View): Promise<Page> {
 
 /** It is made whole, outside the heap, before it is sent. So a failure cannot leave a file that looks complete. */
 export async function paymentsCsv(view: View, headers: Record<string, string>): Promise<Response> {
-  const period = periodOf(view);
+  const period = periodOf(view, Infinity);
   const parts = [new Blob([CSV_HEADER])];
   for await (const rows of moneyRows(view.inbox.db, period)) parts.push(new Blob([rows.map(csvLine).join("")]));
   const { from, to } = daysOf(period);

@@ -187,6 +187,7 @@ create table stripe_inbox._money (
 create unique index money_by_payment on stripe_inbox._money (payment_id, position, livemode, account);
 create index money_by_time on stripe_inbox._money (livemode, moved_at);
 create index money_by_customer on stripe_inbox._money (customer_id) where customer_id is not null;
+create index money_by_email on stripe_inbox._money ((data ->> 'email'));
 
 -- Whose each subscription is, and whether it gives access. What one user has is a row of _objects.
 create table stripe_inbox._subscribers (
