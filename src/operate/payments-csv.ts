@@ -20,8 +20,8 @@ export function csvLine(row: ReconciledPayment): string {
   return `${cells.join(",")}\r\n`;
 }
 
-/** The apostrophe keeps a spreadsheet from reading a formula, a number or a date. */
+/** The apostrophe keeps a spreadsheet from reading a formula, a number or a date. Some split at a semicolon. */
 function textCell(text: string | null): string {
-  const safe = printable(text ?? "").replace(/^(?=\s*[=+\-@\d.＝＋－＠])/, "'");
+  const safe = printable(text ?? "").replace(/^(?=\s*[\d.])|(?<=^|;)(?=[\s"]*[=+\-@＝＋－＠])/g, "'");
   return /[",;]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }

@@ -116,7 +116,7 @@ test("reconcile prints totals and what is not handled, as text, JSON or CSV, and
   await stripe.deliver();
   await expect.poll(() => app.sql("select from orders")).toHaveLength(1);
   const { id } = business(stripe, { raises: () => false }).order("bob", {
-    customer: '=1+1,"x"',
+    customer: '=1+1,"x";=2',
     amount: 500,
     currency: "jpy",
   });
@@ -134,7 +134,7 @@ test("reconcile prints totals and what is not handled, as text, JSON or CSV, and
   });
   const month = new Date(stripe.get(id).created * 1000).toISOString().slice(0, 7);
   const csv = (await app.run(["reconcile", "--csv", "--month", month])).stdout.split("\r\n");
-  expect(csv[1]).toMatch(`Z,checkout.session,${id},,"'=1+1,""x""",,500,jpy,orders,missing,`);
+  expect(csv[1]).toMatch(`Z,checkout.session,${id},,"'=1+1,""x"";'=2",,500,jpy,orders,missing,`);
   expect(JSON.parse((await app.run(["reconcile", "--json", "--month", "2020-01"])).stdout)).toMatchObject({
     ok: true,
     payments: [],
