@@ -89,6 +89,18 @@ test.each([
   expect(results[0]).toMatchObject({ check, severity: "high" });
 });
 
+test("an endpoint that ships no order which has gone back in full gets no finding", async () => {
+  expect(await auditEffects(undefined, { looksBeforeShipping: true })).toMatchObject({ findings: [], unchecked: [] });
+});
+
+test("a loss is found when the database takes a while to start after --mend", async () => {
+  // The first two reads after --mend fail.
+  const mend = "rm state.down; mkdir -p starting/up";
+  const observe = "test ! -e state.down && ! rmdir starting/up && ! rmdir starting && (cat state || true)";
+  const flags = () => [...only("checkout-card")(), "--mend", mend, "--observe", observe];
+  expect(await auditEffects("database-down", { flags })).toMatchObject({ findings: ["database-down"], unchecked: [] });
+});
+
 describe("a clean run that leaves nothing", () => {
   test("is a finding if every one does, and no check passes on it", async () => {
     const { findings, unchecked } = await auditEffects("acts-on-payment", { flags: only("checkout-card") });

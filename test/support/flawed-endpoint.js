@@ -15,7 +15,8 @@ const KNOWN = /^(checkout|invoice|customer|payment_intent|charge)\./;
  * It writes its orders and plans to `file`, and fetches subscriptions from `stripePort`. Resolves to its URL.
  * To remove the file resets it. While `file`.down exists its database is down, and if it `queues`, /work catches up.
  */
-export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans, unpaidAs, queues } = {}) {
+export async function flawedEndpoint(flaw, options = {}) {
+  const { file, stripePort, deletesPlans, unpaidAs, queues, looksBeforeShipping } = options;
   const [verified, seen, orders, plans, queue] = [new Set(), new Set(), [], new Map(), []];
   const stripe = stripePort && new Stripe("sk_test_mine", { host: "127.0.0.1", port: stripePort, protocol: "http" });
 
@@ -43,7 +44,16 @@ export async function flawedEndpoint(flaw, { file, stripePort, deletesPlans, unp
     if (seen.has(key)) return;
     if (flaw === "duplicates-at-once") await sleep(100);
     seen.add(key);
+    if (looksBeforeShipping && (await hasGoneBack(session))) return;
     orders.push(`${session.id} paid`);
+  }
+
+  /** As the inbox does, before a payment's first step. */
+  async function hasGoneBack({ payment_intent, amount_total }) {
+    if (!payment_intent) return false;
+    const lists = await Promise.all([stripe.refunds, stripe.disputes].map((kind) => kind.list({ payment_intent })));
+    const back = lists.flatMap(({ data }) => data).filter(({ status }) => ["succeeded", "lost"].includes(status));
+    return back.reduce((sum, { amount }) => sum + amount, 0) >= amount_total;
   }
 
   /** These save what the event holds, unless they take it for older than the row. */

@@ -36,7 +36,8 @@ export async function checkEffects(
   const scenarios = options.scenarios?.map(named) ?? [
     stories.order,
     stories.signUp,
-    ...["subscription-lifecycle", "refund-and-dispute"].map(named),
+    named("subscription-lifecycle"),
+    stories.partGoesBack,
   ];
   const stage: Stage = { trials, stories, scenarios, outage: options.outage };
 

@@ -21,6 +21,22 @@ export function storiesWith(given: ScenarioValues) {
   const order = findScenario("checkout-card", given);
   const signUp = (stripe: FakeStripe): string => shopWith(stripe, readValues(given)).signUp("Basic", 0).id;
 
+  /** Some of the money stays. It is right not to ship an order that has gone back in full before its event comes. */
+  async function partGoesBack(stripe: FakeStripe): Promise<void> {
+    const shop = shopWith(stripe, readValues(given));
+    const bought = shop.buy();
+    const part = Math.floor(bought.amount / 4);
+    if (part === 0) return;
+    for (const amount of [part, part]) {
+      await stripe.deliver();
+      shop.refund(bought, amount);
+    }
+    await stripe.deliver();
+    const dispute = shop.dispute(bought, part);
+    await stripe.deliver();
+    dispute.lose();
+  }
+
   async function sessionAlone(stripe: FakeStripe): Promise<void> {
     await order(stripe);
     const others = stripe.pending.splice(0).filter(({ type }) => !/^charge\.|^payment_intent\.succeeded/.test(type));
@@ -57,6 +73,11 @@ export function storiesWith(given: ScenarioValues) {
 
   return {
     order: { id: "checkout-card", name: "A paid order", scenario: order },
+    partGoesBack: {
+      id: "money-back",
+      name: "An order, two partial refunds and a lost dispute",
+      scenario: partGoesBack,
+    },
     sessionAlone: { name: "A paid order, without the events of its charge", scenario: sessionAlone },
     unpaidOrder: { name: "An order by bank debit, whose Checkout Session completes unpaid", scenario: unpaidOrder },
     signUp: { id: "sign-up", name: "A paid sign-up", scenario: signUp },

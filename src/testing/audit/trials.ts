@@ -12,6 +12,8 @@ import { isAccepted, type Target } from "./target.js";
 /** Stripe sends a refused event again, and so does a trial. */
 const RETRIES = 3;
 const SHOWN_LINES = 10;
+/** A command such as `docker compose start` ends before the database is ready. */
+const STARTING_MS = 60_000;
 
 const UNSTEADY =
   "Two clean runs gave different results. " +
@@ -102,13 +104,15 @@ export class Trials {
 
     let meanwhile: string | undefined;
     if (!outage) await sendAll();
-    else
+    else {
       meanwhile = await during(outage, async () => {
         await sendAll();
         // Work that follows the answer must meet the outage too.
         await sleep(commands.settleMs);
         return refused.length > 0 ? undefined : this.#observe().catch(() => undefined);
       });
+      await this.#untilReadable();
+    }
 
     const retried = refused.length;
     for (let round = 0; round < RETRIES && refused.length > 0; round++) {
@@ -130,6 +134,14 @@ export class Trials {
       if (!differenceOf(before, last)) return last;
     }
     throw new Error("What --observe prints keeps changing by itself. Leave the time out of it.");
+  }
+
+  async #untilReadable(deadline = Date.now() + STARTING_MS): Promise<unknown> {
+    return this.#observe().catch(async (error: unknown) => {
+      if (Date.now() > deadline) throw error;
+      await sleep(250);
+      return this.#untilReadable(deadline);
+    });
   }
 
   #observe(): Promise<string> {
