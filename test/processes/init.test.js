@@ -112,6 +112,15 @@ test.each([
   expect(readFileSync(join(app.cwd, "stripe-inbox.config.mjs"), "utf8")).toContain("await db.query(");
 });
 
+test("where the starter writes to the application's own database, init asks for a development one", async () => {
+  const files = {
+    "package.json": JSON.stringify({ dependencies: { mysql2: "*" } }),
+    "db.js": 'import mysql from "mysql2/promise";\nexport const pool = mysql.createPool(process.env.DATABASE_URL);',
+  };
+  const app = await project(undefined, { files, template: false });
+  expect((await app.run(["init"])).stdout).toMatch(/write through `pool`[^]*development database[^]*inbox trigger/);
+});
+
 test("init keeps the files that are there, in any language, and imports the config that it found", async () => {
   const files = {
     "package.json": `\ufeff${JSON.stringify({ dependencies: { next: "*" } })}\r\n`,
@@ -121,11 +130,10 @@ test("init keeps the files that are there, in any language, and imports the conf
   };
   const app = await project(undefined, { files, template: false });
   const read = (name) => readFileSync(join(app.cwd, name), "utf8");
-  expect((await app.run(["init"])).stdout.match(/(?<=Kept )\S+/g)).toEqual([
-    "stripe-inbox.config.js",
-    "instrumentation.js",
-  ]);
+  const { stdout } = await app.run(["init"]);
+  expect(stdout.match(/(?<=Kept )\S+/g)).toEqual(["stripe-inbox.config.js", "instrumentation.js"]);
+  expect(stdout).toMatch(/instrumentation\.js.*does not use the inbox[^]*inbox\.start\(\)/);
   expect(Object.keys(files).map(read)).toEqual(Object.values(files));
   expect(read("app/api/stripe/route.ts")).toContain('from "../../../stripe-inbox.config.js"');
-  expect((await app.run(["init"])).stdout).not.toContain("Wrote");
+  expect((await app.run(["init"])).stdout).not.toMatch(/Wrote|route\.ts.*does not use/);
 });

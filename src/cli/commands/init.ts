@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { Command } from "@commander-js/extra-typings";
 import { listenLines } from "../../operate/needed-events.js";
+import { readText } from "../../util/files.js";
 import { CONFIG_FILES } from "../config.js";
 import { findDatabase } from "../init/database.js";
 import { readProject } from "../init/project.js";
@@ -18,12 +19,13 @@ export const initCommand = new Command("init")
     const { files, todo, createTables, webhookUrl, dashboardUrl } = starterFor(project, database, existing);
     for (const [path, text] of Object.entries(files)) writeNew(path, text);
 
-    const trigger = database.isEmbedded
-      ? ["Play a subscription's life: npx stripe-inbox trigger"]
-      : [
-          "In .env, name a development database, and set STRIPE_INBOX_MODE=test or a test key.",
-          "Then play a subscription's life: npx stripe-inbox trigger",
-        ];
+    const trigger =
+      database.isEmbedded && !database.client
+        ? ["Play a subscription's life: npx stripe-inbox trigger"]
+        : [
+            "In .env, name a development database, and set STRIPE_INBOX_MODE=test or a test key.",
+            "Then play a subscription's life: npx stripe-inbox trigger",
+          ];
     if (!existing)
       print(
         "",
@@ -60,6 +62,10 @@ function writeNew(path: string, text: string): void {
   const existing = ["ts", "tsx", "js", "jsx", "mjs"]
     .map((extension) => path.replace(/(?<=\.)(ts|m?js)$/, extension))
     .find(existsSync);
+  if (existing && text.includes("stripe-inbox.config") && !readText(existing).includes("stripe-inbox")) {
+    const lines = text.split("\n").map((line) => line && `  ${line}`);
+    return print(`Kept ${existing} as it is. It does not use the inbox, so work this into it:`, ...lines);
+  }
   if (existing) return print(`Kept ${existing} as it is.`);
   mkdirSync(dirname(path), { recursive: true });
   writeFileSync(path, text, { flag: "wx" });

@@ -32,6 +32,8 @@ export const triggerCommand = new Command("trigger")
     "after",
     `
 Your handlers really run, and what they write stays in your tables. A scenario's ids end in ${ID_ENDING}.
+A file keeps its own ids, so delete its rows before you play it again.
+Only the \`stripe\` that handlers are given is a fake: your own Stripe client, mail and HTTP calls are real.
 The inbox's own rows go to the schema <schema>_trigger, until the next trigger. It exits 1 if a run does not finish.
 
 Examples:

@@ -102,6 +102,7 @@ export default createInbox({${isElsewhere ? database : ""}
     }),
 
     // Whenever what a user has changes. With no subscription that gives access, \`items\` is empty.
+    // Those who had subscribed before get their row from: npx stripe-inbox backfill subscription --run plans
     plans: onSubscriber(async ({ items, user, ${means} }) => {
       const item = items.find(({ metered }) => !metered) ?? items[0];
       const plan = item?.lookupKey ?? item?.price ?? null;
