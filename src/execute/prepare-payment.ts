@@ -155,7 +155,8 @@ export async function prepareObject(preparing: Preparing): Promise<Prepared> {
 
   const unrecorded = isRecord(record) ? [] : await purchaseOfCause(services, links, data);
   const purchase = isRecord(record) ? await currentObjectOf(links, record) : unrecorded[0]?.object;
-  if (!purchase) return context.skip(NO_PAYMENT);
+  if (!purchase && record === "none") return context.skip(NO_PAYMENT);
+  if (!purchase) return context.giveUp(`Stripe cannot find the payment of ${run.objectId}.`);
   const earlier = isRecord(record) ? purchaseOfRecord(services, run.account, record) : unrecorded;
   await awaitEarlier(services, run, data, earlier, control.decide);
   return { record, given: { ...given, purchase }, subject };

@@ -385,6 +385,14 @@ describe("money that goes back", () => {
     expect(await t.states()).toEqual(["back skipped"]);
   });
 
+  test.each([onMoneyBack, onRefund])("of a charge that Stripe cannot find is a problem for %o", async (on) => {
+    const t = await shop({ handlers: ({ back }) => ({ back: on(back) }), retry: { maxAttempts: 1 } });
+    t.stripe.create("refund", { amount: 300, currency: "usd", status: "succeeded", charge: "ch_unknown" });
+    await t.send();
+    expect(await t.states()).not.toContain("back skipped");
+    expect(await t.problems()).not.toEqual([]);
+  });
+
   test("finds an order that has an invoice", async () => {
     const t = await shop();
     const order = t.order("ann", { invoice: true, customer: "cus_1" });
