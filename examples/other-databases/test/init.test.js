@@ -20,7 +20,7 @@ const CLIENTS = {
 
 for (const [name, [library, client]] of Object.entries(CLIENTS))
   await test(
-    `${name}: what init writes books a subscription's life, even if each step is repeated`,
+    `${name}: what init writes books a subscription's life, even if each step is repeated and an older plan comes late`,
     { timeout: 300_000 },
     async (t) => {
       const folder = mkdtempSync(resolve(".init-"));
@@ -38,7 +38,9 @@ for (const [name, [library, client]] of Object.entries(CLIENTS))
 
       command("init");
       for (const statement of read("stripe-inbox.sql").split(/;\s*/).filter(Boolean)) await query(statement);
-      write("stripe-inbox.config.js", read("stripe-inbox.config.js").replace(/.*\bdb\.(execute|prepare).*\n/g, "$&$&"));
+      const older = 'values.map((value) => (value === sequence ? 1 : value === plan ? "old" : value)))';
+      const again = (line) => line + (line.includes("stripe_plans") ? line.replace("values)", older) : line);
+      write("stripe-inbox.config.js", read("stripe-inbox.config.js").replace(/.*\bdb\.(execute|prepare).*\n/g, again));
       command("trigger");
 
       const [{ total, returned }] = await query(

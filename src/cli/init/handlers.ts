@@ -11,7 +11,26 @@ const RECORD =
   "insert into stripe_purchases (id, user_id, currency, total) " +
   "values ({payment.id}, {userId}, {payment.currency}, {payment.total})";
 const TAKE_BACK = "update stripe_purchases set returned = {returned} where id = {payment.id}";
-const SAVE = "insert into stripe_plans (user_id, plan) values ({userId}, {plan})";
+const SAVE =
+  "insert into stripe_plans (user_id, plan) values ({userId}, {plan}) " +
+  "on conflict (user_id) do update set plan = excluded.plan";
+const SAVE_NEWER = "insert into stripe_plans (user_id, plan, sequence) values ({userId}, {plan}, {sequence})";
+
+/** A transaction commits once, and in order. A step can repeat, or finish after a newer one. */
+const IN_STEPS: Partial<Record<Library, { record: string; save: string }>> = {
+  mysql2: {
+    record: `${RECORD} on duplicate key update id = id`,
+    save:
+      `${SAVE_NEWER} on duplicate key update ` +
+      "plan = if({sequence} > sequence, {plan}, plan), sequence = greatest(sequence, {sequence})",
+  },
+  "better-sqlite3": {
+    record: `${RECORD} on conflict (id) do nothing`,
+    save:
+      `${SAVE_NEWER} on conflict (user_id) do update ` +
+      "set plan = excluded.plan, sequence = excluded.sequence where excluded.sequence > sequence",
+  },
+};
 
 const VALUE = /\{(.+?)\}/g;
 const valuesOf = (statement: string): string =>
@@ -64,13 +83,9 @@ export function configFor({ client, isElsewhere }: UsersDatabase, specifier: (fi
   const { imports = [], write } = client ? WRITERS[client.library] : PLAIN;
   const name = client?.name ?? "";
   const ownImport = client && `import ${client.isDefault ? name : `{ ${name} }`} from "${specifier(client.file)}";`;
-  const means = client && isElsewhere ? "step" : "transaction";
-  const [ifRecorded, ifSaved] =
-    client?.library === "mysql2"
-      ? [" on duplicate key update id = id", " on duplicate key update plan = {plan}"]
-      : [" on conflict (id) do nothing", " on conflict (user_id) do update set plan = excluded.plan"];
-  // A crash can repeat a step, and never a transaction.
-  const record = means === "step" ? RECORD + ifRecorded : RECORD;
+  const inSteps = client && IN_STEPS[client.library];
+  const means = inSteps ? "step" : "transaction";
+  const { record, save } = inSteps ?? { record: RECORD, save: SAVE };
   const database =
     '\n  // DATABASE_URL is your own database. With "", the inbox uses its embedded one, in test mode only.\n' +
     '  database: process.env.STRIPE_INBOX_DATABASE_URL ?? "",';
@@ -103,11 +118,11 @@ export default createInbox({${isElsewhere ? database : ""}
 
     // Whenever what a user has changes. With no subscription that gives access, \`items\` is empty.
     // Those who had subscribed before get their row from: npx stripe-inbox backfill subscription --run plans
-    plans: onSubscriber(async ({ items, user, ${means} }) => {
+    plans: onSubscriber(async ({ items, user, ${inSteps ? "sequence, " : ""}${means} }) => {
       const item = items.find(({ metered }) => !metered) ?? items[0];
       const plan = item?.lookupKey ?? item?.price ?? null;
       const userId = await user();
-      ${write("save", SAVE + ifSaved, name)}
+      ${write("save", save, name)}
     }),
   },
 });

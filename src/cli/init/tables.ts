@@ -43,7 +43,7 @@ export const stripePlans = pgTable("stripe_plans", { userId: text("user_id").pri
 `;
 
 /** The starter's tables, in the form that the project's migrations take. `module` is the path for one in code. */
-export function tablesFor({ owner, isEmbedded }: UsersDatabase, module: string) {
+export function tablesFor({ owner, isElsewhere, isEmbedded }: UsersDatabase, module: string) {
   if (owner === "drizzle-orm")
     return { path: module, text: DRIZZLE, todo: [`Export the tables of ${module} from your schema, and migrate.`] };
   if (owner === "@prisma/client") {
@@ -51,8 +51,9 @@ export function tablesFor({ owner, isEmbedded }: UsersDatabase, module: string) 
     return { path, text: PRISMA, todo: [`Move the models of ${path} into your schema.prisma, and migrate.`] };
   }
   const path = "stripe-inbox.sql";
+  const sql = owner && isElsewhere ? SQL.replace("plan text", "plan text, sequence bigint not null") : SQL;
   // Stripe's ids are case-sensitive, and MySQL's default collation is not.
-  const text = owner === "mysql2" ? SQL.replaceAll(" text", " varchar(255) collate utf8mb4_bin") : SQL;
+  const text = owner === "mysql2" ? sql.replaceAll(" text", " varchar(255) collate utf8mb4_bin") : sql;
   const todo =
     isEmbedded && !owner
       ? `Create the tables: npx stripe-inbox sql ${path}`
