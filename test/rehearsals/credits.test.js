@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { onMoneyBack, onPayment } from "../../src/index.js";
+import { onMoneyBack, onPayment, onSubscriber } from "../../src/index.js";
 import { rehearse, testInbox } from "../../src/testing/index.js";
 
 /** 100 for each month, and 100 for anything that is bought once. */
@@ -59,3 +59,52 @@ test("a rehearsal catches a handler that does not give back what has come again"
     fix: expect.stringContaining("Add up amount"),
   });
 }, 900_000);
+
+test("all three handlers pass a rehearsal of a story of one's own", async () => {
+  const plans = new Map();
+  const plan = onSubscriber(({ user, items, step }) =>
+    step(
+      "save",
+      async () =>
+        void plans.set(
+          await user(),
+          items.map(({ quantity }) => quantity),
+        ),
+    ),
+  );
+  async function scenario(stripe) {
+    const shop = stripe.merchant();
+    const ann = shop.subscribe("ann");
+    await stripe.deliver();
+    shop.refund(ann.first, 450);
+    ann.cancel();
+    await stripe.deliver();
+    shop.subscribe("ann", { customer: ann.customer, quantity: 2 });
+  }
+  const { observed } = await rehearse({
+    scenario,
+    handlers: { grant, takeBack, plan },
+    setup: (db) => (plans.clear(), setup(db)),
+    observe: async (db) => [await observe(db), plans.get("ann")],
+  });
+  expect(observed).toEqual([[50, 200], [2]]);
+});
+
+test("a rehearsal catches an onSubscriber handler that adds up what it is told", async () => {
+  const plan = onSubscriber(({ transaction }) =>
+    transaction("add", (db) => db.query("insert into credits values (gen_random_uuid(), null, 1)")),
+  );
+  await expect(play("subscription-lifecycle", { plan })).rejects.toMatchObject({
+    schedule: [expect.stringMatching(/arrives after|never arrives/)],
+  });
+});
+
+test("a rehearsal catches an onPayment handler that needs onSubscriber to have come first", async () => {
+  const plan = onSubscriber(({ transaction }) =>
+    transaction("add", (db) => db.query("insert into credits values ('ann', 'ann', 0) on conflict do nothing")),
+  );
+  const grant = onPayment(({ transaction }) =>
+    transaction("grant", (db) => db.query("update credits set amount = amount + 100")),
+  );
+  await expect(play("subscription-lifecycle", { plan, grant })).rejects.toMatchObject({ code: "rehearsal_failed" });
+});
