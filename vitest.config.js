@@ -3,7 +3,8 @@ import { available } from "./test/support/available.js";
 
 /** Files of test/inbox that `npm test` leaves to `npm run test:long`. A quicker file touches each of their features. */
 const SLOW =
-  "{bursts,copy,late,ledger,manual,money-pages,one-payment,payments,recordings,renames,scheduling,*-over-time}";
+  "{bursts,changed-steps,copy,late,ledger,manual,money-pages,one-payment,payments,reads,recordings,renames," +
+  "scheduling,subscribers,*-over-time}";
 
 /** All of test/inbox runs on the main engine. Each of these runs the files that test what is different there. */
 const DIFFERENT = {

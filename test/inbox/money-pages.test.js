@@ -310,3 +310,25 @@ test("a subscriber's page says what they have and have paid, and finds a change 
   expect(told).toEqual([1, 0, 1]);
   expect(await t.see("/subscribers?user=nobody")).toContain("No such subscriber");
 });
+
+test("the overview's buttons resume a forgotten handler, and look for the events that a stopped worker missed", async () => {
+  const t = await shop(whole);
+  await t.see("/");
+  await t.press("Pause");
+  t.order("ann");
+  await t.send();
+  await moveClock(2 * HOUR);
+  t.order("bob");
+  await t.stripe.deliver({ drop: 1 });
+  await moveClock(2 * DAY);
+
+  await t.see("/");
+  await t.press("Resume");
+  await t.inbox.drain();
+  expect(await t.see("/payments")).toContain("1 of 1");
+
+  await t.see("/");
+  expect(await t.press("Check with Stripe")).toMatch(/Stripe had [1-9]\d* events? that the inbox lacked/);
+  await t.inbox.drain();
+  expect(await t.see("/payments")).toContain("2 of 2");
+});
