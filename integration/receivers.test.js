@@ -4,7 +4,6 @@ import pg from "pg";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { freePort } from "../scripts/postgres.js";
 import { newId, SECRET, sign } from "../test/support/events.js";
-import { merchant } from "../test/support/merchant.js";
 import { listen, newDatabase, start, withStripe } from "./support/helpers.js";
 import { rubyEnv, STAND_INS } from "./support/ruby.js";
 
@@ -76,7 +75,7 @@ async function wholeWay(name) {
   const inbox = start(COMMAND, ["serve", "--port", String(port)], { cwd: emptyFolder(), env });
   await expect.poll(inbox.output).toContain("Receiving test events");
   stripe.endpoint = `http://127.0.0.1:${port}/webhooks/stripe/test`;
-  return { ...app, stripe, acts: merchant(stripe) };
+  return { ...app, stripe, acts: stripe.merchant() };
 }
 
 describe.each(Object.keys(APPLICATIONS))("the receiver in %s", (name) => {
@@ -87,7 +86,7 @@ describe.each(Object.keys(APPLICATIONS))("the receiver in %s", (name) => {
     // The limit on reads from Stripe makes each sign-up take most of a second.
     const users = Array.from({ length: name === "Rails" ? 20 : 2 }, (_, n) => String(n + 1));
     // Before basil, a subscription's first event says `incomplete`.
-    const old = merchant(stripe, { beforeBasil: true });
+    const old = stripe.merchant({ beforeBasil: true });
     const price = acts.price();
     const subscriptions = users.map((user) => old.subscribe(user, { price, quantity: 2 }));
     await stripe.deliver();

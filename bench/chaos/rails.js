@@ -6,7 +6,6 @@ import { fakeStripe } from "../../dist/testing/index.js";
 import { rubyEnv } from "../../integration/support/ruby.js";
 import { freePort, waitForPort } from "../../scripts/postgres.js";
 import { Ledger } from "../../test/support/ledger.js";
-import { merchant } from "../../test/support/merchant.js";
 import { post } from "../support/deliveries.js";
 import { Random } from "../support/random.js";
 import { printTable } from "../support/report.js";
@@ -75,7 +74,7 @@ async function startRails({ url }, mutation) {
 
 /** Subscribers whose seats only rise until they cancel, so that an older state shows without the inbox's `sequence`. */
 function teamsAt(stripe, random) {
-  const acts = merchant(stripe);
+  const acts = stripe.merchant();
   const price = acts.price();
   const teams = TEAMS.map((user) => ({ user, seats: 1, made: acts.subscribe(user, { price }) }));
   return {

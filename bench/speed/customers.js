@@ -2,7 +2,6 @@
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fakeStripe } from "../../dist/testing/index.js";
-import { merchant } from "../../test/support/merchant.js";
 import { post } from "../support/deliveries.js";
 import { median, percentile, printTable, round } from "../support/report.js";
 import { afterwards, COMMAND, server, staged, until } from "../support/stage.js";
@@ -51,7 +50,7 @@ async function openShop(cluster, { processes = 1, readMs = 100, prepare = () => 
     }
     return Promise.all(probes);
   }
-  const m = merchant(stripe);
+  const m = stripe.merchant();
   const price = m.price();
   const cases = {
     "A new order": () => times(["paid"], (id) => m.order(id, { customer: `cus_${id}` })),
@@ -86,7 +85,7 @@ async function renewalDay(cluster) {
   function prepare(stripe, clock) {
     clock.offset = -31 * 86_400_000;
     const raises = (type) => clock.offset === 0 && ["invoice.paid", "customer.subscription.updated"].includes(type);
-    const m = merchant(stripe, { raises });
+    const m = stripe.merchant({ raises });
     const price = m.price();
     subscriptions = Array.from({ length: RENEWALS }, (_, n) =>
       m.subscribe(`user_${n}`, { price, customer: `cus_${n}` }),

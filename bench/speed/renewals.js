@@ -2,7 +2,6 @@
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fakeStripe } from "../../dist/testing/index.js";
-import { merchant } from "../../test/support/merchant.js";
 import { post } from "../support/deliveries.js";
 import { printTable } from "../support/report.js";
 import { afterwards, COMMAND, server, staged, until } from "../support/stage.js";
@@ -18,7 +17,7 @@ async function burst(cluster, HANDLERS) {
   const clock = { offset: -31 * 86_400_000 };
   const stripe = await fakeStripe({ now: () => Date.now() + clock.offset });
   afterwards(() => stripe.close());
-  const acts = merchant(stripe, { raises: (type) => clock.offset === 0 && SUBSCRIBED.test(type) });
+  const acts = stripe.merchant({ raises: (type) => clock.offset === 0 && SUBSCRIBED.test(type) });
   const price = acts.price();
   const subscriptions = Array.from({ length: RENEWALS }, (_, n) => acts.subscribe(`user_${n}`, { price }));
   clock.offset = 0;

@@ -2,7 +2,6 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fakeStripe } from "../../dist/testing/index.js";
-import { merchant } from "../../test/support/merchant.js";
 import { median, printTable } from "../support/report.js";
 import { afterwards, COMMAND, memoryOf, node, scratch, server, WEBHOOK_PATH } from "../support/stage.js";
 import { newDatabase } from "./setup.js";
@@ -54,7 +53,7 @@ async function walk(cluster, count) {
   let signUps = 0;
   async function signUp() {
     const user = `new_${signUps++}`;
-    merchant(stripe).subscribe(user);
+    stripe.merchant().subscribe(user);
     const sentAt = performance.now();
     await stripe.deliver();
     while ((await sql("select from plans where user_id = $1", [user])).length === 0) await sleep(10);

@@ -1,7 +1,6 @@
 // Does business at the fake, as its scenarios and the other tests do, and records what the fake then says.
 import { SCENARIOS } from "../../src/testing/fake/scenarios.js";
 import { fakeStripe } from "../../src/testing/index.js";
-import { merchant } from "../support/merchant.js";
 import { isBeforeBasil } from "./evidence.js";
 import { askAbout, recordingClient, VERSIONS } from "./record.js";
 
@@ -39,7 +38,7 @@ async function record(apiVersion) {
     fake.endpoint = { fetch: async () => new Response() };
     // Scenarios follow the SDK's version.
     if (apiVersion === VERSIONS[0]) for (const name of Object.keys(SCENARIOS)) await fake.play(name);
-    trade(merchant(fake, { beforeBasil: isBeforeBasil(apiVersion) }), id);
+    trade(fake.merchant({ beforeBasil: isBeforeBasil(apiVersion) }), id);
     await stripe.checkout.sessions.create({ customer: id, mode: "setup" });
 
     const customers = (await stripe.customers.list({ limit: 100 })).data;

@@ -5,7 +5,6 @@ import { servicesOf } from "../../src/lifecycle/internals.js";
 import { prune } from "../../src/walks/prune.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { merchant } from "../support/merchant.js";
 import { cron, nothing, outcomes, versions } from "../support/versions.js";
 
 const all = { accounts: "all" };
@@ -142,7 +141,7 @@ describe("an account that has sent no event for a week is not slowed", () => {
   });
 
   test("while it has a live subscription", async () => {
-    const prepare = (stripe) => merchant(stripe, { account }).subscribe("ann");
+    const prepare = (stripe) => stripe.merchant({ account }).subscribe("ann");
     const { after } = await quietPlatform({ handlers: { plan: onSubscriber(nothing, all) }, prepare });
     expect((await after(22 * HOUR))("/v1/subscriptions").sort()).toEqual([account, "own"]);
   });

@@ -8,7 +8,6 @@ import { CHARGES_REPORT_REFUNDS, SDK_VERSION } from "../../src/stripe/versions.j
 import { fakeStripe } from "../../src/testing/index.js";
 import { delivery, now, SECRET, sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const nothing = () => {};
 

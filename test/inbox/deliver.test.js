@@ -6,7 +6,6 @@ import { doReplay } from "../../src/operate/replay.js";
 import { application, receiver } from "../support/application.js";
 import { HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 import { backUp } from "../support/versions.js";
 
 const secret = "whsec_of_the_application";
@@ -17,7 +16,7 @@ async function business(url, options, inbox) {
   const t = await openWithStripe({ worker: false, handlers, ...inbox }, { readsPerSecond: Infinity });
   await t.inbox.drain();
   await moveClock(MINUTE);
-  return Object.assign(t, merchant(t.stripe), { send: (faults) => t.stripe.deliver(faults) });
+  return Object.assign(t, t.stripe.merchant(), { send: (faults) => t.stripe.deliver(faults) });
 }
 
 /** What is on record after the application has given this answer to an order. */
@@ -293,7 +292,7 @@ test("a subscription that came and went unseen does not take away the plan that 
   const app = await receiver();
   const t = await business(app.url, { types: ["inbox.subscriber"] });
   t.subscribe("ann", { price: t.price(), customer: "cus_1" }).cancel();
-  const { id } = merchant(t.stripe, { raises: () => false }).subscribe("ann", { price: t.price(), customer: "cus_2" });
+  const { id } = t.stripe.merchant({ raises: () => false }).subscribe("ann", { price: t.price(), customer: "cus_2" });
   await t.send();
   await moveClock(MINUTE);
   await t.inbox.drain();

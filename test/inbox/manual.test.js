@@ -5,7 +5,6 @@ import * as library from "../../src/index.js";
 import { delivery, sign, snapshot, textOf } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
 import { blockOf, run } from "../support/manual.js";
-import { merchant } from "../support/merchant.js";
 
 // The manual's examples, as they are printed. Those that need another package are in integration/manual.test.js.
 
@@ -36,7 +35,7 @@ test("a shop ships an order from its success page, books a refund, and sums its 
   const t = await openWithStripe(await optionsOf("payments", "orders: onPayment", { warehouse }));
   await createTable(t, "orders", "id text primary key, total integer, returned integer default 0");
   await t.inbox.drain();
-  const m = merchant(t.stripe);
+  const m = t.stripe.merchant();
   async function visit(id) {
     const respond = vi.fn();
     const request = new Request(`http://127.0.0.1/welcome?session_id=${id}`);
@@ -71,7 +70,7 @@ test.each([
   const t = await openWithStripe({ findUser, handlers: { paid } });
   await t.inbox.drain();
   t.stripe.create("customer", { id: "cus_bob" }, { event: false });
-  for (const reference of ["ann", null]) merchant(t.stripe).order(reference, fields);
+  for (const reference of ["ann", null]) t.stripe.merchant().order(reference, fields);
   await t.stripe.deliver();
   expect(users.toSorted()).toEqual(["ann", "bob"]);
 });
@@ -82,7 +81,7 @@ test("with the stricter rule of access, a user whose renewal is past due is list
   await createTable(t, "users", "id text primary key, plan text");
   await t.sql("insert into users values ('user_42', 'pro'), ('late', 'pro'), ('free', null)");
   await t.inbox.drain();
-  const m = merchant(t.stripe);
+  const m = t.stripe.merchant();
   const [paying, late] = ["user_42", "late"].map((user) => m.subscribe(user, { price: m.price() }));
   t.stripe.update(late.id, { status: "past_due" });
   await t.stripe.deliver();
@@ -125,7 +124,7 @@ test("the renamed handler takes over a dead run of its former name, and repeats 
   const orders = library.onPayment(({ payment, giveUp }) => payment.amount === 2000 && giveUp("Sold out."));
   const before = await openWithStripe({ handlers: { orders } });
   await before.inbox.drain();
-  for (const amount of [1000, 2000]) merchant(before.stripe).order("ann", { amount });
+  for (const amount of [1000, 2000]) before.stripe.merchant().order("ann", { amount });
   await before.stripe.deliver();
   await before.inbox.stop();
 

@@ -4,7 +4,6 @@ import { on, onCheckoutPaid, onInvoicePaid, onMoneyBack, onPayment, onRefund, on
 import { DAY, HOUR, moveClock } from "../support/clock.js";
 import { dashboardOf } from "../support/dashboard.js";
 import { open, openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const dayOf = (ms) => new Date(ms).toISOString().slice(0, 10);
 const older = (handle) => ({ orders: onCheckoutPaid(handle), credits: onInvoicePaid(handle), back: onRefund(handle) });
@@ -22,9 +21,9 @@ async function shop(handlersOf, options) {
     { readsPerSecond: Infinity },
   );
   await t.inbox.drain();
-  return Object.assign(t, merchant(t.stripe), dashboardOf(t.inbox), {
+  return Object.assign(t, t.stripe.merchant(), dashboardOf(t.inbox), {
     fails: () => false,
-    silently: merchant(t.stripe, { raises: () => false }),
+    silently: t.stripe.merchant({ raises: () => false }),
     send: () => t.stripe.deliver(),
     customer: (email) => t.stripe.create("customer", { email }).id,
   });

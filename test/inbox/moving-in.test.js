@@ -4,12 +4,11 @@ import { fakeStripe } from "../../src/testing/index.js";
 import { DAY, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
 import { blockOf, run } from "../support/manual.js";
-import { merchant } from "../support/merchant.js";
 
 test("with the guide's check, a debit that the old endpoint fulfilled early is not fulfilled again, and a new order is", async () => {
   const stripe = await fakeStripe();
   onTestFinished(() => stripe.close());
-  const { order } = merchant(stripe);
+  const { order } = stripe.merchant();
   const debit = order("ann", { amount: 1000, debit: true });
   stripe.endpoint = { fetch: async () => new Response() };
   await stripe.deliver();

@@ -5,7 +5,6 @@ import { pause } from "../../src/operate/pause.js";
 import { planReplay } from "../../src/operate/replay.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { merchant } from "../support/merchant.js";
 import { nothing, replay, versions } from "../support/versions.js";
 
 /** An application that books what comes in and what goes back. `fails` makes its payment handlers throw. */
@@ -38,7 +37,7 @@ async function shop(...handlerSets) {
   return {
     ...v,
     lost,
-    m: merchant(v.stripe, { raises: (type) => !lost.has(type) && !lost.has("*") }),
+    m: v.stripe.merchant({ raises: (type) => !lost.has(type) && !lost.has("*") }),
     /** Works until nothing is left, also of what looks again by itself. */
     async settle(...inOrder) {
       await v.sendTo(inOrder[0]);

@@ -14,7 +14,6 @@ import { backfill } from "../../src/walks/backfill.js";
 import { prune } from "../../src/walks/prune.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const creditsFor = ({ items }) => items.reduce((sum, { months, quantity }) => sum + 100 * months * quantity, 0);
 const nothing = () => {};
@@ -53,12 +52,12 @@ async function shop({ handlers, beforeBasil, ...options } = {}, fake = {}) {
   );
   await t.inbox.drain();
   const services = servicesOf(t.inbox);
-  return Object.assign(t, merchant(t.stripe, { beforeBasil }), {
+  return Object.assign(t, t.stripe.merchant({ beforeBasil }), {
     services,
     payments,
     movements,
     before: nothing,
-    silently: merchant(t.stripe, { raises: () => false, beforeBasil }),
+    silently: t.stripe.merchant({ raises: () => false, beforeBasil }),
     send: () => t.stripe.deliver(),
     ago(ms, act) {
       clock.offset = -ms;

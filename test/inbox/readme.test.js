@@ -6,7 +6,6 @@ import { servicesOf } from "../../src/lifecycle/internals.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const readme = readFileSync("README.md", "utf8");
 const createTable = /stripe-inbox sql "(create table.*)"/.exec(readme)[1];
@@ -26,7 +25,7 @@ async function shop() {
   await t.sql(createTable);
   onTestFinished(() => t.sql("drop table credits"));
   await t.inbox.drain();
-  const [m, silently] = [merchant(t.stripe), merchant(t.stripe, { raises: () => false })];
+  const [m, silently] = [t.stripe.merchant(), t.stripe.merchant({ raises: () => false })];
   return {
     ...t,
     ...m,

@@ -5,7 +5,6 @@ import { onCheckoutPaid, onMoneyBack, onPayment, onSubscriber } from "../../src/
 import { fakeStripe } from "../../src/testing/index.js";
 import { DAY } from "../support/clock.js";
 import { engine, openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const signUp = (m) => m.subscribe("ann", { price: m.price() });
 const order = (m) => m.order("ann");
@@ -30,7 +29,7 @@ test.runIf(engine === "postgres").each([
   });
   await t.inbox.drain();
   t.stripe.afterDelivery = nothing;
-  const m = merchant(t.stripe);
+  const m = t.stripe.merchant();
   /** Checkout's event is handled first, since a race with the others can cost more. */
   async function send() {
     const all = t.stripe.pending.splice(0);
@@ -59,7 +58,7 @@ test.runIf(engine === "postgres")(
     );
     t.stripe.afterDelivery = nothing;
     const raises = (type) => clock.offset === 0 && /^(invoice.paid|(payment_intent|charge).succeeded)$/.test(type);
-    const m = merchant(t.stripe, { raises });
+    const m = t.stripe.merchant({ raises });
     const price = m.price();
     const subscriptions = Array.from({ length: 250 }, (_, n) => m.subscribe(`user_${n}`, { price }));
     clock.offset = 0;
@@ -104,7 +103,7 @@ async function shopThatHoldsAnswers() {
     await expect.poll(() => parts.filter((part) => !find(part))).toEqual([]);
     return parts.map(find);
   }
-  return { stripe, done, asked, m: merchant(stripe) };
+  return { stripe, done, asked, m: stripe.merchant() };
 }
 
 describe.runIf(engine === "postgres")("a customer waits for one round of reads", () => {
@@ -134,7 +133,7 @@ describe("what is read together with a Checkout Session", () => {
   async function shop(options) {
     const seen = [];
     const t = await openWithStripe({ handlers: { paid: onPayment(({ payment }) => seen.push(payment)) }, ...options });
-    return { ...t, seen, m: merchant(t.stripe) };
+    return { ...t, seen, m: t.stripe.merchant() };
   }
 
   test("is not kept in its copy, which has just what the expand option names", async () => {
@@ -158,7 +157,7 @@ describe("what is read together with a Checkout Session", () => {
     const seen = [];
     const t = await openWithStripe({ handlers: { orders: onCheckoutPaid(({ lineItems }) => seen.push(lineItems)) } });
     t.stripe.intercept = ({ path }) => /payment_intents|latest_charge/.test(path) && { status: 403 };
-    order(merchant(t.stripe));
+    order(t.stripe.merchant());
     await t.stripe.deliver();
     expect(seen).toMatchObject([[{ quantity: 1 }]]);
   });

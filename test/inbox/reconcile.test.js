@@ -8,7 +8,6 @@ import { fakeStripe } from "../../src/testing/index.js";
 import { prune } from "../../src/walks/prune.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const nothing = () => {};
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -37,13 +36,13 @@ async function shop({ before, handlers, format, beforeBasil, ...options } = {}, 
     },
     stripe ?? { readsPerSecond: Infinity, format },
   );
-  const silently = merchant(t.stripe, { raises: () => false, beforeBasil });
+  const silently = t.stripe.merchant({ raises: () => false, beforeBasil });
   const earlier = before?.(silently);
   if (before) await moveClock(HOUR);
   await t.inbox.drain();
   const page = async (path) =>
     (await t.inbox.dashboard({ authorize: () => true })(new Request(`http://shop.example${path}`))).text();
-  return Object.assign(t, merchant(t.stripe, { beforeBasil }), {
+  return Object.assign(t, t.stripe.merchant({ beforeBasil }), {
     earlier,
     lines,
     silently,

@@ -3,7 +3,6 @@ import { describe, expect, test } from "vitest";
 import { on, onChange, onInvoicePaid, onPayment } from "../../src/index.js";
 import { now, SECRET, snapshot, thin } from "../support/events.js";
 import { open, openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 const DAY = 86_400;
 const nothing = () => {};
@@ -44,9 +43,9 @@ describe("a search", () => {
 
     await t.stripe.deliver();
     expect(await t.see("/events?ask&q=jenny")).toContain("none that a handler needs is missing");
-    const payment = merchant(t.stripe).elements({ customer: "cus_1" });
+    const payment = t.stripe.merchant().elements({ customer: "cus_1" });
     await t.stripe.deliver();
-    merchant(t.stripe).dispute(payment);
+    t.stripe.merchant().dispute(payment);
     expect(await t.see("/customers/cus_1?ask"), "a dispute names no customer").toMatch(
       /1 event never arrived.*charge.dispute.created/,
     );
@@ -148,7 +147,7 @@ describe("an event", () => {
   async function paidInvoice(handlers) {
     const t = await withStripe({ handlers });
     await t.inbox.drain();
-    const invoice = merchant(t.stripe, { raises: () => false }).invoice("cus_1", 900);
+    const invoice = t.stripe.merchant({ raises: () => false }).invoice("cus_1", 900);
     const about = (type) => snapshot(type, t.stripe.get(invoice.id));
     const payment = { id: "inpay_1", object: "invoice_payment", invoice: invoice.id, customer: undefined };
     return { ...t, invoice, about, paid: snapshot("invoice_payment.paid", payment) };

@@ -6,7 +6,6 @@ import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { newId } from "../support/events.js";
 import { engine, open, pool } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 import { cron } from "../support/versions.js";
 
 /** A business at the fake Stripe. `deploy` starts a version of its application, which works only when it is asked to. */
@@ -40,7 +39,7 @@ async function business(fake) {
   /** What has happened so far is long past, and no inbox has heard of it. */
   const becomeOld = async () => void [await send({ inbox: { fetch: () => new Response() } }), await moveClock(3 * DAY)];
   const lose = () => send({ inbox: { fetch: () => new Response() } });
-  return { stripe, m: merchant(stripe), told, calls, plan, deploy, send, becomeOld, lose };
+  return { stripe, m: stripe.merchant(), told, calls, plan, deploy, send, becomeOld, lose };
 }
 
 describe("before the first walk is through", () => {
@@ -273,7 +272,7 @@ test("a handler does not run before its option since", async () => {
 describe("a connected account", () => {
   test("is walked by drain, so a plan there ends", async () => {
     const { stripe, told, plan, deploy, becomeOld } = await business();
-    const old = merchant(stripe, { account: "acct_1" }).subscribe("ann");
+    const old = stripe.merchant({ account: "acct_1" }).subscribe("ann");
     await becomeOld();
     const app = await deploy({ handlers: { plan: plan({ accounts: "all" }) } });
     old.cancel();
@@ -283,7 +282,7 @@ describe("a connected account", () => {
 
   test("that has sent no event is walked once somebody asks about it", async () => {
     const { stripe, plan, deploy, becomeOld } = await business();
-    const old = merchant(stripe, { account: "acct_1" }).subscribe("ann");
+    const old = stripe.merchant({ account: "acct_1" }).subscribe("ann");
     await becomeOld();
     const app = await deploy({ handlers: { plan: plan({ accounts: "all" }) } });
     const ask = () => app.inbox.subscriber("ann", { account: "acct_1" });

@@ -5,7 +5,6 @@ import { Random } from "../../src/testing/random.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { openWithStripe } from "../support/inbox.js";
-import { merchant } from "../support/merchant.js";
 
 /** An application with one plan for each user. `before` acts at Stripe a day before the inbox is first started. */
 async function app({ before, handlers, start = true, raises, ...options } = {}, fake = {}) {
@@ -22,10 +21,10 @@ async function app({ before, handlers, start = true, raises, ...options } = {}, 
     { handlers: handlers?.(plan) ?? { plan: onSubscriber(plan) }, ...options },
     fake.options ? fake : { now: () => Date.now() + clock.offset, readsPerSecond: Infinity, ...fake },
   );
-  Object.assign(t, merchant(t.stripe, { raises }), {
+  Object.assign(t, t.stripe.merchant({ raises }), {
     calls,
     plans,
-    silently: merchant(t.stripe, { raises: () => false }),
+    silently: t.stripe.merchant({ raises: () => false }),
     send: () => t.stripe.deliver(),
     async nextDay() {
       await moveClock(DAY);

@@ -3,7 +3,6 @@ import { on, onSubscriber } from "../../src/index.js";
 import { SDK_VERSION } from "../../src/stripe/versions.js";
 import { openWithStripe } from "../support/inbox.js";
 import { blockOf, run } from "../support/manual.js";
-import { merchant } from "../support/merchant.js";
 
 const code = [
   blockOf("subscriptions", "const plan"),

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { fakeStripe } from "../../src/testing/index.js";
 import { engines, project } from "../support/command.js";
-import { merchant } from "../support/merchant.js";
 
 const HANDLERS = "handlers: { plan: onSubscriber(() => {}), credits: onPayment(() => {}) }";
 const endpoint = (id, url, enabled_events) => ({
@@ -18,7 +17,7 @@ const endpoint = (id, url, enabled_events) => ({
 async function liveBusiness() {
   const stripe = await fakeStripe({ readsPerSecond: Infinity });
   onTestFinished(() => stripe.close());
-  const m = merchant(stripe, { raises: () => false });
+  const m = stripe.merchant({ raises: () => false });
   const signUp = (n, more) => {
     const { id } = stripe.create("customer", { metadata: { userId: `u${n}`, tier: "gold" } }, { event: false });
     return m.subscribe(n === 4 ? "u4" : null, { customer: id, metadata: { plan: "pro" }, ...more });

@@ -4,7 +4,6 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { fakeStripe } from "../../src/testing/index.js";
 import { application, receiver } from "../support/application.js";
 import { engines, project } from "../support/command.js";
-import { merchant } from "../support/merchant.js";
 
 const engine = engines.at(-1);
 const TOKEN = "token-of-the-routes";

@@ -5,7 +5,6 @@ import { fakeStripe } from "../../src/testing/index.js";
 import { available } from "../support/available.js";
 import { business } from "../support/business.js";
 import { project } from "../support/command.js";
-import { merchant } from "../support/merchant.js";
 
 const fulfil = ({ session, transaction }) =>
   transaction("record", (db) => db.query("insert into orders values ($1)", [session.id]));
@@ -155,7 +154,7 @@ test("reconcile's CSV has a sign-up once, though two handlers take it, and its r
     `export default createInbox({ ...${JSON.stringify(stripe.options)}, handlers: { a: onCheckoutPaid(() => {}), b: onInvoicePaid(() => {}), c: onRefund(() => {}) } });`,
   );
   stripe.endpoint = (await app.serve()).url;
-  const m = merchant(stripe);
+  const m = stripe.merchant();
   m.refund(m.subscribe("ann").first, 300);
   await stripe.deliver();
   await expect.poll(() => app.sql("select from stripe_inbox.payments where status = 'handled'")).toHaveLength(3);

@@ -1,6 +1,5 @@
 import { describe, expect, test } from "vitest";
 import { DAY, HOUR, moveClock } from "../support/clock.js";
-import { merchant } from "../support/merchant.js";
 import { installation, TODAY } from "../support/upgrade.js";
 
 /** Each piece of work is one step and one transaction. While `world.stuck` has its id, it stops between the two. */
@@ -62,7 +61,7 @@ describe.each(cases)("what %s has handled of the sort %s", (version, sort) => {
   test.each(Object.keys(CHANGES))("is not handled again by %s", async (change) => {
     const t = await installation("postgres", () => ({ retry: { delayMs: () => 2 * HOUR }, retentionDays: 31 }));
     const world = Object.assign(t.world, { stuck: new Set(), orders: new Map() });
-    const m = merchant(t.stripe);
+    const m = t.stripe.merchant();
     const ids = [];
     const act = () => ACTS[sort].map((one) => ids[ids.push(one(m, world)) - 1]);
     const old = await t.start(version, (release) => ({ handlers: { it: older(release, world)[sort]() } }));
@@ -132,7 +131,7 @@ test("backfill runs onPayment and onMoneyBack once on each old payment and movem
       back: onMoneyBack(({ id, transaction }) => transaction("book", (db) => write(db, id))),
     },
   }));
-  const m = merchant(t.stripe);
+  const m = t.stripe.merchant();
   const order = m.order("ann", { invoice: true });
   const all = [order, m.subscribe("bob").first, m.elements(), m.charge(), m.refund(order, 100)];
   await moveClock(HOUR);

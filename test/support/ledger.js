@@ -2,7 +2,6 @@
  * A random history of payments and money back, and a ledger of what each payment must come to. The ledger is written
  * when something is done at Stripe, and uses nothing of the inbox. The property test and the fault campaign share it.
  */
-import { merchant } from "./merchant.js";
 
 const CREDITS_A_MONTH = 100;
 const MONTHS = { week: 12 / 52, month: 1, year: 12 };
@@ -16,7 +15,7 @@ export class Ledger {
 
   /** `acts` are the options of `merchant`. A user's id is the Checkout reference, or else `metadata.user`. */
   constructor(stripe, random, { users, ...acts }) {
-    Object.assign(this, { random, users, acts: merchant(stripe, acts), get: (id) => stripe.get(id, acts) });
+    Object.assign(this, { random, users, acts: stripe.merchant(acts), get: (id) => stripe.get(id, acts) });
   }
 
   /** Does one thing at Stripe. */

@@ -1,7 +1,6 @@
 import Stripe from "stripe";
 import { expect, onTestFinished, test } from "vitest";
 import { fakeStripe } from "../../src/testing/index.js";
-import { merchant } from "../support/merchant.js";
 
 async function start(options) {
   const fake = await fakeStripe(options);
@@ -74,7 +73,7 @@ const ACACIA = { apiVersion: "2025-02-24.acacia" };
 
 test("an invoice shows its payments when they are expanded, and only since basil", async () => {
   const { fake, sdk } = await start();
-  const m = merchant(fake);
+  const m = fake.merchant();
   const invoice = m.invoice("cus_1", 900, { open: true });
   const part = invoice.payPart(300);
   invoice.payOutside({ record: true });
@@ -97,7 +96,7 @@ test("an invoice shows its payments when they are expanded, and only since basil
 
 test("before basil, an invoice and its money name each other, and a line has its price", async () => {
   const { fake, sdk } = await start();
-  const m = merchant(fake);
+  const m = fake.merchant();
   const { id, first } = m.subscribe("ann", { price: m.price({ interval: "year" }) });
   expect(await sdk.v1.invoices.retrieve(first.id, { expand: ["charge"] }, ACACIA)).toMatchObject({
     subscription: id,
@@ -112,7 +111,7 @@ test("before basil, an invoice and its money name each other, and a line has its
 
 test("a charge follows its refunds and disputes, and an invoice its credit notes", async () => {
   const { fake, sdk } = await start();
-  const m = merchant(fake);
+  const m = fake.merchant();
   const invoice = m.invoice("cus_1", 900);
   m.refund(invoice, 100).fail();
   m.creditNote(invoice, 50).void();

@@ -1,1 +1,0 @@
-export const merchant = (stripe, options) => stripe.merchant(options);
