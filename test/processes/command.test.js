@@ -22,9 +22,11 @@ describe("serve", () => {
       },
     });
     const server = await app.serve();
-    expect(server.output.stdout).toMatch(
-      /stripe listen --(all-snapshot|events \S+) --forward-to http:\/\/127.0.0.1:\d+\/webhooks\/stripe\/test\n/,
-    );
+    await expect
+      .poll(() => server.output.stdout)
+      .toMatch(
+        /stripe listen --(all-snapshot|events \S+) --forward-to http:\/\/127.0.0.1:\d+\/webhooks\/stripe\/test\n/,
+      );
     expect(await server.deliver(snapshot())).toBe(200);
     await expect.poll(() => server.output.stdout).toContain("began");
     expect((await server.kill("SIGTERM")).code).toBe(0);
@@ -51,7 +53,7 @@ describe("serve", () => {
       engine: "postgres",
     });
     const server = await app.serve();
-    expect(server.output.stdout).toMatch(/listen --live .*\/webhooks\/stripe\/live/);
+    await expect.poll(() => server.output.stdout).toMatch(/listen --live .*\/webhooks\/stripe\/live/);
     expect(await server.deliver(snapshot("a.b", {}, { livemode: true }))).toBe(400);
   });
 });
