@@ -212,7 +212,7 @@ test.skipIf(!available.postgres)("the inbox passes its own audit", async () => {
   await app.sql("create table orders (id text); create table plans (id text primary key, status text)");
   const psql = (sql) => `psql ${app.url} -Atc "${sql}"`;
   const flags = ["--stripe-port", port, "--scenario", "subscription-lifecycle", "--settle", "0.1", "--json"];
-  const busy = psql("select count(*) from stripe_inbox.runs where finished_at is null and blocked_by is null");
+  const busy = psql("select count(*) from stripe_inbox.runs where finished_at is null");
   const commands = [
     "--reset",
     psql("truncate orders, plans"),
