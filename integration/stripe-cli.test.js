@@ -67,5 +67,5 @@ test.each([
 });
 
 test("the CLI takes the line that init prints", async () => {
-  expect(await isAccepted(/stripe listen --.*/.exec(await newProject({}).command("init"))[0])).toBe(true);
+  expect(await isAccepted(/stripe listen .*--forward-to.*/.exec(await newProject({}).command("init"))[0])).toBe(true);
 });
