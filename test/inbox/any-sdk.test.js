@@ -32,7 +32,7 @@ async function shop() {
     await t.stripe.deliver();
     return result;
   }
-  return { ...t, ...merchant(t.stripe, { raises }), seen, after };
+  return { ...t, ...t.stripe.merchant({ raises }), seen, after };
 }
 
 test("a subscription's life: a trial, a renewal, more seats, a refund and the end", async () => {

@@ -21,7 +21,7 @@ async function app() {
   onTestFinished(() => t.sql("drop table users"));
   await t.inbox.drain();
   const after = async (act) => (act(), await t.stripe.deliver());
-  return { ...t, ...merchant(t.stripe), mails, after, users: () => t.sql("select * from users") };
+  return { ...t, ...t.stripe.merchant(), mails, after, users: () => t.sql("select * from users") };
 }
 
 test("the guide keeps the plan behind a metered add-on, and says goodbye only after the last subscription", async () => {

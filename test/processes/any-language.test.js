@@ -22,7 +22,7 @@ async function folder(variables, config) {
   };
   const p = await project(undefined, { engine, files, env: { STRIPE_WEBHOOK_SECRET: secret } });
   rmSync(join(p.cwd, "node_modules"), { recursive: true });
-  return { ...p, stripe, ...merchant(stripe) };
+  return { ...p, stripe, ...stripe.merchant() };
 }
 
 test("with variables alone, every command knows the handlers, and serve answers the two JSON routes", async () => {
