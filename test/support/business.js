@@ -1,5 +1,5 @@
 // What a business's customers do at the fake Stripe, with the objects and events that Stripe makes for it.
-// These acts raise only the events that report a payment. merchant.js has all of them, and many more acts.
+// These acts raise only the events that report a payment. The fake's merchant() has all of them, and many more acts.
 
 /** `raises` decides for each event whether Stripe raises it at all. */
 export function business(stripe, { raises = () => true, account } = {}) {
