@@ -45,17 +45,14 @@ function listed(
     return text === null ? undefined : parseTime(text);
   });
   const oldest = Math.max(gte, ledger.now() - RETENTION_SECONDS);
-  return ledger.happenings
-    .filter(({ created, ...happening }) => {
-      const name = happening[parseTime === isoTime ? "thin" : "snapshot"]?.type;
-      if (!name) return false;
-      const wanted = type ? matches([type], { type: name }) : types.length === 0 || types.includes(name);
-      return (
-        happening.account === account && created > gt && created >= oldest && created < lt && created <= lte && wanted
-      );
-    })
-    .sort((a, b) => a.created - b.created)
-    .reverse();
+  const format = parseTime === isoTime ? "thin" : "snapshot";
+  return ledger
+    .happenedIn((second) => second > gt && second >= oldest && second < lt && second <= lte)
+    .filter((happening) => {
+      const name = happening[format]?.type;
+      if (!name || happening.account !== account) return false;
+      return type ? matches([type], { type: name }) : types.length === 0 || types.includes(name);
+    });
 }
 
 function unixTime(text: string): number {
@@ -69,11 +66,10 @@ function isoTime(text: string): number {
 }
 
 function retrieveEvent(ledger: Ledger, path: string, account: string | null): JsonObject {
-  for (const happening of ledger.happenings.filter((one) => one.account === account)) {
-    if (path === `/v1/events/${happening.snapshot?.id}`) return asListed(ledger, happening);
-    if (path === `/v2/core/events/${happening.thin?.id}`) return fullThin(happening);
-  }
-  throw new Refusal(404, "No such event.", "resource_missing");
+  const [format, id] = [path.startsWith("/v2/") ? "thin" : "snapshot", path.split("/events/")[1]] as const;
+  const happening = ledger.happenings.find((one) => one[format]?.id === id && one.account === account);
+  if (!happening) throw new Refusal(404, "No such event.", "resource_missing");
+  return format === "thin" ? fullThin(happening) : asListed(ledger, happening);
 }
 
 /** Only the full thin event, and not its delivery, names its snapshot counterpart. */

@@ -56,6 +56,7 @@ export class Ledger {
   isOrganisation = (): boolean => false;
   idEnding = "";
   readonly #byKind = new Map<string, Entry[]>();
+  readonly #bySecond = new Map<number, Happening[]>();
 
   constructor(
     public random: Random,
@@ -102,6 +103,12 @@ export class Ledger {
       .sort((a, b) => b.created - a.created);
   }
 
+  /** What happened in the seconds that `wanted` picks, newest first. */
+  happenedIn(wanted: (second: number) => boolean): Happening[] {
+    const seconds = [...this.#bySecond.keys()].filter(wanted).sort((a, b) => a - b);
+    return seconds.flatMap((second) => this.#bySecond.get(second) ?? []).reverse();
+  }
+
   find(id: string, account: string | null): Entry {
     const entry = this.entries.get(`${account} ${id}`);
     if (!entry)
@@ -122,7 +129,7 @@ export class Ledger {
     const again = { ...event, id, type, created: format === "thin" ? new Date(created * 1000).toISOString() : created };
     const entry = alone && this.entries.get(`${account} ${objectId}`);
     if (entry) this.record(snapshotTypeOf(type), account, render(entry.object)).thin = again;
-    else this.happenings.push({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
+    else this.#keep({ account, created, [format]: again, rendered: Object(at(event, "data", "object")) });
     return again;
   }
 
@@ -162,8 +169,12 @@ export class Ledger {
       }),
       type: `v1.${type}`,
     };
-    const happening = { account, created, snapshot, thin, rendered };
+    return this.#keep({ account, created, snapshot, thin, rendered });
+  }
+
+  #keep(happening: Happening): Happening {
     this.happenings.push(happening);
+    if (!this.#bySecond.get(happening.created)?.push(happening)) this.#bySecond.set(happening.created, [happening]);
     return happening;
   }
 }

@@ -68,6 +68,9 @@ const FILTERS: { [Name in Listed]: { [Param in keyof ListParams[Name]]?: Filter 
   test_clock: {},
 };
 
+/** A change makes a new invoice, so these never get stale. */
+const paymentsByInvoice = new WeakMap<JsonObject, JsonObject[]>();
+
 const PAGING = new Set(["limit", "starting_after", "ending_before", "expand"]);
 
 /** What a list holds, newest first. Undefined if the path is no list's. */
@@ -117,5 +120,9 @@ function itemsOf(ledger: Ledger, name: Listed, account: string | null): JsonObje
       object: "test_helpers.test_clock",
     }));
   }
-  return ledger.all("invoice", account).flatMap((invoice) => paymentsOf(invoice).reverse());
+  return ledger.all("invoice", account).flatMap((invoice) => {
+    let payments = paymentsByInvoice.get(invoice);
+    if (!payments) paymentsByInvoice.set(invoice, (payments = paymentsOf(invoice).reverse()));
+    return payments;
+  });
 }
