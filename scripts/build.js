@@ -11,6 +11,9 @@ const BUILT_IN = ["zod", "p-limit", "yocto-queue", "fastest-levenshtein", "safe-
 /** All that the main entry imports goes into one file. */
 const CORE = { name: "core", test: /src[\\/]index\.ts$/ };
 
+/** One other character makes V8 keep a whole file in two bytes for each. The declarations keep the doc comments. */
+const ASCII_ONLY = { charset: "ascii", comments: { jsdoc: false } };
+
 const { exports, bin } = JSON.parse(readFileSync("package.json", "utf8"));
 const library = Object.values(exports).flatMap((entry) => entry.import ?? []);
 
@@ -20,7 +23,7 @@ function bundle(files, output) {
     input: Object.fromEntries(names.map((name) => [name, `src/${name}.ts`])),
     platform: "node",
     external: (id) => /^[\w@][\w-]/.test(id) && !id.startsWith("src/") && !BUILT_IN.includes(id),
-    output: { chunkFileNames: "shared/[name]-[hash].js", codeSplitting: { groups: [CORE] }, ...output },
+    output: { ...ASCII_ONLY, chunkFileNames: "shared/[name]-[hash].js", codeSplitting: { groups: [CORE] }, ...output },
   });
 }
 

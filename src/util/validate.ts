@@ -32,7 +32,8 @@ export const milliseconds = z
 
 /** Parses the options of the function called `where`, or throws `invalid_option`. */
 export function validate<Schema extends z.ZodType>(where: string, schema: Schema, value: unknown): z.output<Schema> {
-  const result = schema.safeParse(value);
+  // Most are checked once, so compiling the check would only slow a cold start.
+  const result = schema.safeParse(value, { jitless: true });
   if (result.success) return result.data;
   const problems = result.error.issues.map(({ path, message }) =>
     path.length > 0 ? `${path.join(".")}: ${message}` : message,
