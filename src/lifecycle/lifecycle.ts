@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Host } from "../app/host.js";
 import type { Services } from "../app/services.js";
+import { readFact, writeFact } from "../db/facts.sql.js";
 import { catchUp } from "../deploys/catch-up.js";
 import { DeathWatch } from "../health/check.js";
 import { workerSeenAt } from "../health/evidence.js";
@@ -24,6 +25,8 @@ const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
 const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
 /** Without a worker or a call of the cron route for this long, deliveries take on the chores. */
 const SCHEDULE_LATE_MS = 15 * 60_000;
+/** The fact that names the handler set and the minute in which a delivery has last left no chore undone. */
+const STOOD_IN = "stood in";
 /** How long the first `drain` may list what is under way at Stripe. */
 const FIRST_LOOK_MS = 10_000;
 const RUNNING = Symbol.for("stripe-inbox.running");
@@ -224,16 +227,20 @@ export class Lifecycle {
     await waitAtMost(leftMs, this.#standInForSchedule(leftMs / 2).then(work));
   }
 
-  /** Where the schedule is rare or forgotten, one delivery a minute does a slice of the chores. */
+  /** Where the schedule is rare or forgotten, each process does a slice of the chores a minute, until none is due. */
   async #standInForSchedule(ms: number): Promise<void> {
     const deadline = Date.now() + ms;
-    const { dutiesStartedAt } = this.services.host.memory;
-    dutiesStartedAt.set("schedule", Date.now());
-    if (Date.now() - Number(await workerSeenAt(this.services.db)) < SCHEDULE_LATE_MS)
-      return void dutiesStartedAt.set("health check", Date.now()); // The schedule does that too.
-    await doDuty(this.services, "schedule");
-    if (this.#mayWork()) await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers);
+    const { db, host, registry } = this.services;
+    const thisMinute = `${registry.set.id} ${Math.floor(Date.now() / 60_000)}`;
+    host.memory.dutiesStartedAt.set("schedule", Date.now());
+    const isScheduled = Date.now() - Number(await workerSeenAt(db)) < SCHEDULE_LATE_MS;
+    if (isScheduled || (await readFact(db, STOOD_IN)) === thisMinute)
+      return void host.memory.dutiesStartedAt.set("health check", Date.now()); // Who did the chores did that too.
+    const hasFailed = await doDuty(this.services, "schedule");
+    const isDone =
+      this.#mayWork() && (await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers));
     this.worker.interruptChores();
+    if (isDone && !hasFailed) await writeFact(db, STOOD_IN, thisMinute);
   }
 
   /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */

@@ -85,6 +85,24 @@ test("with no schedule, a delivery recovers what was missed, and leaves that to 
   expect([await missOne(false), await missOne(true)]).toEqual([["done", "done"], ["done"]]);
 });
 
+test("a new process leaves out the chores only where the same code has finished them in this minute", async () => {
+  await moveClock(MINUTE - (Date.now() % MINUTE));
+  const { schema, stripe, inbox } = await openWithStripe({ handlers, worker: false });
+  await inbox.start();
+  const standsIn = async (more) => {
+    const t = await open({ ...stripe.options, secret: SECRET, handlers, schema, serverless: true, ...more });
+    const query = vi.spyOn(servicesOf(t.inbox).db, "query");
+    await t.deliver(snapshot());
+    return query.mock.calls.some(([text]) => text.includes("note_quiet_accounts"));
+  };
+  expect([await standsIn(), await standsIn()]).toEqual([true, false]);
+  expect(await standsIn({ handlers: { ...handlers, added: on("a.*", () => {}) } })).toBe(true);
+
+  await moveClock(20 * MINUTE);
+  stripe.intercept = ({ path }) => path.startsWith("/v1/events") && { delayMs: 2000 };
+  expect([await standsIn(), await standsIn()]).toEqual([true, true]);
+});
+
 describe("on Lambda", () => {
   const base64 = (body) => ({ body: Buffer.from(body).toString("base64"), isBase64Encoded: true });
 
