@@ -21,7 +21,7 @@ function step(what) {
 }
 
 /** Puts a subject through the seed's events and faults, and resolves to what the checker found. */
-export async function campaign(subject, { events, rounds, seed, leaseMs, mutation }) {
+export async function campaign(subject, { events, cards = 0, rounds, seed, leaseMs, mutation }) {
   const database = await postgres();
   const network = await startNetwork(database.port);
   const bouncer = await startPgBouncer(network.url, 20);
@@ -58,8 +58,11 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
   const faults = faultsOn({ fleet, database, bouncer, network, traffic, api, random, leaseMs, timeoutMs, record });
   const schedule = Array.from({ length: rounds }, () => roundOf(random)).flat();
   for (const [index, fault] of schedule.entries()) {
-    const upTo = (n) => Math.floor((events * n) / schedule.length);
-    await traffic.burst(upTo(index + 1) - upTo(index));
+    const shareOf = (all) =>
+      Math.floor((all * (index + 1)) / schedule.length) - Math.floor((all * index) / schedule.length);
+    // Or most of the cards would be handled after the last fault.
+    if (cards > 0) await until("the backlog", () => subject.hasFewerCredits(database, shareOf(cards)), 1800_000, 1000);
+    await traffic.burst(shareOf(events), shareOf(cards));
     step(fault);
     await faults[fault]();
     record.faults.push({ what: fault, at: Date.now() });
@@ -121,6 +124,7 @@ export async function campaign(subject, { events, rounds, seed, leaseMs, mutatio
     takeovers: takeovers(journal, record, leaseMs),
     timelineOf: (takeover) => timelineOf(takeover, database, journal, record),
     deliveries: traffic.deliveries,
+    stored: await subject.stored(database),
     cuts: network.cuts(),
     pages: stripe.requests.filter(({ path }) => /^\/v1\/subscriptions\?(?!.*customer=)/.test(path)).length,
     schedule,

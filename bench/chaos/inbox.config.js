@@ -17,7 +17,7 @@ import { VERSION } from "./versions.js";
 const { leaseMs, timeoutMs, stripeConfig, version } = JSON.parse(process.env.SHOP);
 
 const credits = on(
-  "invoice.paid",
+  ["invoice.paid", "payment_method.attached"],
   async ({ event, attempt, transaction, step }) => {
     const invoice = event.data.object;
     shop.note("start", { id: invoice.id });

@@ -1,4 +1,4 @@
-// npm run chaos -- [inbox] [recipe] [mutations] [abuse] [rails] [rails-mutations] [--seed 1] [--short]
+// npm run chaos -- [inbox] [recipe] [mutations] [abuse] [rails] [rails-mutations] [--seed 1] [--short | --million]
 import { parseArgs } from "node:util";
 import { median, printMachine, printTable, round } from "../support/report.js";
 import { main, staged } from "../support/stage.js";
@@ -9,6 +9,7 @@ import { inbox, MUTATIONS, recipe } from "./subjects.js";
 
 const PARTS = ["inbox", "recipe", "mutations", "abuse", "rails", "rails-mutations"];
 const FULL = { events: 100_000, rounds: 3, leaseMs: 15_000 };
+const MILLION = { ...FULL, cards: 900_000 };
 const SHORT = { events: 4000, rounds: 1, leaseMs: 2000 };
 const TAKEOVER_SECONDS = 20;
 
@@ -45,10 +46,10 @@ const NOT_IN_RECIPE = /^(7\.|Declared|Undeclared|Restore|Dead runs)/;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seed: { type: "string", default: "1" }, short: { type: "boolean" } },
+  options: { seed: { type: "string", default: "1" }, short: { type: "boolean" }, million: { type: "boolean" } },
 });
 const parts = positionals.length > 0 ? positionals : PARTS;
-const size = { ...(values.short ? SHORT : FULL), seed: values.seed };
+const size = { ...(values.short ? SHORT : values.million ? MILLION : FULL), seed: values.seed };
 
 async function explainSlowTakeovers({ takeovers, timelineOf }) {
   for (const slow of takeovers.filter(({ diedAt, at }) => at - diedAt > 1000 * TAKEOVER_SECONDS))
@@ -60,7 +61,9 @@ async function explainSlowTakeovers({ takeovers, timelineOf }) {
 async function compare() {
   const results = {};
   for (const [name, subject] of Object.entries({ inbox, recipe }).filter(([name]) => parts.includes(name))) {
-    console.log(`The ${name}: ${round(size.events)} events, seed ${size.seed}, a lease of ${size.leaseMs} ms.`);
+    console.log(
+      `The ${name}: ${round(size.events + (size.cards ?? 0))} events, seed ${size.seed}, a lease of ${size.leaseMs} ms.`,
+    );
     results[name] = await staged(async () => {
       const found = await campaign(subject, size);
       if (subject === inbox) await explainSlowTakeovers(found);
@@ -84,6 +87,7 @@ async function compare() {
     dropped: "Payments dropped on the way",
     movements: "Payments, refunds and disputes of members",
     booked: "7. Runs of `onPayment` and `onMoneyBack`",
+    stored: "Events stored",
     deliveries: "Requests",
     cuts: "Connections cut",
     pages: "Pages of subscriptions read",
@@ -122,6 +126,7 @@ async function mutate() {
 
 await main(async () => {
   if (!parts.every((part) => PARTS.includes(part))) throw new Error(`Choose from: ${PARTS.join(", ")}.`);
+  if (values.million && parts.join() !== "inbox") throw new Error("--million is for the part inbox alone.");
   printMachine();
   const passed = [
     await compare(),

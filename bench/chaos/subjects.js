@@ -20,6 +20,11 @@ export const inbox = {
       select from stripe_inbox.runs
       where (finished_at is null and (${recovered} or waits_for is null)) or (state = 'dead' and handler <> 'poison')
       limit 1) one`,
+  async hasFewerCredits({ sql }, count) {
+    const waiting = "select from stripe_inbox.runs where state = 'pending' and handler = 'credits' offset $1 limit 1";
+    return (await sql(waiting, [count])).length === 0;
+  },
+  stored: async ({ sql }) => (await sql("select count(*)::int from stripe_inbox.events"))[0].count,
   /** Starts a worker, and waits until catch-up has given its `labels` these orders. A mutation may prevent that. */
   async startOldWorker({ sql }, env, orders) {
     const worker = node([COMMAND, "work", ...config], env);
@@ -48,6 +53,7 @@ export const recipe = {
     await sql("create table seen (id text primary key)");
     await (await new PgBoss(url).start()).stop();
   },
+  stored: async ({ sql }) => (await sql("select count(*)::int from seen"))[0].count,
   unfinished: () => "select count(*)::int from pgboss.job where name = 'stripe' and state < 'completed'",
   visiblyStuck: async ({ sql }) =>
     (await sql("select from pgboss.job where state = 'failed' and data ->> 'type' = 'customer.created'")).length,

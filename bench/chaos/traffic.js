@@ -14,7 +14,7 @@ const CHANCE = { drop: 0.01, duplicate: 0.1, twin: 0.02, neverRaised: 0.05 };
 
 /** Makes things happen at the fake Stripe, and delivers the events as badly as Stripe may. It remembers the truth. */
 export class Traffic {
-  /** The ids of paid invoices and Checkout Sessions: all, and those that a 2xx was given for. */
+  /** The ids of paid invoices, Checkout Sessions and saved cards: all, and those that a 2xx was given for. */
   payments = new Set();
   acknowledged = new Set();
   versions = new Map();
@@ -41,10 +41,11 @@ export class Traffic {
     });
   }
 
-  /** Starts on `count` new events, and resolves when half have been sent. */
-  async burst(count) {
+  /** Starts on `count` new events and `cards` saved cards, and resolves when half have been sent. */
+  async burst(count, cards = 0) {
     const { stripe, random } = this;
     for (let n = 0; n < count; n++) this.#happen();
+    for (let n = 0; n < cards; n++) this.#credit("payment_method", "payment_method.attached");
     const copies = stripe.pending.splice(0).flatMap((event) => {
       if (random.chance(CHANCE.drop)) return [];
       const twin = { ...event, id: `${event.id}twin` };
@@ -92,28 +93,38 @@ export class Traffic {
 
   #happen() {
     const { stripe, random } = this;
-    // Half of the subscription changes, and a fifth of the payments, fall on a few customers.
-    const pick = (all, busy) => Math.floor(random.next() * (random.chance(busy) ? BUSY_CUSTOMERS : all));
     const draw = random.next();
     if (draw < 0.1) {
-      this.#changeSubscription(pick(SUBSCRIPTIONS, 0.5));
+      this.#changeSubscription(this.#pick(SUBSCRIPTIONS, 0.5));
     } else if (draw < 0.11) {
-      this.#order(`cus_${pick(CUSTOMERS)}`);
+      this.#order(`cus_${this.#pick(CUSTOMERS)}`);
     } else if (draw < 0.13) {
       this.members.act();
     } else if (draw < 0.21) {
       const event = random.chance(0.5) ? "charge.succeeded" : "charge.refunded";
-      const { id } = stripe.create("charge", { customer: `cus_${pick(CUSTOMERS)}` }, { event });
+      const { id } = stripe.create("charge", { customer: `cus_${this.#pick(CUSTOMERS)}` }, { event });
       if (this.widened || event === "charge.succeeded") this.owed.ledger.add(id);
     } else if (draw < 0.24) {
       this.branch.act();
     } else {
-      const fails = random.chance(0.01) ? (random.chance(0.5) ? "before the commit" : "after the commit") : null;
-      const paid = { customer: `cus_${pick(CUSTOMERS, 0.2)}`, status_transitions: { paid_at: 1 }, metadata: { fails } };
-      const { id } = stripe.create("invoice", paid, { event: "invoice.paid" });
-      this.payments.add(id);
+      const id = this.#credit("invoice", "invoice.paid", { status_transitions: { paid_at: 1 } });
       if (this.widened) this.owed.audits.add(id);
     }
+  }
+
+  /** Half of the subscription changes, and a fifth of the credits, fall on a few customers. */
+  #pick(all, busy) {
+    return Math.floor(this.random.next() * (this.random.chance(busy) ? BUSY_CUSTOMERS : all));
+  }
+
+  /** An event for which the shop owes a credit and a mail. Returns its object's id. */
+  #credit(kind, event, fields) {
+    const { stripe, random } = this;
+    const fails = random.chance(0.01) ? (random.chance(0.5) ? "before the commit" : "after the commit") : null;
+    const customer = `cus_${this.#pick(CUSTOMERS, 0.2)}`;
+    const { id } = stripe.create(kind, { customer, metadata: { fails }, ...fields }, { event });
+    this.payments.add(id);
+    return id;
   }
 
   #order(customer) {
