@@ -1,10 +1,10 @@
-import { writeFileSync } from "node:fs";
+import { mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fakeStripe } from "../../dist/testing/index.js";
 import { sign } from "../support/deliveries.js";
 import { invoicePaid } from "../support/events.js";
 import { median, printTable, round } from "../support/report.js";
-import { afterwards, COMMAND, node, scratch, server, staged, WEBHOOK_PATH } from "../support/stage.js";
+import { afterwards, COMMAND, node, program, scratch, server, staged, WEBHOOK_PATH } from "../support/stage.js";
 import { writeHistory } from "./history.js";
 import { newDatabase } from "./setup.js";
 
@@ -12,7 +12,7 @@ const SIZES = (process.env.EVENTS ?? "1000,1000000").split(",").map(Number);
 const ONLY = new RegExp(process.env.ONLY ?? "");
 const CONFIG = ["--config", join(import.meta.dirname, "calls.config.js")];
 /** Too small to hold the events, or the payments, of the large inbox. */
-const HEAP = "--max-old-space-size=96";
+export const HEAP = "--max-old-space-size=96";
 const TOKEN = "a-token-for-the-benchmark";
 
 /** The time of everything that users call, in a small inbox and in a large one. */
@@ -102,6 +102,15 @@ async function listCalls(database) {
       if (code !== 0 && !(code === 1 && output)) throw new Error(`${name} failed.`);
     }),
   ];
+  const inNewProject = (name, ...args) => [
+    `Command: ${name}`,
+    timed(async () => {
+      const folder = mkdtempSync(join(scratch, "project-"));
+      writeFileSync(join(folder, "package.json"), '{ "type": "module" }');
+      const { code } = await program(process.execPath, [HEAP, COMMAND, name, ...args], { NODE_ENV: "" }, folder).exited;
+      if (code !== 0) throw new Error(`${name} failed.`);
+    }),
+  ];
   const method = (name, ...values) => [
     `Method: ${name}`,
     async () => {
@@ -159,6 +168,9 @@ async function listCalls(database) {
     view("`subscriptions` of a user", "subscriptions where user_id = 'user_42'"),
     view("`events` of a customer", "events where customer_id = 'cus_42'"),
     view("`runs` that are dead", "runs where state = 'dead'"),
+    inNewProject("init"),
+    inNewProject("sql", "select 1"),
+    ["Command: serve, until it listens", timed(async () => (await start()).kill())],
     command("migrate"),
     command("status"),
     command("doctor"),
@@ -171,6 +183,7 @@ async function listCalls(database) {
     command("export of the big customer", "export cus_big --out big.json"),
     command("send", `send ${eventFile} --fresh --to http://127.0.0.1:PORT${WEBHOOK_PATH}`),
     command("trigger", "trigger checkout-card"),
+    command("rehearse", "rehearse checkout-card"),
     command("reconcile"),
     command("reconcile --csv"),
     command("reconcile --json"),
@@ -182,6 +195,7 @@ async function listCalls(database) {
     command("replay of 7 days, for a new onPayment", "replay --handler added --since 7d", { NEW_HANDLER: "1" }),
     command("pause", "pause paid"),
     command("resume", "resume paid"),
+    once(command("audit", `audit http://127.0.0.1:PORT${WEBHOOK_PATH}`)),
     once(method("retry", first)),
     once(method("dismiss", second, { reason: "Done by hand." })),
     once(method("erase", "user_43")),

@@ -1,4 +1,4 @@
-// npm run bench -- [purchases] [burst] [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [churn] [million] [calls] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
+// npm run bench -- [purchases] [burst] [customers] [renewals] [serverless] [acks] [runs] [distant] [backlogs] [vacuum] [churn] [million] [calls] [sizes] [upgrade] [reconcile] [subscribers] [accounts] [footprint] [soak]
 import { printMachine } from "../support/report.js";
 import { main, postgres, staged } from "../support/stage.js";
 import { accounts } from "./accounts.js";
@@ -11,6 +11,7 @@ import { serverless } from "./serverless.js";
 import { backlogs, distant, runs } from "./runs.js";
 import { reconcile } from "./reconcile.js";
 import { renewals } from "./renewals.js";
+import { sizes } from "./sizes.js";
 import { subscribers } from "./subscribers.js";
 import { upgrade } from "./upgrade.js";
 import { churn, vacuum } from "./wear.js";
@@ -29,6 +30,7 @@ const PARTS = {
   churn,
   million,
   calls,
+  sizes,
   upgrade,
   reconcile,
   subscribers,
