@@ -135,15 +135,19 @@ export function findOtherRuns(db: Database, run: ClaimedRun, search: Search): Pr
        stripe_inbox.were_together($1, key, array[we.handler], we.topic) as together,
        (e.seq = (select max(seq + 0) from stripe_inbox._events where object_id = o.object_id)) is true as "isNewest",
        coalesce(o.created_at >= (select received_at from stripe_inbox._events where seq = $3), false) as "isLater",
-       exists (select from stripe_inbox._steps where run_id = o.id)
-         or exists (select from stripe_inbox._once where run_id = o.id) as "hasSteps",
-       exists (select from stripe_inbox._attempts where run_id = o.id and outcome <> 'skipped') as "hasTried",
-       o.state = 'running' and o.attempts = 1 and (o.started_at, o.id) > (we.started_at, we.id) as "givesWay",
+       has_steps as "hasSteps", has_tried as "hasTried",
+       -- An attempt that was given back has not counted, so the number alone does not show that it has done nothing.
+       o.state = 'running' and o.attempts = 1 and not has_steps and not has_tried
+         and (o.started_at, o.id) > (we.started_at, we.id) as "givesWay",
        extract(epoch from o.created_at)::float8 as "queuedAt"
      from others o
      join stripe_inbox._unfinished we on we.id = $2
      cross join stripe_inbox.names_of($1, $4, true) as names
      cross join concat(o.handler, ': ', o.topic) as key
+     cross join lateral (
+       select exists (select from stripe_inbox._steps where run_id = o.id)
+           or exists (select from stripe_inbox._once where run_id = o.id) as has_steps,
+         exists (select from stripe_inbox._attempts where run_id = o.id and outcome <> 'skipped') as has_tried) begun
      left join stripe_inbox._progress p on p.run_id = o.id
      left join stripe_inbox._events e on e.seq = o.event_seq
      where (o.handler, o.topic) <> (we.handler, we.topic) and not o.handler ^@ 'stripe-inbox:'

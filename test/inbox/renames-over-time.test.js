@@ -1,5 +1,6 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { on, onChange, onCheckoutPaid, onInvoicePaid, onPaymentSucceeded } from "../../src/index.js";
+import { servicesOf } from "../../src/lifecycle/internals.js";
 import { business } from "../support/business.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
 import { snapshot } from "../support/events.js";
@@ -185,6 +186,37 @@ describe("in a rolling deploy, a payment handler does not repeat", () => {
     await expect.poll(() => outcomes(v.all[1])).toEqual(["fulfil skipped", "orders done"]);
     expect(done).toEqual(["old"]);
   });
+});
+
+test("a run that has done a step, and starts again as its first attempt, does not give way to the new name", async () => {
+  const [{ done, note }, afterStep] = [ledger(), gate()];
+  const old = { orders: on(COMPLETED, (context) => note("old")(context).then(afterStep.pass), { lane: false }) };
+  const v = await versions(old, old);
+  const renamed = await v.deploy({ fulfil: on(COMPLETED, note("new"), { lane: false, formerly }) }, { concurrency: 1 });
+  /** Lets the version work until it is about to look for the other name's run. */
+  async function holdBeforeGuard(t) {
+    const [held, { db }] = [gate(), servicesOf(t.inbox)];
+    const query = db.query.bind(db);
+    vi.spyOn(db, "query").mockImplementation(async (text, ...rest) => {
+      if (text.includes("givesWay")) await held.pass();
+      return query(text, ...rest).finally(() => (held.isAnswered ||= text.includes("givesWay")));
+    });
+    t.drainAside();
+    await held.reached;
+    return held;
+  }
+  v.order();
+  await v.sendTo(v.all[0]);
+  v.all[0].drainAside();
+  await afterStep.reached;
+  const newName = await holdBeforeGuard(renamed);
+  await v.all[0].inbox.stop({ timeoutMs: 0 });
+  const oldName = await holdBeforeGuard(v.all[1]);
+  newName.open();
+  await expect.poll(() => newName.isAnswered).toBe(true);
+  for (const held of [oldName, afterStep]) held.open();
+  await renamed.inbox.drain();
+  expect([done, await dead(renamed)]).toEqual([["old"], []]);
 });
 
 describe("after a rollback from a payment handler to an on handler", () => {
