@@ -26,11 +26,16 @@ export async function renewLeases(
   return new Set(rows.map((row) => row.token));
 }
 
-/** Records that a run which was claimed ahead has started, so that a crash from now on is in its history. */
+/**
+ * Records that a run which was claimed ahead has started, so that a crash from now on is in its history. It throws if
+ * the run has been lost meanwhile, as in an erasure.
+ */
 export async function markStarted(db: Database, run: HeldRun): Promise<void> {
   await db.query(
-    `update stripe_inbox._held set ahead = false where lane = (
-       select lane from stripe_inbox._queue where id = $1 and token = $2 for key share)`,
+    `with started as (
+       update stripe_inbox._held set ahead = false where lane = (
+         select lane from stripe_inbox._queue where id = $1 and token = $2 for key share))
+     select stripe_inbox.hold_run($1, $2)`,
     [run.id, run.token],
   );
   run.ahead = false;

@@ -87,6 +87,7 @@ export class Steps {
     const optional = options?.optional === true;
     return this.#once("step", name, async (step, redone) => {
       await this.#beforeEffect();
+      this.#assertNotEnded();
       let result: string | null;
       try {
         result = this.#resultOf(name, await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));

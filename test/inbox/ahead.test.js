@@ -107,6 +107,18 @@ describe.skipIf(oneConnection)("a worker that claims ahead", () => {
     expect([t.started.length, await held(t)]).toEqual([QUICK + SLOTS, 0]);
   });
 
+  test("does no step for a customer who has been erased meanwhile", async () => {
+    const mailed = [];
+    const mail = ({ event, step }) => step("mail", () => void mailed.push(event.data.object.customer));
+    const t = await withRunsAhead({ slow: (context, hang) => hang().then(() => mail(context)) });
+    const started = t.started.map(({ id }) => id);
+    const { customer_id } = (await t.runs()).find((run) => run.state === "running" && !started.includes(run.event_id));
+    await t.inbox.erase(customer_id);
+    t.hang.open();
+    await t.inbox.drain();
+    expect([mailed.length, mailed.includes(customer_id)]).toEqual([BACKLOG - QUICK - 1, false]);
+  });
+
   test("gives them back when it stops", async () => {
     const t = await withRunsAhead();
     const stopped = t.inbox.stop({ timeoutMs: 60_000 });
