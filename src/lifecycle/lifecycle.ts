@@ -5,10 +5,12 @@ import { readFact, writeFact } from "../db/facts.sql.js";
 import { catchUp } from "../deploys/catch-up.js";
 import { DeathWatch } from "../health/check.js";
 import { workerSeenAt } from "../health/evidence.js";
+import { hasWork } from "../queue/claim.sql.js";
 import { Notifier } from "../queue/notifications.js";
 import { Worker } from "../queue/worker.js";
 import { isStored, type Answer } from "../receive/answers.js";
 import { Receiver, type Delivery } from "../receive/receiver.js";
+import { SCHEDULED } from "../routing/chores.js";
 import { timeoutSignal, waitAtMost } from "../util/async.js";
 import { describeError } from "../util/text.js";
 import { takeFirstLook } from "../walks/daily-round.js";
@@ -25,7 +27,7 @@ const AFTER_ANSWER = { claimMs: 25_000, finishMs: HANDLER_TIMEOUT_MS };
 const AFTER_ANSWER_ON_WORKERS = { claimMs: 10_000, finishMs: 18_000 };
 /** Without a worker or a call of the cron route for this long, deliveries take on the chores. */
 const SCHEDULE_LATE_MS = 15 * 60_000;
-/** The fact that names the handler set and the minute in which a delivery has last left no chore undone. */
+/** The fact that tells which code has last left no chore undone during a delivery, and in which minute. */
 const STOOD_IN = "stood in";
 /** How long the first `drain` may list what is under way at Stripe. */
 const FIRST_LOOK_MS = 10_000;
@@ -230,17 +232,17 @@ export class Lifecycle {
   /** Where the schedule is rare or forgotten, each process does a slice of the chores a minute, until none is due. */
   async #standInForSchedule(ms: number): Promise<void> {
     const deadline = Date.now() + ms;
-    const { db, host, registry } = this.services;
-    const thisMinute = `${registry.set.id} ${Math.floor(Date.now() / 60_000)}`;
+    const { db, host, registry, reader } = this.services;
+    const thisMinute = `${registry.set.id} ${reader.hasKey} ${Math.floor(Date.now() / 60_000)}`;
     host.memory.dutiesStartedAt.set("schedule", Date.now());
     const isScheduled = Date.now() - Number(await workerSeenAt(db)) < SCHEDULE_LATE_MS;
     if (isScheduled || (await readFact(db, STOOD_IN)) === thisMinute)
       return void host.memory.dutiesStartedAt.set("health check", Date.now()); // Who did the chores did that too.
     const hasFailed = await doDuty(this.services, "schedule");
-    const isDone =
-      this.#mayWork() && (await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers));
+    if (this.#mayWork()) await this.worker.workUntilQuiet(deadline - Date.now(), this.worker.allHandlers);
     this.worker.interruptChores();
-    if (isDone && !hasFailed) await writeFact(db, STOOD_IN, thisMinute);
+    if (!hasFailed && !(await hasWork(db, { handlers: SCHEDULED, routes: registry.executes }, 0)))
+      await writeFact(db, STOOD_IN, thisMinute);
   }
 
   /** Before a refusal is answered, or soon after a save, the counts are left to their timer. */

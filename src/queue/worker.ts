@@ -99,17 +99,12 @@ export class Worker {
     return drained;
   }
 
-  /** Works until nothing is left that this process could do, and resolves to whether it got there. */
-  async workUntilQuiet(timeoutMs: number, handlers?: string[]): Promise<boolean> {
-    let [release, isQuiet] = [(): void => {}, false];
-    const quiet = new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet, handlers })));
-    await waitAtMost(
-      timeoutMs,
-      quiet.then(() => (isQuiet = true)),
-    );
+  /** Works until nothing is left that this process could do. It does not wait for what others are doing. */
+  async workUntilQuiet(timeoutMs: number, handlers?: string[]): Promise<void> {
+    let release = (): void => {};
+    await waitAtMost(timeoutMs, new Promise<void>((onQuiet) => (release = this.keepRunning({ onQuiet, handlers }))));
     release();
     await waitAtMost(1000, this.deaths.idle());
-    return isQuiet;
   }
 
   /** Ends the attempts of chores now. Each goes on later from its saved place. */

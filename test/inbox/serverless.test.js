@@ -95,7 +95,7 @@ test("a new process leaves out the chores only where the same code has finished 
     await t.deliver(snapshot());
     return query.mock.calls.some(([text]) => text.includes("note_quiet_accounts"));
   };
-  expect([await standsIn(), await standsIn()]).toEqual([true, false]);
+  expect([await standsIn({ apiKey: undefined }), await standsIn(), await standsIn()]).toEqual([true, true, false]);
   expect(await standsIn({ handlers: { ...handlers, added: on("a.*", () => {}) } })).toBe(true);
 
   await moveClock(20 * MINUTE);
