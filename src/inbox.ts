@@ -44,7 +44,7 @@ export interface Inbox {
    * - If no worker takes the runs, it executes them. It does not wait for one that waits to retry or for its user, nor,
    *   inside a handler, for that handler's lane. A settled answer is repeated for 20 s.
    * - It throws if Stripe cannot be reached and there is no copy yet.
-   * - After ten unknown ids, a process looks up one a second, and the others throw `rate_limited`. An id passes if its
+   * - After ten unknown ids, the inbox looks up one a second, and the others throw `rate_limited`. An id passes if its
    *   event has arrived, or is among Stripe's newest 100 for that kind.
    *
    * @example

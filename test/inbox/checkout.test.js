@@ -120,18 +120,37 @@ describe("sync", () => {
     expect(await t.sql("select from $s.runs")).toEqual([]);
   });
 
-  test("settles a buyer's page among a crawler's unknown ids, which cost few reads", async () => {
+  test.each([1, 6])(
+    "settles buyers' pages among a crawler's ids, which cost few reads in %i processes",
+    async (count) => {
+      const t = await shop();
+      t.stripe.afterDelivery = () => {};
+      const inboxes = [t.inbox];
+      const same = { ...t.stripe.options, schema: t.schema, handlers: { orders: onCheckoutPaid(() => {}) } };
+      while (inboxes.length < count) inboxes.push((await open(same)).inbox);
+      const sync = (n, id, timeoutMs) =>
+        inboxes[n % count].sync("checkout.session", id, { timeoutMs }).catch(({ code }) => code);
+      const startedAt = performance.now();
+      const crawled = Promise.all(Array.from({ length: 150 }, (_, n) => sync(n, `cs_unknown_${n}`, 2000)));
+      // No webhook comes for them.
+      const buyers = await Promise.all([1, 2, 3].map((n) => sync(n, t.session().id, 30_000)));
+      expect(buyers).toMatchObject([{ settled: true }, { settled: true }, { settled: true }]);
+      expect(new Set(await crawled)).toEqual(new Set([null, "rate_limited"]));
+      const seconds = (performance.now() - startedAt) / 1000;
+      expect(t.reads("cs_unknown") + t.reads("=checkout.session.completed")).toBeLessThanOrEqual(12 + 2 * seconds);
+    },
+  );
+
+  test("lets a buyer past a crawler when the webhook comes, though Stripe lists its event late", async () => {
     const t = await shop();
-    t.stripe.afterDelivery = () => {};
-    const sync = (id, timeoutMs) => t.inbox.sync("checkout.session", id, { timeoutMs }).catch(({ code }) => code);
-    const startedAt = performance.now();
-    const crawled = Promise.all(Array.from({ length: 150 }, (_, n) => sync(`cs_unknown_${n}`, 2000)));
-    // No webhook comes for them.
-    const buyers = await Promise.all([1, 2, 3].map(() => sync(t.session().id, 30_000)));
-    expect(buyers).toMatchObject([{ settled: true }, { settled: true }, { settled: true }]);
-    expect(new Set(await crawled)).toEqual(new Set([null, "rate_limited"]));
-    const seconds = (performance.now() - startedAt) / 1000;
-    expect(t.reads("cs_unknown") + t.reads("=checkout.session.completed")).toBeLessThanOrEqual(12 + 2 * seconds);
+    t.stripe.intercept = ({ path }) => path.startsWith("/v1/events") && { body: { object: "list", data: [] } };
+    const sync = (id) => t.inbox.sync("checkout.session", id, { timeoutMs: 4000 }).catch(({ code }) => code);
+    const crawled = Promise.all(Array.from({ length: 60 }, (_, n) => sync(`cs_unknown_${n}`)));
+    const buyers = Promise.all([1, 2, 3].map(() => sync(t.session().id)));
+    await expect.poll(() => t.reads("=checkout.session.completed")).toBeGreaterThan(0);
+    await t.stripe.deliver();
+    expect(await buyers).not.toContain("rate_limited");
+    await crawled;
   });
 
   test.each([
