@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 603c7b98.
+-- Version 3. Functions and views: revision 2, digest 7c0bc262.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1349,11 +1349,16 @@ CREATE OR REPLACE FUNCTION stripe_inbox.has_disconnected(p_livemode boolean, p_a
  STABLE
 AS $function$
   select coalesce((
-    select type like '%.deauthorized' from "stripe_inbox"._events
-    where livemode = p_livemode and account = p_account collate "C" and type in (
-      'account.application.authorized', 'account.application.deauthorized',
-      'v1.account.application.authorized', 'v1.account.application.deauthorized')
-    order by created_at desc limit 1), false)
+    select type like '%.deauthorized' and not exists (
+      select from "stripe_inbox"._events
+      where livemode = p_livemode and account = p_account collate "C"
+        and created_at > last.created_at + interval '1 minute')
+    from (
+      select type, created_at from "stripe_inbox"._events
+      where livemode = p_livemode and account = p_account collate "C" and type in (
+        'account.application.authorized', 'account.application.deauthorized',
+        'v1.account.application.authorized', 'v1.account.application.deauthorized')
+      order by created_at desc limit 1) last), false)
 $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.has_had_payment(p_livemode boolean, p_handler text, p_kind text, p_id text, p_intent text)
@@ -1564,7 +1569,7 @@ begin
 
   -- An event that was received just before the last look may have committed after it.
   select coalesce(min(value::timestamptz) filter (where value::timestamptz <= clock_timestamp()) - interval '1 minute',
-    now() - interval '7 days')
+    now() - interval '90 days')
   into v_from from "stripe_inbox"._facts where livemode = p_livemode and name = 'accounts heard';
   insert into "stripe_inbox"._facts (livemode, name, value) values (p_livemode, 'accounts heard', now()::text)
   on conflict (livemode, name) do update set value = excluded.value;
@@ -1580,7 +1585,9 @@ begin
   where livemode = p_livemode and account > '' and (quiet_since is null) = (
     (account like '%/%' or not p_organisation)
     and coalesce(heard_at < coalesce(quiet_since, now()) - interval '7 days', true)
-    and (select true from "stripe_inbox"._under_way where livemode = p_livemode and account = a.account limit 1) is null
+    and (select true from "stripe_inbox"._under_way
+      where livemode = p_livemode and account = a.account
+        and (kind <> 'invoice' or heard_at > now() - interval '90 days') limit 1) is null
     and (select true from "stripe_inbox"._subscribers
       where livemode = p_livemode and account = a.account and not ended limit 1) is null);
   return true;

@@ -43,15 +43,20 @@ export async function listAccounts(db: Database, apiKey: string | undefined): Pr
 }
 
 export const ACCOUNT_FUNCTIONS = `
--- Whether Stripe has said that the account disconnected, and not since that it connected again.
+-- Whether Stripe has said that the account disconnected, and has sent nothing since that shows it connected again.
 create or replace function stripe_inbox.has_disconnected(p_livemode boolean, p_account text) returns boolean
 language sql stable as $$
   select coalesce((
-    select type like '%.deauthorized' from stripe_inbox._events
-    where livemode = p_livemode and account = p_account collate "C" and type in (
-      'account.application.authorized', 'account.application.deauthorized',
-      'v1.account.application.authorized', 'v1.account.application.deauthorized')
-    order by created_at desc limit 1), false)
+    select type like '%.deauthorized' and not exists (
+      select from stripe_inbox._events
+      where livemode = p_livemode and account = p_account collate "C"
+        and created_at > last.created_at + interval '1 minute')
+    from (
+      select type, created_at from stripe_inbox._events
+      where livemode = p_livemode and account = p_account collate "C" and type in (
+        'account.application.authorized', 'account.application.deauthorized',
+        'v1.account.application.authorized', 'v1.account.application.deauthorized')
+      order by created_at desc limit 1) last), false)
 $$;
 `;
 

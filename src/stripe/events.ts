@@ -1,6 +1,6 @@
 import type { Format } from "../events/envelope.js";
 import type { JsonObject } from "../util/json.js";
-import { list } from "./lists.js";
+import { list, listWhole } from "./lists.js";
 import type { Reader, ReadOptions } from "./reader.js";
 
 const MAX_TYPES = 20;
@@ -30,10 +30,8 @@ export function listEvents(
   return list(reader, "thin_event", { created: { gte: iso(gte), lt: iso(lt) }, types }, options);
 }
 
-/** When a connected account last connected, in Unix seconds. Zero if that is longer ago than Stripe lists. */
+/** When a connected account first connected, of the times that Stripe lists. In Unix seconds, or zero if it lists none. */
 export async function connectedAt(reader: Reader, options: ReadOptions): Promise<number> {
-  for await (const [latest] of list(reader, "event", { type: "account.application.authorized", limit: 1 }, options)) {
-    return Number(latest?.created ?? 0);
-  }
-  return 0;
+  const events = await listWhole(reader, "event", { type: "account.application.authorized" }, options);
+  return Number(events.at(-1)?.created ?? 0);
 }

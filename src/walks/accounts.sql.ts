@@ -1,11 +1,14 @@
 import type { Database } from "../db/database.js";
 
+/** An account that comes back goes on where it was. After a longer absence it starts afresh, as a new one does. */
+export const AWAY_DAYS = 30;
+
 /** When an account connected, in Unix seconds, if that has been looked up. */
 export async function readConnectedSince(db: Database, account: string): Promise<number | null> {
   const [found] = await db.query<{ since: number | null }>(
     `select extract(epoch from since)::float8 as since from stripe_inbox._accounts
-     where livemode = $1 and account = $2`,
-    [db.livemode, account],
+     where livemode = $1 and account = $2 and (revoked_at < now() - $3 * interval '1 day') is not true`,
+    [db.livemode, account, AWAY_DAYS],
   );
   return found?.since ?? null;
 }
@@ -38,14 +41,19 @@ export async function markRevoked(db: Database, account: string): Promise<boolea
 
 /**
  * Lets the chores of an account go on that has been heard from, or has been read, since it was refused. So do those of
- * this topic in the key's own account that a caller has begun.
+ * this topic in the key's own account that a caller has begun. Resolves to the accounts that start afresh.
  */
-export async function resumeAccounts(db: Database, chores: string[], topic: string): Promise<void> {
-  await db.query(
-    `update stripe_inbox._accounts a set revoked_at = null, since = null
-     where livemode = $1 and revoked_at is not null and not stripe_inbox.has_disconnected($1, account) and exists (
-       select from stripe_inbox._events where livemode = $1 and account = a.account and received_at > a.revoked_at)`,
-    [db.livemode],
+export async function resumeAccounts(db: Database, chores: string[], topic: string): Promise<string[]> {
+  const resumed = await db.query<{ account: string; afresh: boolean }>(
+    `update stripe_inbox._accounts a set revoked_at = null, since = case when not afresh then since end
+     from (
+       select account as away, revoked_at < now() - $2 * interval '1 day' as afresh from stripe_inbox._accounts
+       where livemode = $1 and revoked_at is not null) absences
+     where livemode = $1 and account = away and revoked_at is not null
+       and not stripe_inbox.has_disconnected($1, account) and exists (
+         select from stripe_inbox._events where livemode = $1 and account = a.account and received_at > a.revoked_at)
+     returning account, afresh`,
+    [db.livemode, AWAY_DAYS],
     60_000,
   );
   await db.query(
@@ -56,4 +64,5 @@ export async function resumeAccounts(db: Database, chores: string[], topic: stri
            select from stripe_inbox._accounts where livemode = $1 and account = q.account and revoked_at is null))))`,
     [db.livemode, chores, topic],
   );
+  return resumed.flatMap(({ account, afresh }) => (afresh ? account : []));
 }

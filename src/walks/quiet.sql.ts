@@ -2,7 +2,8 @@ import type { Database } from "../db/database.js";
 
 export const QUIET_FUNCTIONS = `
 -- A connected account is quiet once it has sent no event for 7 days, while nothing is under way in it and it has no
--- live subscription. An organisation's members never are. Returns whether there are any connected accounts.
+-- live subscription. An invoice can stay open for ever, so it counts only for 90 days of silence. An organisation's
+-- members are never quiet. Returns whether there are any connected accounts.
 create or replace function stripe_inbox.note_quiet_accounts(p_livemode boolean, p_organisation boolean)
 returns boolean language plpgsql as $$
 declare
@@ -15,7 +16,7 @@ begin
 
   -- An event that was received just before the last look may have committed after it.
   select coalesce(min(value::timestamptz) filter (where value::timestamptz <= clock_timestamp()) - interval '1 minute',
-    now() - interval '7 days')
+    now() - interval '90 days')
   into v_from from stripe_inbox._facts where livemode = p_livemode and name = 'accounts heard';
   insert into stripe_inbox._facts (livemode, name, value) values (p_livemode, 'accounts heard', now()::text)
   on conflict (livemode, name) do update set value = excluded.value;
@@ -31,7 +32,9 @@ begin
   where livemode = p_livemode and account > '' and (quiet_since is null) = (
     (account like '%/%' or not p_organisation)
     and coalesce(heard_at < coalesce(quiet_since, now()) - interval '7 days', true)
-    and (select true from stripe_inbox._under_way where livemode = p_livemode and account = a.account limit 1) is null
+    and (select true from stripe_inbox._under_way
+      where livemode = p_livemode and account = a.account
+        and (kind <> 'invoice' or heard_at > now() - interval '90 days') limit 1) is null
     and (select true from stripe_inbox._subscribers
       where livemode = p_livemode and account = a.account and not ended limit 1) is null);
   return true;

@@ -48,8 +48,14 @@ type Place = z.output<typeof recoveryPlace>;
 /** Finds the events of one account that never arrived. */
 export const walkEvents: Walk = async function* (services, chore, saved, signal) {
   const { account } = chore;
-  const restMs = await restIn(services, account, isConnected(services, account) ? CONNECTED_RECOVERY : OWN_RECOVERY);
+  const pace = isConnected(services, account) ? CONNECTED_RECOVERY : OWN_RECOVERY;
+  const restMs = await restIn(services, account, pace);
   let place = recoveryPlace.parse(saved);
+  // A new version keeps a quiet account's turn, or each such deploy would read them all.
+  if (place.checkedAt === undefined && !place.span) {
+    const checkedAt = (await sweptThrough(services, chore)) ?? undefined;
+    if (restMs({ checkedAt }) > 1000 * pace.every) yield (place = { ...place, checkedAt });
+  }
   if (place.span || restMs(place) === 0) for await (place of sweep(services, chore, place, { signal })) yield place;
   return restMs(place);
 };
@@ -103,12 +109,13 @@ async function* sweep(
   ];
   const swept = await sweptThrough(services, chore);
 
-  // What an account did before it connected is not ours to handle. A long gap may mean that it connected anew.
+  // What an account did before it connected is not ours to handle. By hand, this read also tries a revoked account.
   let connected = 0;
   if (account !== null && isConnected(services, account)) {
-    const known = (swept ?? 0) < now - RETENTION_SECONDS || how.byHand ? null : await readConnectedSince(db, account);
-    connected = known ?? Math.max(await connectedAt(reader, read), (await readConnectedSince(db, account)) ?? 0);
-    if (known === null) await saveConnectedSince(db, account, connected);
+    const known = await readConnectedSince(db, account);
+    const listed = known === null || how.byHand ? await connectedAt(reader, read) : null;
+    connected = known ?? listed ?? 0;
+    if (listed !== null) await saveConnectedSince(db, account, connected);
   }
   const start = Math.max(history.start, connected);
   const unswept = Math.floor(Math.max(start, swept ?? 0));

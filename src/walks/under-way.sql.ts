@@ -28,17 +28,18 @@ export async function writeUnderWay(
   );
 }
 
-/** The first of those after `after` that the pass has not seen, and how many there are. */
+/** The first `limit` of those after `after` that the pass has not seen. */
 export async function unseenUnderWay(
   db: Database,
   { kind, account, beganAt }: Watched,
+  limit: number,
   after = "",
-): Promise<{ count: number; ids: string[] }> {
-  const rows = await db.query<{ id: string; count: number }>(
-    `select id, count(*) over ()::integer from stripe_inbox._under_way
+): Promise<string[]> {
+  const rows = await db.query<{ id: string }>(
+    `select id from stripe_inbox._under_way
      where livemode = $1 and account = $2 and kind = $3 and seen_at <> to_timestamp($4) and id > $5
-     order by id limit 10`,
-    [db.livemode, account ?? "", kind, beganAt, after],
+     order by id limit $6`,
+    [db.livemode, account ?? "", kind, beganAt, after, limit],
   );
-  return { count: rows[0]?.count ?? 0, ids: rows.map(({ id }) => id) };
+  return rows.map(({ id }) => id);
 }

@@ -64,7 +64,10 @@ export async function* newAndUnderWay(
   // The other kinds have no list by status. Older pages are read while they have cost less than fetching the rest.
   let step = filters.length;
   let { olderPages = 0 } = place;
-  const isWorthAPage = async () => (await unseenUnderWay(db, job)).count > Math.max(FETCHED_SINGLY, olderPages);
+  const isWorthAPage = async (): Promise<boolean> => {
+    const enough = Math.max(FETCHED_SINGLY, olderPages) + 1;
+    return (await unseenUnderWay(db, job, enough)).length === enough;
+  };
   if (step >= place.step && kind !== "invoice" && from > 0 && (await isWorthAPage()))
     for await (const page of pagesOf(step, { created: { lt: from } })) {
       yield { ...page, place: { ...page.place, step, olderPages: ++olderPages } };
@@ -72,11 +75,8 @@ export async function* newAndUnderWay(
     }
 
   let after = ++step === place.step ? place.after : undefined;
-  for (
-    let { ids } = await unseenUnderWay(db, job, after);
-    ids.length > 0;
-    { ids } = await unseenUnderWay(db, job, after)
-  )
+  const nextIds = (): Promise<string[]> => unseenUnderWay(db, job, FETCHED_SINGLY, after);
+  for (let ids = await nextIds(); ids.length > 0; ids = await nextIds())
     for (after of ids) {
       const object = await fetchObject(reader, kind, after, read, EXPANSIONS[kind]);
       const objects = object && object.deleted !== true ? [object] : [];

@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from "vitest";
-import { on, onCheckoutPaid, onSubscriber } from "../../src/index.js";
+import { on, onCheckoutPaid, onPayment, onSubscriber } from "../../src/index.js";
 import { doDuty } from "../../src/lifecycle/background.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { prune } from "../../src/walks/prune.js";
@@ -91,6 +91,26 @@ describe("a quiet connected account", () => {
     expect((await after(22 * HOUR))(SESSIONS).sort()).toEqual([account, "own"]);
   });
 
+  test("keeps its turn through a deploy that adds a handler", async () => {
+    const { v, after } = await quietPlatform();
+    await moveClock(HOUR);
+    const next = await v.deploy({ ...orders, added: on("customer.created", nothing, all) });
+    business(v.stripe, { account }).order("ann");
+    await v.sendTo(next, { drop: 1 });
+    expect((await after(2 * MINUTE, next))(EVENTS)).toEqual(["own"]);
+    expect((await next.inbox.status()).ok).toBe(true);
+    expect((await after(5 * HOUR, next))(EVENTS)).toHaveLength(37);
+    expect(await outcomes(next)).toEqual(["orders done"]);
+  });
+
+  test("may have an invoice that has stayed open through 90 days of silence", async () => {
+    const prepare = (stripe) => stripe.merchant({ account }).invoice("cus_1", 900, { open: true });
+    const { after } = await quietPlatform({ handlers: { paid: onPayment(nothing, all) }, prepare });
+    expect((await after(4 * HOUR))(EVENTS).sort()).toEqual([account, "own"]);
+    for (const days of [80, 1, 1]) await after(days * DAY);
+    expect((await after(4 * HOUR))(EVENTS)).toEqual(["own"]);
+  });
+
   test("is read at once by recover", async () => {
     const { v, t, after } = await quietPlatform();
     business(v.stripe, { account }).order("ann");
@@ -158,6 +178,69 @@ describe("an account that has sent no event for a week is not slowed", () => {
     const { after } = await quietPlatform({ count: 11 });
     expect((await after(4 * HOUR))(EVENTS)).toHaveLength(12);
     expect((await after(18 * HOUR))(SESSIONS)).toHaveLength(12);
+  });
+});
+
+describe("an account that connects again", () => {
+  /** It is known, and the delivery of an order in it is lost. */
+  async function withLostOrder() {
+    const announce = (stripe, what) =>
+      stripe.announce({ id: "ca_1", object: "application" }, { account, event: `account.application.${what}` });
+    const made = await platform({ count: 1, prepare: (stripe) => announce(stripe, "authorized") });
+    const { v, t, after } = made;
+    async function sell() {
+      await moveClock(5 * MINUTE);
+      business(v.stripe, { account }).order("ann");
+      await v.sendTo(t, { drop: 1 });
+      await moveClock(5 * MINUTE);
+    }
+    await after(2 * MINUTE);
+    await sell();
+    return { ...made, sell, tell: (what, faults) => (announce(v.stripe, what), v.sendTo(t, faults)) };
+  }
+
+  test("gets the order that was lost before it left", async () => {
+    const { t, after, tell } = await withLostOrder();
+    await tell("deauthorized");
+    await after(5 * HOUR);
+    await tell("authorized");
+    await after(2 * MINUTE);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test("without having left gets it from recover", async () => {
+    const { t, tell } = await withLostOrder();
+    await tell("authorized");
+    await t.inbox.recover();
+    await t.inbox.drain();
+    expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test("is read again once it sends any event, though the one that says so is lost", async () => {
+    const { t, after, tell, sell, send } = await withLostOrder();
+    await tell("deauthorized");
+    await after(5 * HOUR);
+    await tell("authorized", { drop: 1 });
+    await sell();
+    await send(account);
+    await after(2 * MINUTE);
+    expect(await outcomes(t)).toEqual(["orders done", "orders done"]);
+  });
+
+  test("after more than 30 days starts afresh, and says so", async () => {
+    const { t, after, tell, sell } = await withLostOrder();
+    await tell("deauthorized");
+    await after(5 * HOUR);
+    await after(20 * DAY);
+    await sell();
+    await after(11 * DAY);
+    await tell("authorized");
+    await sell();
+    await after(2 * MINUTE);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+    expect(t.alerts).toContainEqual(
+      expect.objectContaining({ kind: "recovery_gap", message: expect.stringContaining(`${account} is back`) }),
+    );
   });
 });
 
