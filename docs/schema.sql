@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 7c0bc262.
+-- Version 3. Functions and views: revision 2, digest 04b5065a.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1478,15 +1478,6 @@ CREATE OR REPLACE FUNCTION stripe_inbox.made_by(p_data jsonb, p_time timestamp w
 AS $function$
   select jsonb_build_object('subscriptions', jsonb_path_query_array(p_data,
     '$.subscriptions[*] ? (!(@.created > $time))', jsonb_build_object('time', extract(epoch from p_time))))
-$function$;
-
-CREATE OR REPLACE FUNCTION stripe_inbox.money_between(p_livemode boolean, p_since timestamp with time zone, p_until timestamp with time zone)
- RETURNS SETOF stripe_inbox.money
- LANGUAGE sql
- STABLE
- SET jit TO 'off'
-AS $function$
-  select * from "stripe_inbox".money where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
 $function$;
 
 CREATE OR REPLACE FUNCTION stripe_inbox.moved_at(p_livemode boolean, p_timing jsonb, p_after timestamp with time zone)

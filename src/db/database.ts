@@ -23,6 +23,12 @@ interface Connecting {
 
 type Literal = string | number | boolean | null | string[];
 
+/** It is timed by the client: that works behind a pooler, and on a connection that has gone silent. */
+type Statement = { text: string; values: unknown[]; query_timeout: number };
+
+const ASIDE_TIMEOUT_MS = 120_000;
+const BEGIN = "begin isolation level read committed; set local datestyle = 'ISO, MDY'; set local jit = off";
+
 /** By pool, since two inboxes can share one. */
 const transactionLimits = new WeakMap<pg.Pool, LimitFunction>();
 
@@ -77,16 +83,17 @@ export class Database {
   }
 
   query<Row extends object>(text: string, values: unknown[] = [], timeoutMs = DATABASE_TIMEOUT_MS): Promise<Row[]> {
-    return this.#send(this.#own, this.sql(text), values, timeoutMs);
+    return this.#send(this.#own, { text: this.sql(text), values, query_timeout: timeoutMs });
   }
 
   /** For what a person has asked for, which may be slow and must not hold up deliveries. */
   queryAside<Row extends object>(text: string, values: unknown[] = []): Promise<Row[]> {
-    return this.#limitAside(() => this.#send<Row>(this.pool, this.sql(text), values, 120_000));
+    const statement = { text: this.sql(text), values, query_timeout: ASIDE_TIMEOUT_MS };
+    return this.#limitAside(() => this.#send<Row>(this.pool, statement, true));
   }
 
   /** For the result of `inline`. */
-  readonly execute: Execute = (text) => this.#send(this.pool, text, [], 120_000);
+  readonly execute: Execute = (text) => this.#send(this.pool, { text, values: [], query_timeout: ASIDE_TIMEOUT_MS });
 
   /** Commits the statement with each list of values in turn, in one round trip. Resolves to the rows of the last. */
   commitEach<Row extends object>(statement: string, lists: Literal[][]): Promise<Row[]> {
@@ -103,27 +110,15 @@ export class Database {
     return row;
   }
 
-  /** Lends a connection of the pool. If `work` throws, the connection is closed, which rolls back whatever it began. */
-  async withClient<T>(work: (client: pg.PoolClient) => Promise<T>, pool = this.pool): Promise<T> {
-    if (pool === this.pool) await this.#connectedAhead;
-    const client = await pool.connect();
-    let lost: Error | undefined;
-    const onError = (error: Error): void => void (lost ??= error);
-    client.on("error", onError);
-    try {
-      const result = await work(client);
-      client.off("error", onError).release();
-      return result;
-    } catch (error) {
-      const cause = lost ?? error; // A query on a broken connection says less than the break itself.
-      client.release(true);
-      throw cause;
-    }
+  /** Lends a connection of the pool. */
+  async withClient<T>(work: (client: pg.PoolClient) => Promise<T>): Promise<T> {
+    await this.#connectedAhead;
+    return lend(this.pool, work);
   }
 
   /** The same with one of the inbox's own connections. */
   withOwnClient<T>(work: (client: pg.PoolClient) => Promise<T>): Promise<T> {
-    return this.withClient(work, this.#own);
+    return lend(this.#own, work);
   }
 
   /** Starts the embedded database, which takes seconds the first time. PostgreSQL needs no such step. */
@@ -146,32 +141,49 @@ export class Database {
     if (EmbeddedPool.is(this.pool)) await this.pool.close();
   }
 
-  /** Behind a pooler a connection keeps no settings. So where the defaults are unusual, each statement sets its own. */
-  async #send<Row extends object>(pool: pg.Pool, text: string, values: unknown[], timeoutMs: number): Promise<Row[]> {
-    // Timed by the client: it works behind a pooler, and on a connection that has gone silent.
-    const statement = { text, values, query_timeout: timeoutMs };
-    if (await this.#hasUsualDefaults()) return (await pool.query<Row>(statement)).rows;
+  /** Behind a pooler a connection keeps no settings. So where the defaults do not suit, each statement sets its own. */
+  async #send<Row extends object>(pool: pg.Pool, statement: Statement, isReport = false): Promise<Row[]> {
+    const { usual, jit } = await this.#defaults();
+    // Over a backlog, PostgreSQL would compile a report for a second, and then run it in 30 ms.
+    if (usual && !(isReport && jit && !this.embedded)) return (await pool.query<Row>(statement)).rows;
 
     const idleTimeout = this.embedded ? "" : `; set local idle_in_transaction_session_timeout = ${DATABASE_TIMEOUT_MS}`;
-    return this.withClient(async (client) => {
-      await sendScript(client, `begin isolation level read committed; set local datestyle = 'ISO, MDY'${idleTimeout}`);
+    return lend(pool, async (client) => {
+      await sendScript(client, BEGIN + idleTimeout);
       const { rows } = await client.query<Row>(statement);
       await sendScript(client, "commit");
       return rows;
-    }, pool);
+    });
   }
 
   /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
-  readonly #hasUsualDefaults = cacheSuccess(async () => {
-    const text = `select current_setting('transaction_isolation') = 'read committed'
-        and current_setting('datestyle') like 'ISO%' as usual`;
+  readonly #defaults = cacheSuccess(async () => {
+    const text = `select current_setting('jit') = 'on' as jit,
+      current_setting('transaction_isolation') = 'read committed' and current_setting('datestyle') like 'ISO%' as usual`;
     const statement = { text: this.sql(text), query_timeout: DATABASE_TIMEOUT_MS };
     try {
-      return (await this.#own.query<{ usual: boolean }>(statement)).rows[0]?.usual;
+      return { ...(await this.#own.query<{ usual: boolean; jit: boolean }>(statement)).rows[0] };
     } catch (error) {
       throw explainTlsError(error); // This is the first statement that the inbox sends.
     }
   });
+}
+
+/** If `work` throws, the connection is closed, which rolls back whatever it began. */
+async function lend<T>(pool: pg.Pool, work: (client: pg.PoolClient) => Promise<T>): Promise<T> {
+  const client = await pool.connect();
+  let lost: Error | undefined;
+  const onError = (error: Error): void => void (lost ??= error);
+  client.on("error", onError);
+  try {
+    const result = await work(client);
+    client.off("error", onError).release();
+    return result;
+  } catch (error) {
+    const cause = lost ?? error; // A query on a broken connection says less than the break itself.
+    client.release(true);
+    throw cause;
+  }
 }
 
 function literal(value: Literal): string {

@@ -87,12 +87,6 @@ left join lateral (
   order by array_position(array['missing', 'dead', 'pending', 'running', 'done', 'skipped'], state), run_id, handler
   limit 1) worst on true;
 
--- For a month of a large account, PostgreSQL would spend longer compiling the view than reading it.
-create or replace function stripe_inbox.money_between(p_livemode boolean, p_since timestamptz, p_until timestamptz)
-returns setof stripe_inbox.money language sql stable set jit = off as $$
-  select * from stripe_inbox.money where livemode = p_livemode and moved_at >= p_since and moved_at < p_until
-$$;
-
 -- The same rows with no user, for sums. Nearly all have a run that is done and none that is unfinished, so they are
 -- handled. Only the others are worked out by the view, which takes three times as long for each.
 create or replace function stripe_inbox.statuses_between(p_livemode boolean, p_since timestamptz, p_until timestamptz)

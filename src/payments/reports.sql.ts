@@ -92,7 +92,8 @@ export async function* moneyRows(db: Database, { since, until }: Period): AsyncG
       `select kind, id, payment_id as "paymentId", account, customer_id as "customerId", user_id as "userId",
          (case when kind in ('refund', 'dispute') then -amount else amount end)::float8 as amount,
          amount::float8 as cash, total::float8, currency, moved_at as "paidAt", handler, status, reason
-       from stripe_inbox.money_between($1, $2, $3) order by moved_at, id is distinct from payment_id, id`,
+       from stripe_inbox.money where livemode = $1 and moved_at >= $2 and moved_at < $3
+       order by moved_at, id is distinct from payment_id, id`,
       [db.livemode, from, to],
     );
     from = to;

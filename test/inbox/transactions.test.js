@@ -183,6 +183,13 @@ test("of a query's result, the rows and their count are stored", async () => {
   expect(await t.sql("select result from $s._steps")).toEqual([{ result: '{"rows":[{"n":1}],"rowCount":1}' }]);
 });
 
+test.runIf(engine === "postgres")("a report is never compiled, and leaves the application's JIT on", async () => {
+  const database = await ownPool({ options: "-c jit=on", max: 1 });
+  const { inbox } = await open({ database });
+  const inReport = await servicesOf(inbox).db.queryAside("show jit");
+  expect([inReport, (await database.query("show jit")).rows]).toEqual([[{ jit: "off" }], [{ jit: "on" }]]);
+});
+
 test.runIf(engine === "postgres").each(["default_transaction_isolation=serializable", "DateStyle=SQL,DMY"])(
   "%s makes no difference",
   async (setting) => {
