@@ -159,7 +159,8 @@ export class Database {
   /** Claiming depends on `read committed`, and `pg` can read only ISO dates. */
   readonly #defaults = cacheSuccess(async () => {
     const text = `select current_setting('jit') = 'on' as jit,
-      current_setting('transaction_isolation') = 'read committed' and current_setting('datestyle') like 'ISO%' as usual`;
+      current_setting('transaction_isolation') = 'read committed'
+        and current_setting('datestyle') like 'ISO%' as usual`;
     const statement = { text: this.sql(text), query_timeout: DATABASE_TIMEOUT_MS };
     try {
       return { ...(await this.#own.query<{ usual: boolean; jit: boolean }>(statement)).rows[0] };

@@ -30,7 +30,7 @@ export function listEvents(
   return list(reader, "thin_event", { created: { gte: iso(gte), lt: iso(lt) }, types }, options);
 }
 
-/** When a connected account first connected, of the times that Stripe lists. In Unix seconds, or zero if it lists none. */
+/** When a connected account first connected, as far back as Stripe lists. In Unix seconds, or else zero. */
 export async function connectedAt(reader: Reader, options: ReadOptions): Promise<number> {
   const events = await listWhole(reader, "event", { type: "account.application.authorized" }, options);
   return Number(events.at(-1)?.created ?? 0);
