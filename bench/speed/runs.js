@@ -108,9 +108,11 @@ export async function backlogs(cluster) {
     usual: rateOf("inbox-transaction", await newDatabase(cluster)),
     tenfold: rateOf("inbox-transaction", await newDatabase(cluster), topUpInbox, 10 * BACKLOG),
     hogged: rateOf("inbox-transaction", hogged),
+    renamed: rateOf("inbox-renamed", await newDatabase(cluster)),
   });
   printRatios("Runs a second, against our own rate", [
     ["With ten times the backlog", rates.tenfold, rates.usual, 0.85],
     ["Other customers, behind one customer's 50,000 runs", rates.hogged, rates.usual, 0.85],
+    ["A handler with `formerly`", rates.renamed, rates.usual, 0.85],
   ]);
 }

@@ -34,8 +34,12 @@ function count({ data }) {
     report((1000 * (handled - warm.handled)) / (now - warm.now));
 }
 
-async function inbox(handler) {
-  const ours = createInbox({ mode: "test", concurrency: CONCURRENCY, handlers: { paid: on("invoice.*", handler) } });
+async function inbox(handler, options) {
+  const ours = createInbox({
+    mode: "test",
+    concurrency: CONCURRENCY,
+    handlers: { paid: on("invoice.*", handler, options) },
+  });
   await ours.start();
   return ours;
 }
@@ -48,12 +52,15 @@ const graphile = (paid, worker = {}) =>
     preset: { worker: { concurrentJobs: CONCURRENCY, maxPoolSize: CONCURRENCY + 2, ...worker } },
   });
 
+async function transact({ event, transaction }) {
+  await transaction("record", async (db) => void (await record(db, event)));
+  count(event);
+}
+
 const workers = {
-  "inbox-transaction": () =>
-    inbox(async ({ event, transaction }) => {
-      await transaction("record", async (db) => void (await record(db, event)));
-      count(event);
-    }),
+  "inbox-transaction": () => inbox(transact),
+
+  "inbox-renamed": () => inbox(transact, { formerly: ["old"] }),
 
   "inbox-plain": () => inbox(({ event }) => count(event)),
 

@@ -4,7 +4,7 @@ import { endedWell, type ClaimedRun } from "../queue/run.js";
 import type { Handler } from "../routing/handler.js";
 import { subjectOfRun } from "../steps/subject.js";
 import { showsMoneyMoved } from "../stripe/payment-rules.js";
-import { findRivals, takeOver } from "./renames.sql.js";
+import { findRivals, takeOver, type Rival } from "./renames.sql.js";
 import {
   envelopeOf,
   findSameWork,
@@ -17,6 +17,9 @@ import {
 
 /** A run that cannot take another's place waits this long for it to end, and then asks. */
 const WAIT_FOR_OTHER_NAME_MS = 30 * 60_000;
+
+/** By claim, and then by handler and topics. */
+const rivalsByClaim = new WeakMap<object, Map<string, Promise<Rival[]>>>();
 
 /**
  * Says how a run must end, if another name of its handler has had the same event or payment. It is decided just before
@@ -31,7 +34,7 @@ export async function checkOtherNames(
   // A payment can come up again at any time, so its handlers always look.
   const due = run.mayBeRenamed || run.type === "payment" || handler.formerly !== undefined;
   if (!due || run.task?.notRenamed || run.answers?.renamed) return undefined;
-  const rivals = await findRivals(services.db, name, topicsOfWork(run), services.registry.set.routeKeys);
+  const rivals = await rivalsOf(services, name, run);
   if (rivals.length === 0) return undefined;
 
   const read = { account: run.account, patienceMs: 30_000, signal };
@@ -50,6 +53,18 @@ export async function checkOtherNames(
 
   const ours = all.filter((other) => other.ours);
   return ours.some(hasActed) ? afterOtherName(run, ours) : inPlaceOf(services, run, ours, handler.formerly ?? []);
+}
+
+/** Runs of one claim share the answer. A rival that is newer than it finds them running, and so waits for them. */
+function rivalsOf({ db, registry }: Services, name: string, run: ClaimedRun): Promise<Rival[]> {
+  const topics = topicsOfWork(run);
+  const key = JSON.stringify([name, topics]);
+  const asked = rivalsByClaim.get(run.claim) ?? new Map<string, Promise<Rival[]>>();
+  const rivals = asked.get(key) ?? findRivals(db, name, topics, registry.set.routeKeys);
+  rivalsByClaim.set(run.claim, asked.set(key, rivals));
+  // One failure must not cost each of them an attempt.
+  rivals.catch(() => asked.delete(key));
+  return rivals;
 }
 
 function afterOtherName(run: ClaimedRun, ours: SameWork[]): Decision {

@@ -179,7 +179,7 @@ export interface Claimed {
 }
 
 interface ClaimRow {
-  run: Omit<ClaimedRun, "body"> | null;
+  run: Omit<ClaimedRun, "body" | "claim"> | null;
   body: string | null;
   due_in_ms: number | null;
   others_wait: boolean;
@@ -211,7 +211,7 @@ export async function settleAndClaimRuns(db: Database, ended: Ended[], claim: Cl
   if (lists.length > 1 && !ended.some(({ error }) => error)) rows = await db.commitEach(SETTLE_AND_CLAIM, lists);
   else for (const values of lists) rows = await db.query(SETTLE_AND_CLAIM, values);
   return {
-    runs: rows.flatMap(({ run, body }) => (run ? { ...run, body } : [])),
+    runs: rows.flatMap(({ run, body }) => (run ? { ...run, body, claim } : [])),
     dueInMs: rows.at(-1)?.due_in_ms ?? null,
     othersWait: rows[0]?.others_wait ?? false,
   };

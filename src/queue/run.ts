@@ -86,6 +86,8 @@ export interface HeldRun {
 }
 
 export interface ClaimedRun extends HeldRun {
+  /** The same object for all runs that were claimed together. */
+  claim: object;
   /** The queue that it was reached through. */
   queue: string | null;
   priority: number;
