@@ -5,7 +5,7 @@ import type { Ended } from "./run.js";
 export function reportEnded({ log, alerts, counters }: Monitor, ended: Ended, thrown?: unknown): void {
   const { run, outcome, state, error, question, delayMs = 0 } = ended;
   const { handler } = run;
-  if (outcome === "deferred") return;
+  if (outcome === "deferred" || (run.type === "chore" && outcome === "done")) return;
   if (run.type === "chore") return log.warn({ handler }, `${handler} ${outcome}${error ? `: ${error}` : ""}`);
   const failed = outcome === "failed" || outcome === "crashed";
   counters.attempt(handler, outcome);
