@@ -83,30 +83,34 @@ export async function awaitEarlier(
 ): Promise<string[]> {
   const { db } = services;
   const { account } = run;
-  const [open, had] = [new Set<string>(), new Array<string>()];
-  for (const { kind, causeId, followers, ...row } of earlier) {
-    const { id, amount, currency, paidAt } = row;
-    // Also of handlers that only other code has.
-    for (const { type, state, handler } of causeId ? [] : await runsAbout(db, { kind, id, account }))
+  const [open, had, unfinished] = [new Set<string>(), new Array<string>(), new Set<string>()];
+  const purchase = earlier.filter(({ causeId }) => !causeId);
+  // Also of handlers that only other code has.
+  for (const { kind, id } of purchase)
+    for (const { type, state, handler } of await runsAbout(db, { kind, id, account }))
       if (type === "payment" && !endedWell(state)) open.add(handler);
 
-    const rows = followers.map(({ handler }) => ({ ...row, handler }));
-    const traces = rows.length > 0 ? await tracePayments(db, kind, account, rows) : [];
-    for (const [index, follower] of followers.entries()) {
+  const allOwed = earlier.flatMap(({ followers, ...one }) => followers.map((follower) => ({ ...one, follower })));
+  for (const kind of new Set(allOwed.map((one) => one.kind))) {
+    const owed = allOwed.filter((one) => one.kind === kind);
+    const rows = owed.map((one) => ({ ...one, handler: one.follower.handler }));
+    const traces = await tracePayments(db, kind, account, rows);
+    for (const [index, { id, causeId, amount, currency, paidAt, follower }] of owed.entries()) {
       const { queued, state, erased, history } = traces[index] ?? {};
       if (queued) had.push(id);
-      if (state && !endedWell(state)) open.add(follower.handler);
-      else if (!queued && !erased && !history) {
-        const task = { followers: [{ ...unlessHistory(follower), paidAt }] };
-        const shows = causeId ? undefined : { amount, currency, paidAt };
-        await queueRefresh(services, { kind, id: causeId ?? id, account }, { ...task, shows });
-        open.add(follower.handler);
-      }
+      const isUnderWay = state && !endedWell(state);
+      if (!isUnderWay && (queued || erased || history)) continue;
+      open.add(follower.handler);
+      unfinished.add(id);
+      if (isUnderWay) continue;
+      const task = { followers: [{ ...unlessHistory(follower), paidAt }] };
+      const shows = causeId ? undefined : { amount, currency, paidAt };
+      await queueRefresh(services, { kind, id: causeId ?? id, account }, { ...task, shows });
     }
   }
 
   const ids = [
-    ...earlier.map(({ id }) => id),
+    ...purchase.map(({ id }) => id),
     ...["payment_intent", "charge"].flatMap((field) => referenceAt(cause, field) ?? []),
   ];
   for (const { state, handler } of await eventRunsAbout(db, account, ids, MONEY_IN_EVENTS))
@@ -114,5 +118,8 @@ export async function awaitEarlier(
   if (open.size === 0) return had;
   const names = [...open].map((handler) => `"${handler}"`).join(" and ");
   const reason = `It waits for ${names} to finish with its purchase, ${earlier[0]?.id}.`;
-  return decide(waiting(run, { for: "purchase", about: ids }, reason));
+  // Each movement waits for the one before. If the end of any woke all, many refunds would take their number squared.
+  const last = earlier.findLast(({ id, causeId }) => causeId && unfinished.has(id));
+  const about = last?.causeId ? [...ids, last.id, last.causeId] : ids;
+  return decide(waiting(run, { for: "purchase", about }, reason));
 }

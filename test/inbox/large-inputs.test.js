@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { on, onChange } from "../../src/index.js";
+import { on, onChange, onMoneyBack } from "../../src/index.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { planReplay } from "../../src/operate/replay.js";
 import { snapshot } from "../support/events.js";
@@ -35,6 +35,21 @@ test.each([1500, 200_000])("a delivery nested %i deep is handled, and its pages 
     expect([response.status, (await response.text()).length < 50_000]).toEqual([200, true]);
   }
   expect(await (await pagesOf(t)(`/events/${brackets.id}`)).text()).toContain("[{".repeat(100));
+});
+
+test("many refunds of one payment are handled in order, with a few statements for each", async () => {
+  const returned = [];
+  const handlers = { back: onMoneyBack((context) => void returned.push(context.returned)) };
+  const t = await openWithStripe({ worker: false, readsPerSecond: Infinity, handlers }, { readsPerSecond: Infinity });
+  await t.inbox.start();
+  const shop = t.stripe.merchant();
+  const order = shop.order("ann");
+  const sums = Array.from({ length: 24 }, (_, n) => (shop.refund(order, 1), n + 1));
+  const query = vi.spyOn(servicesOf(t.inbox).db, "query");
+  await t.stripe.deliver();
+  await expect.poll(async () => (await t.inbox.drain(), returned)).toEqual(sums);
+  const traces = query.mock.calls.filter(([text]) => text.includes("has_had_payment"));
+  expect(traces.length).toBeLessThan(8 * sums.length);
 });
 
 test("the plan of a replay takes a few statements for each page, and counts each object once", async () => {
