@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 04b5065a.
+-- Version 3. Functions and views: revision 2, digest 94e43b88.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -1113,6 +1113,18 @@ begin
   return null;
 end $function$;
 
+CREATE OR REPLACE FUNCTION stripe_inbox.announce(p_livemode boolean, p_about text)
+ RETURNS void
+ LANGUAGE plpgsql
+AS $function$
+begin
+  perform pg_advisory_xact_lock(hashtextextended('news "stripe_inbox"', 0));
+  insert into "stripe_inbox"._facts (livemode, name, value)
+  values (p_livemode, 'news of ' || p_about, extract(epoch from clock_timestamp()))
+  on conflict (livemode, name) do update set value = excluded.value;
+  perform "stripe_inbox".wake_runs(p_livemode, array[p_about]);
+end $function$;
+
 CREATE OR REPLACE FUNCTION stripe_inbox.answer_first_sight(p_livemode boolean, p_handler text, p_topic text, p_since timestamp with time zone)
  RETURNS void
  LANGUAGE plpgsql
@@ -1132,15 +1144,18 @@ begin
     select id from "stripe_inbox"._unfinished where id = any (v_runs) and question = 'first_sight'));
 end $function$;
 
-CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_run bigint, p_about text[], p_since timestamp with time zone)
+CREATE OR REPLACE FUNCTION stripe_inbox.begin_wait(p_livemode boolean, p_run bigint, p_about text[], p_since timestamp with time zone)
  RETURNS void
  LANGUAGE plpgsql
 AS $function$
 begin
+  perform pg_advisory_xact_lock_shared(hashtextextended('news "stripe_inbox"', 0));
   insert into "stripe_inbox"._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
   if exists (select from "stripe_inbox"._events where customer_id = any (p_about) and received_at > p_since)
     or exists (
       select from "stripe_inbox"._history where type <> 'event' and object_id = any (p_about) and finished_at > p_since)
+    or (select max(to_timestamp(value::float8)) from "stripe_inbox"._facts
+        where livemode = p_livemode and name = any (array(select 'news of ' || unnest(p_about)))) > p_since
   then
     update "stripe_inbox"._queue set blocked_by = null, due_at = now() where id = p_run;
   end if;
@@ -2187,7 +2202,7 @@ begin
         when v.interrupted or v.type = 'chore' or v.waits_for = waits_for then waiting_since
         else now() end
     where run_id = v.id;
-    if v.about is not null then perform "stripe_inbox".begin_wait(v.id, v.about, v.started_at); end if;
+    if v.about is not null then perform "stripe_inbox".begin_wait(v.livemode, v.id, v.about, v.started_at); end if;
   end loop;
 end $function$;
 

@@ -86,7 +86,7 @@ begin
         when v.interrupted or v.type = 'chore' or v.waits_for = waits_for then waiting_since
         else now() end
     where run_id = v.id;
-    if v.about is not null then perform stripe_inbox.begin_wait(v.id, v.about, v.started_at); end if;
+    if v.about is not null then perform stripe_inbox.begin_wait(v.livemode, v.id, v.about, v.started_at); end if;
   end loop;
 end $$;
 

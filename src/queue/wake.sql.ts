@@ -13,22 +13,38 @@ begin
     for no key update skip locked));
 end $$;
 
--- Records what a run waits for. If such news came since its attempt began to look, it looks again at once.
-create or replace function stripe_inbox.begin_wait(p_run bigint, p_about text[], p_since timestamptz) returns void
+-- For news that is neither an event nor a finished run. With the lock, a run that is just beginning to wait either
+-- is woken here, or sees the news in begin_wait.
+create or replace function stripe_inbox.announce(p_livemode boolean, p_about text) returns void
 language plpgsql as $$
 begin
+  perform pg_advisory_xact_lock(hashtextextended('news stripe_inbox', 0));
+  insert into stripe_inbox._facts (livemode, name, value)
+  values (p_livemode, 'news of ' || p_about, extract(epoch from clock_timestamp()))
+  on conflict (livemode, name) do update set value = excluded.value;
+  perform stripe_inbox.wake_runs(p_livemode, array[p_about]);
+end $$;
+
+-- Records what a run waits for. If such news came since its attempt began to look, it looks again at once.
+create or replace function stripe_inbox.begin_wait(
+  p_livemode boolean, p_run bigint, p_about text[], p_since timestamptz)
+returns void language plpgsql as $$
+begin
+  perform pg_advisory_xact_lock_shared(hashtextextended('news stripe_inbox', 0));
   insert into stripe_inbox._waits (about, run_id) select unnest(p_about), p_run on conflict do nothing;
   if exists (select from stripe_inbox._events where customer_id = any (p_about) and received_at > p_since)
     or exists (
       select from stripe_inbox._history where type <> 'event' and object_id = any (p_about) and finished_at > p_since)
+    or (select max(to_timestamp(value::float8)) from stripe_inbox._facts
+        where livemode = p_livemode and name = any (array(select 'news of ' || unnest(p_about)))) > p_since
   then
     update stripe_inbox._queue set blocked_by = null, due_at = now() where id = p_run;
   end if;
 end $$;
 `;
 
-export async function wakeRuns(db: Database, about: string[]): Promise<void> {
-  await db.query("select stripe_inbox.wake_runs($1, $2)", [db.livemode, about]);
+export async function announce(db: Database, about: string): Promise<void> {
+  await db.query("select stripe_inbox.announce($1, $2)", [db.livemode, about]);
 }
 
 /** Lets these runs, and those about these objects, go first. They wait no longer for a page, or for more events. */

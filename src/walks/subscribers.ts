@@ -3,7 +3,7 @@ import type { Services } from "../app/services.js";
 import { PaymentLinks } from "../copy/links.js";
 import { readCopies } from "../copy/objects.sql.js";
 import { isSurveyed } from "../copy/surveys.js";
-import { wakeRuns } from "../queue/wake.sql.js";
+import { announce } from "../queue/wake.sql.js";
 import { SUBSCRIBER } from "../routing/subscribers.js";
 import { listPlace, patientRead } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
@@ -49,6 +49,7 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
     // What it has just listed, it has judged.
     if (isFirst) await noteWalked(services, account);
     await noteListed(services, account, beganAt);
+    if (isFirst) await announce(db, SUBSCRIBER).then(() => services.newRuns.ring());
   }
   for (after ??= ""; !isFirst;) {
     const ids = await liveSubscriptionIds(db, account, after);
@@ -58,8 +59,6 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
   }
 
   await noteWalked(services, account);
-  await wakeRuns(db, [SUBSCRIBER]);
-  services.newRuns.ring();
   yield { checkedAt: beganAt };
   return restMs({ checkedAt: beganAt });
 };

@@ -1,10 +1,11 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { createInbox, on, onChange, onInvoicePaid, onPayment, onSubscriber } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { Random } from "../../src/testing/random.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { openWithStripe } from "../support/inbox.js";
+import { gate, openWithStripe } from "../support/inbox.js";
 
 /** An application with one plan for each user. `before` acts at Stripe a day before the inbox is first started. */
 async function app({ before, handlers, start = true, raises, ...options } = {}, fake = {}) {
@@ -198,6 +199,29 @@ describe("subscribers from before the inbox", () => {
     await moveClock(20 * MINUTE);
     await t.inbox.drain();
     expect(Object.fromEntries(t.plans)).toEqual({ ann: t.old[1].id, bob: null });
+  });
+
+  test("are told at once if the walk gets through just as their run has decided to wait for it", async () => {
+    const t = await app({ before: (m) => m.subscribe("bob"), start: false });
+    t.stripe.intercept = ({ path }) => /^\/v1\/subscriptions\?(?!.*customer=)/.test(path) && { status: 400 };
+    await t.inbox.drain();
+    const ended = { status: "canceled", ended_at: t.stripe.now() };
+    t.stripe.update(t.old.id, ended, { event: "customer.subscription.deleted" });
+    await t.send();
+
+    // The run has seen that the walk is not through, and is slow to go on.
+    const [{ db }, slow] = [servicesOf(t.inbox), gate()];
+    const [execute, query] = [db.execute, db.query.bind(db)];
+    db.execute = async (text) => (text.includes("kind = 'subscriber'") && (await slow.pass()), execute(text));
+    db.query = async (...args) => (/subscriptions listed .*,\d/.test(args[1]) && (await slow.reached), query(...args));
+    t.stripe.intercept = () => {};
+    await moveClock(20 * MINUTE);
+    const drained = t.inbox.drain();
+    await expect.poll(() => t.sql("select from $s._facts where name like 'subscribers walked%'")).toHaveLength(1);
+    await sleep(200);
+    slow.open();
+    await drained;
+    expect(Object.fromEntries(t.plans)).toEqual({ bob: null });
   });
 
   test("lose their plan if they cancelled during the deploy, and Stripe sends that again", async () => {
