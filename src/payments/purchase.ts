@@ -98,14 +98,14 @@ export async function awaitEarlier(
     for (const [index, { id, causeId, amount, currency, paidAt, follower }] of owed.entries()) {
       const { queued, state, erased, history } = traces[index] ?? {};
       if (queued) had.push(id);
-      const isUnderWay = state && !endedWell(state);
-      if (!isUnderWay && (queued || erased || history)) continue;
+      if (!state || endedWell(state)) {
+        if (queued || erased || history) continue;
+        const task = { followers: [{ ...unlessHistory(follower), paidAt }] };
+        const shows = causeId ? undefined : { amount, currency, paidAt };
+        await queueRefresh(services, { kind, id: causeId ?? id, account }, { ...task, shows });
+      }
       open.add(follower.handler);
       unfinished.add(id);
-      if (isUnderWay) continue;
-      const task = { followers: [{ ...unlessHistory(follower), paidAt }] };
-      const shows = causeId ? undefined : { amount, currency, paidAt };
-      await queueRefresh(services, { kind, id: causeId ?? id, account }, { ...task, shows });
     }
   }
 

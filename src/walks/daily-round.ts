@@ -8,11 +8,12 @@ import { patientRead } from "../stripe/listing.js";
 import { isPaymentKind, PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import type { JsonObject } from "../util/json.js";
+import { connectedSince } from "./accounts.js";
 import { checkPayments, HOLD_BACK_SECONDS, lookAtUnderWay } from "./check-payments.js";
 import { passes, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
 import { DAILY, restIn } from "./quiet.js";
-import { checkSubscriptions, connectedSince } from "./subscriptions.js";
+import { checkSubscriptions } from "./subscriptions.js";
 import { stepPlace } from "./under-way.js";
 
 /** Times are in Unix seconds. */

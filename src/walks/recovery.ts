@@ -15,7 +15,8 @@ import { isOrganisationKey } from "../stripe/reader.js";
 import { cacheSuccess } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
-import { readConnectedSince, saveConnectedSince } from "./accounts.sql.js";
+import { connectedSince, takeAccountsBack } from "./accounts.js";
+import { isRevoked } from "./accounts.sql.js";
 import { passes, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
 import { inDeliveredVersion } from "./event-versions.js";
@@ -52,7 +53,7 @@ export const walkEvents: Walk = async function* (services, chore, saved, signal)
   const restMs = await restIn(services, account, pace);
   let place = recoveryPlace.parse(saved);
   // A new version keeps a quiet account's turn, or each such deploy would read them all.
-  if (place.checkedAt === undefined && !place.span) {
+  if (pace === CONNECTED_RECOVERY && place.checkedAt === undefined && !place.span) {
     const checkedAt = (await sweptThrough(services, chore)) ?? undefined;
     if (restMs({ checkedAt }) > 1000 * pace.every) yield (place = { ...place, checkedAt });
   }
@@ -75,12 +76,17 @@ export async function recover(services: Services, since?: Date): Promise<number>
   const failures: unknown[] = [];
   let recovered = 0;
   for (const { account, disconnected } of await listAccounts(db, settings.apiKey)) {
+    if (disconnected) continue;
     const chore = { handler: RECOVERY, topic: choreTopic(registry.set.id), kind: "event", account };
     const { checkedAt, through } = recoveryPlace.parse(await readPlace(db, chore));
     const how = { byHand: true, since: since && Math.floor(since.getTime() / 1000) };
     // One account's trouble does not keep the others from their turn.
     try {
-      for await (const place of disconnected ? [] : sweep(services, chore, { checkedAt, through }, how)) {
+      if (account && (await isRevoked(db, account))) {
+        await connectedAt(reader, patientRead(account));
+        await takeAccountsBack(services, account);
+      }
+      for await (const place of sweep(services, chore, { checkedAt, through }, how)) {
         await savePlace(db, chore, { ...place, span: undefined });
         recovered += place.span ? 0 : (place.count ?? 0);
       }
@@ -108,16 +114,7 @@ async function* sweep(
     patientRead(account, how.signal),
   ];
   const swept = await sweptThrough(services, chore);
-
-  // What an account did before it connected is not ours to handle. By hand, this read also tries a revoked account.
-  let connected = 0;
-  if (account !== null && isConnected(services, account)) {
-    const known = await readConnectedSince(db, account);
-    const listed = known === null || how.byHand ? await connectedAt(reader, read) : null;
-    connected = known ?? listed ?? 0;
-    if (listed !== null) await saveConnectedSince(db, account, connected);
-  }
-  const start = Math.max(history.start, connected);
+  const start = Math.max(history.start, isConnected(services, account) ? await connectedSince(services, read) : 0);
   const unswept = Math.floor(Math.max(start, swept ?? 0));
   if (
     !place.span &&

@@ -7,7 +7,8 @@ import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED, SUBSCRIBERS }
 import { TRACKER } from "../routing/subscribers.js";
 import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
-import { AWAY_DAYS, resumeAccounts } from "./accounts.sql.js";
+import { takeAccountsBack } from "./accounts.js";
+import { resumeChores } from "./accounts.sql.js";
 import { accountsWithoutChores, wakeChores } from "./chores.sql.js";
 import { followQuietAccounts } from "./quiet.js";
 
@@ -15,15 +16,11 @@ const haveScheduled = new WeakSet<Services>();
 
 /** Gives each account and list that this code must look at its chore. A chore then keeps its own time. */
 export async function scheduleChores(services: Services): Promise<void> {
-  const { db, registry, newRuns, monitor } = services;
+  const { db, registry, newRuns } = services;
   const topic = choreTopic(registry.set.id);
   await learnAccounts(db);
-  for (const account of await resumeAccounts(db, SCHEDULED, topic)) {
-    const message =
-      `${account} is back after more than ${AWAY_DAYS} days, and starts afresh. To see what was paid in it ` +
-      "unnoticed, run `stripe-inbox reconcile --since` with a time before it left.";
-    monitor.alerts.raise({ kind: "recovery_gap", message }, account);
-  }
+  await takeAccountsBack(services);
+  await resumeChores(db, SCHEDULED, topic);
   if (await followQuietAccounts(services, topic)) newRuns.ring();
   // Another process with the same handlers may have no key, so what the key's own account needs is always queued.
   const accounts = new Set([null, ...(await accountsWithoutChores(db, topic))]);

@@ -2,10 +2,9 @@ import type { Services } from "../app/services.js";
 import { comparePage, repair } from "../copy/verify.js";
 import { lastKnownChange } from "../copy/writes.js";
 import { routeOfFollower } from "../routing/refreshes.js";
-import { connectedAt } from "../stripe/events.js";
 import { listObjects, type ListPlace } from "../stripe/listing.js";
 import type { ReadOptions } from "../stripe/reader.js";
-import { readConnectedSince } from "./accounts.sql.js";
+import { connectedSince } from "./accounts.js";
 
 /** Lists an account's subscriptions, and queues a refresh of each that differs from what the handlers have had. */
 export async function* checkSubscriptions(
@@ -30,9 +29,4 @@ export async function* checkSubscriptions(
     }
     yield { refreshed: drift.length, place: page.place };
   }
-}
-
-/** In Unix seconds. What a connected account did before it connected is not ours to handle. */
-export async function connectedSince({ db, reader }: Services, read: ReadOptions): Promise<number> {
-  return read.account ? ((await readConnectedSince(db, read.account)) ?? connectedAt(reader, read)) : 0;
 }

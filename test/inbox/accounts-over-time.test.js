@@ -242,6 +242,21 @@ describe("an account that connects again", () => {
       expect.objectContaining({ kind: "recovery_gap", message: expect.stringContaining(`${account} is back`) }),
     );
   });
+
+  test("says so too if recover is the first to reach it", async () => {
+    const { v, t, after, tell, sell } = await withLostOrder();
+    const refusal = { status: 403, body: { error: { type: "invalid_request_error", code: "account_invalid" } } };
+    v.stripe.intercept = (request) => request.account === account && refusal;
+    await after(5 * HOUR);
+    await after(31 * DAY);
+    v.stripe.intercept = nothing;
+    await tell("authorized", { drop: 1 });
+    await sell();
+    await t.inbox.recover();
+    await t.inbox.drain();
+    expect(await outcomes(t)).toEqual(["orders done"]);
+    expect(t.alerts.filter(({ message }) => message.includes(`${account} is back`))).toHaveLength(1);
+  });
 });
 
 test("the duties and status send as many statements for 30 connected accounts as for 2", async () => {
