@@ -111,7 +111,10 @@ export async function refreshCauses(
   }
 }
 
-/** It reads what is stored before it asks Stripe, so a slow answer cannot undo a newer one. */
+/**
+ * It reads what is stored before it asks Stripe, so a slow answer cannot undo a newer one. If another comparison ends
+ * first, it asks again, unless that one has stored just what this one saw.
+ */
 async function compareMovements(
   services: Services,
   links: PaymentLinks,
@@ -122,20 +125,11 @@ async function compareMovements(
 ): Promise<StoredPayment> {
   const { db } = services;
   const { account } = links;
+  let causes: Cause[] | undefined;
   for (let payment = first; ; payment = (await readPayment(db, account, payment.id)) ?? payment) {
-    const causes = await readCauses(services, links.again(), payment, objects, kinds);
-    const given = await amountsGiven(
-      db,
-      causes.map(({ object }) => String(object.id)),
-    );
-    const known = await Promise.all(
-      causes.map(async (cause) => ({
-        ...cause,
-        handled: given.get(String(cause.object.id)),
-        forgotten: await forgottenAmount(services, account, cause),
-      })),
-    );
-    const added = newMovements(payment.total, payment.movements, known);
+    if (!causes || newMovements(payment.total, payment.movements, causes).length > 0)
+      causes = await withPast(services, account, await readCauses(services, links.again(), payment, objects, kinds));
+    const added = newMovements(payment.total, payment.movements, causes);
     const stored = await storeMovements(db, account, payment, added);
     if (!stored) continue;
     await refreshCauses(
@@ -145,6 +139,21 @@ async function compareMovements(
     );
     return stored;
   }
+}
+
+/** Adds what handlers have had of each cause, though no movement says so. */
+async function withPast(services: Services, account: string | null, causes: Cause[]): Promise<Cause[]> {
+  const given = await amountsGiven(
+    services.db,
+    causes.map(({ object }) => String(object.id)),
+  );
+  return Promise.all(
+    causes.map(async (cause) => ({
+      ...cause,
+      handled: given.get(String(cause.object.id)),
+      forgotten: await forgottenAmount(services, account, cause),
+    })),
+  );
 }
 
 async function readCauses(

@@ -37,7 +37,7 @@ test.each([1500, 200_000])("a delivery nested %i deep is handled, and its pages 
   expect(await (await pagesOf(t)(`/events/${brackets.id}`)).text()).toContain("[{".repeat(100));
 });
 
-test("many refunds of one payment are handled in order, with a few statements for each", async () => {
+test("many refunds of one payment are handled in order, with a few statements and reads for each", async () => {
   const returned = [];
   const handlers = { back: onMoneyBack((context) => void returned.push(context.returned)) };
   const t = await openWithStripe({ worker: false, readsPerSecond: Infinity, handlers }, { readsPerSecond: Infinity });
@@ -50,6 +50,8 @@ test("many refunds of one payment are handled in order, with a few statements fo
   await expect.poll(async () => (await t.inbox.drain(), returned)).toEqual(sums);
   const traces = query.mock.calls.filter(([text]) => text.includes("has_had_payment"));
   expect(traces.length).toBeLessThan(8 * sums.length);
+  const lists = t.stripe.requests.filter(({ path }) => /^\/v1\/refunds\?.*payment_intent=/.test(path));
+  expect(lists.length).toBeLessThan(5 * sums.length);
 });
 
 test("the plan of a replay takes a few statements for each page, and counts each object once", async () => {

@@ -334,6 +334,21 @@ describe("money that goes back", () => {
     ]);
   });
 
+  test("is not taken again by a slow answer from before its refund failed", async () => {
+    const { t, first } = await paidSignUp();
+    const refund = t.refund(first, 450);
+    await t.send();
+    const slow = [];
+    t.stripe.intercept = ({ path }) =>
+      /^\/v1\/refunds\?.*payment_intent=/.test(path) && slow.length === 0 && slow.push(path) && { delayMs: 2000 };
+    t.refund(first, 90);
+    const sending = t.send();
+    await expect.poll(() => slow).toHaveLength(1);
+    refund.fail();
+    await Promise.all([t.send(), sending]);
+    expect(t.amounts()).toEqual([450, 90, -450]);
+  });
+
   test.each([
     [{}, 900],
     [{ refund: true }, 900],
