@@ -1,5 +1,5 @@
 -- Made by test/unit/schema.test.js, for reading. To install it, use `stripe-inbox migrate`.
--- Version 3. Functions and views: revision 2, digest 94e43b88.
+-- Version 3. Functions and views: revision 2, digest 51d72916.
 -- If the digest of a released revision changes, raise REVISION.
 
 CREATE TABLE stripe_inbox._accounts (
@@ -7,6 +7,7 @@ CREATE TABLE stripe_inbox._accounts (
   account text COLLATE "C" NOT NULL,
   since timestamp with time zone,
   revoked_at timestamp with time zone,
+  was_long_away boolean NOT NULL DEFAULT false,
   heard_at timestamp with time zone,
   quiet_since timestamp with time zone,
   woke_at timestamp with time zone,
@@ -1118,7 +1119,11 @@ CREATE OR REPLACE FUNCTION stripe_inbox.announce(p_livemode boolean, p_about tex
  LANGUAGE plpgsql
 AS $function$
 begin
-  perform pg_advisory_xact_lock(hashtextextended('news "stripe_inbox"', 0));
+  -- It does not queue for the lock, or every worker would wait behind it for one that is frozen.
+  for v_try in 1..50 loop
+    exit when pg_try_advisory_xact_lock(hashtextextended('news "stripe_inbox"', 0));
+    perform pg_sleep(0.01);
+  end loop;
   insert into "stripe_inbox"._facts (livemode, name, value)
   values (p_livemode, 'news of ' || p_about, extract(epoch from clock_timestamp()))
   on conflict (livemode, name) do update set value = excluded.value;
@@ -2162,7 +2167,7 @@ begin
       select distinct on (id) id, livemode, event_seq, type, handler, topic, held_lane, account, kind, object_id,
         customer_id, case
           when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
-          when type not in ('refresh', 'chore') then task end,
+          when type not in ('refresh', 'chore') or state = 'skipped' then task end,
         created_at, started_at, number, state, skipped_by, error
       from ended where state in ('done', 'skipped')
     )

@@ -60,10 +60,13 @@ language sql stable as $$
 $$;
 `;
 
-export async function hasDisconnected(db: Database, account: string | null): Promise<boolean> {
-  const { gone } = await db.one<{ gone: boolean }>("select stripe_inbox.has_disconnected($1, $2) as gone", [
-    db.livemode,
-    account,
-  ]);
-  return gone;
+/** Resolves to whether the account has disconnected. It is then not read until it is back. */
+export async function noteIfDisconnected(db: Database, account: string | null): Promise<boolean> {
+  const noted = await db.query(
+    `insert into stripe_inbox._accounts as a (livemode, account, revoked_at)
+     select $1, $2, now() where stripe_inbox.has_disconnected($1, $2)
+     on conflict (livemode, account) do update set revoked_at = coalesce(a.revoked_at, now()) returning account`,
+    [db.livemode, account],
+  );
+  return noted.length > 0;
 }

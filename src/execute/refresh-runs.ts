@@ -17,7 +17,7 @@ import type { ReadOptions } from "../stripe/reader.js";
 import { codeOf } from "../util/errors.js";
 import { at, isObject, type JsonObject } from "../util/json.js";
 import { describeError } from "../util/text.js";
-import { hasDisconnected } from "../copy/accounts.sql.js";
+import { noteIfDisconnected } from "../copy/accounts.sql.js";
 import { burstWatcher } from "../copy/bursts.js";
 import { CHECKOUT_LAG_MS, linksOfSession, PaymentLinks, subscriptionOf } from "../copy/links.js";
 import { writeLinks } from "../copy/links.sql.js";
@@ -65,10 +65,11 @@ export function performRefresh(services: Services): (attempt: Attempt) => Promis
     } catch (error) {
       // Another platform's key is refused in the same words, so a handler's run is dropped only on Stripe's own word.
       // A payment is never dropped: somebody must learn of it.
-      const revoked =
-        codeOf(error) === "account_revoked" &&
-        (task.followers.length === 0 || (!task.shows && (await hasDisconnected(services.db, run.account))));
-      throw revoked ? new Decision("skip", describeError(error)) : error;
+      if (codeOf(error) !== "account_revoked") throw error;
+      const hasLeft = await noteIfDisconnected(services.db, run.account);
+      throw task.followers.length === 0 || (hasLeft && !task.shows)
+        ? new Decision("skip", describeError(error))
+        : error;
     }
   };
 }

@@ -46,7 +46,7 @@ begin
       select distinct on (id) id, livemode, event_seq, type, handler, topic, held_lane, account, kind, object_id,
         customer_id, case
           when names is not null then coalesce(task, '{}') || jsonb_build_object('names', names)
-          when type not in ('refresh', 'chore') then task end,
+          when type not in ('refresh', 'chore') or state = 'skipped' then task end,
         created_at, started_at, number, state, skipped_by, error
       from ended where state in ('done', 'skipped')
     )

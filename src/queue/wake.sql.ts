@@ -18,7 +18,11 @@ end $$;
 create or replace function stripe_inbox.announce(p_livemode boolean, p_about text) returns void
 language plpgsql as $$
 begin
-  perform pg_advisory_xact_lock(hashtextextended('news stripe_inbox', 0));
+  -- It does not queue for the lock, or every worker would wait behind it for one that is frozen.
+  for v_try in 1..50 loop
+    exit when pg_try_advisory_xact_lock(hashtextextended('news stripe_inbox', 0));
+    perform pg_sleep(0.01);
+  end loop;
   insert into stripe_inbox._facts (livemode, name, value)
   values (p_livemode, 'news of ' || p_about, extract(epoch from clock_timestamp()))
   on conflict (livemode, name) do update set value = excluded.value;

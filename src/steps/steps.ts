@@ -87,7 +87,7 @@ export class Steps {
     const optional = options?.optional === true;
     return this.#once("step", name, async (step, redone) => {
       await this.#beforeEffect();
-      this.#assertNotEnded();
+      this.#assertStillWanted();
       let result: string | null;
       try {
         result = this.#resultOf(name, await fn({ idempotencyKey: this.#idempotencyKey(step, redone) }));
@@ -112,7 +112,7 @@ export class Steps {
       const commit = { run, step, bounds };
       const result = await db
         .limitTransactions(() => {
-          this.#assertNotEnded();
+          this.#assertStillWanted();
           return how.length === 1
             ? commitOnce(db, commit, this.#inTransaction(name, how[0], bounds))
             : commitOnceVia(db, commit, how[0], this.#inTransaction(name, how[1], bounds));
@@ -132,6 +132,11 @@ export class Steps {
   #assertNotEnded(): void {
     if (this.restart) throw this.restart;
     this.attempt.assertNotEnded();
+  }
+
+  /** What the handler has started before it called `skip` is done, since no later attempt would do it. */
+  #assertStillWanted(): void {
+    if (this.attempt.over || this.attempt.decision?.kind !== "skip") this.#assertNotEnded();
   }
 
   /** An effect that repeats after a crash must go to the same user. A transaction stores the user as it commits. */

@@ -30,8 +30,12 @@ export function listEvents(
   return list(reader, "thin_event", { created: { gte: iso(gte), lt: iso(lt) }, types }, options);
 }
 
-/** When a connected account first connected, as far back as Stripe lists. In Unix seconds, or else zero. */
-export async function connectedAt(reader: Reader, options: ReadOptions): Promise<number> {
-  const events = await listWhole(reader, "event", { type: "account.application.authorized" }, options);
-  return Number(events.at(-1)?.created ?? 0);
+/** Each time that an account has connected or left, newest first, as far back as Stripe lists. */
+export async function listConnections(
+  reader: Reader,
+  options: ReadOptions,
+): Promise<{ connects: boolean; created: number }[]> {
+  const types = ["account.application.authorized", "account.application.deauthorized"];
+  const events = await listWhole(reader, "event", { types }, options);
+  return events.map(({ type, created }) => ({ connects: type === types[0], created: Number(created) }));
 }

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Services } from "../app/services.js";
-import { hasDisconnected } from "../copy/accounts.sql.js";
+import { noteIfDisconnected } from "../copy/accounts.sql.js";
 import type { Attempt } from "../queue/attempt.js";
 import { savePlace } from "../queue/chores.sql.js";
 import { Decision } from "../queue/outcomes.js";
@@ -55,7 +55,7 @@ export function whileConnected(walk: Walk): Walk {
     const { account } = run;
     if (account === null) return yield* walk(services, run, ...rest);
     try {
-      if (await hasDisconnected(db, account)) await markRevoked(db, account);
+      await noteIfDisconnected(db, account);
       if (!(await isRevoked(db, account))) return yield* walk(services, run, ...rest);
     } catch (error) {
       if (codeOf(error) !== "account_revoked") throw error;

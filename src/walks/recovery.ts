@@ -9,14 +9,14 @@ import { choreTopic, RECOVERY } from "../routing/chores.js";
 import { isCovered, scopeOf, scopesFor, type Route } from "../routing/routes.js";
 import { topicsOf } from "../routing/runs-for-event.js";
 import { subscribedTypes } from "../stripe/destinations.js";
-import { connectedAt, RETENTION_SECONDS } from "../stripe/events.js";
+import { listConnections, RETENTION_SECONDS } from "../stripe/events.js";
 import { patientRead } from "../stripe/listing.js";
 import { isOrganisationKey } from "../stripe/reader.js";
 import { cacheSuccess } from "../util/async.js";
 import { codeOf, InboxError } from "../util/errors.js";
 import { plural } from "../util/text.js";
-import { connectedSince, takeAccountsBack } from "./accounts.js";
-import { isRevoked } from "./accounts.sql.js";
+import { connectedSince } from "./accounts.js";
+import { endAbsences, isRevoked } from "./accounts.sql.js";
 import { passes, unlessFuture, type Walk } from "./chore.js";
 import { placesOfAllVersions } from "./chores.sql.js";
 import { inDeliveredVersion } from "./event-versions.js";
@@ -76,15 +76,16 @@ export async function recover(services: Services, since?: Date): Promise<number>
   const failures: unknown[] = [];
   let recovered = 0;
   for (const { account, disconnected } of await listAccounts(db, settings.apiKey)) {
-    if (disconnected) continue;
     const chore = { handler: RECOVERY, topic: choreTopic(registry.set.id), kind: "event", account };
     const { checkedAt, through } = recoveryPlace.parse(await readPlace(db, chore));
     const how = { byHand: true, since: since && Math.floor(since.getTime() / 1000) };
     // One account's trouble does not keep the others from their turn.
     try {
-      if (account && (await isRevoked(db, account))) {
-        await connectedAt(reader, patientRead(account));
-        await takeAccountsBack(services, account);
+      // It may be back, and the event that says so may be lost.
+      if (account && (disconnected || (await isRevoked(db, account)))) {
+        const [newest] = await listConnections(reader, patientRead(account));
+        if (newest?.connects === false) continue;
+        await endAbsences(db, account);
       }
       for await (const place of sweep(services, chore, { checkedAt, through }, how)) {
         await savePlace(db, chore, { ...place, span: undefined });

@@ -7,8 +7,7 @@ import { choreTopic, PRUNING, RECONCILIATION, RECOVERY, SCHEDULED, SUBSCRIBERS }
 import { TRACKER } from "../routing/subscribers.js";
 import { PAYMENT_KINDS } from "../stripe/payment-rules.js";
 import { isOrganisationKey } from "../stripe/reader.js";
-import { takeAccountsBack } from "./accounts.js";
-import { resumeChores } from "./accounts.sql.js";
+import { endAbsences, resumeChores } from "./accounts.sql.js";
 import { accountsWithoutChores, wakeChores } from "./chores.sql.js";
 import { followQuietAccounts } from "./quiet.js";
 
@@ -19,7 +18,7 @@ export async function scheduleChores(services: Services): Promise<void> {
   const { db, registry, newRuns } = services;
   const topic = choreTopic(registry.set.id);
   await learnAccounts(db);
-  await takeAccountsBack(services);
+  await endAbsences(db);
   await resumeChores(db, SCHEDULED, topic);
   if (await followQuietAccounts(services, topic)) newRuns.ring();
   // Another process with the same handlers may have no key, so what the key's own account needs is always queued.

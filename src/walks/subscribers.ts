@@ -49,7 +49,6 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
     // What it has just listed, it has judged.
     if (isFirst) await noteWalked(services, account);
     await noteListed(services, account, beganAt);
-    if (isFirst) await announce(db, SUBSCRIBER).then(() => services.newRuns.ring());
   }
   for (after ??= ""; !isFirst;) {
     const ids = await liveSubscriptionIds(db, account, after);
@@ -59,6 +58,8 @@ export const walkSubscribers: Walk = async function* (services, { account }, sto
   }
 
   await noteWalked(services, account);
+  await announce(db, SUBSCRIBER);
+  services.newRuns.ring();
   yield { checkedAt: beganAt };
   return restMs({ checkedAt: beganAt });
 };

@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from "vitest";
-import { on, onCheckoutPaid, onPayment, onSubscriber } from "../../src/index.js";
+import { on, onChange, onCheckoutPaid, onPayment, onSubscriber } from "../../src/index.js";
 import { doDuty } from "../../src/lifecycle/background.js";
 import { servicesOf } from "../../src/lifecycle/internals.js";
 import { prune } from "../../src/walks/prune.js";
@@ -183,10 +183,10 @@ describe("an account that has sent no event for a week is not slowed", () => {
 
 describe("an account that connects again", () => {
   /** It is known, and the delivery of an order in it is lost. */
-  async function withLostOrder() {
+  async function withLostOrder(options) {
     const announce = (stripe, what) =>
       stripe.announce({ id: "ca_1", object: "application" }, { account, event: `account.application.${what}` });
-    const made = await platform({ count: 1, prepare: (stripe) => announce(stripe, "authorized") });
+    const made = await platform({ count: 1, prepare: (stripe) => announce(stripe, "authorized"), ...options });
     const { v, t, after } = made;
     async function sell() {
       await moveClock(5 * MINUTE);
@@ -196,7 +196,9 @@ describe("an account that connects again", () => {
     }
     await after(2 * MINUTE);
     await sell();
-    return { ...made, sell, tell: (what, faults) => (announce(v.stripe, what), v.sendTo(t, faults)) };
+    const refusal = { status: 403, body: { error: { type: "invalid_request_error", code: "account_invalid" } } };
+    const refuse = (refuses) => (v.stripe.intercept = (request) => refuses && request.account === account && refusal);
+    return { ...made, sell, refuse, tell: (what, faults) => (announce(v.stripe, what), v.sendTo(t, faults)) };
   }
 
   test("gets the order that was lost before it left", async () => {
@@ -206,6 +208,59 @@ describe("an account that connects again", () => {
     await tell("authorized");
     await after(2 * MINUTE);
     expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test.each([0, 1])("gets it too if its leaving is the first that is heard of it (dropped: %i)", async (drop) => {
+    const { t, after, tell } = await withLostOrder({ count: 0, prepare: nothing });
+    await tell("deauthorized", { drop });
+    await moveClock(10 * MINUTE);
+    await tell("authorized");
+    await after(2 * MINUTE);
+    expect(await outcomes(t)).toEqual(["orders done"]);
+  });
+
+  test("gets its orders from recover, though no event of it has come since it left", async () => {
+    const { t, after, tell, sell } = await withLostOrder();
+    await tell("deauthorized");
+    await after(5 * HOUR);
+    expect((await t.inbox.recover()).recovered).toBe(0);
+    await tell("authorized", { drop: 1 });
+    await sell();
+    await t.inbox.recover();
+    await t.inbox.drain();
+    expect(await outcomes(t)).toEqual(["orders done", "orders done"]);
+  });
+
+  test("has the changes handled that could not be read when it left", async () => {
+    const handlers = { it: onChange("customer", nothing, all) };
+    const { v, t, after, tell, refuse } = await withLostOrder({ handlers });
+    await after(5 * HOUR);
+    const before = await outcomes(t);
+    v.stripe.create("customer", {}, { account });
+    refuse(true);
+    await tell("deauthorized");
+    await after(MINUTE);
+    expect(await outcomes(t)).toEqual(before);
+    refuse(false);
+    await moveClock(MINUTE);
+    await tell("authorized");
+    await after(2 * MINUTE);
+    expect(await outcomes(t)).toEqual([...before, "it done"]);
+  });
+
+  test("gets no sale from before it first connected, however long its key was refused", async () => {
+    const { v, after, tell, send, refuse } = await withLostOrder({ count: 0, prepare: nothing });
+    await tell("authorized");
+    await after(2 * MINUTE);
+    refuse(true);
+    await after(5 * HOUR);
+    refuse(false);
+    for (const days of [16, 16]) await after(days * DAY);
+    await send(account);
+    await after(2 * MINUTE);
+    const next = await v.deploy({ ...orders, added: onCheckoutPaid(() => {}, all) });
+    for (const ms of [5 * MINUTE, 25 * HOUR]) await after(ms, next);
+    expect(await outcomes(next)).toEqual([]);
   });
 
   test("without having left gets it from recover", async () => {
@@ -244,12 +299,11 @@ describe("an account that connects again", () => {
   });
 
   test("says so too if recover is the first to reach it", async () => {
-    const { v, t, after, tell, sell } = await withLostOrder();
-    const refusal = { status: 403, body: { error: { type: "invalid_request_error", code: "account_invalid" } } };
-    v.stripe.intercept = (request) => request.account === account && refusal;
+    const { t, after, tell, sell, refuse } = await withLostOrder();
+    refuse(true);
     await after(5 * HOUR);
     await after(31 * DAY);
-    v.stripe.intercept = nothing;
+    refuse(false);
     await tell("authorized", { drop: 1 });
     await sell();
     await t.inbox.recover();

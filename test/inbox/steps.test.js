@@ -95,6 +95,17 @@ describe("transaction", () => {
     expect([await t.runs(), await t.effects()]).toMatchObject([[{ state: "dead", attempts: 1 }], effects]);
   });
 
+  test.each(["step", "transaction"])("is done as a %s that is not awaited, though `skip` follows", async (sort) => {
+    const done = [];
+    const handle = (context) => (
+      context[sort]("it", () => void done.push(sort)),
+      context.skip("The rest is not needed.")
+    );
+    const t = await open({ handlers: { it: on("*", handle) } });
+    await t.handle(snapshot());
+    expect([done, await t.attempts()]).toEqual([[sort], ["skipped"]]);
+  });
+
   test("fails the attempt when it fails unawaited", async () => {
     const t = await openWith(async ({ attempt, transaction }) => {
       void transaction("record", () => attempt > 1 || Promise.reject(new Error("no")));

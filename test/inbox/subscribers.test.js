@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { createInbox, on, onChange, onInvoicePaid, onPayment, onSubscriber } from "../../src/index.js";
 import { lifecycleOf, servicesOf } from "../../src/lifecycle/internals.js";
 import { Random } from "../../src/testing/random.js";
 import { backfill } from "../../src/walks/backfill.js";
 import { DAY, HOUR, MINUTE, moveClock } from "../support/clock.js";
-import { gate, openWithStripe } from "../support/inbox.js";
+import { gate, oneConnection, openWithStripe, pool } from "../support/inbox.js";
 
 /** An application with one plan for each user. `before` acts at Stripe a day before the inbox is first started. */
 async function app({ before, handlers, start = true, raises, ...options } = {}, fake = {}) {
@@ -222,6 +222,17 @@ describe("subscribers from before the inbox", () => {
     slow.open();
     await drained;
     expect(Object.fromEntries(t.plans)).toEqual({ bob: null });
+  });
+
+  test.skipIf(oneConnection)("are walked beside a frozen process whose run has just begun to wait", async () => {
+    const t = await app({ before: annAndBob, start: false });
+    await servicesOf(t.inbox).ready();
+    const frozen = await pool.connect();
+    onTestFinished(() => frozen.release(true));
+    await frozen.query(`begin; select "${t.schema}".begin_wait(false, -1, array['cus_1'], now())`);
+    await t.inbox.drain();
+    expect(t.log.lines.filter(({ level }) => ["warn", "error"].includes(level))).toEqual([]);
+    expect((await t.inbox.subscriber("nobody")).subscription).toBe(null);
   });
 
   test("lose their plan if they cancelled during the deploy, and Stripe sends that again", async () => {

@@ -236,6 +236,8 @@ alter table stripe_inbox._steps add error text;
 
 -- When Stripe refused the account. It is not read until it sends another event.
 alter table stripe_inbox._accounts add revoked_at timestamptz;
+-- Then the time when it connected must be looked up again.
+alter table stripe_inbox._accounts add was_long_away boolean not null default false;
 
 -- When its last event came, since when it is quiet, and when it last stopped being so.
 alter table stripe_inbox._accounts add heard_at timestamptz, add quiet_since timestamptz, add woke_at timestamptz;
