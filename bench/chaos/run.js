@@ -17,7 +17,6 @@ const TAKEOVER_SECONDS = 20;
 const FINDINGS = {
   lost: "1. Payments lost after a 2xx",
   silent: "2. Failing events that nobody could see",
-  doubled: "3. Writes doubled by a retry",
   neverGiven: "Deploys: events that a handler should have had, and did not",
   misbooked: "Deploys: refunds that old code booked as payments",
   shippedTwice: "Declared rename: orders shipped twice",
@@ -29,7 +28,8 @@ const FINDINGS = {
   neverLabelled: "Undeclared rename: labels never printed",
   pointsWrong: "Restore: points missing or doubled",
   historyHandled: "Restore: points given for payments from before the handler",
-  twinned: "3. Writes doubled by a twin",
+  twinned: "3. Credits doubled by a twin",
+  doubled: "3. Other writes doubled, by a retry or a twin",
   mailsLost: "3. Mails not sent",
   mailsDoubled: "3. Mails sent under two keys",
   overlaps: "4. Overlaps committed for one customer",
