@@ -64,7 +64,7 @@ export function userFinder(services: Services): UserFor {
           ? decide(new Decision("defer", error.message, error.waitMs, { blockedBy: "budget" }))
           : Promise.reject(error),
       );
-      if (found === false) return context.skip("findUser says that it is not ours.");
+      if (found === false) return decide(new Decision("skip", "findUser says that it is not ours."));
       if (isFound(found)) return asUserId(found);
       return isNobody ? null : decide(waitForUser(run, clues.customerId));
     };

@@ -110,7 +110,7 @@ function contextOf({ db, monitor, reader }: Services, { run, signal }: Attempt, 
     log: withFields(monitor.log, { handler: run.handler, event: run.eventId, run: run.id }),
     step: steps.step.bind(steps),
     transaction: steps.transaction.bind(steps),
-    skip: (reason) => decide(new Decision("skip", reason)),
+    skip: steps.skip,
     giveUp: (reason) => decide(new Decision("giveUp", reason)),
     retryLater: (ms) => {
       if (!isDelay(ms)) throw new InboxError("invalid_delay", "retryLater takes milliseconds, from 0 up to a year.");

@@ -57,6 +57,7 @@ export class Steps {
   readonly #finished: FinishedSteps;
   readonly #used = new Set<string>();
   #userIsStored = false;
+  #ownSkip: Decision | undefined;
 
   constructor(
     private readonly services: Services,
@@ -70,6 +71,9 @@ export class Steps {
     if (this.restart) throw this.restart;
     return this.attempt.decide(decision);
   };
+
+  /** The handler's own `skip`. */
+  readonly skip = (reason: string): never => this.decide((this.#ownSkip ??= new Decision("skip", reason)));
 
   user<Found extends string | null>(find: () => Promise<Found>): Promise<Found | string> {
     const { run } = this.attempt;
@@ -136,7 +140,8 @@ export class Steps {
 
   /** What the handler has started before it called `skip` is done, since no later attempt would do it. */
   #assertStillWanted(): void {
-    if (this.attempt.over || this.attempt.decision?.kind !== "skip") this.#assertNotEnded();
+    const { over, decision } = this.attempt;
+    if (over || this.restart || decision !== this.#ownSkip) this.#assertNotEnded();
   }
 
   /** An effect that repeats after a crash must go to the same user. A transaction stores the user as it commits. */

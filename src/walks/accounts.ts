@@ -13,7 +13,7 @@ export async function connectedSince({ db, reader, monitor }: Services, read: Re
   const first = (await listConnections(reader, read)).at(-1);
   const isNew = first?.connects && !(await wasConnectedBefore(db, account, first.created));
   const found = Math.max(since ?? 0, isNew ? first.created : 0);
-  if (since !== null && found > since) {
+  if (wasLongAway && found > (since ?? 0)) {
     const message =
       `${account} is back after more than ${AWAY_DAYS} days, and starts afresh. To see what was paid in it ` +
       "unnoticed, run `stripe-inbox reconcile --since` with a time before it left.";

@@ -298,6 +298,15 @@ describe("an account that connects again", () => {
     );
   });
 
+  test("says so too if its leaving was the first that was heard of it", async () => {
+    const { t, after, tell } = await withLostOrder({ count: 0, prepare: nothing });
+    await tell("deauthorized");
+    for (const days of [1, 16, 16]) await after(days * DAY);
+    await tell("authorized");
+    await after(2 * MINUTE);
+    expect(t.alerts.filter(({ message }) => message.includes(`${account} is back`))).toHaveLength(1);
+  });
+
   test("says so too if recover is the first to reach it", async () => {
     const { t, after, tell, sell, refuse } = await withLostOrder();
     refuse(true);

@@ -130,6 +130,16 @@ describe("credits at 100 a month", () => {
 });
 
 describe("a payment", () => {
+  test("that is known not to be ours gets no step that was started beside user()", async () => {
+    const done = [];
+    const paid = ({ user, step, transaction }) =>
+      Promise.all([user(), step("ship", () => done.push("ship")), transaction("save", () => done.push("save"))]);
+    const t = await shop({ handlers: () => ({ paid: onPayment(paid) }), findUser: () => false });
+    t.order("ann");
+    await t.send();
+    expect([done, await t.runs()]).toMatchObject([[], [{ state: "skipped" }]]);
+  });
+
   test("is handled once, whichever of Checkout, an invoice, Elements or a bare charge took it", async () => {
     const t = await shop();
     const subscription = t.subscribe("ann", { price: t.price() });
