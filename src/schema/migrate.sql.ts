@@ -8,7 +8,7 @@ import { migrationScript } from "./script.sql.js";
 const UNDEFINED_TABLE = "42P01";
 const BLOCKED = new Set(["55P03", "40P01"]);
 const SCRIPT_TIMEOUT_MS = 3600_000;
-const BLOCKED_TRIES = 60;
+const BLOCKED_FOR_MS = 60_000;
 
 export interface SchemaState {
   version: number;
@@ -77,13 +77,13 @@ export async function dropSchema(db: Database): Promise<void> {
 
 async function runScript(db: Database, sql: string): Promise<void> {
   const script = { text: db.sql(sql), query_timeout: SCRIPT_TIMEOUT_MS };
-  for (let tries = 1; ; tries++) {
+  for (const deadline = performance.now() + BLOCKED_FOR_MS; ;) {
     try {
       await db.withClient((client) => client.query(script));
       return;
     } catch (cause) {
       if (!BLOCKED.has(codeOf(cause) ?? "")) throw cause;
-      if (tries === BLOCKED_TRIES) {
+      if (performance.now() > deadline) {
         throw new InboxError(
           "migration_blocked",
           `The schema "${db.schema}" cannot be upgraded while another transaction, such as a backup, ` +

@@ -9,7 +9,7 @@ const LOCK_TIMEOUT = "300ms";
 const BEGIN = `begin isolation level read committed;
 set local statement_timeout = 0;
 select pg_advisory_xact_lock(hashtextextended('migrate stripe_inbox', 0));
-set local lock_timeout = '${LOCK_TIMEOUT}';`;
+set local lock_timeout = '3s';`;
 
 const CREATE_SCHEMA = `
 do $$ begin
@@ -33,16 +33,29 @@ export function migrationScript(): string {
     ),
   );
   const newest = "version = (select max(version) from stripe_inbox._migrations)";
-  const created = [CREATE_SCHEMA, ...migrations, DEFINITIONS]
-    .join("")
-    .matchAll(/(?<=(?:create table(?: if not exists)?|replace view) stripe_inbox\.|rename to )\w+/g);
+  const relations =
+    [CREATE_SCHEMA, ...migrations, DEFINITIONS]
+      .join("")
+      .match(/(?<=(?:create table(?: if not exists)?|replace view) stripe_inbox\.|rename to )\w+/g) ?? [];
   const definitions = onlyIf(
     `(select revision from stripe_inbox._migrations where ${newest}) < ${REVISION}`,
-    `${DEFINITIONS}${privilegesSql([...created].map(([name]) => name))}
+    `${DEFINITIONS}${privilegesSql(relations)}
 update stripe_inbox._migrations set revision = ${REVISION} where ${newest};`,
   );
   const afterwards = MIGRATIONS.flatMap((migration) => migration.afterwards ?? []);
-  return [BEGIN, CREATE_SCHEMA, ...migrations, definitions, ...afterwards, "commit;"].join("\n");
+  const prepare = [CREATE_SCHEMA, stopAutovacuum(relations), `set local lock_timeout = '${LOCK_TIMEOUT}';`];
+  return [BEGIN, ...prepare, ...migrations, definitions, ...afterwards, "commit;"].join("\n");
+}
+
+/** Autovacuum gives way only to whoever has waited a second for it. No delivery queues up behind this kind of lock. */
+function stopAutovacuum(relations: string[]): string {
+  return onlyIf(
+    `not exists (select from stripe_inbox._migrations where version = ${MIGRATIONS.length})`,
+    `execute (
+  select 'lock table ' || string_agg(oid::regclass::text, ', ') || ' in share update exclusive mode' from pg_class
+  where relkind = 'r' and relname = any ('{${relations.join(",")}}')
+    and relnamespace = (select relnamespace from pg_class where oid = 'stripe_inbox._migrations'::regclass));`,
+  );
 }
 
 function onlyIf(condition: string, sql: string): string {

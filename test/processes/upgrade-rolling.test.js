@@ -38,6 +38,34 @@ describe.skipIf(!available.postgres)("a 0.2.0 process that is still up", () => {
     expect(t.world.calls.sort()).toEqual(["mail", "plain"].flatMap((what) => ids.map((id) => `${what} ${id}`)));
   });
 
+  test("lets the upgrade through while it works without a break", async () => {
+    const t = await installation("postgres", ({ on, onChange, onCheckoutPaid }, { write }) => {
+      const work = async ({ user, transaction, step }) => {
+        await transaction({ once: String(Math.random()) }, (db) => write(db, "it"));
+        await step("mail", () => user());
+      };
+      return {
+        worker: true,
+        readsPerSecond: Infinity,
+        findUser: () => "ann",
+        handlers: { all: on("*", work), orders: onCheckoutPaid(work), plans: onChange("subscription", work) },
+      };
+    });
+    const before = await t.start("0.2.0");
+    const shop = t.stripe.merchant();
+    let isUpgraded = false;
+    const senders = Array.from({ length: 4 }, async () => {
+      while (!isUpgraded) {
+        if (t.stripe.pending.length === 0) for (const buy of [shop.order, shop.subscribe]) buy("ann");
+        await before.deliver(t.stripe.pending.shift());
+      }
+    });
+    await expect.poll(t.effects).not.toEqual([]);
+    const upgraded = t.command(TODAY, "migrate").finally(() => (isUpgraded = true));
+    await Promise.all([upgraded, ...senders]);
+    expect(await upgraded).toContain("has been upgraded");
+  });
+
   test("ends the attempts that it has begun in its own way, also long after their first lease", async () => {
     const t = await installation("postgres", ({ on }, { write, calls, pass }) => ({
       worker: true,

@@ -70,6 +70,33 @@ describe.skipIf(!available.postgres)("on PostgreSQL", () => {
       await upgraded;
     });
 
+    test("an upgrade gets through while deliveries come without a break", async () => {
+      const t = await installed(version);
+      let isUpgraded = false;
+      const senders = Array.from({ length: 8 }, async () => {
+        while (!isUpgraded) await t.before.deliver(snapshot("invoice.sent"));
+      });
+      const upgraded = t.command(TODAY, "migrate").finally(() => (isUpgraded = true));
+      await Promise.all([upgraded, ...senders]);
+      expect(await upgraded).toContain("has been upgraded");
+    });
+
+    test.skipIf(process.env.TEST_DATABASE_URL)("an upgrade does not wait for a slow autovacuum", async () => {
+      const t = await installed(version);
+      const setNap = async (to) => {
+        for (const sql of [`alter system set autovacuum_naptime = ${to}`, "select pg_reload_conf()"]) await t.sql(sql);
+      };
+      onTestFinished(() => setNap("default"));
+      await t.sql(`alter table stripe_inbox._events
+          set (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+        insert into stripe_inbox._events (livemode, id, type, created_at, source, deliveries)
+        select false, 'evt_' || n, 'invoice.sent', now(), 'webhook', 1 from generate_series(1, 100000) n`);
+      await setNap(1);
+      const vacuums = "select from pg_stat_activity where query like 'autovacuum:%stripe_inbox._events'";
+      await expect.poll(() => t.sql(vacuums)).toHaveLength(1);
+      expect(await t.command(TODAY, "migrate")).toContain("has been upgraded");
+    });
+
     test("only commands that start the inbox upgrade it", async () => {
       const t = await installed(version);
       for (const line of ["status", "events", "show cus_1", "retry --dead", "prune", "pause it", "recover"])

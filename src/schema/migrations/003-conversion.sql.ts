@@ -10,6 +10,7 @@ alter view if exists stripe_inbox.events alter livemode drop default;
 alter view if exists stripe_inbox.payments alter livemode drop default;
 alter view if exists stripe_inbox.attempts alter run_id drop default;
 alter view if exists stripe_inbox.runs alter livemode drop default;
+lock table stripe_inbox._events in share mode;
 lock table stripe_inbox._runs, stripe_inbox._handler_sets, stripe_inbox._accounts, stripe_inbox._routes,
   stripe_inbox._chores;
 alter table stripe_inbox._runs rename to _old_runs;
