@@ -183,7 +183,7 @@ async function listCalls(database) {
     command("export of the big customer", "export cus_big --out big.json"),
     command("send", `send ${eventFile} --fresh --to http://127.0.0.1:PORT${WEBHOOK_PATH}`),
     command("trigger", "trigger checkout-card"),
-    command("rehearse", "rehearse checkout-card"),
+    command("rehearse", "rehearse checkout-card --reset :>effects --observe cat<effects", { EFFECTS: "effects" }),
     command("reconcile"),
     command("reconcile --csv"),
     command("reconcile --json"),

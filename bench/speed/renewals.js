@@ -29,9 +29,10 @@ async function burst(cluster, HANDLERS) {
   const serve = (more) => server([COMMAND.replace(OURS, DIST), "serve", "--config", config], { ...env, ...more });
   let app = await serve();
   // The first daily round is no part of a renewal.
-  await until("the daily round", () => stripe.requests.some(({ path }) => path.startsWith("/v1/refunds")), 300_000);
-  let before;
-  while (before !== stripe.requests.length) before = await sleep(4000, stripe.requests.length);
+  const rounds = "select bool_and(task ? 'checkedAt' is true) as done from stripe_inbox._queue where handler = $1";
+  const hasEnded = async () => (await sql(rounds, ["stripe-inbox:reconciliation"]).catch(() => []))[0]?.done;
+  await until("the daily round", hasEnded, 300_000, 1000);
+  const before = stripe.requests.length;
 
   // With BACKLOG, all events are stored before work begins, so the speed of the machine plays no part.
   if (process.env.BACKLOG) app = await app.kill().then(() => serve({ WORKER: "false" }));
